@@ -1,0 +1,114 @@
+"""The axes that a searcher moves along.
+
+Each maps the unit interval onto its values, so that a uniform position gives the distribution
+that the user asked for.
+"""
+
+import bisect
+import itertools
+import math
+from typing import NamedTuple
+
+_BELOW_ONE = 1 - 2**-53
+
+
+def multiple(count: int, step: float) -> float:
+    """`count * step`, with 3 * 0.1 coming out as 0.3."""
+    return count * step if type(step) is int else float(f"{count * step:.15g}")
+
+
+class Range(NamedTuple):
+    """Numbers from `low` to `high`. With a `step`, its multiples, with `high` among them.
+
+    Values are integers when `step` is an `int`.
+    """
+
+    low: float
+    high: float
+    log: bool = False
+    step: float | None = None
+
+    @property
+    def size(self) -> int | None:
+        """How many values there are, if they can be counted."""
+        if self.step is None:
+            return 1 if self.low == self.high else None
+        return round((self.high - self.low) / self.step) + 1
+
+    def at(self, position: float) -> float:
+        """The value at a position from 0 to 1."""
+        low, high = self._edges()
+        value = low * (1 - position) + high * position
+        if self.log:
+            value = math.exp(value)
+        if self.step is None:
+            return max(self.low, min(value, math.nextafter(self.high, -math.inf)))
+        return self.nearest(value)
+
+    def position(self, value: float) -> float:
+        """The inverse of `at`."""
+        low, high = self._edges()
+        if low == high:
+            return 0.5
+        value = min(max(value, self.low), self.high)
+        return ((math.log(value) if self.log else value) - low) / (high - low)
+
+    def nearest(self, value: float) -> float:
+        """The allowed value that is closest to a number."""
+        if self.step is not None:
+            value = multiple(round(value / self.step), self.step)
+        return min(max(value, self.low), self.high)
+
+    def _edges(self) -> tuple[float, float]:
+        # Half a step at each end gives the end values as much room as the others.
+        margin = self.step / 2 if self.step else 0
+        low, high = self.low - margin, self.high + margin
+        return (math.log(low), math.log(high)) if self.log else (low, high)
+
+
+class Normal(NamedTuple):
+    """A normal distribution, or with `log` its exponential, rounded to `step` if there is one."""
+
+    mean: float
+    sd: float
+    log: bool = False
+    step: float | None = None
+
+    @property
+    def size(self) -> None:
+        return None
+
+    def at(self, position: float) -> float:
+        """The value at a position from 0 to 1."""
+        from statistics import NormalDist
+
+        value = NormalDist(self.mean, self.sd).inv_cdf(min(max(position, 2**-53), _BELOW_ONE))
+        return self.nearest(math.exp(value) if self.log else value)
+
+    def position(self, value: float) -> float:
+        """The inverse of `at`."""
+        if self.log:
+            value = math.log(value) if value > 0 else -math.inf
+        return math.erfc((self.mean - value) / (self.sd * math.sqrt(2))) / 2
+
+    def nearest(self, value: float) -> float:
+        """The allowed value that is closest to a number."""
+        return value if self.step is None else multiple(round(value / self.step), self.step)
+
+
+class Options(NamedTuple):
+    """The index of one of `size` options, equally likely unless `weights` say otherwise."""
+
+    size: int
+    weights: tuple[float, ...] | None = None
+
+    def at(self, position: float) -> int:
+        """The index at a position from 0 to 1."""
+        position = min(position, _BELOW_ONE)
+        if self.weights is None:
+            return int(position * self.size)
+        edges = list(itertools.accumulate(self.weights))
+        return bisect.bisect_right(edges, position * edges[-1])
+
+
+Dimension = Range | Normal | Options

@@ -1,0 +1,23 @@
+"""Where things are in a sweep's folder, as paths relative to it."""
+
+JOURNAL = "journal.jsonl"
+LOCK = "lock"
+STOP = "stop"
+TRASH = ".trash"
+TENSORBOARD = "tensorboard"
+
+
+def trial(trial_id: int) -> str:
+    return f"trials/{trial_id}"
+
+
+def log(trial_id: int) -> str:
+    return f"{trial(trial_id)}/output.log"
+
+
+def checkpoints(trial_id: int) -> str:
+    return f"{trial(trial_id)}/checkpoints"
+
+
+def checkpoint(trial_id: int, step: int, attempt: int) -> str:
+    return f"{checkpoints(trial_id)}/step-{step}-attempt-{attempt}"

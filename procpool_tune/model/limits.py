@@ -1,0 +1,21 @@
+"""Sizes past which input is refused or cut. docs/faults.md states them for users."""
+
+NESTING = 32
+SPACE_NODES = 200_000
+CONSTANT_VALUES = 100_000
+REPORT_BYTES = 8 * 2**20
+REPORT_VALUES = 100_000
+REPORTS_PER_TRIAL = 10_000_000
+LOG_HEAD_BYTES = 10 * 2**20
+LOG_TAIL_BYTES = 64 * 2**10
+ERROR_CHARACTERS = 20_000
+LABEL_CHARACTERS = 200
+METRIC_NAMES = 1_000
+
+
+def shorten(text: str, limit: int) -> str:
+    """Keep both ends of a long text, and mark the cut."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} [... {len(text) - 2 * half:,} characters truncated ...] {text[-half:]}"

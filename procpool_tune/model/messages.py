@@ -1,0 +1,196 @@
+"""What the core is told (events), and what it asks for (commands)."""
+
+from typing import Any, NamedTuple
+
+from .space import Point
+from .state import Metrics
+
+
+class SlotSpec(NamedTuple):
+    """A place for one worker."""
+
+    env: dict[str, str]
+    gpus: tuple[str, ...] = ()
+    node: str = ""
+    shared: bool = False
+    """Whether other slots have the same GPU."""
+    watched: tuple[int, ...] = ()
+    """NVML's numbers for its GPUs, where known. `Released` then follows each `Exited`."""
+
+
+class Assignment(NamedTuple):
+    """One attempt at a trial, as its worker receives it."""
+
+    serial: int
+    """Unique in the sweep's run, so that a death is blamed on the right attempt."""
+    trial_id: int
+    attempt: int
+    seed: int
+    params: dict[str, Any]
+    given: Any
+    """A point's `given`: a dict from the core, and pickled on its way to the worker."""
+    step: int
+    checkpoint: str | None
+    next_decision: float
+    """The first step whose report must wait for an answer."""
+
+
+class Observation(NamedTuple):
+    """How a trial ended, as a searcher learns it."""
+
+    trial_id: int
+    params: dict[str, Any]
+    losses: tuple[float, ...] | None
+    """The objectives, signed so that lower is better. None after a failure or a NaN."""
+    step: int = 1
+    cut_short: bool = False
+    """A scheduler stopped it for being poor, so `losses` are not those of a full run."""
+
+
+# Events
+
+
+class SlotAdded(NamedTuple):
+    slot: int
+    spec: SlotSpec
+
+
+class SlotLost(NamedTuple):
+    """Its GPU or its machine is gone, through no fault of a trial's."""
+
+    slot: int
+    reason: str
+    fatal_if_last: bool = True
+
+
+class Ready(NamedTuple):
+    slot: int
+    pid: int
+
+
+class Reported(NamedTuple):
+    slot: int
+    step: int
+    metrics: Metrics
+    checkpoint: list[Any] | None
+    waits: bool
+
+
+class Finished(NamedTuple):
+    """The function returned or raised, and the worker lives."""
+
+    slot: int
+    status: str
+    duration: float
+    result: Any = None
+    error: str | None = None
+    recycle: str | None = None
+    signalled: bool = False
+    gpu_error: bool = False
+    peak_gpu_memory: int | None = None
+
+
+class Exited(NamedTuple):
+    """The worker and all its descendants are gone."""
+
+    slot: int
+    code: int
+    serial: int | None = None
+    """The attempt that it had last begun, or that `verdict` is about. None if unknown."""
+    duration: float = 0.0
+    verdict: str | None = None
+    """The limit that it was killed for: an argument's name, or "kernel"."""
+    stacks: str = ""
+    output: str = ""
+    load_error: str | None = None
+    peak_gpu_memory: int | None = None
+
+
+class Released(NamedTuple):
+    """The GPU memory of a slot's last worker is free again."""
+
+    slot: int
+
+
+class Imported(NamedTuple):
+    digests: dict[str, str]
+
+
+class Notice(NamedTuple):
+    text: str
+
+
+class Suggested(NamedTuple):
+    trial_id: int
+    point: Point | None
+    """None when the searcher has nothing more to try."""
+
+
+Event = (
+    SlotAdded
+    | SlotLost
+    | Ready
+    | Reported
+    | Finished
+    | Exited
+    | Released
+    | Imported
+    | Notice
+    | Suggested
+)
+
+
+# Commands
+
+
+class StartWorker(NamedTuple):
+    slot: int
+
+
+class Assign(NamedTuple):
+    slot: int
+    assignment: Assignment
+
+
+class Answer(NamedTuple):
+    slot: int
+    stop: bool
+    next_decision: float
+
+
+class Retire(NamedTuple):
+    """Let an idle worker exit in good order."""
+
+    slot: int
+
+
+class Kill(NamedTuple):
+    """A request. Only `Exited` frees the slot."""
+
+    slot: int
+
+
+class Ask(NamedTuple):
+    trial_id: int
+
+
+class Tell(NamedTuple):
+    observation: Observation
+
+
+class Delete(NamedTuple):
+    checkpoint: str
+
+
+class Tidy(NamedTuple):
+    """Remove whatever a dead attempt left among a trial's checkpoints."""
+
+    trial_id: int
+
+
+class Warn(NamedTuple):
+    text: str
+
+
+WorkerCommand = StartWorker | Assign | Answer | Retire | Kill
+Command = WorkerCommand | Ask | Tell | Delete | Tidy | Warn

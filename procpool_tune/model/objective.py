@@ -1,0 +1,63 @@
+"""What a sweep optimises."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from . import limits
+
+RETURNED = "value"
+STEP = "training_iteration"
+
+
+class Objective:
+    """The metrics to optimise: those that were named, or else what the trials give."""
+
+    def __init__(self, metrics: list[str], modes: list[str]) -> None:
+        self.named = tuple(metrics)
+        self.modes = tuple(modes)
+        self.metrics = self.named
+        """Empty while there is no way to tell."""
+        self.seen: dict[str, None] = {}
+        self._signs = [1 if mode == "min" else -1 for mode in modes]
+        self._returns_number = False
+
+    def notice(self, metrics: Mapping[str, Any], returned_number: bool = False) -> None:
+        """Learn which names the trials report."""
+        if metrics.keys() <= self.seen.keys() and self._returns_number >= returned_number:
+            return
+        if len(self.seen) < limits.METRIC_NAMES:
+            self.seen.update(dict.fromkeys(metrics))
+        self._returns_number |= returned_number
+        if not self.named:
+            own = (RETURNED,) if self._returns_number else tuple(self.seen)
+            self.metrics = own if len(own) == 1 else ()
+
+    def loss(self, metrics: Mapping[str, Any], index: int = 0) -> float | None:
+        """One objective, signed so that lower is better.
+
+        None where it is missing, and infinity where it is not a finite number.
+        """
+        return self.signed(metrics.get(self.metrics[index]), index) if self.metrics else None
+
+    def signed(self, value: Any, index: int = 0) -> float | None:
+        """`loss`, for a bare value."""
+        if value is None:
+            return None
+        if isinstance(value, int | float) and -math.inf < value < math.inf:
+            return self._signs[index] * value
+        return math.inf
+
+    def losses(self, metrics: Mapping[str, Any]) -> tuple[float, ...] | None:
+        """Every objective, or None unless all are finite."""
+        losses = []
+        for index in range(len(self.modes)):
+            loss = self.loss(metrics, index)
+            if loss is None or loss == math.inf:
+                return None
+            losses.append(loss)
+        return tuple(losses)
+
+    def names_seen(self) -> str:
+        """The reported names, for a message."""
+        return limits.shorten(", ".join(map(repr, self.seen)), 500) or "none"

@@ -1,0 +1,147 @@
+"""The plain-valued arguments of `run`, checked."""
+
+import math
+import numbers
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+class Limits(NamedTuple):
+    """What bounds an attempt and a worker. Infinity stands for no limit."""
+
+    timeout: float = math.inf
+    stall_timeout: float = math.inf
+    startup_timeout: float = 300.0
+    memory_limit: float = math.inf
+
+
+class Policy(NamedTuple):
+    """What the core needs to know of `run`'s arguments."""
+
+    limits: Limits = Limits()
+    time_budget: float = math.inf
+    max_retries: int = 0
+    max_trials_per_worker: float = math.inf
+    checkpoints_per_trial: int = 1
+    checkpoint_budget: float = math.inf
+
+
+class Resources(NamedTuple):
+    """What was asked of the machine. None stands for "work it out"."""
+
+    max_workers: int | None = None
+    gpus_per_trial: float | None = None
+    gpus: tuple[str, ...] | None = None
+    cpus_per_trial: float | None = None
+
+
+def whole(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def number(name: str, value: Any, what: str = "a number") -> float:
+    if not isinstance(value, numbers.Real) or isinstance(value, bool):
+        raise TypeError(f"{name} must be {what}, not {value!r}")
+    if math.isnan(value):
+        raise ValueError(f"{name} must be {what}, not NaN")
+    return float(value)
+
+
+def positive(name: str, value: Any, what: str = "a number") -> float:
+    checked = number(name, value, what)
+    if checked <= 0:
+        raise ValueError(f"{name} must be above 0, not {value}")
+    return checked
+
+
+def seconds(name: str, value: Any) -> float:
+    if value is None:
+        return math.inf
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    return positive(name, value, "seconds or a timedelta")
+
+
+def size(name: str, value: Any) -> float:
+    if value is None:
+        return math.inf
+    if isinstance(value, str):
+        match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?", value.strip().lower())
+        if match is None:
+            raise ValueError(f'{name} must be bytes or a size such as "8GB", not {value!r}')
+        value = float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""]
+    return positive(name, value, 'bytes or a size such as "8GB"')
+
+
+def format_size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def objectives(metric: Any, mode: Any) -> tuple[list[str], list[str]]:
+    """The metrics' names, none if they are to be inferred, and a mode for each objective."""
+    metrics = [] if metric is None else list(metric) if _is_list(metric) else [metric]
+    if not all(isinstance(name, str) and name for name in metrics):
+        raise TypeError(f"metric must be a name or a list of names, not {metric!r}")
+    if len(set(metrics)) < len(metrics):
+        raise ValueError(f"metric names an objective twice: {metric!r}")
+    count = max(len(metrics), 1)
+    modes = list(mode) if _is_list(mode) else [mode] * count
+    if any(one not in ("min", "max") for one in modes):
+        raise ValueError(f'mode must be "min" or "max", not {mode!r}')
+    if len(modes) != count:
+        raise ValueError(f"mode has {len(modes)} entries for {len(metrics)} in metric")
+    return metrics, modes
+
+
+def resources(max_workers: Any, gpus_per_trial: Any, gpus: Any, cpus_per_trial: Any) -> Resources:
+    if max_workers is not None:
+        max_workers = whole("max_workers", max_workers, 1)
+    if cpus_per_trial is not None:
+        cpus_per_trial = positive("cpus_per_trial", cpus_per_trial)
+        if math.isinf(cpus_per_trial):
+            raise ValueError("cpus_per_trial must be finite")
+    if gpus_per_trial is not None:
+        gpus_per_trial = number("gpus_per_trial", gpus_per_trial)
+        if not (gpus_per_trial >= 0 and (gpus_per_trial < 1 or gpus_per_trial.is_integer())):
+            raise ValueError(
+                f"gpus_per_trial must be 0, a fraction of one GPU or a whole number, "
+                f"not {gpus_per_trial:g}"
+            )
+        if 0 < gpus_per_trial < 0.01:
+            raise ValueError("gpus_per_trial must be at least 0.01, or 0 for no GPU")
+    if gpus is not None:
+        gpus = _devices(gpus)
+        if gpus_per_trial == 0:
+            raise ValueError("gpus names devices, but gpus_per_trial=0 hides them; drop one")
+    return Resources(max_workers, gpus_per_trial, gpus, cpus_per_trial)
+
+
+def _devices(gpus: Any) -> tuple[str, ...]:
+    entries = gpus.split(",") if isinstance(gpus, str) else gpus
+    if not _is_list(entries):
+        raise TypeError(f"gpus must be a list of indices or UUIDs, such as [0, 2], not {gpus!r}")
+    devices = tuple(str(entry).strip() for entry in entries)
+    if not devices:
+        raise ValueError("gpus is empty; pass gpus_per_trial=0 to run without a GPU")
+    for device in devices:
+        if not re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", device):
+            raise ValueError(f"gpus: {device!r} is neither an index nor a GPU- or MIG- id")
+        if devices.count(device) > 1:
+            raise ValueError(f"gpus lists {device} twice; share a GPU with gpus_per_trial=0.5")
+    return devices
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)

@@ -1,0 +1,23 @@
+"""Where a trial stands."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    """A trial's status. Each member equals its name in lower case."""
+
+    PENDING = "pending"
+    RUNNING = "running"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    STOPPED = "stopped"
+    FAILED = "failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    OUT_OF_MEMORY = "out_of_memory"
+    INTERRUPTED = "interrupted"
+
+
+SUCCEEDED = frozenset({Status.COMPLETED, Status.STOPPED})
+FAILURES = frozenset({Status.FAILED, Status.CRASHED, Status.TIMED_OUT, Status.OUT_OF_MEMORY})
+FINISHED = SUCCEEDED | FAILURES

@@ -1,0 +1,173 @@
+"""The read-only view of a trial that users, schedulers and callbacks get."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol, overload
+
+from .state import Checkpoint, Metrics, SweepState, TrialState, with_step
+from .status import Status
+
+
+class Files(Protocol):
+    """The parts of a sweep that stay on disk until they are asked for."""
+
+    path: Path
+
+    def reports(self, trial_id: int) -> list[Metrics]: ...
+    def log(self, trial_id: int) -> str: ...
+    def directory(self, trial_id: int) -> Path: ...
+
+
+class Trial:
+    """One config, and what came of running it."""
+
+    __slots__ = ("_files", "_state", "_sweep")
+
+    def __init__(self, state: TrialState, sweep: SweepState, files: Files) -> None:
+        self._state = state
+        self._sweep = sweep
+        self._files = files
+
+    @property
+    def id(self) -> int:
+        """Its number in the sweep, from 0."""
+        return self._state.id
+
+    @property
+    def config(self) -> Any:
+        """A copy of the config that the function last received."""
+        return self._sweep.space.config(self._sweep.point(self._state))
+
+    @property
+    def status(self) -> Status:
+        return self._state.status
+
+    @property
+    def step(self) -> int:
+        """How many times it has reported: its `training_iteration`."""
+        return self._state.step
+
+    @property
+    def metrics(self) -> Metrics:
+        """The last report, with what the function returned and the objective's last value."""
+        return with_step(self._state.metrics, self.step) if self.step else {}
+
+    @property
+    def history(self) -> list[Metrics]:
+        """Every report, in order. Steps that a retry did again appear once."""
+        if self._state.only_returned:
+            return [self.metrics]
+        return self._files.reports(self.id)[: self.step] if self.step else []
+
+    @property
+    def best_metrics(self) -> Metrics | None:
+        """The report with the best finite value of the (first) objective."""
+        loss, metrics = min(
+            ((self._loss(metrics), metrics) for metrics in [*self.history, self.metrics]),
+            key=lambda pair: pair[0],
+        )
+        return metrics if loss < math.inf else None
+
+    @property
+    def error(self) -> str | None:
+        """Why it failed: one line, then the traceback or autopsy."""
+        return self._state.error
+
+    @property
+    def log(self) -> str:
+        """What it and its children wrote to stdout and stderr."""
+        return self._files.log(self.id)
+
+    @property
+    def duration(self) -> float:
+        """Seconds spent in the function, over the attempts that have ended."""
+        return self._state.duration
+
+    @property
+    def checkpoint(self) -> Path | None:
+        """Its latest checkpoint."""
+        return self._path(self._state.checkpoints[-1] if self._state.checkpoints else None)
+
+    @property
+    def best_checkpoint(self) -> Path | None:
+        """The checkpoint that came with the best finite value of the (first) objective."""
+        return self._path(best_checkpoint(self._state, self._sweep))
+
+    @property
+    def seed(self) -> int:
+        """What `random`, numpy and torch were seeded with."""
+        return self._state.seed
+
+    @property
+    def directory(self) -> Path:
+        """Its own folder, which exists once something has used it."""
+        return self._files.directory(self.id)
+
+    @property
+    def attempts(self) -> int:
+        """How many times the function was started for it."""
+        return self._state.attempts
+
+    @property
+    def gpus(self) -> list[str]:
+        """The entries of `CUDA_VISIBLE_DEVICES` in its last attempt."""
+        return list(self._state.gpus)
+
+    @property
+    def peak_gpu_memory(self) -> int | None:
+        """The most bytes that torch held on its GPUs, where that is known."""
+        return self._state.peak_gpu_memory
+
+    @property
+    def parent(self) -> int | None:
+        """The id of the trial whose checkpoint it last restarted from."""
+        return self._state.lineage[-1][1] if self._state.lineage else None
+
+    @property
+    def lineage(self) -> list[tuple[int, int]]:
+        """`(step, parent)` for each time that it took over another trial's checkpoint."""
+        return list(self._state.lineage)
+
+    def _loss(self, metrics: Metrics) -> float:
+        loss = self._sweep.objective.loss(metrics)
+        return math.inf if loss is None else loss
+
+    def _path(self, checkpoint: Checkpoint | None) -> Path | None:
+        return self._files.path / checkpoint.path if checkpoint else None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Trial) and other._state is self._state
+
+    def __hash__(self) -> int:
+        return id(self._state)
+
+    def __repr__(self) -> str:
+        fields = f"status={self.status.value!r}, config={self.config!r}, metrics={self.metrics!r}"
+        return f"Trial(id={self.id}, {fields})"
+
+
+class Trials(Sequence[Trial]):
+    """A sweep's trials, in id order."""
+
+    def __init__(self, state: SweepState, files: Files) -> None:
+        self._state = state
+        self._files = files
+
+    def __len__(self) -> int:
+        return len(self._state.trials)
+
+    @overload
+    def __getitem__(self, index: int) -> Trial: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Trial]: ...
+    def __getitem__(self, index: int | slice) -> Trial | list[Trial]:
+        if isinstance(index, slice):
+            return [Trial(trial, self._state, self._files) for trial in self._state.trials[index]]
+        return Trial(self._state.trials[index], self._state, self._files)
+
+
+def best_checkpoint(trial: TrialState, sweep: SweepState) -> Checkpoint | None:
+    ranked = [(sweep.objective.loss(c.metrics), c) for c in trial.checkpoints]
+    finite = [(loss, c.step, c) for loss, c in ranked if loss is not None and loss < math.inf]
+    return min(finite, key=lambda entry: entry[:2])[2] if finite else None
