@@ -1,0 +1,76 @@
+"""A pair of message queues over one socket.
+
+A shared `multiprocessing.Queue` deadlocks everyone when a writer is killed holding its lock, and
+`Connection.recv` blocks on half a message. Here each pair is private, and the reader takes only
+the bytes that have arrived.
+"""
+
+import socket
+import struct
+
+_HEADER = struct.Struct("<I")
+_READ_BYTES = 64 * 1024
+# Without this, a caller who restored SIGPIPE's default action would die with a worker.
+_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
+
+
+class Channel:
+    """Whole messages in both directions. It blocks only if its socket does."""
+
+    def __init__(self, sock: socket.socket, longest: int = 2**32) -> None:
+        self.socket = sock
+        self._longest = longest
+        self._incoming = bytearray()
+        self._outgoing = bytearray()
+
+    def send(self, message: bytes) -> bool:
+        """Queue a message. False means that `flush` is owed once the socket can be written."""
+        self._outgoing += _HEADER.pack(len(message))
+        self._outgoing += message
+        return self.flush()
+
+    def flush(self) -> bool:
+        try:
+            while self._outgoing:
+                del self._outgoing[: self.socket.send(self._outgoing, _NO_SIGNAL)]
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            # The reader's death is noticed, and dealt with, on the receiving side.
+            self._outgoing.clear()
+        return True
+
+    def receive(self) -> list[bytes]:
+        """Read once, and return the messages that this completes.
+
+        Raises EOFError when the other end has closed, BlockingIOError when nothing has arrived,
+        and ValueError when the bytes are not a message.
+        """
+        try:
+            data = self.socket.recv(_READ_BYTES)
+        except ConnectionError:
+            data = b""
+        if not data:
+            raise EOFError
+        incoming = self._incoming
+        incoming += data
+        messages = []
+        while len(incoming) >= _HEADER.size:
+            (length,) = _HEADER.unpack_from(incoming)
+            if length > self._longest:
+                raise ValueError(f"a message claims to be {length:,} bytes long")
+            end = _HEADER.size + length
+            if len(incoming) < end:
+                break
+            messages.append(bytes(incoming[_HEADER.size : end]))
+            del incoming[:end]
+        return messages
+
+    def wait(self) -> bytes:
+        """Block for a reply. For a peer that sends one message and then waits in turn."""
+        while not (messages := self.receive()):
+            pass
+        return messages[0]
+
+    def close(self) -> None:
+        self.socket.close()

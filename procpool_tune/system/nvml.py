@@ -1,0 +1,130 @@
+"""Facts about NVIDIA GPUs, from NVML. It starts no CUDA, and needs no /proc/driver/nvidia."""
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+WSL_LIBRARY = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
+DEVICE_FILE = "/dev/nvidiactl"
+
+# NVML's own return codes and compute modes, from nvml.h.
+_DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND = 9, 12
+_LOST = (15, 16)
+_FIXES = {
+    4: "give this user access to /dev/nvidia* (in Docker, run with --gpus all)",
+    15: "the GPU has fallen off the bus; reboot the machine",
+    18: "the driver was updated since the machine started; reboot it",
+}
+_EXCLUSIVE, _PROHIBITED = (1, 3), 2
+
+
+class Gpu(NamedTuple):
+    """A physical GPU. `position` counts in PCI order, whatever the mask."""
+
+    position: int
+    uuid: str | None = None
+    name: str = "unknown GPU"
+    memory: int | None = None
+    used: int | None = None
+    exclusive: bool = False
+    mig: tuple[str, ...] = ()
+    """The UUIDs of its MIG instances."""
+    problem: str | None = None
+
+
+class Survey(NamedTuple):
+    """What NVML said. With a `problem`, `gpus` is empty."""
+
+    gpus: tuple[Gpu, ...] = ()
+    problem: str | None = None
+    has_driver: bool = True
+
+
+class GpuLostError(Exception):
+    """The GPU does not answer any more."""
+
+
+@contextlib.contextmanager
+def opened() -> Iterator[Any]:
+    """The initialised `pynvml` module."""
+    import pynvml
+
+    if os.path.exists(WSL_LIBRARY):
+        # Once it is loaded, the loader finds it by name even where it is on no search path.
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(WSL_LIBRARY)
+    pynvml.nvmlInit()
+    try:
+        yield pynvml
+    finally:
+        _optional(lambda: pynvml.nvmlShutdown())
+
+
+def survey() -> Survey:
+    try:
+        with opened() as nvml:
+            return Survey(tuple(_gpu(nvml, index) for index in range(nvml.nvmlDeviceGetCount())))
+    except Exception as error:
+        code = getattr(error, "value", None)
+        absent = isinstance(error, ImportError) or code in (_DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND)
+        return Survey(problem=_explain(error), has_driver=not absent or os.path.exists(DEVICE_FILE))
+
+
+def memory_used(nvml: Any, position: int) -> int | None:
+    """The bytes in use on a GPU, or None where NVML cannot tell."""
+    try:
+        return int(nvml.nvmlDeviceGetMemoryInfo(nvml.nvmlDeviceGetHandleByIndex(position)).used)
+    except Exception as error:
+        if getattr(error, "value", None) in _LOST:
+            raise GpuLostError(_explain(error)) from None
+        return None
+
+
+def processes(nvml: Any, position: int) -> dict[int, int | None] | None:
+    """The bytes that each process holds on a GPU. In a container the ids may be the host's."""
+    found = _optional(
+        lambda: nvml.nvmlDeviceGetComputeRunningProcesses(nvml.nvmlDeviceGetHandleByIndex(position))
+    )
+    return None if found is None else {entry.pid: entry.usedGpuMemory for entry in found}
+
+
+def _gpu(nvml: Any, position: int) -> Gpu:
+    try:
+        handle = nvml.nvmlDeviceGetHandleByIndex(position)
+        used = memory_used(nvml, position)
+    except Exception as error:
+        return Gpu(position, problem=_explain(error))
+    mode = _optional(lambda: nvml.nvmlDeviceGetComputeMode(handle))
+    instances = []
+    problem = "its compute mode is 'prohibited'" if mode == _PROHIBITED else None
+    if _optional(lambda: nvml.nvmlDeviceGetMigMode(handle)[0]):
+        for index in range(_optional(lambda: nvml.nvmlDeviceGetMaxMigDeviceCount(handle)) or 0):
+            with contextlib.suppress(Exception):
+                instance = nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
+                instances.append(nvml.nvmlDeviceGetUUID(instance))
+        problem = None if instances else "MIG is on, and it has no instance"
+    return Gpu(
+        position,
+        uuid=_optional(lambda: nvml.nvmlDeviceGetUUID(handle)),
+        name=_optional(lambda: nvml.nvmlDeviceGetName(handle)) or "unknown GPU",
+        memory=_optional(lambda: nvml.nvmlDeviceGetMemoryInfo(handle).total),
+        used=used,
+        exclusive=mode in _EXCLUSIVE,
+        mig=tuple(instances),
+        problem=problem,
+    )
+
+
+def _optional(call: Callable[[], Any]) -> Any:
+    """One fact that this driver or platform may not have."""
+    try:
+        return call()
+    except Exception:
+        return None
+
+
+def _explain(error: Exception) -> str:
+    fix = _FIXES.get(getattr(error, "value", 0))
+    return f"{error} ({fix})" if fix else str(error) or type(error).__name__
