@@ -1,0 +1,1 @@
+"""What runs in a slot: the keeper, and the workers that it forks."""

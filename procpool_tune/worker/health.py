@@ -1,0 +1,133 @@
+"""Looks for evidence that a worker should not run another trial."""
+
+import contextlib
+import gc
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ..model.options import format_size
+from ..system import memory, tree
+
+MEMORY_GROWTH = 256 * 2**20
+GPU_MEMORY_GROWTH = 256 * 2**20
+DESCRIPTOR_GROWTH = 64
+NATIVE_THREAD_GROWTH = 64
+OLDEST_SECONDS = 6 * 3600
+_LOOK_EVERY_SECONDS = 0.002
+_LINGER_SECONDS = 0.2
+# tqdm starts one monitor for the life of the process.
+_HARMLESS_THREADS = ("TMonitor",)
+
+
+class Health:
+    """Compares the process with how it was when its imports were done."""
+
+    def __init__(self, memory_limit: float) -> None:
+        self._born = self._looked = time.monotonic()
+        self._at_start = self._usual = memory.own_usage()
+        self._settled = False
+        # Whatever a worker keeps counts against its next trial's limit.
+        self._ceiling = self._at_start[0] + (memory_limit - self._at_start[0]) / 4
+        self._threads = set(threading.enumerate())
+        self._children = {p.pid for p in tree.descendants()} if tree.has_children() else set()
+        self._gpu_at_start = _gpu_total("memory_allocated") or 0
+
+    @contextlib.contextmanager
+    def adopting_threads(self) -> Iterator[None]:
+        """A thread that an import starts belongs to the process, not to the trial."""
+        before = set(threading.enumerate())
+        yield
+        self._threads |= set(threading.enumerate()) - before
+
+    def complaint(self) -> str | None:
+        """Why to recycle this worker, if there is a reason."""
+        if (threading.active_count() > 1 or tree.has_children()) and self._leftover():
+            # A DataLoader's workers go when it is collected, and not at once.
+            gc.collect()
+            deadline = time.monotonic() + _LINGER_SECONDS
+            while leftover := self._leftover():
+                if time.monotonic() > deadline:
+                    return leftover
+                time.sleep(0.005)
+        now = time.monotonic()
+        if now - self._looked < _LOOK_EVERY_SECONDS and self._settled:
+            return None
+        self._looked = now
+        if now - self._born > OLDEST_SECONDS:
+            return "it reached its age limit"
+        if self._growth():
+            gc.collect()
+            if growth := self._growth():
+                return growth
+        if not self._settled:
+            # A first trial fills caches and does lazy imports, which is no leak.
+            self._usual, self._settled = memory.own_usage(), True
+        return None
+
+    def release_gpu(self) -> str | None:
+        """Give back torch's cached GPU memory, and complain if too much stays."""
+        if (cuda := _cuda()) is None:
+            return None
+        try:
+            gc.collect()
+            cuda.empty_cache()
+            _gpu_total("reset_peak_memory_stats")
+            kept = (_gpu_total("memory_allocated") or 0) - self._gpu_at_start
+        except Exception as error:
+            return f"CUDA is in an error state: {error}"[:200]
+        return f"it kept {format_size(kept)} of GPU memory" if kept > GPU_MEMORY_GROWTH else None
+
+    def _leftover(self) -> str | None:
+        for thread in threading.enumerate():
+            if thread not in self._threads and type(thread).__name__ not in _HARMLESS_THREADS:
+                return f"a trial left the thread {thread.name!r} running"
+        for child in tree.descendants() if tree.has_children() else ():
+            if not tree.is_alive(child):
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(child.pid, os.WNOHANG)
+            elif child.pid not in self._children:
+                if not tree.is_resource_tracker(child):
+                    return "a trial left a child process running"
+                self._children.add(child.pid)
+        return None
+
+    def _growth(self) -> str | None:
+        try:
+            used, descriptors, threads = memory.own_usage()
+        except OSError:
+            return "it has no descriptor left"
+        if used > max(self._ceiling, self._at_start[0] + 2**20):
+            return f"it holds {format_size(used)} between trials, which crowds memory_limit"
+        if not self._settled:
+            leaked = descriptors - self._at_start[1] > 4 * DESCRIPTOR_GROWTH
+            return f"it has {descriptors} descriptors open" if leaked else None
+        if used - self._usual[0] > MEMORY_GROWTH:
+            return f"its memory grew by {format_size(used - self._usual[0])}"
+        if descriptors - self._usual[1] > DESCRIPTOR_GROWTH:
+            return f"its open descriptors grew to {descriptors}"
+        if threads - self._usual[2] > NATIVE_THREAD_GROWTH:
+            return f"its threads grew to {threads}"
+        return None
+
+
+def peak_gpu_memory() -> int | None:
+    try:
+        return _gpu_total("max_memory_reserved")
+    except Exception:
+        return None
+
+
+def _cuda() -> Any:
+    """`torch.cuda`, if the trial has used it."""
+    cuda = sys.modules.get("torch.cuda")
+    return cuda if cuda is not None and cuda.is_initialized() else None
+
+
+def _gpu_total(statistic: str) -> int | None:
+    if (cuda := _cuda()) is None:
+        return None
+    return sum(getattr(cuda, statistic)(device) or 0 for device in range(cuda.device_count()))

@@ -1,0 +1,219 @@
+"""A worker: runs one trial after another on its main thread."""
+
+import atexit
+import contextlib
+import faulthandler
+import gc
+import multiprocessing
+import os
+import pickle
+import select
+import signal
+import socket
+import sys
+import types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from ..model.errors import StopTrial
+from ..model.messages import Assignment
+from ..model.objective import RETURNED
+from ..model.space import Space
+from ..model.status import Status
+from ..system import memory, tree
+from ..system.channel import Channel
+from . import context, seeding
+from .baseline import Baseline
+from .board import Board
+from .health import Health, peak_gpu_memory
+from .imports import ImportWatch
+from .job import Job
+from .metrics import check_size, plain_result
+from .session import Session, to_json
+
+AUTOPSY_SIGNAL = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
+JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Inheritance(NamedTuple):
+    """What a slot hands to each of its workers."""
+
+    job: Job
+    board: Board
+    imports: ImportWatch
+    stacks: int
+    root: Path
+    gpus: tuple[str, ...]
+
+
+def fork_worker(slot: Inheritance, channel: int, output: int, leave: Callable[[], None]) -> int:
+    """Start a worker in a process group of its own. It calls `leave` to drop its parent's files."""
+    parent = os.getpid()
+    pid = os.fork()
+    if pid:
+        # Both sides set the group, so that it exists whichever runs first.
+        with contextlib.suppress(OSError):
+            os.setpgid(pid, pid)
+        return pid
+    try:
+        leave()
+        _detach(parent, output, slot.stacks)
+        Worker(slot, channel, output).serve()
+    except BaseException:
+        sys.__excepthook__(*sys.exc_info())
+    finally:
+        os._exit(1)
+
+
+def _detach(parent: int, output: int, stacks: int) -> None:
+    os.setpgid(0, 0)
+    tree.die_with_parent(parent)
+    tree.adopt_orphans()
+    memory.volunteer_for_kernel_kill()
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    faulthandler.enable(stacks)
+    # This handler runs even while C code holds the GIL. It then lets the signal end the process.
+    faulthandler.register(AUTOPSY_SIGNAL, stacks, chain=True)
+
+
+def as_in_a_new_process(job: Job) -> None:
+    """Undo what being a keeper's fork, and a spawn child, did to this process."""
+    signal.set_wakeup_fd(-1)
+    for number in (*JOB_SIGNALS, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Left at "spawn", a DataLoader would pickle its dataset and import the main script.
+    multiprocessing.set_start_method(job.terms.start_method, force=True)
+    if any(job.sources.values()):
+        import linecache
+
+        for name, lines in job.sources.items():
+            linecache.cache[name] = (0, None, lines, name)
+
+
+class Worker:
+    def __init__(self, slot: Inheritance, channel: int, output: int) -> None:
+        self._slot = slot
+        self._output = output
+        self._pid = os.getpid()
+        self._space = Space(slot.job.terms.space)
+        link = Channel(socket.socket(fileno=channel))
+        self._session = Session(
+            link, slot.board, slot.imports, slot.job.terms, slot.root, slot.gpus
+        )
+        context.current = self._session
+        self._signals, self._wakeup = os.pipe()
+        os.set_blocking(self._wakeup, False)
+        self._signal_poll = select.poll()
+        self._signal_poll.register(self._signals, select.POLLIN)
+
+    def serve(self) -> NoReturn:
+        session = self._session
+        try:
+            self._slot.job.load()
+        except BaseException as error:
+            from .failures import describe
+
+            session.send(to_json(["broken", describe(error)]).encode())
+            os._exit(1)
+        # Collections then skip the millions of objects that torch's import makes.
+        gc.freeze()
+        self._baseline = Baseline()
+        self._health = Health(self._slot.job.terms.limits.memory_limit)
+        self._slot.imports.around = self._importing
+        self._slot.imports.after = self._seed_if_generator
+        session.send(to_json(["ready", self._pid]).encode())
+        while True:
+            try:
+                assignment = session.receive()
+            except EOFError:
+                self._exit()
+            session.send(to_json(self._attempt(assignment)).encode())
+
+    def _attempt(self, assignment: Assignment) -> list[Any]:
+        """Run a trial and clean up after it. Returns the fields of `Finished`."""
+        status, result, error, gpu_error, recycle = Status.COMPLETED, None, None, False, None
+        signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
+        try:
+            result = self._call(assignment)
+        except StopTrial:
+            status = Status.STOPPED
+        except BaseException as exception:
+            self._leave_if_forked(exception)
+            from .failures import classify, describe
+
+            (status, gpu_error), error = classify(exception), describe(exception)
+            # A CUDA error, for one, poisons the process.
+            recycle = f"a trial raised {type(exception).__name__}"
+        self._leave_if_forked(None)
+        duration = self._session.end()
+        peak = peak_gpu_memory()
+        recycle = recycle or self._clean_up()
+        return ["end", status, duration, result, error, recycle, self._signalled(), gpu_error, peak]
+
+    def _call(self, assignment: Assignment) -> Any:
+        fn, objects = self._slot.job.load()
+        given = pickle.loads(assignment.given) if assignment.given else {}
+        config = self._space.root.build(assignment.params, given, objects)
+        objectives = self._slot.job.terms.objectives
+        seeding.seed_all(assignment.seed)
+        self._session.begin()
+        result = fn(config)
+        if isinstance(result, types.GeneratorType):
+            result = self._drain(result)
+        if result is not None and type(result) is not float:
+            result = plain_result(result, objectives)
+            check_size(result, to_json(result).encode())
+        return result
+
+    def _drain(self, steps: Any) -> Any:
+        objectives = self._slot.job.terms.objectives
+        with contextlib.closing(steps):
+            while True:
+                try:
+                    metrics = plain_result(next(steps), objectives)
+                except StopIteration as end:
+                    return end.value
+                if isinstance(metrics, int | float):
+                    metrics = {objectives[0] if len(objectives) == 1 else RETURNED: metrics}
+                self._session.report_plain(metrics or {})
+
+    def _clean_up(self) -> str | None:
+        os.dup2(self._output, 1)
+        os.dup2(self._output, 2)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        if stuck := self._baseline.restore():
+            return f"a trial changed {stuck}"
+        return self._health.complaint() or self._health.release_gpu()
+
+    def _signalled(self) -> bool:
+        """Whether a handler, such as Lightning's, took a signal that ends jobs."""
+        if not self._signal_poll.poll(0):
+            return False
+        return not set(os.read(self._signals, 65536)).isdisjoint(JOB_SIGNALS)
+
+    def _leave_if_forked(self, exception: BaseException | None) -> None:
+        """A child that a trial forked must not go on to speak for the worker."""
+        if os.getpid() != self._pid:
+            if isinstance(exception, SystemExit) and isinstance(exception.code, int | None):
+                os._exit(exception.code or 0)
+            os._exit(0 if exception is None else 1)
+
+    @contextlib.contextmanager
+    def _importing(self) -> Iterator[None]:
+        with self._baseline.adopting_changes(), self._health.adopting_threads():
+            yield
+
+    def _seed_if_generator(self, module: str) -> None:
+        if module in seeding.GENERATORS and hasattr(self._session, "assignment"):
+            seeding.seed_one(module, self._session.assignment.seed)
+
+    def _exit(self) -> NoReturn:
+        """Let loggers and open files flush, but wait for no thread or child."""
+        for child in multiprocessing.active_children():
+            child.kill()
+        atexit._run_exitfuncs()
+        gc.collect()
+        os._exit(0)

@@ -1,0 +1,185 @@
+"""A worker's side of the conversation with the supervisor."""
+
+import fcntl
+import json
+import math
+import os
+import pickle
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..model import layout, limits
+from ..model.errors import StopTrial
+from ..model.messages import Assignment
+from ..system.channel import Channel
+from .board import (
+    DEADLINE,
+    NEXT_DECISION,
+    OPEN,
+    SERIAL,
+    STALL_DEADLINE,
+    STARTED,
+    STEP,
+    STOPPED,
+    Board,
+)
+from .context import Context
+from .imports import ImportWatch
+from .job import Terms
+from .metrics import check_size, plain_metrics
+
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Session:
+    """Carries reports from the trial, its threads and its forked children, one at a time."""
+
+    assignment: Assignment
+
+    def __init__(
+        self,
+        channel: Channel,
+        board: Board,
+        imports: ImportWatch,
+        terms: Terms,
+        root: Path,
+        gpus: tuple[str, ...],
+    ) -> None:
+        self._channel = channel
+        self._board = board
+        self._cells = board.cells
+        self._imports = imports
+        self._terms = terms
+        self._root = root
+        self._gpus = gpus
+        self._checkpoint: str | None = None
+        self._turn = _Turn(board.descriptor)
+        self._cells[OPEN] = False
+
+    def send(self, message: bytes) -> None:
+        if self._imports.digests:
+            self._channel.send(to_json(["code", self._imports.take_digests()]).encode())
+        self._channel.send(message)
+
+    def receive(self) -> Assignment:
+        """Wait for the next attempt. Raises EOFError when there will be none."""
+        self.assignment = assignment = Assignment._make(pickle.loads(self._channel.wait()))
+        self._checkpoint = assignment.checkpoint
+        cells = self._cells
+        cells[STARTED] = now = time.monotonic()
+        cells[SERIAL] = assignment.serial
+        # Unpickling can hang too, but the trial's own clock starts with the function.
+        cells[DEADLINE] = now + self._terms.limits.startup_timeout
+        cells[STEP] = assignment.step
+        cells[NEXT_DECISION] = assignment.next_decision
+        cells[STOPPED] = False
+        return assignment
+
+    def begin(self) -> None:
+        cells, bounds = self._cells, self._terms.limits
+        cells[STARTED] = now = time.monotonic()
+        cells[DEADLINE] = now + bounds.timeout
+        cells[STALL_DEADLINE] = now + bounds.stall_timeout
+        cells[OPEN] = True
+
+    def end(self) -> float:
+        """Refuse further reports, and return how long the attempt took."""
+        cells = self._cells
+        with self._turn:
+            cells[OPEN] = False
+        cells[DEADLINE] = cells[STALL_DEADLINE] = math.inf
+        return time.monotonic() - cells[STARTED]
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self._cells[STOPPED])
+
+    def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
+        self.report_plain(plain_metrics(metrics, self._terms.objectives), checkpoint)
+
+    def report_plain(self, metrics: dict[str, Any], checkpoint: Any = None) -> None:
+        cells = self._cells
+        with self._turn:
+            self._require_trial("report")
+            if cells[STOPPED]:
+                raise StopTrial
+            step = int(cells[STEP]) + 1
+            if step > limits.REPORTS_PER_TRIAL:
+                raise ValueError(f"over {limits.REPORTS_PER_TRIAL:,} reports; report less often")
+            published = None if checkpoint is None else self._publish(checkpoint, step)
+            # A checkpoint counts once it is in the journal, so the trial waits for that.
+            waits = step >= cells[NEXT_DECISION] or published is not None
+            message = to_json(["report", step, metrics, published, waits]).encode()
+            check_size(metrics, message)
+            # Time spent waiting for the supervisor is not the trial's stall.
+            cells[STALL_DEADLINE] = math.inf
+            cells[STEP] = step
+            self.send(message)
+            if waits:
+                cells[STOPPED], cells[NEXT_DECISION] = pickle.loads(self._channel.wait())
+            if cells[STOPPED]:
+                raise StopTrial
+            cells[STALL_DEADLINE] = time.monotonic() + self._terms.limits.stall_timeout
+
+    def checkpoint(self) -> Path | None:
+        return self._root / self._checkpoint if self._checkpoint else None
+
+    def context(self) -> Context:
+        self._require_trial("get_context")
+        trial = self.assignment
+        directory = self._root / layout.trial(trial.trial_id)
+        return Context(trial.trial_id, trial.attempt, trial.seed, self._gpus, directory)
+
+    def _require_trial(self, caller: str) -> None:
+        if not self._cells[OPEN]:
+            raise RuntimeError(f"{caller}() was called before the trial began or after it ended")
+
+    def _publish(self, folder: Any, step: int) -> tuple[str, int]:
+        from .publish import publish
+
+        if not isinstance(folder, str | os.PathLike):
+            raise TypeError(f"checkpoint must be a folder's path, not a {type(folder).__name__}")
+        path = layout.checkpoint(self.assignment.trial_id, step, self.assignment.attempt)
+        size = publish(folder, self._root / path)
+        self._checkpoint = path
+        return path, size
+
+
+class _Turn:
+    """A lock over threads and, once there has been a fork, over processes.
+
+    A file lock is freed when its holder is killed, which a semaphore is not.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._threads = threading.RLock()
+        self._forked = False
+        self._held = False
+        os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
+
+    def _before_fork(self) -> None:
+        # Wait out a report that another thread began without the file lock.
+        with self._threads:
+            self._forked = True
+
+    def _in_child(self) -> None:
+        self._threads, self._held = threading.RLock(), False
+
+    def __enter__(self) -> None:
+        self._threads.acquire()
+        if self._held:
+            self._threads.release()
+            raise RuntimeError("report() was called from a signal handler during another report")
+        self._held = True
+        if self._forked:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._forked:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
+        self._held = False
+        self._threads.release()
