@@ -1,0 +1,1 @@
+"""Decides how long each trial runs."""

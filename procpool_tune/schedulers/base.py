@@ -1,0 +1,85 @@
+"""The interface that every scheduler and stop rule implements."""
+
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+from ..model.space import Space
+from ..model.trial import Trial
+
+
+class Decision(Enum):
+    """What should happen to a trial."""
+
+    CONTINUE = 0
+    PAUSE = 1
+    """Free its worker at its next checkpoint, until `review` decides."""
+    STOP = 2
+    """It is poor. It counts for `best` only if there is no other."""
+    FINISH = 3
+    """It has trained enough, and competes with completed trials."""
+    END_SWEEP = 4
+    """Finish it, interrupt the others, and return."""
+
+
+class Restart(NamedTuple):
+    """Continue a paused trial from another's latest checkpoint and config, with some changes."""
+
+    parent: int
+    changes: Mapping[Any, Any]
+    """Part of a config, nested as the config is."""
+
+
+class SweepView(NamedTuple):
+    """What a scheduler may know of the sweep."""
+
+    trials: Sequence[Trial]
+    """Those made so far. It stays up to date."""
+    total: float
+    """How many there will be. Infinite if only `time_budget` ends the sweep."""
+    space: Space
+    modes: Mapping[str, str]
+    """Each named objective's mode. With no `metric`, its one key is ""."""
+    seed: int
+
+
+class Scheduler:
+    """Decides when trials stop, pause and restart. Every method has a default.
+
+    Methods are called on the supervisor's thread and must be quick. If one raises, the sweep stops
+    with `SweepError`. A `loss` is the objective, signed so that lower is better: None where the
+    report lacks it, and infinity where it is not finite.
+
+    A scheduler stores nothing. A resumed sweep calls `setup`, and replays each `on_report` and
+    `on_end`, ignoring the answers. After a retry, a trial's steps may come again.
+    """
+
+    def setup(self, sweep: SweepView) -> None:
+        """Forget any earlier sweep. Raise ValueError for one that it cannot handle."""
+
+    def next_decision(self, trial: Trial) -> float:
+        """The next step at which the trial must wait for a decision. Until then it runs ahead."""
+        return trial.step + 1
+
+    def on_report(self, trial: Trial, loss: float | None) -> Decision:
+        """Called for every report. A decision takes effect when the trial next waits."""
+        return Decision.CONTINUE
+
+    def on_end(self, trial: Trial, loss: float | None) -> Decision:
+        """Called when a trial has finished for good. Only END_SWEEP has an effect."""
+        return Decision.CONTINUE
+
+    def review(self, paused: Sequence[Trial], stalled: bool) -> Mapping[int, Decision | Restart]:
+        """Decide, by id, on any of the paused trials. Called after each pause and each end.
+
+        `stalled` means that nothing else is left to run. If it then decides on none, all continue.
+        """
+        return {}
+
+
+def require_one_objective(scheduler: Scheduler, sweep: SweepView) -> None:
+    if len(sweep.modes) > 1:
+        raise ValueError(
+            f"{type(scheduler).__name__} compares trials by one objective, and metric names "
+            f"{len(sweep.modes)}; drop one or the other"
+        )

@@ -1,0 +1,50 @@
+"""Turns the `scheduler` and `stop` arguments into schedulers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .asha import ASHA
+from .base import Scheduler
+from .stop_rules import Predicate, Thresholds
+
+_BY_NAME = {"asha": ASHA}
+
+
+def scheduler_for(scheduler: Any) -> Scheduler | None:
+    if scheduler is None or isinstance(scheduler, Scheduler):
+        return scheduler
+    if not isinstance(scheduler, str):
+        raise TypeError(f"scheduler must be a name or a Scheduler instance, not {scheduler!r}")
+    if scheduler not in _BY_NAME:
+        raise ValueError(
+            f"scheduler={scheduler!r} is unknown; choose from {', '.join(map(repr, _BY_NAME))}, "
+            "or pass ASHA(...), MedianStopping(...), HyperBand(...) or PBT(...)"
+        )
+    return _BY_NAME[scheduler]()
+
+
+def rules_for(stop: Any) -> list[Scheduler]:
+    if stop is None:
+        return []
+    if isinstance(stop, list | tuple):
+        return [rule for entry in stop for rule in rules_for(entry)]
+    if isinstance(stop, Scheduler):
+        return [stop]
+    if isinstance(stop, Mapping):
+        return [Thresholds(stop)]
+    if callable(stop) and not isinstance(stop, type) and _takes_two(stop):
+        return [Predicate(stop)]
+    raise TypeError(
+        "stop must be {name: threshold}, a function of (trial, metrics), Plateau(...), "
+        f"Target(...) or a list of them, not {stop!r}"
+    )
+
+
+def _takes_two(function: Any) -> bool:
+    import inspect
+
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        return False
+    return True

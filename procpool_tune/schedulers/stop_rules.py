@@ -1,0 +1,96 @@
+"""What the `stop` argument accepts. Each rule is a scheduler that never calls a trial poor."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..model import options
+from ..model.objective import STEP
+from ..model.status import SUCCEEDED
+from ..model.trial import Trial
+from .base import Decision, Scheduler, SweepView, require_one_objective
+
+
+class Thresholds(Scheduler):
+    """`stop={name: threshold}`: at or above it, or at or below it for an objective to minimise."""
+
+    def __init__(self, thresholds: Mapping[str, float]) -> None:
+        self.thresholds = {
+            name: options.number(f"stop[{name!r}]", value) for name, value in thresholds.items()
+        }
+
+    def setup(self, sweep: SweepView) -> None:
+        self._modes = sweep.modes
+
+    def next_decision(self, trial: Trial) -> float:
+        return self.thresholds[STEP] if self.thresholds.keys() == {STEP} else trial.step + 1
+
+    def on_report(self, trial: Trial, loss: float | None) -> Decision:
+        metrics = trial.metrics
+        for name, threshold in self.thresholds.items():
+            value = metrics.get(name)
+            is_inferred_objective = "" in self._modes and name != STEP and loss is not None
+            minimised = self._modes.get("" if is_inferred_objective else name) == "min"
+            if isinstance(value, int | float) and (
+                value <= threshold if minimised else value >= threshold
+            ):
+                return Decision.FINISH
+        return Decision.CONTINUE
+
+
+class Predicate(Scheduler):
+    """`stop=callable(trial, metrics)`."""
+
+    def __init__(self, function: Callable[[Trial, dict[str, Any]], Any]) -> None:
+        self._function = function
+
+    def on_report(self, trial: Trial, loss: float | None) -> Decision:
+        return Decision.FINISH if self._function(trial, trial.metrics) else Decision.CONTINUE
+
+
+class Plateau(Scheduler):
+    """Finishes a trial when `patience` values in a row fail to beat its best by `min_delta`."""
+
+    def __init__(self, patience: int = 5, *, min_delta: float = 0.0) -> None:
+        self.patience = options.whole("patience", patience, 1)
+        self.min_delta = options.number("min_delta", min_delta)
+        if self.min_delta < 0:
+            raise ValueError(f"min_delta must be at least 0, not {min_delta}")
+
+    def setup(self, sweep: SweepView) -> None:
+        require_one_objective(self, sweep)
+        self._curves: dict[int, list[tuple[int, float, int]]] = {}
+
+    def on_report(self, trial: Trial, loss: float | None) -> Decision:
+        if loss is None:
+            return Decision.CONTINUE
+        # Each entry is a step, the best loss until then, and the values since that best.
+        curve = self._curves.setdefault(trial.id, [(0, math.inf, 0)])
+        while curve[-1][0] >= trial.step:
+            curve.pop()
+        _, best, stale = curve[-1]
+        best, stale = (loss, 0) if loss < best - self.min_delta else (best, stale + 1)
+        curve.append((trial.step, best, stale))
+        del curve[1:-1_000]
+        return Decision.FINISH if stale >= self.patience else Decision.CONTINUE
+
+    def on_end(self, trial: Trial, loss: float | None) -> Decision:
+        self._curves.pop(trial.id, None)
+        return Decision.CONTINUE
+
+
+class Target(Scheduler):
+    """Ends the whole sweep once a trial's objective is `value` or better."""
+
+    def __init__(self, value: float) -> None:
+        self.value = options.number("Target's value", value)
+
+    def setup(self, sweep: SweepView) -> None:
+        require_one_objective(self, sweep)
+        self._loss = self.value if "min" in sweep.modes.values() else -self.value
+
+    def on_report(self, trial: Trial, loss: float | None) -> Decision:
+        return Decision.END_SWEEP if loss is not None and loss <= self._loss else Decision.CONTINUE
+
+    def on_end(self, trial: Trial, loss: float | None) -> Decision:
+        return self.on_report(trial, loss if trial.status in SUCCEEDED else None)

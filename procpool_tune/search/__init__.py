@@ -1,0 +1,1 @@
+"""Decides which config each trial gets."""

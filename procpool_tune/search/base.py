@@ -1,0 +1,32 @@
+"""The interface that every searcher implements."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..model.messages import Observation
+from ..model.space import Space
+
+
+class Searcher:
+    """Suggests parameters, and learns from how they did.
+
+    `setup` is called on the caller's thread. `ask` and `tell` are then called one at a time, on a
+    thread of their own, so they may be slow. If one raises, the sweep stops with `SweepError`.
+
+    A searcher stores nothing. A resumed sweep calls `setup`, then `tell` for each finished trial.
+    """
+
+    def setup(self, space: Space, objectives: int, seed: int) -> None:
+        """Forget any earlier sweep. Raise ValueError for a problem that it cannot handle."""
+        raise NotImplementedError
+
+    def ask(self, trial_id: int, fixed: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Return `space.draw(pick, fixed)` for a `pick` of its own, or None to add no more trials.
+
+        `fixed` holds what the grid or `points_to_evaluate` has settled. A second call with the same
+        id withdraws the first suggestion. Trials asked for and not yet told are in flight.
+        """
+        raise NotImplementedError
+
+    def tell(self, observation: Observation) -> None:
+        """Learn from a finished trial. After a resume, this searcher may not have suggested it."""

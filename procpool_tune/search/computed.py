@@ -1,0 +1,127 @@
+"""Works out the `sample_from` entries of a config."""
+
+import contextlib
+import inspect
+import random
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..model.distributions import Distribution
+from ..model.errors import SweepError
+from ..model.nodes import Choice, Computed, Group, Node, walk
+from ..model.space import Point, Space
+from ..model.values import unwrap_scalar
+from .randomness import RandomDraws
+
+
+def compute(space: Space, point: Point, seed: int) -> Point:
+    """`point` with the result of every active function that it does not give already."""
+    evaluation = _Evaluation(space, point)
+    with _seeded_generators(seed):
+        evaluation.value(space.root, lazily=False)
+    return Point(point.params, evaluation.given)
+
+
+class _Evaluation:
+    def __init__(self, space: Space, point: Point) -> None:
+        self._space = space
+        self._params = point.params
+        self.given = dict(point.given)
+        self._under_way: list[str] = []
+
+    def value(self, node: Node, lazily: bool) -> Any:
+        if node.name not in self.given:
+            if isinstance(node, Choice):
+                return self.value(node.options[self._params[node.name]], lazily)
+            if isinstance(node, Group):
+                if node.kind != "dict":
+                    return node.sequence(self.value(item, lazily) for item in node.children())
+                if lazily and any(isinstance(inner, Computed) for inner in walk(node)):
+                    return _Config(self, node)
+                items = {key: self.value(item, lazily) for key, item in node.items.items()}
+                return _Section(items) if lazily else items
+            if isinstance(node, Computed):
+                self.given[node.name] = self._call(node)
+        return node.build(self._params, self.given, self._space.objects)
+
+    def _call(self, node: Computed) -> Any:
+        if node.name in self._under_way:
+            circle = " -> ".join([*self._under_way, node.name])
+            raise SweepError(f"space: sample_from entries depend on one another: {circle}")
+        self._under_way.append(node.name)
+        function = self._space.functions[node.index]
+        try:
+            argument = self.value(node.inputs or self._space.root, lazily=True)
+            result = function(argument) if _takes_argument(function) else function()
+            if isinstance(result, Distribution):
+                inner = Space.of({"value": result})
+                params = RandomDraws(inner, random.getrandbits(64)).draw(0, {})
+                result = _Evaluation(inner, Point(params, {})).value(inner.root, False)["value"]
+            return _plain(result)
+        except SweepError:
+            raise
+        except Exception as error:
+            raise SweepError(f"space: sample_from for {node.name!r} raised {error!r}") from error
+        finally:
+            self._under_way.pop()
+
+
+class _Section(dict[Any, Any]):
+    """A dict that also answers to `spec.config.key`, as older Ray Tune code expects."""
+
+    def __getattr__(self, key: str) -> Any:
+        if key in self:
+            return self[key]
+        if key == "config":
+            return self
+        raise AttributeError(f"the config has no {key!r}")
+
+
+class _Config(_Section):
+    """Computes an entry when it is read, so that functions may use each other in any order."""
+
+    def __init__(self, evaluation: _Evaluation, node: Group) -> None:
+        super().__init__(node.items)
+        self._evaluation = evaluation
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._evaluation.value(super().__getitem__(key), lazily=True)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, _Section) or type(value) is dict:
+        return {key: _plain(value[key]) for key in value}
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    return unwrap_scalar(value)
+
+
+def _takes_argument(function: Callable[..., Any]) -> bool:
+    try:
+        signature = inspect.signature(function)
+        signature.bind(None)
+    except (TypeError, ValueError):
+        return False
+    # `np.random.rand(*shape)` could take one, but is not asking for the config.
+    return inspect.isfunction(function) or any(
+        p.default is p.empty and p.kind is not p.VAR_POSITIONAL
+        for p in signature.parameters.values()
+    )
+
+
+@contextlib.contextmanager
+def _seeded_generators(seed: int) -> Iterator[None]:
+    """Let `seed` fix what the functions draw, and leave the caller's generators as they were."""
+    if "numpy" in sys.modules:
+        import numpy.random  # noqa: F401
+    with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        random.seed(seed)
+        if legacy := sys.modules.get("numpy.random"):
+            stack.callback(legacy.set_state, legacy.get_state())
+            legacy.seed(seed % 2**32)
+        yield

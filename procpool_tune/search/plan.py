@@ -1,0 +1,81 @@
+"""Numbers a sweep's trials: each draw, crossed with the grid, with the given points first."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..model.nodes import Choice, Node, Params, walk
+from ..model.points import locate
+from ..model.space import Point, Space
+
+_LARGEST_GRID_WITH_POINTS = 100_000
+_OPEN = Point({}, {})
+
+
+class Plan:
+    """Says, from a trial's id alone, which draw it belongs to and what is settled for it."""
+
+    def __init__(self, space: Space, num_samples: int | None, points: Any = None) -> None:
+        for node in walk(space.root):
+            if isinstance(node, Choice) and not node.is_grid and any(map(_is_grid, walk(node))):
+                raise ValueError(
+                    f"space: {node.name!r} has a grid_search inside a choice, so its size is not "
+                    "known; make the outer one a grid_search too"
+                )
+        if isinstance(points, Mapping | str) or not isinstance(points, Sequence | None):
+            raise TypeError("points_to_evaluate must be a list of configs, such as [{'lr': 0.1}]")
+        self._root = space.root
+        self.points = [
+            locate(space, config, f"points_to_evaluate[{index}]")
+            for index, config in enumerate(points or ())
+        ]
+        self._grid_size = _size(space.root)
+        if self.points and self._grid_size > _LARGEST_GRID_WITH_POINTS:
+            raise ValueError(
+                f"points_to_evaluate needs a grid of at most {_LARGEST_GRID_WITH_POINTS:,} configs"
+            )
+        self._grid = space.grid
+        self._first = [
+            (draw, Point({**variant, **point.params}, point.given))
+            for draw, point in enumerate(self.points)
+            for variant in map(self._variant, range(self._grid_size))
+            if all(point.params.get(name, index) == index for name, index in variant.items())
+        ]
+        self.total: float = math.inf
+        if num_samples is not None:
+            self.total = len(self._first) + max(num_samples - len(self.points), 0) * self._grid_size
+
+    def settled(self, trial_id: int) -> tuple[int, Point]:
+        if trial_id < len(self._first):
+            return self._first[trial_id]
+        draw, variant = divmod(trial_id - len(self._first), self._grid_size)
+        return len(self.points) + draw, Point(self._variant(variant), {}) if self._grid else _OPEN
+
+    def _variant(self, index: int) -> Params:
+        params: Params = {}
+        _choose(self._root, index, params)
+        return params
+
+
+def _is_grid(node: Node) -> bool:
+    return isinstance(node, Choice) and node.is_grid
+
+
+def _size(node: Node) -> int:
+    if isinstance(node, Choice):
+        return sum(map(_size, node.options)) if node.is_grid else 1
+    return math.prod(map(_size, node.children()))
+
+
+def _choose(node: Node, index: int, params: Params) -> None:
+    if not isinstance(node, Choice):
+        # The last key varies fastest, as in nested loops.
+        for child in reversed(list(node.children())):
+            index, own = divmod(index, _size(child))
+            _choose(child, own, params)
+    elif node.is_grid:
+        for number, option in enumerate(node.options):
+            if index < _size(option):
+                params[node.name] = number
+                return _choose(option, index, params)
+            index -= _size(option)

@@ -1,0 +1,1 @@
+"""A sweep's folder: the journal, its lock, logs and checkpoints."""

@@ -1,0 +1,98 @@
+"""Reads a journal, while it is being written too. A reader takes no lock and holds no file open."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ..model import layout
+from ..model.errors import SweepError
+from ..model.space import Space
+from ..model.state import FORMAT, Record, SweepState
+
+_BATCH_BYTES = 256 * 1024
+
+
+class JournalReader:
+    """Builds a sweep's state, and brings it up to date on request."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.path = folder / layout.JOURNAL
+        self._line = 1
+        try:
+            with open(self.path, "rb") as file:
+                first = file.readline()
+        except OSError as error:
+            reason = f"it has no {layout.JOURNAL}" if folder.is_dir() else "there is no such folder"
+            if isinstance(error, PermissionError):
+                raise SweepError(f"cannot read {self.path}: {error.strerror}") from None
+            raise SweepError(f"{folder} is not a sweep: {reason}") from None
+        self.offset = len(first)
+        """Where the last whole record that was read ends."""
+        try:
+            self.header: Record = json.loads(first)
+            version = int(self.header["format"])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise SweepError(f"{folder} is not a sweep: {layout.JOURNAL} has no header") from None
+        if version > FORMAT:
+            raise SweepError(
+                f"{folder} has format {version}, newer than this procpool_tune's {FORMAT}; "
+                "upgrade procpool_tune to open it"
+            )
+
+    def new_state(self, space: Space | None = None) -> SweepState:
+        try:
+            return SweepState(self.header, space)
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            raise self._damaged(repr(error)) from None
+
+    def read_state(self, space: Space | None = None) -> SweepState:
+        state = self.new_state(space)
+        self.catch_up(state)
+        return state
+
+    def catch_up(self, state: SweepState, each: Callable[[Record], None] | None = None) -> None:
+        """Apply the records written since the last call, calling `each` after every one."""
+        for record in self._records():
+            try:
+                state.apply(record)
+            except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise self._damaged(repr(error)) from None
+            if each is not None:
+                each(record)
+
+    def _records(self) -> Iterator[Record]:
+        with open(self.path, "rb") as file:
+            # A writer that outpaces us must not keep us here for ever.
+            end = file.seek(0, 2)
+            file.seek(self.offset)
+            while self.offset < end and (lines := file.readlines(_BATCH_BYTES)):
+                if not lines[-1].endswith(b"\n"):
+                    # Still being written, or torn by a kill.
+                    lines.pop()
+                    end = 0
+                for line, record in zip(lines, _parse(lines), strict=True):
+                    if record is None and self.offset + len(line) >= end > 0:
+                        return
+                    self._line += 1
+                    if record is None:
+                        raise self._damaged("it is not JSON")
+                    self.offset += len(line)
+                    yield record
+
+    def _damaged(self, detail: str) -> SweepError:
+        return SweepError(
+            f"{self.path} is damaged at line {self._line} ({detail}); keep a copy, then cut the "
+            "file off before that line to recover what precedes it"
+        )
+
+
+def _parse(lines: list[bytes]) -> list[Record | None]:
+    """The record on each line, or None where it is not JSON."""
+    try:
+        records: list[Record | None] = json.loads(b"[" + b",".join(lines) + b"]")
+        if len(records) == len(lines):
+            return records
+    except (ValueError, RecursionError):
+        pass
+    return [None] if len(lines) == 1 else [_parse([line])[0] for line in lines]
