@@ -1,0 +1,87 @@
+"""Names what happened to an attempt."""
+
+import re
+import signal
+from typing import Any, NamedTuple
+
+from ..model import limits
+from ..model.messages import Exited, Finished
+from ..model.options import Limits, format_size
+from ..model.status import Status
+
+_JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_MENTIONS_JOB_SIGNAL = re.compile(
+    r"KeyboardInterrupt|SIG(TERM|INT|HUP)|signal: (Terminated|Interrupt|Hangup)|BrokenProcessPool"
+)
+_SIGNAL_DOUBT_SECONDS = 2.0
+_KILL_DOUBT_SECONDS = 0.5
+
+
+class Outcome(NamedTuple):
+    status: Status
+    duration: float
+    result: Any = None
+    error: str | None = None
+    peak_gpu_memory: int | None = None
+    gpu_error: bool = False
+    doubt: float = 0.0
+    """How long to wait before believing it, in case the whole job is being ended."""
+
+
+_STATUSES = {status.value: status for status in Status}
+
+
+def of_finish(event: Finished) -> Outcome:
+    suspect = event.signalled or (
+        event.error is not None and _MENTIONS_JOB_SIGNAL.search(event.error.partition("\n")[0])
+    )
+    return Outcome(
+        _STATUSES[event.status],
+        event.duration,
+        event.result,
+        event.error,
+        event.peak_gpu_memory,
+        event.gpu_error,
+        _SIGNAL_DOUBT_SECONDS if suspect else 0.0,
+    )
+
+
+def of_exit(event: Exited, bounds: Limits) -> Outcome:
+    status, doubt = Status.CRASHED, 0.0
+    killed = "its process tree was killed with SIGKILL"
+    if event.verdict == "timeout":
+        status = Status.TIMED_OUT
+        headline = f"timed out: still running after timeout={bounds.timeout:g} s; {killed}"
+    elif event.verdict == "stall_timeout":
+        status = Status.TIMED_OUT
+        headline = f"timed out: no report for stall_timeout={bounds.stall_timeout:g} s; {killed}"
+    elif event.verdict == "memory_limit":
+        status = Status.OUT_OF_MEMORY
+        headline = f"out of memory: over memory_limit={format_size(bounds.memory_limit)}; {killed}"
+    elif event.verdict == "kernel":
+        status = Status.OUT_OF_MEMORY
+        headline = (
+            "out of memory: the kernel killed it with SIGKILL; set memory_limit to act sooner"
+        )
+    else:
+        headline = f"the worker {describe_exit(event.code)}"
+        if -event.code in _JOB_SIGNALS or event.code - 128 in _JOB_SIGNALS:
+            doubt = _SIGNAL_DOUBT_SECONDS
+        elif event.code == -signal.SIGKILL:
+            doubt = _KILL_DOUBT_SECONDS
+    error = with_evidence(headline, event)
+    return Outcome(status, event.duration, None, error, event.peak_gpu_memory, doubt=doubt)
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    known = -code in set(signal.Signals)
+    return f"was killed by {signal.Signals(-code).name if known else f'signal {-code}'}"
+
+
+def with_evidence(headline: str, event: Exited) -> str:
+    parts = [headline, limits.shorten(event.stacks, limits.ERROR_CHARACTERS * 3 // 4)]
+    if event.output.strip():
+        parts.append(f"End of its output:\n{event.output.rstrip()}")
+    return "\n".join(filter(None, parts))

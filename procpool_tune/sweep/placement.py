@@ -1,0 +1,72 @@
+"""Matches waiting trials with slots, and starts the workers that they need."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ..model.state import TrialState
+from .attempts import Attempts
+from .pool import Phase, Pool, Slot
+
+
+class Placement:
+    def __init__(self, pool: Pool, attempts: Attempts) -> None:
+        self._pool = pool
+        self._attempts = attempts
+        self._reserved: dict[tuple[str, tuple[str, ...]], tuple[Slot, TrialState | None]] = {}
+        """Each GPU that is being cleared for a trial, or, with None, is running it."""
+
+    def place(self, upcoming: float) -> int:
+        """Start what can start, given that many trials yet to be made. Returns the idle slots."""
+        pool, queue = self._pool, self._attempts.queue
+        if self._reserved or self._attempts.queue_alone:
+            self._clear_gpus()
+        while queue and (slot := self._least_loaded(pool.idle.values())):
+            self._attempts.start(queue.popleft(), slot)
+        idle = self._count(pool.idle)
+        if pool.empty:
+            wanted = len(queue) + upcoming - idle - self._count(pool.starting)
+            while wanted > 0 and (slot := self._least_loaded(pool.empty.values(), workers=True)):
+                pool.start(slot)
+                wanted -= 1
+        return idle
+
+    @property
+    def holds_trials(self) -> bool:
+        return any(trial for _, trial in self._reserved.values())
+
+    def _count(self, slots: dict[int, Slot]) -> int:
+        if not self._reserved:
+            return len(slots)
+        return sum(slot.device not in self._reserved for slot in slots.values())
+
+    def _least_loaded(self, slots: Iterable[Slot], workers: bool = False) -> Slot | None:
+        """Of these slots, one on the open GPU with the fewest trials, or the fewest workers."""
+        pool = self._pool
+        if not pool.any_shared:
+            return next(iter(slots), None)
+        taken = [*pool.busy.values(), *pool.starting.values(), *pool.idle.values()]
+        load = Counter(slot.device for slot in (taken if workers else pool.busy.values()))
+        open_slots = [slot for slot in slots if slot.device not in self._reserved]
+        return min(open_slots, key=lambda slot: (load[slot.device], slot.id), default=None)
+
+    def _clear_gpus(self) -> None:
+        pool, attempts = self._pool, self._attempts
+        for device, (host, trial) in list(self._reserved.items()):
+            if host.id not in (pool.slots if trial else attempts.running):
+                del self._reserved[device]
+                attempts.queue_alone.extend([trial] if trial else [])
+        while attempts.queue_alone and (free := self._least_loaded(pool.slots.values())):
+            self._reserved[free.device] = free, attempts.queue_alone.popleft()
+        for device, (host, trial) in list(self._reserved.items()):
+            if trial is None:
+                continue
+            siblings = pool.siblings(host)
+            for slot in siblings:
+                # Even an idle worker holds a CUDA context's worth of memory.
+                if slot.phase is Phase.IDLE:
+                    pool.retire(slot, f"trial {trial.id} needs the GPU to itself")
+            if host.phase is Phase.EMPTY:
+                pool.start(host)
+            elif host.phase is Phase.IDLE and all(s.phase is Phase.EMPTY for s in siblings):
+                attempts.start(trial, host)
+                self._reserved[device] = host, None
