@@ -1,0 +1,79 @@
+"""Hyperparameter sweeps that nothing can wedge: `procpool_tune.run(fn, space)`.
+
+Only the names here are public. Each is imported on first use, since every worker imports this.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api import run as run
+    from .model.dimensions import Normal as Normal
+    from .model.dimensions import Options as Options
+    from .model.dimensions import Range as Range
+    from .model.distributions import choice as choice
+    from .model.distributions import grid_search as grid_search
+    from .model.distributions import lograndint as lograndint
+    from .model.distributions import loguniform as loguniform
+    from .model.distributions import qlograndint as qlograndint
+    from .model.distributions import qloguniform as qloguniform
+    from .model.distributions import qrandint as qrandint
+    from .model.distributions import qrandn as qrandn
+    from .model.distributions import quniform as quniform
+    from .model.distributions import randint as randint
+    from .model.distributions import randn as randn
+    from .model.distributions import sample_from as sample_from
+    from .model.distributions import uniform as uniform
+    from .model.errors import ResourceError as ResourceError
+    from .model.errors import SweepError as SweepError
+    from .model.errors import SweepWarning as SweepWarning
+    from .model.messages import Observation as Observation
+    from .model.status import Status as Status
+    from .model.trial import Trial as Trial
+    from .replaying import replay as replay
+    from .results import Results as Results
+    from .results import load as load
+    from .schedulers.asha import ASHA as ASHA
+    from .schedulers.base import Decision as Decision
+    from .schedulers.base import Restart as Restart
+    from .schedulers.base import Scheduler as Scheduler
+    from .schedulers.stop_rules import Plateau as Plateau
+    from .schedulers.stop_rules import Target as Target
+    from .search.base import Searcher as Searcher
+    from .worker.context import get_checkpoint as get_checkpoint
+    from .worker.context import get_context as get_context
+    from .worker.context import report as report
+    from .worker.context import with_parameters as with_parameters
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "api": "run",
+    "model.dimensions": "Normal Options Range",
+    "model.distributions": "choice grid_search lograndint loguniform qlograndint qloguniform "
+    "qrandint qrandn quniform randint randn sample_from uniform",
+    "model.errors": "ResourceError SweepError SweepWarning",
+    "model.messages": "Observation",
+    "model.status": "Status",
+    "model.trial": "Trial",
+    "replaying": "replay",
+    "results": "Results load",
+    "schedulers.asha": "ASHA",
+    "schedulers.base": "Decision Restart Scheduler",
+    "schedulers.stop_rules": "Plateau Target",
+    "search.base": "Searcher",
+    "worker.context": "get_checkpoint get_context report with_parameters",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,202 @@
+"""`run`: checks its arguments, and hands them to the supervisor."""
+
+import inspect
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from .model import options
+from .model.errors import SweepError
+from .model.space import Space
+from .results import Results
+from .schedulers.base import Scheduler
+from .schedulers.registry import rules_for, scheduler_for
+from .search.base import Searcher
+from .search.hyperopt_spaces import translate
+from .search.plan import Plan
+from .search.registry import searcher_for
+from .supervisor.request import Request
+from .supervisor.supervise import supervise
+from .system.tree import MARKER
+from .worker import context
+from .worker.pickling import leading_imports
+
+Seconds = float | timedelta
+
+
+def run(
+    fn: Callable[..., Any],
+    space: Any,
+    *,
+    num_samples: int | None = 1,
+    metric: str | Sequence[str] | None = None,
+    mode: str | Sequence[str] = "min",
+    search: str | Searcher = "random",
+    points_to_evaluate: Sequence[Mapping[Any, Any]] | None = None,
+    scheduler: str | Scheduler | None = None,
+    stop: Any = None,
+    timeout: Seconds | None = None,
+    stall_timeout: Seconds | None = None,
+    startup_timeout: Seconds | None = 300,
+    time_budget: Seconds | None = None,
+    memory_limit: float | str | None = None,
+    max_workers: int | None = None,
+    gpus_per_trial: float | None = None,
+    gpus: Sequence[int | str] | None = None,
+    cpus_per_trial: float | None = None,
+    max_trials_per_worker: int | None = None,
+    warm_start: bool | Sequence[str] = False,
+    max_retries: int = 0,
+    checkpoints_per_trial: int = 1,
+    checkpoint_budget: float | str | None = None,
+    seed: int | None = None,
+    path: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    callbacks: Sequence[Any] | None = None,
+    progress: bool = True,
+    tensorboard: bool = False,
+    backend: Any = "local",
+) -> Results:
+    """Run `fn(config)` for configs from `space`, each in a worker process, and return the results.
+
+    Args:
+        fn: Reports metrics with `report`, or returns or yields a number or a dict.
+        space: Nested dicts and lists of constants and of `uniform`, `choice` and their kin.
+        num_samples: Draws, each crossed with the grid if there is one. None: until `time_budget`.
+        metric: What to optimise, or a list of several. By default the number that `fn` returns,
+            or the only name that it reports.
+        mode: "min" or "max", or a list with one for each metric.
+        search: "random", "tpe", "hyperopt", "cmaes", "nsga2" or a `Searcher`.
+        points_to_evaluate: Whole or partial configs to try first. They count in `num_samples`.
+        scheduler: "asha", "median" or a `Scheduler`.
+        stop: `{name: threshold}`, `callable(trial, metrics)`, `Plateau`, `Target`, or a list.
+        timeout: Hard limit on an attempt, from when `fn` starts.
+        stall_timeout: Hard limit on the time to the first report, and between two.
+        startup_timeout: Limit on a worker's start, imports included.
+        time_budget: Limit on this call. Trials still running become `interrupted`.
+        memory_limit: Host memory for a trial's process tree: bytes, or a size such as "8GB".
+        max_workers: The pool's size. By default, what the GPUs or the allowed CPUs hold.
+        gpus_per_trial: By default 1 where there are GPUs. 0 hides them; a fraction shares them.
+        gpus: The devices to use, named as `CUDA_VISIBLE_DEVICES` does or by UUID.
+        cpus_per_trial: Each worker's thread count. By default an even share.
+        max_trials_per_worker: 1 gives each trial a new process. By default a worker is replaced
+            when there is evidence against it.
+        warm_start: Fork workers from a template that has done the imports. A list names more
+            modules to import there.
+        max_retries: Further attempts for a trial that fails, from its last checkpoint.
+        checkpoints_per_trial: How many of the latest to keep, beside the trial's best.
+        checkpoint_budget: A cap on all checkpoints together: bytes, or a size such as "50GB".
+        seed: Fixes the search and each trial's seed. If None, one is drawn and recorded.
+        path: The sweep's folder. By default a new one under ./sweeps.
+        resume: Continue the sweep at `path`, or start it if there is none.
+        callbacks: `Callback` objects that observe the sweep.
+        progress: Show the sweep on stderr.
+        tensorboard: Write event files under `path`.
+        backend: "local", "ray" or a `RayBackend`.
+
+    Raises:
+        ValueError, TypeError: For a bad argument, before any process starts.
+        ResourceError: For resources that can never be had.
+        SweepError: When workers cannot start, the folder cannot be written, or the first 20 trials
+            all raise or crash. One bad trial never raises.
+    """
+    _refuse_rerun_of_script()
+    _check_function(fn)
+    checked = Space.of(translate(space))
+    if num_samples is not None:
+        num_samples = options.whole("num_samples", num_samples, 1)
+    elif time_budget is None:
+        raise ValueError("num_samples=None runs until time_budget, so give a time_budget")
+    if resume and path is None:
+        raise ValueError("resume=True needs the path of the sweep to continue")
+    policy = options.Policy(
+        options.Limits(
+            options.seconds("timeout", timeout),
+            options.seconds("stall_timeout", stall_timeout),
+            options.seconds("startup_timeout", startup_timeout),
+            options.size("memory_limit", memory_limit),
+        ),
+        options.seconds("time_budget", time_budget),
+        options.whole("max_retries", max_retries, 0),
+        math.inf
+        if max_trials_per_worker is None
+        else options.whole("max_trials_per_worker", max_trials_per_worker, 1),
+        options.whole("checkpoints_per_trial", checkpoints_per_trial, 1),
+        options.size("checkpoint_budget", checkpoint_budget),
+    )
+    request = Request(
+        fn,
+        checked,
+        Plan(checked, num_samples, points_to_evaluate),
+        *options.objectives(metric, mode),
+        searcher_for(search),
+        [*rules_for(stop), *filter(None, [scheduler_for(scheduler)])],
+        policy,
+        options.resources(max_workers, gpus_per_trial, gpus, cpus_per_trial),
+        _preload(warm_start, fn),
+        None if seed is None else options.whole("seed", seed, 0),
+        _folder(path),
+        _flag("resume", resume),
+        callbacks or (),
+        _flag("progress", progress),
+        _flag("tensorboard", tensorboard),
+        backend,
+    )
+    return Results(*supervise(request))
+
+
+def _refuse_rerun_of_script() -> None:
+    if MARKER in os.environ and context.current is None:
+        raise SweepError(
+            "a trial has started this script again, which would start a second sweep. Lightning's "
+            'default launcher and spawned children do that: pass strategy="ddp_fork" to the '
+            'Trainer, use the "fork" start method, or guard run() with if __name__ == "__main__".'
+        )
+
+
+def _check_function(fn: Any) -> None:
+    if not callable(fn):
+        raise TypeError(f"fn must be a function of a config, not {fn!r:.100}")
+    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError("fn is async; pass lambda config: asyncio.run(fn(config))")
+    try:
+        inspect.signature(fn, follow_wrapped=False).bind(None)
+    except TypeError as error:
+        raise TypeError(
+            f"fn must take one argument, the config ({error}); give others with with_parameters"
+        ) from None
+    except ValueError:
+        # Some built-ins have no signature to check.
+        pass
+
+
+def _preload(warm_start: Any, fn: Callable[..., Any]) -> tuple[str, ...] | None:
+    if isinstance(warm_start, bool):
+        return tuple(leading_imports(fn)) if warm_start else None
+    if not isinstance(warm_start, list | tuple) or not all(type(n) is str for n in warm_start):
+        raise TypeError(f"warm_start must be True, False or a list of modules, not {warm_start!r}")
+    from importlib.util import find_spec
+
+    for name in warm_start:
+        if not name.partition(".")[0] or find_spec(name.partition(".")[0]) is None:
+            raise ValueError(f"warm_start names the module {name!r}, which is not installed")
+    return (*warm_start, *leading_imports(fn))
+
+
+def _folder(path: Any) -> Path | None:
+    if path is None:
+        return None
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a folder's path, not {path!r}")
+    if not os.fspath(path) or "\0" in os.fspath(path) or "://" in os.fspath(path):
+        raise ValueError(f"path must name a local folder, not {path!r}")
+    return Path(path).expanduser().absolute()
+
+
+def _flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)

@@ -1,0 +1,21 @@
+"""What the supervisor needs of a backend. Retries, recycling and scheduling live above it."""
+
+from typing import Protocol
+
+from ..model.messages import Event, WorkerCommand
+
+
+class Backend(Protocol):
+    """Announces its slots with `SlotAdded`, and follows each `StartWorker` with one `Exited`."""
+
+    def execute(self, command: WorkerCommand) -> None:
+        """Must not block."""
+
+    def poll(self, seconds: float) -> list[Event]:
+        """What has happened, waiting at most that long for something to."""
+
+    def wake(self) -> None:
+        """End the current `poll`. Safe from any thread, and from a signal handler."""
+
+    def close(self) -> None:
+        """End every process, in bounded time. Idle workers get a moment to exit in good order."""

@@ -1,0 +1,115 @@
+"""Workers on this machine."""
+
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from ..model import messages as m
+from ..model.errors import SweepError
+from ..system.poller import Poller
+from .slot import KEEPER_PATIENCE_SECONDS, Host, Log, SlotProcess
+
+if TYPE_CHECKING:
+    from .gpu_watch import GpuWatch
+
+_EXIT_GRACE_SECONDS = 3.0
+
+
+class LocalBackend:
+    def __init__(
+        self, specs: Sequence[m.SlotSpec], job: int, root: str, open_log: Callable[[int], Log]
+    ) -> None:
+        self._poller = Poller()
+        self.wake = self._poller.wake
+        self._events: list[m.Event] = [m.SlotAdded(*pair) for pair in enumerate(specs)]
+        self._from_watch: deque[m.Event] = deque()
+        self._watch: GpuWatch | None = None
+        if watched := {index: spec for index, spec in enumerate(specs) if spec.watched}:
+            from . import gpu_watch
+
+            self._watch = gpu_watch.GpuWatch(watched, self._emit_from_thread)
+        # A trial is not a SLURM task. Lightning, told that it is, would requeue the whole job.
+        env = {name: value for name, value in os.environ.items() if name != "SLURM_NTASKS"}
+        host = Host(job, root, env, self._poller, self._emit, open_log)
+        self._slots = [SlotProcess(index, spec, host) for index, spec in enumerate(specs)]
+        self._force_at = math.inf
+
+    def execute(self, command: m.WorkerCommand) -> None:
+        slot = self._slots[command.slot]
+        if type(command) is m.Assign:
+            slot.assign(command.assignment)
+        elif type(command) is m.Answer:
+            slot.send((command.stop, command.next_decision))
+        elif type(command) is m.StartWorker:
+            self._start(slot)
+        elif type(command) is m.Retire:
+            slot.retire()
+        else:
+            slot.kill()
+            self._force_at = min(self._force_at, slot.force_at)
+
+    def poll(self, seconds: float) -> list[m.Event]:
+        self._poller.run(0 if self._events else seconds)
+        if self._force_at < math.inf and time.monotonic() >= self._force_at:
+            for slot in self._slots:
+                if slot.force_at <= time.monotonic():
+                    slot.end_keeper()
+            self._force_at = min(slot.force_at for slot in self._slots)
+        while self._from_watch:
+            self._events.append(self._from_watch.popleft())
+        events, self._events = self._events, []
+        return events
+
+    def close(self) -> None:
+        try:
+            for slot in self._slots:
+                if slot.is_idle:
+                    slot.retire()
+                else:
+                    slot.dismiss_keeper()
+            self._wait_while(lambda slot: slot.is_idle, _EXIT_GRACE_SECONDS)
+            for slot in self._slots:
+                slot.dismiss_keeper()
+            self._wait_while(lambda slot: slot.has_keeper, KEEPER_PATIENCE_SECONDS / 2)
+        finally:
+            for slot in self._slots:
+                slot.end_keeper()
+            if self._watch is not None:
+                self._watch.close()
+            self._poller.close()
+
+    def _start(self, slot: SlotProcess) -> None:
+        try:
+            slot.start()
+        except OSError as error:
+            raise SweepError(
+                f"cannot start a worker: {error}. Lower max_workers, or raise the limit (ulimit)."
+            ) from error
+        if self._watch is not None and slot.spec.watched:
+            self._watch.started(slot.id, slot.session)
+
+    def _wait_while(self, condition: Callable[[SlotProcess], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while any(map(condition, self._slots)) and (left := deadline - time.monotonic()) > 0:
+            self._poller.run(left)
+            self._events.clear()
+
+    def _emit(self, event: m.Event) -> None:
+        watch = self._watch
+        if (
+            watch
+            and isinstance(event, m.Finished | m.Exited)
+            and self._slots[event.slot].spec.watched
+        ):
+            seen = watch.take_peak(event.slot)
+            event = event._replace(peak_gpu_memory=event.peak_gpu_memory or seen)
+            if isinstance(event, m.Exited):
+                watch.exited(event.slot)
+        self._events.append(event)
+
+    def _emit_from_thread(self, event: m.Event) -> None:
+        self._from_watch.append(event)
+        self.wake()

@@ -1,0 +1,87 @@
+"""What `run` and `load` return."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from .model.errors import SweepError
+from .model.space import Space
+from .model.state import SweepState
+from .model.status import SUCCEEDED
+from .model.trial import Trial, Trials
+from .search.hyperopt_spaces import translate
+from .store.files import SweepFiles
+from .store.lock import is_live
+from .store.reader import JournalReader
+
+
+class Results(Trials):
+    """A sweep's trials, in id order."""
+
+    @property
+    def path(self) -> Path:
+        """The sweep's folder."""
+        return self._files.path
+
+    @property
+    def seed(self) -> int:
+        """The seed that was given, or drawn."""
+        return int(self._state.header["seed"])
+
+    @property
+    def best(self) -> Trial:
+        """The completed or stopped trial with the best finite last value of the metric.
+
+        Trials that a scheduler cut short count only when there is no other. Raises SweepError,
+        saying why, when there is none or no single objective.
+        """
+        if len(self._state.objective.modes) > 1:
+            names = ", ".join(map(repr, self._state.objective.named))
+            raise SweepError(f"there are several objectives ({names}); use pareto_front")
+        if (best := self._state.best) is None:
+            raise SweepError(f"there is no best trial: {_why_none(self._state)}")
+        return self[best.id]
+
+    @property
+    def pareto_front(self) -> list[Trial]:
+        """The trials that no other matches on every objective and beats on one, in id order."""
+        return [self[i] for i in sorted(trial.id for trial in self._state.pareto_front())]
+
+
+def load(path: str | os.PathLike[str], space: Any = None) -> Results:
+    """Open a stored sweep, running or not. Nothing in it is executed.
+
+    Objects in configs come back as labels, or as themselves when the sweep's `space` is given.
+    """
+    folder = Path(path).expanduser().absolute()
+    reader = JournalReader(folder)
+    state = reader.new_state()
+    if space is not None:
+        given = Space.of(translate(space))
+        if differences := state.space.differences(given):
+            listed = "".join(f"\n  {line[:500]}" for line in differences[:20])
+            raise ValueError(f"space is not the one that {folder} was run with:{listed}")
+        state = reader.new_state(given)
+    # Asked first: a sweep that ends during the read is then read with its ending.
+    live = is_live(folder)
+    reader.catch_up(state)
+    if not live:
+        state.interrupt_running()
+    files = SweepFiles(folder)
+    files.freeze(reader.offset)
+    return Results(state, files)
+
+
+def _why_none(state: SweepState) -> str:
+    objective = state.objective
+    if not any(state.counts[status] for status in SUCCEEDED):
+        counts = ", ".join(f"{count} {status}" for status, count in state.counts.items() if count)
+        first = next(iter(state.first_failures.values()), None)
+        example = f" Trial {first[0]}: {first[1]}" if first else ""
+        return f"none has completed ({counts or 'there are no trials'}).{example}"
+    seen = f"the names reported are: {objective.names_seen()}"
+    if not objective.metrics:
+        return f"there is no single objective; {seen}. Name one with metric="
+    if objective.metrics[0] not in objective.seen:
+        return f"no trial reported {objective.metrics[0]!r}; {seen}"
+    return f"no completed trial ended with a finite number for {objective.metrics[0]!r}"

@@ -1,0 +1,143 @@
+"""The one loop that does a sweep's I/O."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..backends.base import Backend
+from ..model import layout
+from ..model import messages as m
+from ..search.proposer import Proposer
+from ..store.journal import JournalWriter
+from ..store.trash import Trash
+from ..sweep.core import Sweep
+from ..views.base import View
+from .searching import SearchThread
+from .signals import Signals
+
+_TICK_SECONDS = 0.2
+
+
+class Clock:
+    """Seconds since the epoch, which never jump when someone sets the date."""
+
+    def __init__(self) -> None:
+        self._offset = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        return self._offset + time.monotonic()
+
+
+class Loop:
+    def __init__(
+        self,
+        sweep: Sweep,
+        backend: Backend,
+        proposer: Proposer,
+        journal: JournalWriter,
+        views: Sequence[View],
+        folder: Path,
+        signals: Signals,
+        clock: Clock,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._sweep = sweep
+        self._backend = backend
+        self._proposer = proposer
+        self._journal = journal
+        self._views = views
+        self._folder = folder
+        self._signals = signals
+        self._now = clock.now
+        self._trash = Trash(folder)
+        self._search: SearchThread | None = None
+        self._handlers: dict[type, Callable[[Any], None]] = {
+            m.Delete: lambda command: self._trash.discard(command.checkpoint),
+            m.Tidy: self._tidy,
+            m.Warn: lambda command: warn(command.text),
+        }
+        # Plain random search is quicker than a hand-over to a thread.
+        if proposer.searcher is not None or sweep.state.space.functions:
+            self._search = SearchThread(proposer, backend.wake)
+            self._handlers[m.Ask] = self._handlers[m.Tell] = self._search.request
+
+    def run(self, events: list[m.Event]) -> None:
+        """Run until the sweep is over. However that comes about, the journal says so."""
+        reason = "error"
+        try:
+            reason = self._turn_until_over(events)
+        finally:
+            self._close(reason)
+
+    def _turn_until_over(self, events: list[m.Event]) -> str:
+        sweep, backend, search = self._sweep, self._backend, self._search
+        next_tick = 0.0
+        events += backend.poll(0)
+        while True:
+            failure = search and search.take_answers(events)
+            now = self._now()
+            sweep.step(events, now)
+            if failure:
+                raise failure
+            if self._signals.received:
+                return "interrupted"
+            if sweep.ending:
+                return sweep.ending
+            if search is None:
+                self._suggest_inline(now)
+            self._flush()
+            if now >= next_tick:
+                next_tick = now + _TICK_SECONDS
+                if os.path.exists(self._folder / layout.STOP):
+                    return "stopped on request"
+                self._refresh_views(now)
+            events = backend.poll(min(sweep.next_deadline, next_tick) - now)
+
+    def _suggest_inline(self, now: float) -> None:
+        commands = self._sweep.ledger.commands
+        suggestions: list[m.Event] = []
+        while commands and type(ask := commands[-1]) is m.Ask:
+            suggestions.append(m.Suggested(ask.trial_id, self._proposer.propose(ask.trial_id)))
+            commands.pop()
+        if suggestions:
+            self._sweep.step(suggestions[::-1], now)
+
+    def _flush(self, start_nothing: bool = False) -> None:
+        """Write the records, and only then act on them."""
+        ledger = self._sweep.ledger
+        records, commands = ledger.records, ledger.commands
+        ledger.records, ledger.commands = [], []
+        if records:
+            self._journal.write(records)
+        for command in commands:
+            if start_nothing and isinstance(command, m.Ask | m.Assign | m.StartWorker):
+                continue
+            handle: Callable[[Any], None] = self._handlers.get(type(command), self._backend.execute)
+            handle(command)
+
+    def _refresh_views(self, now: float) -> None:
+        for view in self._views:
+            view.refresh(self._sweep.state, now)
+            for problem in view.take_problems():
+                self._sweep.ledger.warn(problem)
+
+    def _tidy(self, command: m.Tidy) -> None:
+        trial = self._sweep.state.trials[command.trial_id]
+        self._trash.tidy(trial.id, {checkpoint.path for checkpoint in trial.checkpoints})
+
+    def _close(self, reason: str) -> None:
+        cut_off = list(self._sweep.state.running)
+        try:
+            try:
+                self._sweep.close(reason, self._now(), by_signal=bool(self._signals.received))
+                self._flush(start_nothing=True)
+            finally:
+                self._backend.close()
+            for trial_id in cut_off:
+                self._tidy(m.Tidy(trial_id))
+        finally:
+            if self._search is not None:
+                self._search.close(finish_telling=reason == "finished")
+            self._trash.close()

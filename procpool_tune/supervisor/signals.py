@@ -1,0 +1,36 @@
+"""Turns Ctrl-C and a job's termination into a flag, for the length of a sweep."""
+
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
+
+class Signals:
+    """Handlers only take note, so a signal can never leave the shutdown half done."""
+
+    def __init__(self) -> None:
+        self.received: list[int] = []
+        self.wake: Callable[[], None] = lambda: None
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> "Signals":
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                # nohup ignores SIGHUP on purpose, and a handler from C could not be put back.
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._previous[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, frame: object) -> None:
+        self.received.append(number)
+        self.wake()
+
+    def exception(self) -> BaseException:
+        """What the first signal would have done to a program without our handlers."""
+        number = self.received[0]
+        return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,0 +1,180 @@
+"""Puts a sweep together, runs it, and takes it apart again."""
+
+import contextlib
+import multiprocessing
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ..backends.base import Backend
+from ..backends.local import LocalBackend
+from ..backends.planning import plan_pool
+from ..model import layout
+from ..model import messages as m
+from ..model.errors import SweepWarning
+from ..model.space import Point
+from ..model.state import SweepState
+from ..model.status import FINISHED
+from ..model.values import has_label
+from ..search.proposer import Proposer
+from ..search.randomness import mix
+from ..store.files import SweepFiles
+from ..store.journal import JournalWriter
+from ..store.logs import TrialLog
+from ..sweep.attempts import observe
+from ..sweep.core import Sweep
+from ..sweep.judge import Judge
+from ..views.base import View
+from ..views.text import inert
+from ..worker.fingerprint import fingerprint
+from ..worker.job import Terms, pack
+from .folder import choose_folder, claimed, earlier_sweep, function_name, new_header
+from .loop import Clock, Loop
+from .request import Request
+from .signals import Signals
+
+_VIEWS_NOTICE_SECONDS = 10.0
+_VIEWS_AFTER_SIGNAL_SECONDS = 3.0
+
+OpenBackend = Callable[[int, Path], Backend]
+
+
+def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
+    """Whatever can be refused is refused before a process starts or a record is written."""
+    open_backend, notices = _prepare_backend(request)
+    folder = choose_folder(request)
+    with contextlib.ExitStack() as stack:
+        job = pack(request.fn, request.space.objects, _terms(request))
+        stack.callback(os.close, job)
+        stack.enter_context(claimed(folder))
+        files = SweepFiles(folder)
+        try:
+            state, judge, proposer, kept_bytes = _open(request, files)
+        except BaseException:
+            _remove_if_unused(folder)
+            raise
+        name = f"the function {function_name(request.fn)}"
+        events: list[m.Event] = [
+            *map(m.Notice, notices),
+            m.Imported({name: fingerprint(request.fn)}),
+        ]
+        clock = Clock()
+        learns = request.searcher is not None
+        sweep = Sweep(state, judge, request.policy, request.plan.total, learns, clock.now())
+        if learns:
+            finished = (trial for trial in state.trials if trial.status in FINISHED)
+            sweep.ledger.commands += (m.Tell(observe(trial, state)) for trial in finished)
+        with Signals() as signals, contextlib.closing(JournalWriter(folder, kept_bytes)) as journal:
+            if not kept_bytes:
+                journal.write([state.header])
+            with _views(request, state, folder, kept_bytes, signals, clock) as views:
+                backend = open_backend(job, folder)
+                signals.wake = backend.wake
+                loop = Loop(sweep, backend, proposer, journal, views, folder, signals, clock, warn)
+                loop.run(events)
+        if signals.received:
+            _say(f"Stopped. To continue, run again with path={str(folder)!r}, resume=True.")
+            raise signals.exception()
+        (folder / layout.STOP).unlink(missing_ok=True)
+        files.freeze((folder / layout.JOURNAL).stat().st_size)
+    return state, files
+
+
+def warn(text: str) -> None:
+    # Attributed to the library as a whole: the line in here that raised it would tell nobody much.
+    warnings.warn_explicit(inert(text), SweepWarning, "procpool_tune", 0, module="procpool_tune")
+
+
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        print(text, file=sys.stderr, flush=True)
+
+
+def _terms(request: Request) -> Terms:
+    return Terms(
+        request.space.description,
+        request.policy.limits,
+        tuple(request.metrics),
+        multiprocessing.get_start_method(allow_none=True),
+        request.preload,
+    )
+
+
+def _prepare_backend(request: Request) -> tuple[OpenBackend, list[str]]:
+    pool = plan_pool(request.resources, request.plan.total, os.environ)
+
+    def open_local(job: int, folder: Path) -> Backend:
+        return LocalBackend(pool.slots, job, str(folder), lambda trial: TrialLog(folder, trial))
+
+    return open_local, pool.warnings
+
+
+def _open(request: Request, files: SweepFiles) -> tuple[SweepState, Judge, Proposer, int]:
+    """The sweep as it stands, and how many bytes of its journal hold whole records."""
+    reader = earlier_sweep(files.path, request)
+    state = SweepState(reader.header if reader else new_header(request), request.space)
+    judge = Judge(request.schedulers, state, files, request.plan.total)
+    if reader is not None:
+        reader.catch_up(state, judge.replay if request.schedulers else None)
+    seed = state.header["seed"]
+    if request.searcher is not None:
+        # With the seed it had at first, a resumed searcher would make its first draws again.
+        request.searcher.setup(
+            request.space, len(request.modes), mix(seed, len(state.trials)) >> 33
+        )
+    proposer = Proposer(request.space, request.plan, request.searcher, seed)
+    proposer.remember(state.trials)
+    for trial in state.trials:
+        if trial.status not in FINISHED and has_label(trial.given):
+            # The journal has only labels for these, so they are computed again.
+            given = request.plan.settled(trial.id)[1].given | {
+                k: v for k, v in trial.point.given.items() if not has_label(trial.given[k])
+            }
+            state.objects[trial.id] = proposer.complete(trial.id, Point(trial.params, given)).given
+    return state, judge, proposer, reader.offset if reader else 0
+
+
+def _remove_if_unused(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        if os.listdir(folder) == [layout.LOCK]:
+            (folder / layout.LOCK).unlink()
+            folder.rmdir()
+
+
+@contextlib.contextmanager
+def _views(
+    request: Request, state: SweepState, folder: Path, seen: int, signals: Signals, clock: Clock
+) -> Iterator[list[View]]:
+    views: list[View] = []
+    try:
+        if request.progress:
+            from ..views.progress import Progress
+
+            views.append(Progress(folder, state))
+        if request.tensorboard:
+            from ..views.tensorboard import TensorBoard
+
+            views.append(TensorBoard(folder))
+        yield views
+    finally:
+        for view in views:
+            view.finish(state, clock.now())
+        for view in views:
+            _wait_for(view, signals)
+        for view in views:
+            for problem in view.take_problems():
+                warn(problem)
+
+
+def _wait_for(view: View, signals: Signals) -> None:
+    began, announced = time.monotonic(), False
+    while not view.wait(0.1):
+        waited = time.monotonic() - began
+        if signals.received and waited > _VIEWS_AFTER_SIGNAL_SECONDS:
+            return view.abandon()
+        if waited > _VIEWS_NOTICE_SECONDS and not announced:
+            announced = True
+            _say(f"The sweep is saved. Waiting for {type(view).__name__} to catch up.")

@@ -1,0 +1,1 @@
+"""Ways to see a sweep. Each is made from the journal's records and nothing else."""

@@ -1,0 +1,144 @@
+"""Writes TensorBoard's event files from the journal: one run for each trial.
+
+Importing this imports tensorboardX, so a sweep does it in a helper process.
+"""
+
+import math
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorboardX import RecordWriter
+from tensorboardX.proto import api_pb2, plugin_hparams_pb2
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+from ..model import layout
+from ..model.objective import STEP
+from ..model.state import Record, TrialState
+from ..model.status import FINISHED, SUCCEEDED
+from ..model.values import decode, flatten
+from ..store.reader import JournalReader
+from .text import value_text
+
+_LARGEST_FLOAT32 = 3.4028234e38
+_MOST_HELD_EVENTS = 20_000
+
+
+class EventFiles:
+    """Keeps no file open, so that its descriptors do not grow with the sweep."""
+
+    def __init__(self, folder: Path) -> None:
+        self._reader = JournalReader(folder)
+        self._state = self._reader.new_state()
+        self.root = folder / layout.TENSORBOARD
+        self._held: dict[int, list[bytes]] = {}
+        self._held_count = 0
+        self._begun: set[int] = set()
+        # Everything is written anew, so that a resumed sweep has no step twice.
+        shutil.rmtree(self.root, ignore_errors=True)
+        self.root.mkdir(exist_ok=True)
+
+    def catch_up(self) -> int:
+        """Write what the journal has gained. Returns how many runs there are."""
+        self._reader.catch_up(self._state, self._take)
+        self._flush()
+        return len(self._begun)
+
+    def _take(self, record: Record) -> None:
+        kind = record["event"]
+        if kind not in ("start", "report", "end"):
+            return
+        trial, time = self._state.trials[record["trial"]], record["time"]
+        if kind == "start":
+            self._begin(trial, time)
+        elif kind == "report":
+            self._add(trial, _scalars(record["metrics"], trial.step, time))
+        elif trial.status in FINISHED:
+            if (result := record.get("result")) is not None:
+                names = trial.last if trial.only_returned else None
+                values = names or (result if isinstance(result, dict) else {"value": result})
+                self._add(trial, _scalars(values, trial.step, time))
+            data = plugin_hparams_pb2.HParamsPluginData()
+            succeeded = trial.status in SUCCEEDED
+            data.session_end_info.status = (
+                api_pb2.STATUS_SUCCESS if succeeded else api_pb2.STATUS_FAILURE
+            )
+            data.session_end_info.end_time_secs = time
+            self._add(trial, _hparams("session_end_info", data, time))
+
+    def _begin(self, trial: TrialState, time: float) -> None:
+        if trial.id in self._begun or trial.id in self._held:
+            # This tells TensorBoard to forget the steps that the new attempt does again.
+            restart = SessionLog(status=SessionLog.START)
+            self._add(trial, Event(wall_time=time, step=trial.step + 1, session_log=restart))
+        else:
+            self._add(trial, Event(wall_time=time, file_version="brain.Event:2"))
+            # TensorBoard's reader does not count a run's first start as a restart.
+            self._add(trial, Event(wall_time=time, session_log=SessionLog(status=SessionLog.START)))
+        # With no experiment record, TensorBoard takes its columns from all the runs.
+        data = plugin_hparams_pb2.HParamsPluginData()
+        info = data.session_start_info
+        info.start_time_secs = time
+        config = self._state.space.config(trial.point)
+        for name, value in flatten(
+            config if isinstance(config, dict) else {"config": config}
+        ).items():
+            cell = info.hparams[_utf8(name)]
+            if isinstance(value, bool):
+                cell.bool_value = value
+            elif isinstance(value, int | float) and abs(value) < 1e308:
+                cell.number_value = value
+            else:
+                cell.string_value = value_text(value, 200)
+        self._add(trial, _hparams("session_start_info", data, time))
+
+    def _add(self, trial: TrialState, event: Any) -> None:
+        self._held.setdefault(trial.id, []).append(event.SerializeToString())
+        self._held_count += 1
+        if self._held_count > _MOST_HELD_EVENTS:
+            self._flush()
+
+    def _flush(self) -> None:
+        for trial_id, events in self._held.items():
+            run = f"{self.root}/trial_{trial_id}"
+            if trial_id not in self._begun:
+                os.mkdir(run)
+                self._begun.add(trial_id)
+            writer = _Appender(f"{run}/events.out.tfevents.{trial_id}")
+            try:
+                for event in events:
+                    writer.write(event)
+            finally:
+                writer.close()
+        self._held, self._held_count = {}, 0
+
+
+class _Appender(RecordWriter):  # type: ignore[misc]
+    """`RecordWriter` truncates its file, and takes a path with a colon for a URL."""
+
+    def __init__(self, path: str) -> None:
+        self._writer = open(path, "ab")  # noqa: SIM115
+
+
+def _scalars(metrics: Mapping[str, Any], step: int, time: float) -> Any:
+    event = Event(wall_time=time, step=step)
+    event.summary.SetInParent()
+    for name, value in flatten({k: decode(v) for k, v in metrics.items()}).items():
+        if isinstance(value, int | float) and name != STEP:
+            if abs(value) > _LARGEST_FLOAT32:
+                value = math.inf if value > 0 else -math.inf
+            event.summary.value.add(tag=_utf8(name), simple_value=value)
+    return event
+
+
+def _hparams(tag: str, data: Any, time: float) -> Any:
+    event = Event(wall_time=time)
+    plugin = event.summary.value.add(tag=f"_hparams_/{tag}").metadata.plugin_data
+    plugin.plugin_name, plugin.content = "hparams", data.SerializeToString()
+    return event
+
+
+def _utf8(text: str) -> str:
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,133 @@
+"""A sweep at a glance. Taking one costs the same at 10 trials and at 100,000."""
+
+import math
+from collections import Counter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..model.state import SweepState, cause
+from ..model.status import FAILURES
+from .text import config_text, duration_text, inert, value_text
+
+
+class WorkerRow(NamedTuple):
+    slot: int
+    gpus: list[str]
+    state: str
+    trial: int | None = None
+    step: int | None = None
+    seconds: float | None = None
+    seconds_to_deadline: float | None = None
+
+
+class Best(NamedTuple):
+    trial: int
+    objectives: dict[str, Any]
+    config: Any
+
+
+class Summary(NamedTuple):
+    name: str
+    finished: int
+    total: int | None
+    counts: dict[str, int]
+    seconds: float
+    seconds_left: float | None
+    best: Best | None
+    workers: list[WorkerRow]
+    first_failures: list[tuple[int, str]]
+    """The id and error of the first trial to fail in each way."""
+
+
+def summarise(state: SweepState, now: float) -> Summary:
+    session = state.session
+    seconds = max(now - session.get("time", now), 0)
+    finished, total = state.finished, session.get("total")
+    estimates = [session["time_budget"] - seconds] if session.get("time_budget") else []
+    if total is not None and (done_here := finished - session["finished"]) > 0:
+        estimates.append((total - finished) * seconds / done_here)
+    best = None
+    if trial := state.best:
+        objectives = {name: trial.metrics[name] for name in state.objective.metrics}
+        best = Best(trial.id, objectives, state.space.config(state.point(trial)))
+    return Summary(
+        state.header["name"],
+        finished,
+        total,
+        {str(status): count for status, count in state.counts.items() if count},
+        seconds,
+        max(min(estimates), 0) if estimates else None,
+        best,
+        _workers(state, now),
+        list(state.first_failures.values()),
+    )
+
+
+def _workers(state: SweepState, now: float) -> list[WorkerRow]:
+    rows = {
+        slot: WorkerRow(slot, list(record.get("gpus", ())), record["change"])
+        for slot, record in state.workers.items()
+    }
+    for trial in state.running.values():
+        deadline = min(
+            trial.started + state.session.get("timeout", math.inf),
+            max(trial.started, trial.reported) + state.session.get("stall_timeout", math.inf),
+        )
+        left = max(deadline - now, 0) if deadline < math.inf else None
+        rows[trial.slot] = WorkerRow(
+            trial.slot, list(trial.gpus), "running", trial.id, trial.step, now - trial.started, left
+        )
+    return [rows[slot] for slot in sorted(rows)]
+
+
+def counts_text(summary: Summary) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in summary.counts.items())
+
+
+def fraction_text(summary: Summary) -> str:
+    return f"{summary.finished:,}" + ("" if summary.total is None else f"/{summary.total:,}")
+
+
+def best_text(best: Best) -> str:
+    values = ", ".join(f"{inert(k)}={value_text(v)}" for k, v in best.objectives.items())
+    return f"{values} (trial {best.trial})"
+
+
+def progress_line(summary: Summary) -> str:
+    parts = [f"{fraction_text(summary)} trials in {duration_text(summary.seconds)}"]
+    if summary.seconds_left is not None:
+        parts[0] += f", about {duration_text(summary.seconds_left)} left"
+    parts.append(counts_text(summary) or "starting workers")
+    if summary.best:
+        parts.append(f"best {best_text(summary.best)}")
+    return f"{inert(summary.name)}: " + " | ".join(parts)
+
+
+def failure_text(trial_id: int, error: str) -> str:
+    return f"Trial {trial_id} is the first to fail this way: " + inert(error, keep="\n\t")
+
+
+def failures_by_cause(state: SweepState) -> list[tuple[str, list[int]]]:
+    """The commonest cause first."""
+    groups: dict[str, list[int]] = {}
+    for trial in state.trials:
+        if trial.status in FAILURES:
+            groups.setdefault(cause(trial.status, trial.error or ""), []).append(trial.id)
+    sizes = Counter({name: len(ids) for name, ids in groups.items()})
+    return [(name, groups[name]) for name, _ in sizes.most_common()]
+
+
+def outcome_lines(state: SweepState, summary: Summary, folder: Path) -> list[str]:
+    """The best config, the failures grouped by cause, and the folder."""
+    lines = []
+    if summary.best and len(summary.best.objectives) > 1:
+        lines.append(f"Pareto front: {len(state.pareto_front()):,} trials, among them")
+    if summary.best:
+        lines += [f"Best: {best_text(summary.best)}", f"  {config_text(summary.best.config)}"]
+    groups = failures_by_cause(state) if state.first_failures else []
+    for name, ids in groups[:8]:
+        examples = ", ".join(map(str, ids[:5])) + (", ..." if len(ids) > 5 else "")
+        lines.append(f"{len(ids):,} {inert(name)} (trial{'s' * (len(ids) > 1)} {examples})")
+    if len(groups) > 8:
+        lines.append(f"{sum(len(ids) for _, ids in groups[8:]):,} failed in other ways")
+    return [*lines, f"Folder: {inert(str(folder))}"]

@@ -1,0 +1,101 @@
+"""Keeps TensorBoard's files up to date during a sweep, from a helper process."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from ..model.state import SweepState
+from ..system import tree
+from ..system.launch import Spawned
+from .base import View
+
+_EVERY_SECONDS = 0.5
+
+
+class TensorBoard(View):
+    def __init__(self, folder: Path) -> None:
+        self._link, theirs = socket.socketpair()
+        with theirs:
+            self._helper = Spawned(
+                follow,
+                (str(folder), theirs.fileno(), os.getpid()),
+                name="procpool_tune-tensorboard",
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                fds=(theirs.fileno(),),
+            )
+        self._problems: list[str] = []
+        self._done = False
+
+    def refresh(self, state: SweepState, now: float) -> None:
+        if not self._done and self._helper.process.poll() is not None:
+            self.wait(0.001)
+
+    def finish(self, state: SweepState, now: float) -> None:
+        with contextlib.suppress(OSError):
+            self._link.shutdown(socket.SHUT_WR)
+
+    def wait(self, seconds: float) -> bool:
+        if not self._done:
+            self._link.settimeout(seconds)
+            try:
+                said = self._link.recv(4096).decode(errors="replace")
+            except TimeoutError:
+                return False
+            self._end(None if said == "done" else said or "its process died")
+        return True
+
+    def abandon(self) -> None:
+        if not self._done:
+            self._end("there was no time to finish")
+
+    def take_problems(self) -> list[str]:
+        problems, self._problems = self._problems, []
+        return problems
+
+    def _end(self, problem: str | None) -> None:
+        self._done = True
+        self._helper.end()
+        self._link.close()
+        if problem:
+            self._problems.append(
+                f"TensorBoard's files are incomplete: {problem}. "
+                "`procpool-tune tensorboard DIR` writes them afterwards."
+            )
+
+
+def import_without_torch() -> None:
+    """tensorboardX imports torch where it can, at 2 s and 640 MB, for features not used here."""
+    hidden = "torch" not in sys.modules
+    if hidden:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        import tensorboardX  # noqa: F401
+    finally:
+        if hidden:
+            del sys.modules["torch"]
+
+
+def follow(folder: str, descriptor: int, supervisor: int) -> None:
+    """The helper's whole life."""
+    tree.die_with_parent(supervisor)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    link = socket.socket(fileno=descriptor)
+    link.settimeout(_EVERY_SECONDS)
+    try:
+        import_without_torch()
+        from .event_files import EventFiles
+
+        files = EventFiles(Path(folder))
+        over = False
+        while not over:
+            with contextlib.suppress(TimeoutError):
+                over = not link.recv(1)
+            files.catch_up()
+        link.send(b"done")
+    except Exception as error:
+        link.send(repr(error).encode(errors="replace")[:4096])
+    os._exit(0)
