@@ -68,7 +68,10 @@ class Describer:
                 self.describe(option, f"{where}[{index}]", depth + 1)
                 for index, option in enumerate(_options(given, f"{where}: {entry.kind}"))
             ]
-            node: Description = {"kind": "choice" if entry.kind == "choice" else "grid", "options": options}
+            node: Description = {
+                "kind": "choice" if entry.kind == "choice" else "grid",
+                "options": options,
+            }
             return {**node, "weights": weights[0]} if weights else node
         if entry.kind == "sample_from":
             function, *inputs = entry.arguments

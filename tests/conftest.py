@@ -1,0 +1,46 @@
+import contextlib
+import functools
+import os
+
+import psutil
+import pytest
+
+from support import sweeps
+from support.processes import ROOT, TAG, started_here
+from support.waiting import wait_until
+
+
+@pytest.fixture(autouse=True)
+def no_process_is_left(tmp_path, monkeypatch):
+    """Every test runs in an empty folder, and fails if anything that it started outlives it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(TAG, os.urandom(8).hex())
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+    yield
+    with contextlib.suppress(TimeoutError):
+        wait_until(lambda: not started_here(), seconds=5)
+    left = []
+    for process in started_here():
+        with contextlib.suppress(psutil.Error):
+            left.append(process.cmdline())
+            process.kill()
+    assert not left
+
+
+@pytest.fixture(params=[False, True], ids=["cold", "warm"])
+def warm_start(request):
+    return request.param
+
+
+@pytest.fixture
+def run(warm_start):
+    """`sweeps.run`, in both ways of starting workers."""
+    return functools.partial(sweeps.run, warm_start=warm_start)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.get_closest_marker("gpu") is None:
+        report.outcome, report.longrepr = "failed", "only tests marked `gpu` may skip"
+    return report

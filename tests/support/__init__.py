@@ -1,0 +1,1 @@
+"""Helpers for tests. Workers import some of them, so they stay light."""

@@ -1,0 +1,38 @@
+import json
+import tempfile
+from pathlib import Path
+
+import procpool_tune as pt
+
+
+def run(fn, space=None, **options):
+    """A quiet sweep on two CPU workers."""
+    defaults = {"progress": False, "gpus_per_trial": 0, "max_workers": 2}
+    return pt.run(fn, {} if space is None else space, **{**defaults, **options})
+
+
+def statuses(results):
+    return [str(trial.status) for trial in results]
+
+
+def records(folder, event=None):
+    """The whole records that a journal has so far."""
+    journal = Path(folder, "journal.jsonl")
+    lines = journal.read_text().split("\n")[:-1] if journal.exists() else []
+    return [record for record in map(json.loads, lines) if event in (None, record["event"])]
+
+
+def recycle_reasons(results):
+    return [r["reason"] for r in records(results.path, "worker") if r["change"] == "recycled"]
+
+
+def save(state, **metrics):
+    """Report, with `state` as the checkpoint."""
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        Path(folder, "state.json").write_text(json.dumps(state))
+        pt.report(metrics, checkpoint=folder)
+
+
+def saved(default=None, checkpoint=None):
+    folder = checkpoint or pt.get_checkpoint()
+    return json.loads((folder / "state.json").read_text()) if folder else default
