@@ -1,6 +1,7 @@
 """What a sweep optimises."""
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from . import limits
 
 RETURNED = "value"
 STEP = "training_iteration"
+_LARGEST = sys.float_info.max
 
 
 class Objective:
@@ -44,7 +46,7 @@ class Objective:
         """`loss`, for a bare value."""
         if value is None:
             return None
-        if isinstance(value, int | float) and -math.inf < value < math.inf:
+        if isinstance(value, int | float) and -_LARGEST <= value <= _LARGEST:
             return self._signs[index] * value
         return math.inf
 

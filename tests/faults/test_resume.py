@@ -1,0 +1,195 @@
+"""The supervisor is stopped, killed or starved, and the sweep goes on later."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+import procpool_tune as pt
+from support.processes import run_script, start_script, started_here
+from support.sweeps import records, run, statuses
+from support.waiting import wait_for_file, wait_until
+
+SPACE = {"x": pt.uniform(0, 1), "g": pt.grid_search([1, 2])}
+
+BLOCKS_AT_TRIAL_FOUR = """
+    import os, signal, sys, time
+    import procpool_tune as pt
+
+    def train(config):
+        number = pt.get_context().trial_id
+        with open("calls", "a") as calls:
+            print(number, file=calls)
+        while number >= 4 and not os.path.exists("go"):
+            try:
+                if number == 4:
+                    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+                open(f"blocked-{number}", "w").close()
+                time.sleep(1000)
+            except KeyboardInterrupt:
+                pass
+        return config["x"]
+
+    pt.run(train, {"x": pt.uniform(0, 1), "g": pt.grid_search([1, 2])}, num_samples=5, seed=1,
+           max_workers=2, gpus_per_trial=0, path="out", resume=True, warm_start=sys.argv[1] == "True")
+"""
+
+
+def blocked_sweep(warm_start=False):
+    script = start_script(BLOCKS_AT_TRIAL_FOUR, warm_start)
+    wait_for_file("blocked-4")
+    wait_for_file("blocked-5")
+    return script
+
+
+def pre_empt(script):
+    """As a cluster does: every process is signalled, here with the supervisor last."""
+    for process in started_here():
+        if process.pid != script.pid:
+            process.terminate()
+    wait_until(lambda: any(r["change"] == "died" for r in records("out", "worker")))
+    script.terminate()
+
+
+ENDINGS = {
+    "Ctrl-C": (lambda script: os.killpg(script.pid, signal.SIGINT), -signal.SIGINT),
+    "Ctrl-C twice": (lambda script: [script.send_signal(2), script.send_signal(2)], -signal.SIGINT),
+    "SIGTERM": (lambda script: script.terminate(), 143),
+    "hang-up": (lambda script: script.send_signal(signal.SIGHUP), 129),
+    "pre-emption": (pre_empt, 143),
+    "SIGKILL": (lambda script: script.kill(), -signal.SIGKILL),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_stopped_sweep_resumes_with_exactly_its_unfinished_trials(ending, warm_start):
+    end, code = ENDINGS[ending]
+    script = blocked_sweep(warm_start)
+    end(script)
+    _, stderr = script.communicate()
+    assert script.returncode == code
+    assert ending == "SIGKILL" or "resume=True" in stderr
+    wait_until(lambda: not started_here(), seconds=5)
+    assert statuses(pt.load("out"))[:6] == ["completed"] * 4 + ["interrupted"] * 2
+
+    Path("go").touch()
+    run_script(BLOCKS_AT_TRIAL_FOUR, warm_start)
+    resumed, whole = pt.load("out"), run(lambda c: c["x"], SPACE, num_samples=5, seed=1)
+    assert [(t.config, t.metrics, t.seed) for t in resumed] == [
+        (t.config, t.metrics, t.seed) for t in whole
+    ]
+    calls = Path("calls").read_text().split()
+    assert [calls.count(str(number)) for number in range(6)] == [1, 1, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("phase", ["importing", "idle", "holding the GIL"])
+def test_nothing_outlives_a_killed_supervisor(phase, warm_start):
+    source = """
+        import ctypes, os, subprocess, sys, time
+        import procpool_tune as pt
+
+        def block(where):
+            if where == sys.argv[1]:
+                if where != "idle":
+                    subprocess.Popen(["sleep", "1000"], start_new_session=True)
+                open("blocked", "w").close()
+                ctypes.PyDLL(None).sleep(1000)
+
+        class Import:
+            def __reduce__(self):
+                return block, ("importing",)
+
+        space = {"a": Import(), "b": pt.sample_from(lambda: block("idle"))}
+        pt.run(lambda config: block("holding the GIL"), space, num_samples=2, gpus_per_trial=0,
+               tensorboard=True, warm_start=sys.argv[2] == "True")
+    """
+    script = start_script(source, phase, warm_start)
+    wait_for_file("blocked")
+    assert len(started_here()) >= 4
+    script.kill()
+    script.communicate()
+    wait_until(lambda: not started_here(), seconds=5)
+
+
+def test_a_second_supervisor_is_refused_and_a_reader_is_not():
+    script = blocked_sweep()
+    with pytest.raises(pt.SweepError, match=f"still running, in process {script.pid}"):
+        run(print, SPACE, path="out", resume=True)
+    with open("out/journal.jsonl") as held_open:
+        assert statuses(pt.load("out"))[4:] == ["running"] * 2
+        script.terminate()
+        script.communicate()
+        assert json.loads(held_open.readlines()[-1])["event"] == "close"
+
+
+@pytest.mark.parametrize("torn", [b'{"event":"trial","tri', b"\0" * 100, b"\0\0\0\n"])
+def test_half_a_record_is_dropped(torn):
+    run(lambda config: config["x"], SPACE, path="out")
+    with open("out/journal.jsonl", "ab") as journal:
+        journal.write(torn)
+    assert len(pt.load("out")) == 2
+    run(lambda config: config["x"], SPACE, num_samples=2, path="out", resume=True)
+    assert [(t.status, t.attempts) for t in pt.load("out")] == [("completed", 1)] * 4
+
+
+def test_damage_in_the_middle_is_located():
+    journal = run(lambda config: 1.0, SPACE, path="out").path / "journal.jsonl"
+    lines = journal.read_text().splitlines(keepends=True)
+    journal.write_text("".join([*lines[:3], "garbage\n", *lines[3:]]))
+    with pytest.raises(pt.SweepError, match="damaged at line 4"):
+        pt.load("out")
+
+
+def test_a_full_disk_stops_the_sweep_cleanly():
+    source = """
+        import resource, sys
+        import procpool_tune as pt
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]), -1))
+        pt.run(lambda c: c["x"], {"x": pt.uniform(0, 1)}, num_samples=300, gpus_per_trial=0,
+               path="out", resume=True)
+    """
+    stderr = run_script(source, 30_000, expect=1).stderr
+    assert "SweepError: cannot write" in stderr and "resume=True" in stderr
+    kept = {t.id: t.metrics for t in pt.load("out") if t.status == "completed"}
+    assert 20 < len(kept) < 300
+    run_script(source, -1)
+    resumed = pt.load("out")
+    assert statuses(resumed) == ["completed"] * 300
+    assert all((resumed[i].metrics, resumed[i].attempts) == (kept[i], 1) for i in kept)
+
+
+@pytest.mark.parametrize(
+    ("change", "difference"),
+    [
+        ({"space": {**SPACE, "x": pt.uniform(0, 2)}}, r"\['x'\]: was .*high=1.0.* now .*high=2.0"),
+        ({"space": {**SPACE, "new": 1}}, r"\['new'\]: was absent"),
+        ({"metric": "other"}, r'metric: was \[\], is now \["other"\]'),
+        ({"mode": "max"}, "mode: was"),
+        ({"seed": 2}, "seed: was 1, is now 2"),
+    ],
+)
+def test_another_sweep_is_refused_with_the_difference(change, difference):
+    same = {"fn": lambda config: 1.0, "space": SPACE, "seed": 1, "path": "out", "resume": True}
+    before = records(run(**same).path)
+    with pytest.raises(ValueError, match=difference):
+        run(**{**same, **change})
+    assert records("out") == before
+
+
+def test_a_changed_function_is_noticed():
+    run(lambda config: 1.0, path="out")
+    with pytest.warns(pt.SweepWarning, match="code of the function lambda has changed"):
+        run(lambda config: 2.0, num_samples=2, path="out", resume=True)
+
+
+def test_the_scheduler_remembers():
+    def train(config):
+        for _ in range(3):
+            pt.report(loss=pt.get_context().trial_id)
+
+    options = {"scheduler": "asha", "path": "out", "resume": True}
+    run(train, **options)
+    assert statuses(run(train, num_samples=2, **options)) == ["completed", "stopped"]
