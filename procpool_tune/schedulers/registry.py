@@ -5,9 +5,10 @@ from typing import Any
 
 from .asha import ASHA
 from .base import Scheduler
+from .median import MedianStopping
 from .stop_rules import Predicate, Thresholds
 
-_BY_NAME = {"asha": ASHA}
+_BY_NAME: dict[str, type[Scheduler]] = {"asha": ASHA, "median": MedianStopping}
 
 
 def scheduler_for(scheduler: Any) -> Scheduler | None:

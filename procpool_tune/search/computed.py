@@ -1,14 +1,13 @@
 """Works out the `sample_from` entries of a config."""
 
-import contextlib
 import inspect
 import random
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ..model.distributions import Distribution
 from ..model.errors import SweepError
+from ..model.generators import seeded_generators
 from ..model.nodes import Choice, Computed, Group, Node, walk
 from ..model.space import Point, Space
 from ..model.values import unwrap_scalar
@@ -18,7 +17,7 @@ from .randomness import RandomDraws
 def compute(space: Space, point: Point, seed: int) -> Point:
     """`point` with the result of every active function that it does not give already."""
     evaluation = _Evaluation(space, point)
-    with _seeded_generators(seed):
+    with seeded_generators(seed):
         evaluation.value(space.root, lazily=False)
     return Point(point.params, evaluation.given)
 
@@ -111,17 +110,3 @@ def _takes_argument(function: Callable[..., Any]) -> bool:
         p.default is p.empty and p.kind is not p.VAR_POSITIONAL
         for p in signature.parameters.values()
     )
-
-
-@contextlib.contextmanager
-def _seeded_generators(seed: int) -> Iterator[None]:
-    """Let `seed` fix what the functions draw, and leave the caller's generators as they were."""
-    if "numpy" in sys.modules:
-        import numpy.random  # noqa: F401
-    with contextlib.ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        random.seed(seed)
-        if legacy := sys.modules.get("numpy.random"):
-            stack.callback(legacy.set_state, legacy.get_state())
-            legacy.seed(seed % 2**32)
-        yield

@@ -22,11 +22,11 @@ class Retention:
         self._bytes = sum(c.size for t in self._holders.values() for c in t.checkpoints)
         self._pins: dict[int, str] = {}
         self._pinned: Counter[str] = Counter()
-        for trial in self._holders.values():
+        for trial in self._state.trials:
             if trial.status not in FINISHED:
-                self.pin(trial)
+                self._pin(trial)
 
-    def pin(self, trial: TrialState) -> None:
+    def _pin(self, trial: TrialState) -> None:
         """Hold the checkpoint that a trial starts from, which may be another's, until `unpin`."""
         if trial.resume_from is not None and trial.id not in self._pins:
             self._pins[trial.id] = trial.resume_from.path
@@ -34,12 +34,12 @@ class Retention:
 
     def unpin(self, trial: TrialState) -> None:
         """Call when an attempt is over. The next attempt's checkpoint is held in its place."""
-        if not (trial.checkpoints or trial.id in self._pins):
+        if not (trial.resume_from or trial.checkpoints or trial.id in self._pins):
             return
         if (path := self._pins.pop(trial.id, None)) is not None:
             self._pinned -= Counter([path])
         if trial.status not in FINISHED:
-            self.pin(trial)
+            self._pin(trial)
         for owner in {trial.id, *(parent for _, parent in trial.lineage[-2:])}:
             self._prune(self._state.trials[owner])
         self._meet_budget()

@@ -1,11 +1,11 @@
 import os
 
 import pytest
+from support.processes import run_script
 
 from procpool_tune.backends.planning import plan_pool
 from procpool_tune.model.options import Resources
 from procpool_tune.system import cgroups
-from support.processes import run_script
 
 
 @pytest.fixture

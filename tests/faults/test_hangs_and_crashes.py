@@ -11,11 +11,11 @@ import time
 from pathlib import Path
 
 import pytest
+from support.sweeps import recycle_reasons, statuses
+from support.waiting import hang, is_alive, wait_for_file, wait_until
 
 import procpool_tune as pt
 from procpool_tune.worker import context
-from support.sweeps import recycle_reasons, statuses
-from support.waiting import hang, is_alive, wait_for_file, wait_until
 
 FIRST_IS_BAD = {"bad": pt.grid_search([True, False])}
 

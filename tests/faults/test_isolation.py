@@ -9,12 +9,12 @@ import warnings
 from pathlib import Path
 
 import pytest
-
-import procpool_tune as pt
 from support import sweeps
 from support.processes import run_script
 from support.sweeps import recycle_reasons, statuses
 from support.waiting import hang
+
+import procpool_tune as pt
 
 SEEN = []
 

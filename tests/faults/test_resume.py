@@ -6,11 +6,11 @@ import signal
 from pathlib import Path
 
 import pytest
-
-import procpool_tune as pt
 from support.processes import run_script, start_script, started_here
 from support.sweeps import records, run, statuses
 from support.waiting import wait_for_file, wait_until
+
+import procpool_tune as pt
 
 SPACE = {"x": pt.uniform(0, 1), "g": pt.grid_search([1, 2])}
 
@@ -33,7 +33,8 @@ BLOCKS_AT_TRIAL_FOUR = """
         return config["x"]
 
     pt.run(train, {"x": pt.uniform(0, 1), "g": pt.grid_search([1, 2])}, num_samples=5, seed=1,
-           max_workers=2, gpus_per_trial=0, path="out", resume=True, warm_start=sys.argv[1] == "True")
+           max_workers=2, gpus_per_trial=0, path="out", resume=True,
+           warm_start=sys.argv[1] == "True")
 """
 
 

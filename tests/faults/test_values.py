@@ -6,13 +6,13 @@ import threading
 from pathlib import Path
 
 import pytest
-
-import procpool_tune as pt
-from procpool_tune.model import limits
 from support import sweeps
 from support.processes import run_script
 from support.sweeps import records, statuses
 from support.waiting import hang
+
+import procpool_tune as pt
+from procpool_tune.model import limits
 
 
 def test_an_object_that_cannot_be_pickled_is_named(tmp_path):
