@@ -37,9 +37,13 @@ if TYPE_CHECKING:
     from .schedulers.base import Decision as Decision
     from .schedulers.base import Restart as Restart
     from .schedulers.base import Scheduler as Scheduler
+    from .schedulers.hyperband import HyperBand as HyperBand
+    from .schedulers.median import MedianStopping as MedianStopping
+    from .schedulers.pbt import PBT as PBT
     from .schedulers.stop_rules import Plateau as Plateau
     from .schedulers.stop_rules import Target as Target
     from .search.base import Searcher as Searcher
+    from .search.optuna_adapter import OptunaSearcher as OptunaSearcher
     from .worker.context import get_checkpoint as get_checkpoint
     from .worker.context import get_context as get_context
     from .worker.context import report as report
@@ -60,8 +64,12 @@ _MODULES = {
     "results": "Results load",
     "schedulers.asha": "ASHA",
     "schedulers.base": "Decision Restart Scheduler",
+    "schedulers.hyperband": "HyperBand",
+    "schedulers.median": "MedianStopping",
+    "schedulers.pbt": "PBT",
     "schedulers.stop_rules": "Plateau Target",
     "search.base": "Searcher",
+    "search.optuna_adapter": "OptunaSearcher",
     "worker.context": "get_checkpoint get_context report with_parameters",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -47,6 +47,18 @@ class Results(Trials):
         """The trials that no other matches on every objective and beats on one, in id order."""
         return [self[i] for i in sorted(trial.id for trial in self._state.pareto_front())]
 
+    def importances(self, metric: str | None = None) -> dict[str, float]:
+        """Each dimension's share in what sets the best trials apart, the largest first.
+
+        `metric` picks one of several objectives; by default the first.
+        """
+        from .search.importance import importances
+
+        names = self._state.objective.metrics
+        if metric is not None and metric not in names:
+            raise ValueError(f"metric must be one of the objectives {list(names)}, not {metric!r}")
+        return importances(self._state, 0 if metric is None else names.index(metric))
+
 
 def load(path: str | os.PathLike[str], space: Any = None) -> Results:
     """Open a stored sweep, running or not. Nothing in it is executed.

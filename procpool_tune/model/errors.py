@@ -1,5 +1,8 @@
 """What `run` raises and warns."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class SweepError(RuntimeError):
     """The sweep as a whole cannot go on, or has no answer to the question asked."""
@@ -15,3 +18,16 @@ class SweepWarning(UserWarning):
 
 class StopTrial(BaseException):
     """Raised by `report` to end a trial early. `except Exception` does not catch it."""
+
+
+@contextlib.contextmanager
+def needs_extra(feature: str, extra: str) -> Iterator[None]:
+    """Around the import of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = (error.name or extra).partition(".")[0]
+        raise ImportError(
+            f"{feature} needs {package}, which is not installed: pip install {package}, or "
+            f"install the extra procpool-tune[{extra}]"
+        ) from error

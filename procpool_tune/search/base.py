@@ -5,6 +5,8 @@ from typing import Any
 
 from ..model.messages import Observation
 from ..model.space import Space
+from ..model.state import SweepState, TrialState
+from ..model.status import SUCCEEDED
 
 
 class Searcher:
@@ -30,3 +32,8 @@ class Searcher:
 
     def tell(self, observation: Observation) -> None:
         """Learn from a finished trial. After a resume, this searcher may not have suggested it."""
+
+
+def observe(trial: TrialState, state: SweepState) -> Observation:
+    losses = state.objective.losses(trial.metrics) if trial.status in SUCCEEDED else None
+    return Observation(trial.id, dict(trial.params), losses, trial.step, trial.cut_short)

@@ -7,12 +7,16 @@ from ..model.messages import Observation
 _WORSE_THAN_ANY_RESULT = 1e200
 
 
+def worst_losses(objectives: int) -> list[float]:
+    return [4 * _WORSE_THAN_ANY_RESULT] * objectives
+
+
 def rankable_losses(observation: Observation, objectives: int) -> list[float]:
     """Finished trials come first; then those cut short, the longest-lived first; then failures."""
     if observation.losses is None:
-        return [4 * _WORSE_THAN_ANY_RESULT] * objectives
+        return worst_losses(objectives)
     if not observation.cut_short:
-        return [float(loss) for loss in observation.losses]
+        return [min(float(loss), _WORSE_THAN_ANY_RESULT) for loss in observation.losses]
     # asinh keeps any finite loss within 711 of zero, so the loss only breaks ties between steps.
     return [
         _WORSE_THAN_ANY_RESULT * (1 + 1 / (observation.step + 1 - math.asinh(loss) / 1500))

@@ -1,10 +1,16 @@
 """Searchers by name. Each library is imported only when it is asked for."""
 
+from importlib import import_module
 from typing import Any
 
 from .base import Searcher
 
-NAMES = ("random", "tpe", "hyperopt", "cmaes", "nsga2")
+_HOMES = {
+    "tpe": (".tpe", "TpeSearcher"),
+    "hyperopt": (".hyperopt_tpe", "HyperoptSearcher"),
+    "cmaes": (".evolution", "CmaEsSearcher"),
+    "nsga2": (".evolution", "Nsga2Searcher"),
+}
 
 
 def searcher_for(search: Any) -> Searcher | None:
@@ -16,10 +22,11 @@ def searcher_for(search: Any) -> Searcher | None:
             f"search must be a name or a Searcher instance, not {search!r}; "
             "wrap an Optuna sampler in OptunaSearcher"
         )
-    if search not in NAMES:
-        raise ValueError(f"search={search!r} is unknown; choose from {', '.join(map(repr, NAMES))}")
     if search == "random":
         return None
-    from .hyperopt_tpe import HyperoptSearcher
-
-    return HyperoptSearcher()
+    if search not in _HOMES:
+        names = ", ".join(map(repr, ["random", *_HOMES]))
+        raise ValueError(f"search={search!r} is unknown; choose from {names}")
+    module, name = _HOMES[search]
+    searcher: Searcher = getattr(import_module(module, __package__), name)()
+    return searcher

@@ -19,12 +19,12 @@ from ..model.space import Point
 from ..model.state import SweepState
 from ..model.status import FINISHED
 from ..model.values import has_label
+from ..search.base import observe
 from ..search.proposer import Proposer
 from ..search.randomness import mix
 from ..store.files import SweepFiles
 from ..store.journal import JournalWriter
 from ..store.logs import TrialLog
-from ..sweep.attempts import observe
 from ..sweep.core import Sweep
 from ..sweep.judge import Judge
 from ..views.base import View

@@ -4,11 +4,12 @@ import math
 from collections import deque
 
 from ..model.errors import SweepError
-from ..model.messages import Answer, Assign, Assignment, Observation, Reported, Tell, Tidy
+from ..model.messages import Answer, Assign, Assignment, Reported, Tell, Tidy
 from ..model.options import Policy
-from ..model.state import Record, SweepState, TrialState
-from ..model.status import FAILURES, FINISHED, SUCCEEDED, Status
+from ..model.state import Record, TrialState
+from ..model.status import FAILURES, SUCCEEDED, Status
 from ..schedulers.base import Decision
+from ..search.base import observe
 from .judge import Judge
 from .ledger import Ledger
 from .outcomes import Outcome
@@ -247,9 +248,3 @@ class Attempts:
                 self._ledger.commands.append(Tell(observe(trial, self._state)))
             self._judge.on_end(trial)
             self._symptoms.finished(trial)
-
-
-def observe(trial: TrialState, state: SweepState) -> Observation:
-    assert trial.status in FINISHED
-    losses = state.objective.losses(trial.metrics) if trial.status in SUCCEEDED else None
-    return Observation(trial.id, dict(trial.params), losses, trial.step, trial.cut_short)

@@ -18,6 +18,7 @@ from procpool_tune.sweep.judge import Judge
 TIMEOUT = 1_000
 FAULTS = ["raise", "crash", "hang", "keeper stuck", "out of GPU memory", "leak"]
 WAIT = object()
+ONE_SLOT = (m.SlotSpec({}),)
 
 
 class Simulation:
@@ -31,7 +32,7 @@ class Simulation:
         trials,
         steps,
         schedulers=(),
-        specs=(m.SlotSpec({}),),
+        specs=ONE_SLOT,
         fault_rate=0.0,
         checkpoint_every=1,
         seed=0,
@@ -166,7 +167,10 @@ class Simulation:
         error = fault if status in ("failed", "out_of_memory") else None
         self.workers[slot]["idle"] = True
         del self.running[slot]
-        yield m.Finished(slot, status, 1.0, None, error, fault, False, status == "out_of_memory"), WAIT
+        yield (
+            m.Finished(slot, status, 1.0, None, error, fault, False, status == "out_of_memory"),
+            WAIT,
+        )
 
     def _on_answer(self, command):
         if command.slot in self.workers:
@@ -182,7 +186,9 @@ class Simulation:
             self._later(lambda: self._exit(command.slot), command.slot)
 
     def _on_ask(self, command):
-        self._last_suggestion = max(self._last_suggestion, self.now + self.dice.choice([0, 2])) + 1e-6
+        self._last_suggestion = (
+            max(self._last_suggestion, self.now + self.dice.choice([0, 2])) + 1e-6
+        )
         point = self.proposer.propose(command.trial_id)
         delay = self._last_suggestion - self.now
         self._later(lambda: m.Suggested(command.trial_id, point), delay=delay)

@@ -1,0 +1,31 @@
+"""How much each dimension matters, by rustuna's PED-ANOVA (Watanabe et al., 2023)."""
+
+import rustuna
+
+from ..model.errors import SweepError
+from ..model.state import SweepState
+from .axes import Axes
+from .base import observe
+from .ranking import rankable_losses
+
+_FEWEST_TRIALS = 4
+_FEWEST_GOOD = 5
+
+
+def importances(state: SweepState, objective: int) -> dict[str, float]:
+    observations = [observe(trial, state) for trial in state.trials]
+    usable = [observation for observation in observations if observation.losses]
+    if len(usable) < _FEWEST_TRIALS:
+        raise SweepError(
+            f"importances need at least {_FEWEST_TRIALS} trials that ended with a finite value of "
+            f"the objective, and there are {len(usable)}"
+        )
+    axes, study = Axes(state.space, rustuna), rustuna.create_study()
+    for observation in usable:
+        loss = rankable_losses(observation, len(state.objective.modes))[objective]
+        study.add_trial(axes.finished_trial(observation.params, value=loss))
+    # The best tenth of a small sweep is too few trials to tell anything from.
+    good_share = min(max(0.1, _FEWEST_GOOD / len(usable)), 0.5)
+    evaluator = rustuna.importance.PedAnovaImportanceEvaluator(target_quantile=good_share)
+    shares = rustuna.importance.get_param_importances(study, evaluator=evaluator)
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))

@@ -1,0 +1,126 @@
+"""Each scheduler's rule, on the simulated backend."""
+
+import math
+from collections import Counter
+
+import pytest
+from support.simulator import Simulation
+
+import procpool_tune as pt
+from procpool_tune.model.messages import SlotSpec
+
+
+def simulate(scheduler, curves, steps, **options):
+    """One trial for each curve, which is a function of the step or a constant."""
+
+    def loss(config, step):
+        curve = curves[config["n"]]
+        return curve(step) if callable(curve) else curve
+
+    space = {"n": pt.grid_search(range(len(curves)))}
+    options = {"trials": len(curves), "steps": steps, "schedulers": [scheduler], **options}
+    return Simulation(space, loss, **options).run()
+
+
+def lengths(*arguments, **options):
+    return [trial.step for trial in simulate(*arguments, **options).state.trials]
+
+
+def test_asha_stops_at_rungs_keeps_ties_and_stops_nan():
+    def fades(step):
+        return 0 if step < 4 else 9
+
+    assert lengths(pt.ASHA(), [math.nan, 1, 2, 1, fades, -1], 20) == [1, 20, 1, 20, 4, 20]
+
+
+def test_asha_has_grace_brackets_and_a_limit():
+    asha = pt.ASHA(max_t=10, grace_period=2, reduction_factor=3, brackets=2)
+    done = simulate(asha, [1, 1, 2, 2], 99)
+    assert [(t.step, t.cut_short) for t in done.state.trials] == [
+        *[(10, False)] * 2,
+        (2, True),
+        (6, True),
+    ]
+
+
+def test_asha_judges_a_sparse_objective_at_its_next_value():
+    def every_third(value):
+        return lambda step: None if step % 3 else value
+
+    assert lengths(pt.ASHA(), [every_third(1), every_third(2)], 9) == [9, 3]
+
+
+def test_a_trial_cut_short_is_not_best():
+    done = simulate(pt.ASHA(), [lambda step: step, 2], 9)
+    assert done.state.best.id == 0
+
+
+def test_median_stopping_compares_the_best_with_running_averages():
+    def falls(step):
+        return 10 - 2 * step
+
+    rule = pt.MedianStopping(grace_period=2, min_samples=2)
+    assert lengths(rule, [falls, falls, 8, 5.5, 0, math.nan], 6) == [6, 6, 2, 4, 6, 2]
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_hyperband_follows_its_brackets_and_promotes_the_best(workers):
+    losses = [(7 * n) % 17 for n in range(17)]
+    got = lengths(pt.HyperBand(max_t=9), losses, 99, specs=[SlotSpec({})] * workers)
+    assert [Counter(got[:9]), Counter(got[9:14]), got[14:]] == [
+        {1: 6, 3: 2, 9: 1},
+        {3: 4, 9: 1},
+        [9] * 3,
+    ]
+    assert got[0] == got[10] == 9
+
+
+def test_plateau_waits_for_patience():
+    curves = [1, lambda step: -step, lambda step: -step / 1_000, lambda step: max(5 - step, 0)]
+    assert lengths(pt.Plateau(3, min_delta=0.01), curves, 20) == [4, 20, 4, 8]
+
+
+def test_target_ends_the_sweep():
+    done = simulate(pt.Target(0), [5, lambda step: 3 - step, 1], 9)
+    assert (done.sweep.ending, done.state.best.id, done.state.best.step) == ("target reached", 1, 3)
+    assert len(done.state.trials) == 2
+
+
+@pytest.mark.parametrize("scheduler", [pt.HyperBand(max_t=9), pt.PBT(explore=dict)])
+def test_pausing_without_checkpoints_is_a_clear_error(scheduler):
+    with pytest.raises(pt.SweepError, match="never saved a checkpoint"):
+        simulate(scheduler, [1, 2], 5, checkpoint_every=0)
+
+
+def test_pbt_changes_only_what_it_is_given_and_within_bounds():
+    space = {
+        "opt": {"lr": pt.uniform(0.5, 1), "size": pt.choice([1, 2, 4])},
+        "k": pt.randint(0, 99),
+    }
+    mutations = {"opt": {"lr": pt.uniform(0.5, 1), "size": [1, 2, 4]}}
+    pbt = pt.PBT(mutations=mutations, quantile=0.5)
+    done = Simulation(
+        space, lambda c, _: -c["opt"]["lr"], trials=6, steps=15, schedulers=[pbt]
+    ).run()
+    first = {r["params"]["k"] for r in done.journal if r["event"] == "trial"}
+    for config in (done.space.config(trial.point) for trial in done.state.trials):
+        assert config["k"] in first and config["opt"]["size"] in (1, 2, 4)
+        assert 0.5 <= config["opt"]["lr"] <= 1
+    assert done.state.best.metrics["loss"] == -1
+
+
+@pytest.mark.parametrize(
+    ("make", "refusal"),
+    [
+        (lambda: pt.ASHA(max_t=2, grace_period=3), "grace_period"),
+        (lambda: pt.HyperBand(reduction_factor=1), "reduction_factor"),
+        (lambda: pt.MedianStopping(min_samples=0), "min_samples"),
+        (lambda: pt.PBT(quantile=0.9), "quantile"),
+        (lambda: pt.PBT(), "nothing to change"),
+        (lambda: pt.PBT(mutations={"lr": [1]}), "'lr', which the space lacks"),
+        (lambda: pt.PBT(mutations={"n": pt.uniform(2, 1)}), r"mutations\['n'\].*swap"),
+    ],
+)
+def test_bad_settings_are_refused(make, refusal):
+    with pytest.raises(ValueError, match=refusal):
+        simulate(make(), [1], 1)

@@ -1,0 +1,160 @@
+"""What every searcher promises. No process runs here: the proposer is driven directly."""
+
+import math
+import statistics
+from collections import deque
+
+import optuna
+import pytest
+
+import procpool_tune as pt
+from procpool_tune.model.space import Space
+from procpool_tune.search.plan import Plan
+from procpool_tune.search.proposer import Proposer
+from procpool_tune.search.registry import searcher_for
+
+NAMES = ["tpe", "hyperopt", "cmaes", "nsga2", "optuna"]
+WITH_CHOICES = [name for name in NAMES if name != "cmaes"]
+every_searcher = pytest.mark.parametrize("name", NAMES)
+SQUARE = {"x": pt.uniform(0, 1), "y": pt.uniform(0, 1)}
+
+
+class Search:
+    def __init__(self, name, entries, objectives=1, seed=0, points=None):
+        self.space = Space.of(entries)
+        searcher = pt.OptunaSearcher() if name == "optuna" else searcher_for(name)
+        searcher.setup(self.space, objectives, seed)
+        self.proposer = Proposer(self.space, Plan(self.space, None, points), searcher, seed)
+        self.warnings, self.told = [], []
+        self.proposer.warn = self.warnings.append
+
+    def run(self, judge, trials, in_flight=1, first=0):
+        """`judge` gives a loss, or the fields of an observation after its params."""
+        configs, waiting = [], deque()
+        for number in range(first, first + trials):
+            point = self.proposer.propose(number)
+            configs.append(self.space.config(point))
+            waiting.append((number, point.params, judge(configs[-1])))
+            if len(waiting) >= in_flight:
+                *trial, outcome = waiting.popleft()
+                fields = outcome if isinstance(outcome, tuple) else ((outcome,),)
+                self.told.append(pt.Observation(*trial, *fields))
+                self.proposer.tell(self.told[-1])
+        return configs
+
+
+def bowl(config):
+    return math.hypot(*(value - 0.8 for value in config.values()))
+
+
+@every_searcher
+@pytest.mark.parametrize("in_flight", [1, 8])
+def test_it_closes_in_on_the_optimum(name, in_flight):
+    configs = Search(name, SQUARE).run(bowl, 200, in_flight)
+    # Random search would give 0.5.
+    assert statistics.median(map(bowl, configs[-50:])) < 0.3
+    assert len({config["x"] + config["y"] for config in configs}) == 200
+
+
+@every_searcher
+def test_it_learns_in_one_dimension(name):
+    configs = Search(name, {"x": pt.uniform(0, 1)}).run(bowl, 120)
+    assert statistics.median(map(bowl, configs[-30:])) < 0.15
+
+
+@every_searcher
+def test_every_kind_of_number_stays_in_its_range(name):
+    space = {
+        "u": pt.uniform(-1, 1),
+        "q": pt.quniform(0.1, 0.7, 0.2),
+        "l": pt.loguniform(1e-9, 1e9),
+        "ql": pt.qloguniform(1, 100, 5),
+        "i": pt.randint(-3, 3),
+        "qi": pt.qrandint(0, 100, 25),
+        "li": pt.lograndint(1, 1_000),
+        "qli": pt.qlograndint(8, 64, 8),
+        "n": pt.randn(5, 1),
+        "qn": pt.qrandn(0, 10, 2),
+        "only": pt.randint(4, 5),
+        "fixed": pt.uniform(2, 2),
+        "single": pt.choice(["a"]),
+        "grid": pt.grid_search([1, 2]),
+    }
+    for c in Search(name, space).run(lambda c: -c["u"] - c["i"], 80):
+        assert -1 <= c["u"] < 1 and 1e-9 <= c["l"] < 1e9 and (c["only"], c["fixed"]) == (4, 2)
+        assert c["q"] in (0.2, 0.4, 0.6) and c["ql"] % 5 == c["qn"] % 2 == c["qli"] % 8 == 0
+        assert c["i"] in range(-3, 3) and c["qi"] in range(0, 101, 25) and 1 <= c["li"] < 1_000
+        assert {type(c[key]) for key in ("i", "qi", "li", "qli")} == {int}
+
+
+@every_searcher
+def test_a_seed_fixes_it_and_given_points_come_first(name):
+    def configs(seed):
+        return Search(name, SQUARE, seed=seed, points=[{"x": 0.1, "y": 1}, {"y": 0}]).run(bowl, 30)
+
+    first = configs(1)
+    assert first[0] == {"x": 0.1, "y": 1} and first[1]["y"] == 0
+    assert first == configs(1) != configs(2)
+
+
+@every_searcher
+@pytest.mark.parametrize("bad", [(None,), ((-100.0,), 1, True)], ids=["failed", "cut short"])
+def test_it_avoids_where_trials_fail_or_are_cut_short(name, bad):
+    configs = Search(name, SQUARE).run(lambda c: bad if c["x"] < 0.5 else ((c["y"],), 9), 200)
+    assert sum(config["x"] < 0.5 for config in configs[-100:]) < 35
+
+
+@every_searcher
+def test_it_picks_up_its_knowledge_after_a_resume(name):
+    before, after = Search(name, SQUARE), Search(name, SQUARE, seed=1)
+    before.run(bowl, 150)
+    for observation in before.told:
+        after.proposer.tell(observation)
+    assert statistics.median(map(bowl, after.run(bowl, 12, in_flight=12, first=150))) < 0.3
+
+
+@every_searcher
+@pytest.mark.parametrize("in_flight", [1, 4])
+def test_it_repeats_no_config_while_others_are_untried(name, in_flight):
+    search = Search(name, {"a": pt.randint(0, 3), "b": pt.quniform(0, 1, 1)})
+    configs = search.run(lambda config: config["a"], 40, in_flight)
+    assert len({tuple(config.values()) for config in configs[:6]}) == 6
+    assert len(search.warnings) == 1 and "all 6 configs" in search.warnings[0]
+
+
+@pytest.mark.parametrize("name", WITH_CHOICES)
+def test_it_learns_within_a_conditional_space(name):
+    space = {"model": pt.choice([{"x": pt.uniform(0, 1)}, {"depth": pt.randint(1, 999)}, None])}
+    losses = []
+
+    def judge(config):
+        losses.append(bowl(config["model"]) if "x" in (config["model"] or ()) else 1.0)
+        return losses[-1]
+
+    Search(name, space).run(judge, 200)
+    # Random search would give 0.78.
+    assert statistics.mean(losses[-80:]) < 0.6
+
+
+@pytest.mark.parametrize("name", ["tpe", "nsga2", "optuna"])
+def test_it_approaches_a_pareto_front_despite_failures(name):
+    def judge(c):
+        return (None,) if c["x"] > 0.9 else ((c["x"] + 3 * c["y"], 1 - c["x"] + 3 * c["y"]),)
+
+    configs = Search(name, SQUARE, objectives=2).run(judge, 200, in_flight=4)
+    assert statistics.median(config["y"] for config in configs[-50:]) < 0.25
+
+
+@pytest.mark.parametrize(
+    ("name", "space", "objectives", "refusal"),
+    [
+        ("cmaes", {"act": pt.choice(["a", "b"])}, 1, "'act' is a choice"),
+        ("cmaes", {"g": pt.grid_search([{"x": pt.randn()}, 1])}, 1, r"'g\[0\].x' is conditional"),
+        ("cmaes", SQUARE, 2, "one objective"),
+        ("hyperopt", SQUARE, 2, "one objective"),
+        (pt.OptunaSearcher(optuna.samplers.CmaEsSampler()), {"c": pt.choice([1, 2])}, 1, "'c' is"),
+    ],
+)
+def test_what_it_cannot_handle_is_refused_by_name(name, space, objectives, refusal):
+    with pytest.raises(ValueError, match=refusal):
+        Search(name, space, objectives)
