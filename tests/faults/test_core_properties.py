@@ -5,11 +5,11 @@ from collections import Counter
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from support.simulator import Simulation
 
 import procpool_tune as pt
 from procpool_tune.model.messages import SlotSpec
 from procpool_tune.model.status import FINISHED
-from support.simulator import Simulation
 
 SCHEDULERS = [
     lambda: [],
@@ -84,7 +84,9 @@ def test_the_sweep_ends_with_one_outcome_for_each_attempt(options):
     assert Counter(o.trial_id for o in done.told) == Counter(range(options["trials"]))
     assert all(trial.retries <= options["max_retries"] for trial in done.state.trials)
     assert {c.path for trial in done.state.trials for c in trial.checkpoints} <= done.disk
-    assert done.state.best is None or done.state.best.checkpoints or options["checkpoint_budget"] < 99
+    assert (
+        done.state.best is None or done.state.best.checkpoints or options["checkpoint_budget"] < 99
+    )
 
 
 @quick

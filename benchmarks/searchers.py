@@ -1,0 +1,132 @@
+"""Median regret after 100 trials, and the cost of a suggestion, beside Optuna's TPE."""
+
+import argparse
+import statistics
+import time
+from collections import deque
+from concurrent.futures import ProcessPoolExecutor
+
+import optuna
+
+import procpool_tune as pt
+from procpool_tune.model.space import Point, Space
+from procpool_tune.search.plan import Plan
+from procpool_tune.search.proposer import Proposer
+from procpool_tune.search.randomness import RandomDraws
+from procpool_tune.search.registry import searcher_for
+
+from .common import print_setting, print_table
+from .problems import PROBLEMS, box, rosenbrock
+
+METHODS = ["Optuna", "tpe", "hyperopt", "cmaes", "nsga2", "random"]
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+class Ours:
+    def __init__(self, name, space, seed):
+        if searcher := searcher_for(name):
+            searcher.setup(space, 1, seed)
+        self._proposer = Proposer(space, Plan(space, None), searcher, seed)
+
+    def ask(self, number):
+        return self._proposer.propose(number).params
+
+    def tell(self, number, params, loss):
+        self._proposer.tell(pt.Observation(number, params, (loss,)))
+
+    preload = tell
+
+
+class Optuna:
+    """Optuna as its own users call it, with its defaults and not through our adapter."""
+
+    def __init__(self, name, space, seed):
+        self._space = space
+        self._study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+
+    def ask(self, number):
+        trial = self._study.ask()
+
+        def pick(name, shape):
+            if isinstance(shape, pt.Options):
+                return trial.suggest_categorical(name, range(shape.size))
+            suggest = trial.suggest_int if shape.step else trial.suggest_float
+            return suggest(name, shape.low, shape.high, log=shape.log)
+
+        return self._space.draw(pick, {})
+
+    def tell(self, number, params, loss):
+        self._study.tell(number, loss)
+
+    def preload(self, number, params, loss):
+        shapes = self._space.dimensions.items()
+        ranges = {name: optuna.distributions.FloatDistribution(*s[:2]) for name, s in shapes}
+        self._study.add_trial(optuna.create_trial(params=params, distributions=ranges, value=loss))
+
+
+def searcher(method, space, seed):
+    return (Optuna if method == "Optuna" else Ours)(method, space, seed)
+
+
+def best_loss(name, method, seed, in_flight, trials=100):
+    """A result is told only once `in_flight - 1` later trials have been asked for."""
+    problem, waiting, losses = PROBLEMS[name], deque(), []
+    space = Space.of(problem.space)
+    try:
+        search = searcher(method, space, seed)
+    except ValueError:
+        return None
+    for number in range(trials):
+        params = search.ask(number)
+        losses.append(float(problem.loss(space.config(Point(params, {})))))
+        waiting.append((number, params, losses[-1]))
+        if len(waiting) == in_flight:
+            search.tell(*waiting.popleft())
+    return min(losses)
+
+
+def regret_table(pool, in_flight, seeds):
+    rows, ratios = [], []
+    for name, problem in PROBLEMS.items():
+        jobs = [[pool.submit(best_loss, name, m, s, in_flight) for s in seeds] for m in METHODS]
+        runs = [[job.result() for job in method] for method in jobs]
+        optimum = problem.optimum
+        if optimum is None:
+            optimum = min(loss for losses in runs for loss in losses if loss is not None)
+        regrets = ["refuses" if None in r else statistics.median(r) - optimum for r in runs]
+        ratios.append(regrets[1] / regrets[0])
+        rows.append([name, *regrets, ratios[-1]])
+    print_table([f"{in_flight} in flight", *METHODS, "tpe / Optuna"], rows)
+    print(f"geometric mean of tpe / Optuna: {statistics.geometric_mean(ratios):.2f}\n")
+
+
+def milliseconds_to_suggest(method, history, timed=200):
+    """The mean, so that work done now and then counts too."""
+    problem = box(rosenbrock, [(-2, 3)] * 3)
+    space = Space.of(problem.space)
+    search, draws = searcher(method, space, 0), RandomDraws(space, 0)
+    for number in range(history):
+        params = draws.draw(number, {})
+        search.preload(number, params, problem.loss(params))
+    began = time.perf_counter()
+    for number in range(history, history + timed):
+        params = search.ask(number)
+        search.tell(number, params, problem.loss(params))
+    return (time.perf_counter() - began) / timed * 1_000
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=30)
+    seeds = range(1_000, 1_000 + parser.parse_args().seeds)
+    print_setting("optuna", "rustuna", "hyperopt")
+    print_table(
+        ["ms a suggestion, after", *METHODS[:3]],
+        [
+            [f"{n:,}", *(milliseconds_to_suggest(m, n) for m in METHODS[:3])]
+            for n in (1_000, 10_000)
+        ],
+    )
+    with ProcessPoolExecutor() as pool:
+        for in_flight in (1, 8):
+            regret_table(pool, in_flight, seeds)
