@@ -1,0 +1,123 @@
+"""`procpool-tune doctor`: what a sweep would find on this machine."""
+
+import math
+import os
+import platform
+import resource
+import shutil
+import sys
+from collections.abc import Iterator
+
+import click
+import psutil
+
+from .. import __version__
+from ..backends.planning import PoolPlan, plan_pool
+from ..model import options
+from ..model.errors import ResourceError
+from ..model.options import format_size
+from ..system import cpus, devices
+from ..system.nvml import Gpu
+from ..views.text import inert
+
+SHARED_MEMORY = "/dev/shm"
+_LITTLE_SHARED_MEMORY = 512 * 2**20
+_LITTLE_DISK = 2**30
+_DESCRIPTORS_FOR_A_WORKER = 5
+_MOST_SLOTS_LISTED = 16
+
+
+@click.command()
+@click.option("--gpus-per-trial", type=float, help="As in run().")
+@click.option("--gpus", help="As in run(), with commas between devices.")
+@click.option("--max-workers", type=int, help="As in run().")
+@click.option("--cpus-per-trial", type=float, help="As in run().")
+def doctor(
+    gpus_per_trial: float | None,
+    gpus: str | None,
+    max_workers: int | None,
+    cpus_per_trial: float | None,
+) -> None:
+    """Show this machine's GPUs and limits, and the pool that run() would make.
+
+    Each problem comes with its fix. The exit code is 1 if run() would refuse to start.
+    """
+    try:
+        asked = options.resources(max_workers, gpus_per_trial, gpus, cpus_per_trial)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    inventory = devices.take_inventory(os.environ)
+    _section(
+        f"procpool_tune {__version__}",
+        [f"Python {platform.python_version()}, {platform.platform()}"],
+    )
+    _section("GPUs", list(_gpu_facts(inventory)))
+    _section("Machine", list(_machine_facts()))
+    try:
+        pool = plan_pool(asked, math.inf, os.environ)
+    except ResourceError as error:
+        _section("Problems", [f"run() would raise ResourceError: {error}"])
+        sys.exit(1)
+    _section(f"Pool: {len(pool.slots)} worker(s)", list(_slots(pool)))
+    _section("Problems", [*pool.warnings, *_problems(inventory, pool)] or ["none"])
+
+
+def _section(title: str, entries: list[str]) -> None:
+    lines = [f"  {inert(line)}" for entry in entries for line in entry.split("\n")]
+    click.echo("\n".join([click.style(title, bold=True), *lines]))
+
+
+def _gpu_facts(inventory: devices.Inventory) -> Iterator[str]:
+    yield inventory.account()
+    yield from map(_gpu_line, inventory.survey.gpus)
+    for name in (devices.ORDER, devices.HIP, devices.ROCR, "SLURM_JOB_ID"):
+        if name in os.environ and name != inventory.variable:
+            yield f"{name} is {os.environ[name]!r}."
+
+
+def _gpu_line(gpu: Gpu) -> str:
+    facts = [gpu.name, gpu.uuid, gpu.problem, "exclusive mode" if gpu.exclusive else None]
+    if gpu.memory and gpu.used is not None:
+        facts.append(f"{format_size(gpu.used)} of {format_size(gpu.memory)} in use")
+    return f"GPU {gpu.position}: " + ", ".join(filter(None, [*facts, *gpu.mig]))
+
+
+def _machine_facts() -> Iterator[str]:
+    count, why = cpus.allowance()
+    memory = psutil.virtual_memory()
+    yield f"CPUs: {count}, set by {why}"
+    yield f"Memory: {format_size(memory.available)} free of {format_size(memory.total)}"
+    if os.path.isdir(SHARED_MEMORY):
+        free = format_size(shutil.disk_usage(SHARED_MEMORY).free)
+        yield f"Shared memory: {free} free in {SHARED_MEMORY}"
+    yield f"Disk: {format_size(shutil.disk_usage('.').free)} free in this folder"
+
+
+def _slots(pool: PoolPlan) -> Iterator[str]:
+    for number, slot in enumerate(pool.slots[:_MOST_SLOTS_LISTED]):
+        where = f"GPU {','.join(slot.gpus)}{' (shared)' * slot.shared}" if slot.gpus else "no GPU"
+        threads = {**os.environ, **slot.env}["OMP_NUM_THREADS"]
+        yield f"worker {number}: {where}, {threads} thread(s)"
+    if len(pool.slots) > _MOST_SLOTS_LISTED:
+        yield f"and {len(pool.slots) - _MOST_SLOTS_LISTED} more"
+
+
+def _problems(inventory: devices.Inventory, pool: PoolPlan) -> Iterator[str]:
+    if not inventory.survey.has_driver and not any(slot.gpus for slot in pool.slots):
+        yield (
+            "No NVIDIA driver was found, so trials run on CPUs. If there is a GPU: install the "
+            "driver (for WSL2, on Windows); start Docker with --gpus all; for ROCm, pass gpus=[0]."
+        )
+    if (
+        os.path.isdir(SHARED_MEMORY)
+        and shutil.disk_usage(SHARED_MEMORY).free < _LITTLE_SHARED_MEMORY
+    ):
+        yield (
+            "Shared memory is small, so DataLoader workers may die of a bus error. Start Docker "
+            "with --shm-size=8g, or use num_workers=0."
+        )
+    if shutil.disk_usage(".").free < _LITTLE_DISK:
+        yield "This disk is nearly full. Free some of it, or give run() a path on another."
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if 0 <= files < (needed := 64 + _DESCRIPTORS_FOR_A_WORKER * len(pool.slots)):
+        yield f"Only {files} files may be open, too few for this pool. Run: ulimit -n {2 * needed}"
