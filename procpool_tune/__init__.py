@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from .schedulers.stop_rules import Target as Target
     from .search.base import Searcher as Searcher
     from .search.optuna_adapter import OptunaSearcher as OptunaSearcher
+    from .views.callbacks import Callback as Callback
     from .worker.context import get_checkpoint as get_checkpoint
     from .worker.context import get_context as get_context
     from .worker.context import report as report
@@ -70,6 +71,7 @@ _MODULES = {
     "schedulers.stop_rules": "Plateau Target",
     "search.base": "Searcher",
     "search.optuna_adapter": "OptunaSearcher",
+    "views.callbacks": "Callback",
     "worker.context": "get_checkpoint get_context report with_parameters",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

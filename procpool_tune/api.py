@@ -21,6 +21,7 @@ from .search.registry import searcher_for
 from .supervisor.request import Request
 from .supervisor.supervise import supervise
 from .system.tree import MARKER
+from .views.callbacks import Callback
 from .worker import context
 from .worker.pickling import leading_imports
 
@@ -55,7 +56,7 @@ def run(
     seed: int | None = None,
     path: str | os.PathLike[str] | None = None,
     resume: bool = False,
-    callbacks: Sequence[Any] | None = None,
+    callbacks: Sequence[Callback] | None = None,
     progress: bool = True,
     tensorboard: bool = False,
     backend: Any = "local",
@@ -140,7 +141,8 @@ def run(
         None if seed is None else options.whole("seed", seed, 0),
         _folder(path),
         _flag("resume", resume),
-        callbacks or (),
+        _callbacks(callbacks),
+        Results,
         _flag("progress", progress),
         _flag("tensorboard", tensorboard),
         backend,
@@ -184,6 +186,14 @@ def _preload(warm_start: Any, fn: Callable[..., Any]) -> tuple[str, ...] | None:
         if not name.partition(".")[0] or find_spec(name.partition(".")[0]) is None:
             raise ValueError(f"warm_start names the module {name!r}, which is not installed")
     return (*warm_start, *leading_imports(fn))
+
+
+def _callbacks(given: Any) -> list[Callback]:
+    callbacks = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    for callback in callbacks:
+        if not isinstance(callback, Callback):
+            raise TypeError(f"callbacks must be a list of Callback instances, and has {callback!r}")
+    return callbacks
 
 
 def _folder(path: Any) -> Path | None:

@@ -1,18 +1,20 @@
 """What `run` and `load` return."""
 
+import heapq
 import os
 from pathlib import Path
 from typing import Any
 
-from .model.errors import SweepError
+from .model.errors import SweepError, needs_extra
 from .model.space import Space
-from .model.state import SweepState
+from .model.state import SweepState, TrialState
 from .model.status import SUCCEEDED
 from .model.trial import Trial, Trials
 from .search.hyperopt_spaces import translate
 from .store.files import SweepFiles
-from .store.lock import is_live
 from .store.reader import JournalReader
+
+_ROWS_IN_A_NOTEBOOK = 10
 
 
 class Results(Trials):
@@ -59,6 +61,35 @@ class Results(Trials):
             raise ValueError(f"metric must be one of the objectives {list(names)}, not {metric!r}")
         return importances(self._state, 0 if metric is None else names.index(metric))
 
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame with a row for each trial: its last metrics, and `config/` columns."""
+        from .views.table import table
+
+        with needs_extra("to_dataframe", "report"):
+            import pandas
+        columns, rows = table(self)
+        return pandas.DataFrame(rows, columns=columns)
+
+    def __repr__(self) -> str:
+        from .views.summary import best_text, counts_text, summarise
+        from .views.text import config_text
+
+        summary = summarise(self._state, 0)
+        parts = [f"{len(self):,} trials: {counts_text(summary) or 'none'}"]
+        if summary.best and len(summary.best.objectives) == 1:
+            parts.append(f"best {best_text(summary.best)} with {config_text(summary.best.config)}")
+        return f"<Results of {'; '.join(parts)}; in {str(self.path)!r}>"
+
+    def _repr_html_(self) -> str:
+        from .views.table import html_table
+
+        def rank(trial: TrialState) -> tuple[bool, bool, float]:
+            losses = self._state.objective.losses(trial.metrics)
+            return trial.status not in SUCCEEDED or not losses, trial.cut_short, (losses or [0])[0]
+
+        leaders = heapq.nsmallest(_ROWS_IN_A_NOTEBOOK, self._state.trials, key=rank)
+        return html_table([self[trial.id] for trial in leaders], repr(self)[1:-1])
+
 
 def load(path: str | os.PathLike[str], space: Any = None) -> Results:
     """Open a stored sweep, running or not. Nothing in it is executed.
@@ -74,11 +105,7 @@ def load(path: str | os.PathLike[str], space: Any = None) -> Results:
             listed = "".join(f"\n  {line[:500]}" for line in differences[:20])
             raise ValueError(f"space is not the one that {folder} was run with:{listed}")
         state = reader.new_state(given)
-    # Asked first: a sweep that ends during the read is then read with its ending.
-    live = is_live(folder)
-    reader.catch_up(state)
-    if not live:
-        state.interrupt_running()
+    reader.bring_up_to_date(state)
     files = SweepFiles(folder)
     files.freeze(reader.offset)
     return Results(state, files)

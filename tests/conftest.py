@@ -4,7 +4,6 @@ import os
 
 import psutil
 import pytest
-
 from support import sweeps
 from support.processes import ROOT, TAG, started_here
 from support.waiting import wait_until

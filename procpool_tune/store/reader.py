@@ -8,6 +8,7 @@ from ..model import layout
 from ..model.errors import SweepError
 from ..model.space import Space
 from ..model.state import FORMAT, Record, SweepState
+from .lock import is_live
 
 _BATCH_BYTES = 256 * 1024
 
@@ -19,6 +20,8 @@ class JournalReader:
         self.folder = folder
         self.path = folder / layout.JOURNAL
         self._line = 1
+        self.time = 0.0
+        """That of the last record read."""
         try:
             with open(self.path, "rb") as file:
                 first = file.readline()
@@ -46,16 +49,23 @@ class JournalReader:
         except (KeyError, TypeError, ValueError, RecursionError) as error:
             raise self._damaged(repr(error)) from None
 
-    def read_state(self, space: Space | None = None) -> SweepState:
-        state = self.new_state(space)
-        self.catch_up(state)
-        return state
+    def bring_up_to_date(
+        self, state: SweepState, each: Callable[[Record], None] | None = None
+    ) -> bool:
+        """`catch_up`, and return whether the sweep is running. If not, none of its trials is."""
+        # Asked first: a sweep that ends during the read is then read with its ending.
+        live = is_live(self.folder)
+        self.catch_up(state, each)
+        if not live:
+            state.interrupt_running()
+        return live
 
     def catch_up(self, state: SweepState, each: Callable[[Record], None] | None = None) -> None:
         """Apply the records written since the last call, calling `each` after every one."""
         for record in self._records():
             try:
                 state.apply(record)
+                self.time = record["time"]
             except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
                 raise self._damaged(repr(error)) from None
             if each is not None:

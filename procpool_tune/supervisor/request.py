@@ -6,9 +6,13 @@ from typing import Any, NamedTuple
 
 from ..model.options import Policy, Resources
 from ..model.space import Space
+from ..model.state import SweepState
+from ..model.trial import Trials
 from ..schedulers.base import Scheduler
 from ..search.base import Searcher
 from ..search.plan import Plan
+from ..store.files import SweepFiles
+from ..views.callbacks import Callback
 
 
 class Request(NamedTuple):
@@ -25,7 +29,9 @@ class Request(NamedTuple):
     seed: int | None
     path: Path | None
     resume: bool
-    callbacks: Sequence[Any]
+    callbacks: Sequence[Callback]
+    results: Callable[[SweepState, SweepFiles], Trials]
+    """Makes what a callback gets at the sweep's end."""
     progress: bool
     tensorboard: bool
     backend: Any

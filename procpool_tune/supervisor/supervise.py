@@ -28,6 +28,7 @@ from ..store.logs import TrialLog
 from ..sweep.core import Sweep
 from ..sweep.judge import Judge
 from ..views.base import View
+from ..views.callbacks import CallbackView
 from ..views.text import inert
 from ..worker.fingerprint import fingerprint
 from ..worker.job import Terms, pack
@@ -158,6 +159,10 @@ def _views(
             from ..views.tensorboard import TensorBoard
 
             views.append(TensorBoard(folder))
+        views += (
+            CallbackView(callback, folder, request.space, seen, request.results)
+            for callback in request.callbacks
+        )
         yield views
     finally:
         for view in views:
@@ -177,4 +182,4 @@ def _wait_for(view: View, signals: Signals) -> None:
             return view.abandon()
         if waited > _VIEWS_NOTICE_SECONDS and not announced:
             announced = True
-            _say(f"The sweep is saved. Waiting for {type(view).__name__} to catch up.")
+            _say(f"The sweep is saved. Waiting for {view.name} to catch up.")

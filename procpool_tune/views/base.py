@@ -6,6 +6,8 @@ from ..model.state import SweepState
 class View:
     """Does its work in a thread or a process, so that it can neither slow nor stop the sweep."""
 
+    name = "a view"
+
     def refresh(self, state: SweepState, now: float) -> None:
         """Called a few times a second, when all of `state` is on disk. Must not block."""
 

@@ -3,6 +3,7 @@
 Importing this imports tensorboardX, so a sweep does it in a helper process.
 """
 
+import contextlib
 import math
 import os
 import shutil
@@ -103,9 +104,9 @@ class EventFiles:
     def _flush(self) -> None:
         for trial_id, events in self._held.items():
             run = f"{self.root}/trial_{trial_id}"
-            if trial_id not in self._begun:
+            with contextlib.suppress(FileExistsError):
                 os.mkdir(run)
-                self._begun.add(trial_id)
+            self._begun.add(trial_id)
             writer = _Appender(f"{run}/events.out.tfevents.{trial_id}")
             try:
                 for event in events:

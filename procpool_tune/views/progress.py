@@ -1,6 +1,7 @@
 """Shows a running sweep on stderr."""
 
 import contextlib
+import os
 import sys
 import threading
 import time
@@ -9,8 +10,7 @@ from typing import Protocol, TextIO
 
 from ..model.state import SweepState
 from .base import View
-from .summary import Summary, counts_text, failure_text, outcome_lines, progress_line, summarise
-from .text import duration_text, inert
+from .summary import Summary, closing_lines, condition, failure_text, progress_line, summarise
 
 _FIRST_LINE_SECONDS = 2.0
 _SLOWEST_LINE_SECONDS = 300.0
@@ -42,12 +42,27 @@ class PlainScreen:
         pass
 
 
+def screen_for(stream: TextIO) -> Screen:
+    """rich is imported only where there is something to draw on."""
+    ipython = sys.modules.get("IPython")
+    if ipython is not None and hasattr(ipython.get_ipython(), "kernel"):
+        from .live import NotebookScreen
+
+        return NotebookScreen(ipython)
+    with contextlib.suppress(AttributeError, ValueError):
+        if stream.isatty() and os.environ.get("TERM") != "dumb":
+            from .live import TerminalScreen
+
+            return TerminalScreen(stream)
+    return PlainScreen(stream)
+
+
 class Progress(View):
     """The supervisor hands over summaries. A thread draws them, since a terminal can block."""
 
     def __init__(self, folder: Path, state: SweepState) -> None:
         self._folder = folder
-        self._screen: Screen = PlainScreen(sys.stderr)
+        self._screen = screen_for(sys.stderr)
         self._failures_shown = len(state.first_failures)
         self._latest: tuple[Summary, list[str] | None] | None = None
         self._finished_at = 0.0
@@ -61,12 +76,8 @@ class Progress(View):
 
     def finish(self, state: SweepState, now: float) -> None:
         summary = summarise(state, now)
-        reason = state.closed["reason"] if state.closed else "stopped"
-        headline = (
-            f"{inert(summary.name)}: {_ENDINGS.get(reason, reason)} after "
-            f"{duration_text(summary.seconds)}: {counts_text(summary) or 'no trials'}"
-        )
-        self._latest = summary, [headline, *outcome_lines(state, summary, self._folder)]
+        ending = condition(state, live=False)
+        self._latest = summary, closing_lines(state, summary, ending, self._folder)
         self._finished_at = time.monotonic()
         self._news.set()
 
@@ -93,10 +104,3 @@ class Progress(View):
                 else:
                     self._screen.close()
                     self._screen.say("\n".join(closing))
-
-
-_ENDINGS = {
-    "time_budget": "reached its time_budget",
-    "target reached": "reached its target",
-    "error": "stopped by an error",
-}

@@ -9,6 +9,12 @@ from ..model.state import SweepState, cause
 from ..model.status import FAILURES
 from .text import config_text, duration_text, inert, value_text
 
+_ENDINGS = {
+    "time_budget": "reached its time_budget",
+    "target reached": "reached its target",
+    "error": "stopped by an error",
+}
+
 
 class WorkerRow(NamedTuple):
     slot: int
@@ -117,9 +123,19 @@ def failures_by_cause(state: SweepState) -> list[tuple[str, list[int]]]:
     return [(name, groups[name]) for name, _ in sizes.most_common()]
 
 
-def outcome_lines(state: SweepState, summary: Summary, folder: Path) -> list[str]:
-    """The best config, the failures grouped by cause, and the folder."""
-    lines = []
+def condition(state: SweepState, live: bool) -> str:
+    if state.closed is None:
+        return "running" if live else "dead (killed, or unable to write; it can be resumed)"
+    reason: str = state.closed["reason"]
+    return inert(_ENDINGS.get(reason, reason))
+
+
+def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path) -> list[str]:
+    """How it ended, the best config, the failures grouped by cause, and the folder."""
+    lines = [
+        f"{inert(summary.name)}: {ending} after {duration_text(summary.seconds)}: "
+        f"{counts_text(summary) or 'no trials'}"
+    ]
     if summary.best and len(summary.best.objectives) > 1:
         lines.append(f"Pareto front: {len(state.pareto_front()):,} trials, among them")
     if summary.best:

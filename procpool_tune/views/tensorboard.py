@@ -16,6 +16,8 @@ _EVERY_SECONDS = 0.5
 
 
 class TensorBoard(View):
+    name = "TensorBoard's files"
+
     def __init__(self, folder: Path) -> None:
         self._link, theirs = socket.socketpair()
         with theirs:
@@ -66,7 +68,7 @@ class TensorBoard(View):
             )
 
 
-def import_without_torch() -> None:
+def _import_without_torch() -> None:
     """tensorboardX imports torch where it can, at 2 s and 640 MB, for features not used here."""
     hidden = "torch" not in sys.modules
     if hidden:
@@ -78,6 +80,14 @@ def import_without_torch() -> None:
             del sys.modules["torch"]
 
 
+def write_event_files(folder: Path) -> int:
+    """Write them all at once, and return how many runs there are."""
+    _import_without_torch()
+    from .event_files import EventFiles
+
+    return EventFiles(folder).catch_up()
+
+
 def follow(folder: str, descriptor: int, supervisor: int) -> None:
     """The helper's whole life."""
     tree.die_with_parent(supervisor)
@@ -86,7 +96,7 @@ def follow(folder: str, descriptor: int, supervisor: int) -> None:
     link = socket.socket(fileno=descriptor)
     link.settimeout(_EVERY_SECONDS)
     try:
-        import_without_torch()
+        _import_without_torch()
         from .event_files import EventFiles
 
         files = EventFiles(Path(folder))

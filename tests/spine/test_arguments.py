@@ -2,9 +2,9 @@ import functools
 from datetime import timedelta
 
 import pytest
+from support.sweeps import run
 
 import procpool_tune as pt
-from support.sweeps import run
 
 LOOP = {}
 LOOP["again"] = LOOP
@@ -65,6 +65,8 @@ BAD_OPTIONS = [
     {"points_to_evaluate": [{"x": 7}]},
     {"points_to_evaluate": {"x": 0.5}},
     {"progress": "yes"},
+    {"callbacks": [print]},
+    {"backend": "dask"},
 ]
 
 

@@ -6,11 +6,11 @@ import threading
 
 import psutil
 import pytest
-
-import procpool_tune as pt
 from support.processes import run_script, started_here
 from support.simulated_nvml import SimulatedNvml
 from support.sweeps import records, run, statuses
+
+import procpool_tune as pt
 
 
 def test_lightning_fits_on_the_workers_main_thread():

@@ -9,11 +9,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
-import procpool_tune as pt
 from support.processes import python, run_script
 from support.sweeps import run, statuses
 from support.waiting import hang, wait_for_file, wait_until
+
+import procpool_tune as pt
 
 X = {"x": pt.grid_search([3, 1, 2])}
 

@@ -5,12 +5,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from support.sweeps import run
 
 import procpool_tune as pt
 from procpool_tune.model.space import Space
 from procpool_tune.search.plan import Plan
 from procpool_tune.search.proposer import Proposer
-from support.sweeps import run
 
 
 def configs(entries, num_samples, points=None, seed=0):
@@ -56,7 +56,7 @@ def test_dimensions_are_drawn_independently():
 
 
 def test_each_draw_is_crossed_with_the_grid():
-    space = {"a": pt.grid_search([1, 2]), "in": [pt.grid_search("x y z".split())], "r": pt.randn()}
+    space = {"a": pt.grid_search([1, 2]), "in": [pt.grid_search(["x", "y", "z"])], "r": pt.randn()}
     drawn = configs(space, 2)
     assert Counter((c["a"], c["in"][0]) for c in drawn) == {
         (a, b): 2 for a in (1, 2) for b in "xyz"

@@ -1,0 +1,5 @@
+"""`python -m procpool_tune`."""
+
+from .cli import main
+
+main(prog_name="procpool-tune")

@@ -1,0 +1,191 @@
+"""The commands that take a sweep's folder."""
+
+import contextlib
+import functools
+import json
+import shlex
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..model import layout
+from ..model.errors import SweepError
+from ..model.state import SweepState
+from ..results import load
+from ..store.lock import is_live
+from ..store.reader import JournalReader
+from ..views import summary as summaries
+from ..views import table
+from ..views.progress import screen_for
+from ..views.text import config_text, inert, value_text
+
+COMMANDS: list[click.Command] = []
+_STOP_SECONDS = 60.0
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _command(function: Callable[..., None]) -> click.Command:
+    """Takes the folder first, and gives each expected problem as one line."""
+
+    @click.command()
+    @functools.wraps(function)
+    def command(folder: Path, **options: Any) -> None:
+        try:
+            function(folder.expanduser().absolute(), **options)
+        except BrokenPipeError:
+            # click ends quietly on this one, as `| head` expects.
+            raise
+        except (SweepError, ImportError, OSError) as error:
+            raise click.ClickException(inert(str(error).partition("\n")[0])) from error
+
+    folder = click.Argument(["folder"], metavar="DIR", type=click.Path(path_type=Path))
+    command.params.insert(0, folder)
+    COMMANDS.append(command)
+    return command
+
+
+def _print_json(value: Any, indent: int | None = 2) -> None:
+    click.echo(json.dumps(table.strict_json(value), indent=indent))
+
+
+@_command
+@click.option("--watch", is_flag=True, help="Keep it up to date until the sweep ends.")
+@_json_option
+def status(folder: Path, watch: bool, as_json: bool) -> None:
+    """Show whether the sweep is alive, and how it is doing."""
+    reader = JournalReader(folder)
+    state = reader.new_state()
+    with contextlib.closing(screen_for(sys.stdout)) as screen:
+        while (live := reader.bring_up_to_date(state)) and watch:
+            summary = summaries.summarise(state, time.time())
+            if as_json:
+                _print_json(_status_json(state, summary, live), indent=None)
+            else:
+                screen.show(summary)
+            time.sleep(0.5)
+    summary = summaries.summarise(state, time.time() if live else reader.time)
+    if not live:
+        summary = summary._replace(workers=[], seconds_left=None)
+    if as_json:
+        return _print_json(_status_json(state, summary, live), indent=None if watch else 2)
+    condition = summaries.condition(state, live)
+    if live:
+        from ..views.live import print_panel
+
+        click.echo(f"The sweep is {condition}.")
+        print_panel(summary)
+    else:
+        click.echo("\n".join(summaries.closing_lines(state, summary, condition, folder)))
+    for text in state.warnings[-10:]:
+        click.echo(f"Warning: {inert(text)}")
+
+
+def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> dict[str, Any]:
+    failures = summaries.failures_by_cause(state)
+    return {
+        "name": summary.name,
+        "live": live,
+        "state": "running" if live else state.closed["reason"] if state.closed else "dead",
+        "finished": summary.finished,
+        "total": summary.total,
+        "counts": summary.counts,
+        "seconds": summary.seconds,
+        "seconds_left": summary.seconds_left,
+        "best": summary.best and summary.best._asdict(),
+        "workers": [row._asdict() for row in summary.workers],
+        "failures": {cause: len(ids) for cause, ids in failures},
+        "warnings": state.warnings,
+    }
+
+
+@_command
+@_json_option
+def best(folder: Path, as_json: bool) -> None:
+    """Show the best trial, or the Pareto front of several objectives."""
+    results = load(folder)
+    several = len(JournalReader(folder).header["modes"]) > 1
+    trials = (several and results.pareto_front) or [results.best]
+    if as_json:
+        return _print_json(
+            list(map(table.as_json, trials)) if several else table.as_json(trials[0])
+        )
+    for trial in trials:
+        metrics = ", ".join(f"{inert(k)}={value_text(v)}" for k, v in trial.metrics.items())
+        click.echo(f"trial {trial.id}: {metrics}\n  config: {config_text(trial.config, 10_000)}")
+        if checkpoint := trial.best_checkpoint:
+            click.echo(f"  checkpoint: {inert(str(checkpoint))}")
+
+
+@_command
+@click.argument("trial", type=click.IntRange(min=0))
+def logs(folder: Path, trial: int) -> None:
+    """Show a trial's output, and then its error."""
+    results = load(folder)
+    if trial >= len(results):
+        raise SweepError(f"there is no trial {trial}: the sweep has {len(results)}, from 0")
+    # Progress bars redraw their line with a carriage return.
+    output = results[trial].log.replace("\r\n", "\n").replace("\r", "\n")
+    click.echo(inert(output, keep="\n\t"), nl=bool(output) and not output.endswith("\n"))
+    if error := results[trial].error:
+        click.echo(f"Trial {trial} {results[trial].status}: " + inert(error, keep="\n\t"))
+
+
+@_command
+@click.option(
+    "--format", "form", type=click.Choice(["csv", "json"]), default="csv", help="Default: csv."
+)
+def export(folder: Path, form: str) -> None:
+    """Write every trial's config and last metrics to stdout."""
+    if form == "csv":
+        table.write_csv(load(folder), sys.stdout)
+    else:
+        _print_json([table.as_json(trial) for trial in load(folder)])
+
+
+@_command
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Default: DIR/report.html.",
+)
+def report(folder: Path, output: Path | None) -> None:
+    """Write one HTML file of charts, which opens offline."""
+    from ..views.report.page import render
+
+    output = output or folder / "report.html"
+    if output.resolve() == (folder / layout.JOURNAL).resolve():
+        raise SweepError("that would overwrite the sweep's journal; choose another file")
+    output.write_text(render(folder), encoding="utf-8", errors="replace")
+    click.echo(inert(str(output)))
+
+
+@_command
+def tensorboard(folder: Path) -> None:
+    """Write TensorBoard's event files, one run for each trial."""
+    from ..views.tensorboard import write_event_files
+
+    runs = write_event_files(folder)
+    where = inert(shlex.quote(str(folder / layout.TENSORBOARD)))
+    click.echo(f"Wrote {runs:,} runs. See them with: tensorboard --logdir {where}")
+
+
+@_command
+def stop(folder: Path) -> None:
+    """Stop a running sweep, so that `run` returns. It can be resumed."""
+    JournalReader(folder)
+    if not is_live(folder):
+        raise SweepError(f"{folder} is not running")
+    (folder / layout.STOP).touch()
+    deadline = time.monotonic() + _STOP_SECONDS
+    while is_live(folder):
+        if time.monotonic() > deadline:
+            raise SweepError(
+                f"it was asked to stop, and is still running after {_STOP_SECONDS:g} s"
+            )
+        time.sleep(0.05)
+    click.echo("Stopped. To continue, run it again with this path and resume=True.")

@@ -1,0 +1,1 @@
+"""Ways in from other libraries. Nothing else in the package depends on them."""

@@ -1,0 +1,133 @@
+"""Users' observers of a sweep."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..model.space import Space
+from ..model.state import Record, SweepState, with_step
+from ..model.status import FINISHED
+from ..model.trial import Trial, Trials
+from ..store.files import SweepFiles
+from ..store.reader import JournalReader
+from .base import View
+
+HUNG_SECONDS = 30.0
+
+
+class Callback:
+    """Observes a sweep. Override the hooks that you need.
+
+    Each callback has a thread of its own, which follows the journal. So its hooks come in order and
+    a little late, and can neither slow nor stop the sweep: an exception becomes a warning. `run`
+    waits for them to catch up, but gives up on a call that then hangs for 30 s.
+
+    In one call of `run`, a trial that it works on gets one start and one end, however many attempts
+    it takes. A resumed sweep does not repeat what came before.
+    """
+
+    def on_trial_start(self, trial: Trial) -> None:
+        """A trial has begun, or is taken up by a resumed sweep."""
+
+    def on_report(self, trial: Trial, metrics: dict[str, Any]) -> None:
+        """A trial has reported, or has returned a result without ever reporting."""
+
+    def on_trial_end(self, trial: Trial) -> None:
+        """A trial has finished, or the sweep has ended without finishing it."""
+
+    def on_sweep_end(self, results: Any) -> None:
+        """The sweep is over, for whatever reason. `results` is a `Results`."""
+
+
+class CallbackView(View):
+    def __init__(
+        self,
+        callback: Callback,
+        folder: Path,
+        space: Space,
+        past_bytes: int,
+        results: Callable[[SweepState, SweepFiles], Trials],
+    ) -> None:
+        self.name = f"the callback {type(callback).__name__}"
+        self._callback = callback
+        self._reader = JournalReader(folder)
+        self._state = self._reader.new_state(space)
+        self._trials = results(self._state, SweepFiles(folder))
+        self._past_bytes = past_bytes
+        self._open: dict[int, Trial] = {}
+        self._problems: deque[str] = deque()
+        self._faulty_hooks: set[str] = set()
+        self._active_at = time.monotonic()
+        self._over = self._abandoned = False
+        self._news = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
+        self._thread.start()
+
+    def refresh(self, state: SweepState, now: float) -> None:
+        self._news.set()
+
+    def finish(self, state: SweepState, now: float) -> None:
+        self._over, self._active_at = True, time.monotonic()
+        self._news.set()
+
+    def wait(self, seconds: float) -> bool:
+        self._thread.join(seconds)
+        if self._thread.is_alive() and time.monotonic() - self._active_at > HUNG_SECONDS:
+            self.abandon()
+        return self._abandoned or not self._thread.is_alive()
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self._problems.append(f"{self.name} had not caught up, and has missed the sweep's end")
+
+    def take_problems(self) -> list[str]:
+        return [self._problems.popleft() for _ in range(len(self._problems))]
+
+    def _run(self) -> None:
+        over = False
+        try:
+            while not over:
+                self._news.wait()
+                self._news.clear()
+                over = self._over
+                self._reader.catch_up(self._state, self._take)
+        except Exception as error:
+            self._problems.append(f"{self.name} cannot follow the sweep: {error}")
+            return
+        self._state.interrupt_running()
+        for trial in self._open.values():
+            self._call("on_trial_end", trial)
+        self._call("on_sweep_end", self._trials)
+
+    def _take(self, record: Record) -> None:
+        self._active_at = time.monotonic()
+        kind = record["event"]
+        if self._reader.offset <= self._past_bytes or kind not in ("start", "report", "end"):
+            return
+        trial = self._trials[record["trial"]]
+        if trial.id not in self._open:
+            self._open[trial.id] = trial
+            self._call("on_trial_start", trial)
+        if kind == "report":
+            self._call("on_report", trial, with_step(record["metrics"], record["step"]))
+        elif "result" in record and self._state.trials[trial.id].only_returned:
+            self._call("on_report", trial, trial.metrics)
+        if trial.status in FINISHED and kind == "end":
+            self._call("on_trial_end", self._open.pop(trial.id))
+
+    def _call(self, hook: str, *arguments: Any) -> None:
+        self._active_at = time.monotonic()
+        try:
+            if not self._abandoned:
+                getattr(self._callback, hook)(*arguments)
+        except BaseException as error:
+            if hook not in self._faulty_hooks:
+                import traceback
+
+                self._faulty_hooks.add(hook)
+                frame = traceback.extract_tb(error.__traceback__)[-1]
+                where = f"{frame.filename}, line {frame.lineno}"
+                self._problems.append(f"{self.name} raised {error!r} in {hook} ({where})")

@@ -1,0 +1,124 @@
+"""The display that updates in place. Users' text goes in as `Text`, which is never markup."""
+
+import io
+import sys
+from typing import Any, TextIO
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
+from rich.text import Text
+
+from ..model.status import FAILURES, SUCCEEDED
+from .summary import Summary, WorkerRow, best_text, fraction_text
+from .text import config_text, duration_text, inert, value_text
+
+_MOST_WORKER_ROWS = 16
+_NOTEBOOK_EVERY_SECONDS = 0.5
+
+
+def panel(summary: Summary) -> RenderableType:
+    """Its size depends on the number of workers alone."""
+    clock = f"{fraction_text(summary)}  {duration_text(summary.seconds)}"
+    if summary.seconds_left is not None:
+        clock += f"  ETA {duration_text(summary.seconds_left)}"
+    done, total = summary.finished, summary.total
+    bar = ProgressBar(total, done)
+    if total is None and summary.seconds_left is not None:
+        bar = ProgressBar(summary.seconds + summary.seconds_left, summary.seconds)
+    head = Table.grid("", Column(ratio=1), Column(no_wrap=True), padding=(0, 1), expand=True)
+    head.add_row(Text(value_text(summary.name, 24), "bold"), bar, clock)
+    counts = Text("  ").join(
+        Text(f"{n:,} {status}", "red" if status in FAILURES else "green" * (status in SUCCEEDED))
+        for status, n in summary.counts.items()
+    )
+    best = summary.best
+    return Group(
+        head,
+        _line(counts or Text("starting workers")),
+        _line(Text(f"best: {best_text(best) if best else 'none yet'}", "bold")),
+        _line(Text(f"  {config_text(best.config) if best else ''}")),
+        *([_workers(summary.workers)] if summary.workers else []),
+    )
+
+
+def print_panel(summary: Summary) -> None:
+    Console().print(panel(summary))
+
+
+def _line(text: Text) -> Text:
+    text.no_wrap, text.overflow = True, "ellipsis"
+    return text
+
+
+def _workers(rows: list[WorkerRow]) -> Table:
+    names = ("worker", "GPU", "state", "trial", "step", "time", "deadline in")
+    columns = [Column(name, justify="right", no_wrap=True, min_width=7) for name in names]
+    table = Table(*columns, box=None, header_style="dim", pad_edge=False)
+    for row in rows[:_MOST_WORKER_ROWS]:
+        gpus = value_text(",".join(row.gpus), 14)
+        times = [
+            None if s is None else duration_text(s) for s in (row.seconds, row.seconds_to_deadline)
+        ]
+        cells = [row.slot, gpus or None, inert(row.state), row.trial, row.step, *times]
+        table.add_row(*(Text("-" if cell is None else str(cell)) for cell in cells))
+    if len(rows) > _MOST_WORKER_ROWS:
+        table.add_row(f"+{len(rows) - _MOST_WORKER_ROWS}")
+    return table
+
+
+class TerminalScreen:
+    def __init__(self, stream: TextIO) -> None:
+        self._console = Console(file=stream)
+        # Warnings and prints go above the display. Output that is piped away stays piped.
+        self._live = Live(
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
+        )
+
+    def show(self, summary: Summary) -> None:
+        if not self._live.is_started:
+            self._live.start()
+            # A SIGKILL would otherwise leave the shell without one.
+            self._console.show_cursor()
+        self._live.update(panel(summary), refresh=True)
+
+    def say(self, text: str) -> None:
+        self._console.print(Text(text), soft_wrap=True)
+
+    def close(self) -> None:
+        self._live.stop()
+
+
+class NotebookScreen:
+    """One output of the calling cell, updated in place."""
+
+    def __init__(self, ipython: Any) -> None:
+        self._display = ipython.display.display({"text/plain": ""}, raw=True, display_id=True)
+        self._said: list[str] = []
+        self._panel = ""
+        self._due = 0.0
+
+    def show(self, summary: Summary) -> None:
+        if summary.seconds >= self._due:
+            self._due = summary.seconds + _NOTEBOOK_EVERY_SECONDS
+            drawing = io.StringIO()
+            console = Console(file=drawing, width=88, force_jupyter=False, color_system=None)
+            console.print(panel(summary))
+            self._panel = drawing.getvalue()
+            self._update()
+
+    def say(self, text: str) -> None:
+        self._said.append(text + "\n")
+        self._update()
+
+    def close(self) -> None:
+        self._panel = ""
+
+    def _update(self) -> None:
+        self._display.update(
+            {"text/plain": "\n".join([*self._said, self._panel]).rstrip()}, raw=True
+        )

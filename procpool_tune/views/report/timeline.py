@@ -1,0 +1,89 @@
+"""What each worker did, and when."""
+
+from collections import defaultdict
+from typing import Any
+
+from ...model.state import Record
+from .plotting import BLUE, GREY, ORANGE, Figure, axis, caption, figure
+
+_COLOURS = {
+    "completed": BLUE,
+    "stopped": "#90cdf4",
+    "failed": "#e53e3e",
+    "crashed": "#822727",
+    "timed_out": ORANGE,
+    "out_of_memory": "#805ad5",
+}
+_SYMBOLS = {"killed": "x", "died": "star", "lost": "square", "recycled": "triangle-down"}
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.ended: dict[int, float] = {}
+        """Each trial's last end, in seconds of the sweep's running time."""
+        self._origin = self._now = 0.0
+        self._open: dict[int, tuple[int, float]] = {}
+        self._bars: dict[str, list[tuple[int, int, float, float]]] = defaultdict(list)
+        self._marks: dict[str, list[tuple[int, float, str]]] = defaultdict(list)
+
+    def take(self, record: Record) -> None:
+        kind = record["event"]
+        if kind == "session":
+            self._close_all("interrupted")
+            # The time between a stop and a resume is left out.
+            self._origin = record["time"] - self._now
+        self._now = round(record["time"] - self._origin, 4)
+        if kind == "start":
+            self._open[record["trial"]] = record["slot"], self._now
+        elif kind == "end":
+            self.ended[record["trial"]] = self._now
+            self._close(record["trial"], record["status"])
+        elif kind == "worker" and record["change"] in _SYMBOLS:
+            self._marks[record["change"]].append((record["slot"], self._now, record["reason"]))
+
+    def figure(self) -> Figure:
+        self._close_all("unfinished")
+        slots = 1 + max((bar[1] for bars in self._bars.values() for bar in bars), default=0)
+        traces: list[dict[str, Any]] = [
+            {
+                "name": status,
+                "mode": "lines",
+                "line": {
+                    "width": max(min(18, 160 // slots), 1),
+                    "color": _COLOURS.get(status, GREY),
+                },
+                "x": [x for _, _, start, end in bars for x in (start, end, None)],
+                "y": [y for _, slot, _, _ in bars for y in (slot, slot, None)],
+                "text": [text for bar in bars for text in (f"trial {bar[0]}",) * 3],
+            }
+            for status, bars in self._bars.items()
+        ]
+        traces += [
+            {
+                "name": f"worker {change}",
+                "mode": "markers",
+                "marker": {"symbol": _SYMBOLS[change], "size": 8, "color": "#1a202c"},
+                "x": [time for _, time, _ in marks],
+                "y": [slot - 0.3 for slot, _, _ in marks],
+                "text": [caption(reason) for _, _, reason in marks],
+            }
+            for change, marks in self._marks.items()
+        ]
+        workers = axis("worker", range=[slots - 0.5, -0.6], dtick=1 + slots // 16)
+        return figure(
+            "Timeline by worker",
+            traces,
+            size="full",
+            xaxis=axis("seconds"),
+            yaxis=workers,
+            showlegend=True,
+        )
+
+    def _close(self, trial_id: int, status: str) -> None:
+        if trial_id in self._open:
+            slot, start = self._open.pop(trial_id)
+            self._bars[status].append((trial_id, slot, start, self._now))
+
+    def _close_all(self, status: str) -> None:
+        for trial_id in list(self._open):
+            self._close(trial_id, status)

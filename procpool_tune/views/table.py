@@ -1,0 +1,90 @@
+"""One row for each trial, as a data frame, CSV, JSON or HTML needs it."""
+
+import csv
+import html
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TextIO
+
+from ..model.trial import Trial
+from ..model.values import flatten, label
+from .text import inert, value_text
+
+CONFIG = "config/"
+_FIRST = ("trial_id", "status")
+_LAST = ("duration", "attempts", "seed", "gpus", "peak_gpu_memory", "parent", "error")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def config_cells(config: Any) -> dict[str, Any]:
+    return flatten(config if isinstance(config, Mapping) else {"value": config}, CONFIG)
+
+
+def table(trials: Iterable[Trial]) -> tuple[list[str], list[dict[str, Any]]]:
+    """The columns, and the rows. A row lacks the columns that its trial has no value for."""
+    rows = []
+    metric_names: dict[str, Any] = {}
+    config_names: dict[str, Any] = {}
+    for trial in trials:
+        metrics = {
+            f"metrics/{name}" if name in _FIRST + _LAST or name.startswith(CONFIG) else name: value
+            for name, value in flatten(trial.metrics).items()
+        }
+        config = config_cells(trial.config)
+        metric_names |= metrics
+        config_names |= config
+        facts = {name: getattr(trial, name) for name in _LAST} | {"gpus": ",".join(trial.gpus)}
+        rows.append(
+            {"trial_id": trial.id, "status": str(trial.status), **metrics, **config, **facts}
+        )
+    return [*_FIRST, *metric_names, *config_names, *_LAST], rows
+
+
+def write_csv(trials: Iterable[Trial], stream: TextIO) -> None:
+    columns, rows = table(trials)
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(map(_csv_cell, columns))
+    writer.writerows([_csv_cell(row.get(name)) for name in columns] for row in rows)
+
+
+def _csv_cell(value: Any) -> Any:
+    if value is None or isinstance(value, int | float):
+        return value
+    text = inert(str(value), keep="\n")
+    # A spreadsheet would take it for a formula.
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def as_json(trial: Trial) -> dict[str, Any]:
+    names = ("id", "status", "config", "metrics", *_LAST)
+    checkpoints = {"checkpoint": trial.checkpoint, "best_checkpoint": trial.best_checkpoint}
+    return {name: getattr(trial, name) for name in names} | {
+        name: path and str(path) for name, path in checkpoints.items()
+    }
+
+
+def strict_json(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null, and has only strings for keys."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {str(key): strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(item) for item in value]
+    return value if isinstance(value, str | int | None) else label(value)
+
+
+def html_table(trials: Sequence[Trial], caption: str) -> str:
+    columns, rows = table(trials)
+    columns = [*columns[: -len(_LAST)][:30], "duration"]
+
+    def line(tag: str, cells: Iterable[Any]) -> str:
+        texts = ("" if cell is None else html.escape(value_text(cell)) for cell in cells)
+        return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in texts) + "</tr>"
+
+    body = "".join(line("td", map(row.get, columns)) for row in rows)
+    # These classes keep a notebook from reading a pair of dollar signs as mathematics.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(inert(caption))}</p>'
+        f"<table><thead>{line('th', columns)}</thead><tbody>{body}</tbody></table></div>"
+    )

@@ -1,0 +1,69 @@
+"""Imports go one way, and what users may import is chosen on purpose."""
+
+import ast
+import graphlib
+import importlib.util
+
+from support.processes import ROOT, python
+
+import procpool_tune as pt
+
+LAYERS = [
+    {"model"},
+    {"system"},
+    {"worker", "store", "search", "schedulers"},
+    {"sweep", "backends", "views"},
+    {"supervisor"},
+    {"api", "results", "replaying"},
+    {"__init__"},
+    {"integrations"},
+    {"cli"},
+    {"__main__"},
+]
+HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
+PACKAGE = ROOT / "procpool_tune"
+MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
+
+
+def imports(module):
+    """The package's own modules that a module imports, anywhere in it."""
+    package = f"procpool_tune.{module}".rpartition(".")[0]
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.ImportFrom):
+            source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names = [f"{source}.{alias.name}" for alias in node.names]
+        else:
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for top, _, name in (name.partition(".") for name in names):
+            if top == "procpool_tune":
+                parent = name.rpartition(".")[0]
+                yield next(
+                    (n for n in (name, f"{name}.__init__", parent) if n in MODULES), "__init__"
+                )
+
+
+def test_each_layer_imports_only_from_those_below_it():
+    for module in MODULES:
+        for imported in imports(module):
+            ours, theirs = module.partition(".")[0], imported.partition(".")[0]
+            allowed = ours == theirs or HEIGHT[theirs] < HEIGHT[ours]
+            assert allowed or (ours, theirs) == ("api", "results"), f"{module} imports {imported}"
+
+
+def test_no_imports_form_a_cycle():
+    order = graphlib.TopologicalSorter({name: set(imports(name)) for name in MODULES})
+    assert set(order.static_order()) == set(MODULES)
+
+
+def test_importing_the_package_imports_nothing_else():
+    source = "import sys, procpool_tune; print([m for m in sys.modules if 'procpool_tune.' in m])"
+    assert python("-c", source).stdout == "[]\n"
+
+
+def test_every_public_name_is_typed_documented_and_in_the_reference():
+    tree = ast.parse((PACKAGE / "__init__.py").read_text())
+    typed = {node.asname for node in ast.walk(tree) if isinstance(node, ast.alias) and node.asname}
+    assert typed == set(pt.__all__)
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    for name in pt.__all__:
+        assert getattr(pt, name).__doc__ and f"`{name}" in manual, name

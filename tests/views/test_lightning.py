@@ -1,0 +1,57 @@
+import os
+
+import pytest
+from support.sweeps import run
+
+import procpool_tune as pt
+
+
+def fit(config):
+    import lightning
+    import torch
+
+    from procpool_tune.integrations.lightning import ReportCallback, checkpoint_file
+
+    class Counting(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1)
+
+        def training_step(self, x):
+            if self.current_epoch == 2 and pt.get_context().attempt <= config["crashes"]:
+                os.abort()
+            return self.layer(x).square().mean()
+
+        def validation_step(self, x):
+            self.log("world", float(self.trainer.world_size), sync_dist=True)
+
+        def on_train_epoch_end(self):
+            self.log("done", self.current_epoch + 1.0, sync_dist=True)
+
+        def on_fit_end(self):
+            print("fit ended cleanly")
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    trainer = lightning.Trainer(
+        max_epochs=50,
+        callbacks=[ReportCallback(checkpoint=True)],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        devices=config["devices"],
+        strategy="ddp_fork" if config["devices"] > 1 else "auto",
+    )
+    data = torch.utils.data.DataLoader(torch.randn(8, 1), batch_size=2)
+    trainer.fit(Counting(), data, data, ckpt_path=checkpoint_file())
+
+
+@pytest.mark.parametrize(("devices", "crashes"), [(1, 1), (2, 0)], ids=["retry", "ddp_fork"])
+def test_the_callback_reports_checkpoints_and_stops_cleanly(devices, crashes):
+    options = {"metric": "done", "mode": "max", "stop": {"done": 4}, "max_retries": crashes}
+    (trial,) = run(fit, {"devices": devices, "crashes": crashes}, warm_start=crashes > 0, **options)
+    assert trial.status == "stopped", trial.error
+    assert [(r["done"], r["world"]) for r in trial.history] == [(n, devices) for n in (1, 2, 3, 4)]
+    assert trial.log.count("fit ended cleanly") == devices
+    assert (trial.checkpoint / "checkpoint.ckpt").is_file()
