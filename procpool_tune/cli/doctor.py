@@ -38,9 +38,10 @@ def doctor(
     max_workers: int | None,
     cpus_per_trial: float | None,
 ) -> None:
-    """Show this machine's GPUs and limits, and the pool that run() would make.
+    """Check this machine's GPUs and limits.
 
-    Each problem comes with its fix. The exit code is 1 if run() would refuse to start.
+    It shows the pool that run() would make. Each problem comes with its fix.
+    The exit code is 1 if run() would refuse to start.
     """
     try:
         asked = options.resources(max_workers, gpus_per_trial, gpus, cpus_per_trial)

@@ -105,7 +105,7 @@ def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> d
 @_command
 @_json_option
 def best(folder: Path, as_json: bool) -> None:
-    """Show the best trial, or the Pareto front of several objectives."""
+    """Show the best trial, or the Pareto front."""
     results = load(folder)
     several = len(JournalReader(folder).header["modes"]) > 1
     trials = (several and results.pareto_front) or [results.best]

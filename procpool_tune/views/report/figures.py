@@ -188,6 +188,8 @@ class Figures:
             across = axis(name, tickvals=used, ticktext=[self._option(name, n) for n in used])
         else:
             across = axis(name, type="log" if dimension.log else "linear", exponentformat="power")
+            if dimension.log and max(x) > 100 * min(x) > 0:
+                across["dtick"] = 1 + int(math.log10(max(x) / min(x)) // 5)
         title = f"{value_text(self._metric)} against {value_text(name)}"
         return figure(
             title, [self._dots(entries, x)], "", "small", xaxis=across, yaxis=axis(self._metric)

@@ -50,7 +50,7 @@ showRows(0);
 (async () => {
   for (const [index, plot] of document.querySelectorAll(".plot").entries()) {
     const { data, layout } = figures[index];
-    await Plotly.newPlot(plot, data, layout, { responsive: true, displaylogo: false });
+    await Plotly.newPlot(plot, data, layout, { responsive: true, displayModeBar: false });
     // A pause between figures lets the page answer while the rest are drawn.
     await new Promise((resume) => setTimeout(resume));
   }

@@ -1,0 +1,12 @@
+import multiprocessing
+import random
+
+import pebble
+from work import TIMEOUT, WORKERS, arguments
+
+if __name__ == "__main__":
+    trials, fn, _ = arguments()
+    with pebble.ProcessPool(WORKERS, context=multiprocessing.get_context("spawn")) as pool:
+        configs = ({"x": random.random()} for _ in range(trials))
+        for future in [pool.schedule(fn, [config], timeout=TIMEOUT) for config in configs]:
+            future.result()

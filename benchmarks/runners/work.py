@@ -1,0 +1,32 @@
+"""The work that every runner does. Each runner is a script: RUNNER.py TRIALS WORK [OPTIONS]."""
+
+import json
+import sys
+
+WORKERS, TIMEOUT = 2, 60
+
+
+def trivial(config):
+    return {"loss": (config["x"] - 0.5) ** 2}
+
+
+def with_torch(config):
+    import torch  # noqa: F401
+
+    return trivial(config)
+
+
+def with_torchvision(config):
+    import torch
+    from torchvision.transforms import functional
+
+    images = functional.normalize(torch.rand(16, 1, 28, 28), [0.5], [0.3])
+    layer = torch.nn.Conv2d(1, 4, 3)
+    loss = layer(images).square().mean()
+    loss.backward()
+    layer.weight.data -= config["x"] * layer.weight.grad
+    return {"loss": loss.item()}
+
+
+def arguments():
+    return int(sys.argv[1]), globals()[sys.argv[2]], json.loads(sys.argv[3])
