@@ -42,3 +42,14 @@ def journal(folder, event):
 
 def percentile(values, share):
     return sorted(values)[min(int(share * len(values)), len(values) - 1)]
+
+
+def pyplot():
+    import matplotlib
+
+    matplotlib.use("agg")
+    return importlib.import_module("matplotlib.pyplot")
+
+
+def plot_path(name):
+    return ROOT / "docs" / "images" / f"{name}.png"

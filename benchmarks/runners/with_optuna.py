@@ -11,7 +11,9 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 def study():
     storage = JournalStorage(JournalFileBackend("optuna.log"))
     sampler = optuna.samplers.RandomSampler()
-    return optuna.create_study(storage=storage, sampler=sampler, study_name="s", load_if_exists=True)
+    return optuna.create_study(
+        storage=storage, sampler=sampler, study_name="s", load_if_exists=True
+    )
 
 
 def serve(trials, fn):
@@ -22,4 +24,6 @@ if __name__ == "__main__":
     trials, fn, _ = arguments()
     study()
     for _ in range(WORKERS):
-        multiprocessing.get_context("spawn").Process(target=serve, args=(trials // WORKERS, fn)).start()
+        multiprocessing.get_context("spawn").Process(
+            target=serve, args=(trials // WORKERS, fn)
+        ).start()

@@ -1,18 +1,17 @@
 """Writes the journal: JSON lines, append-only, one writer."""
 
 import contextlib
-import json
 import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..model import layout
+from ..model.compact import to_json
 from ..model.errors import SweepError
 from ..model.state import Record
 
 _SYNC_EVERY_SECONDS = 1.0
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class JournalWriter:
@@ -32,7 +31,7 @@ class JournalWriter:
     def write(self, records: Sequence[Record]) -> None:
         # After a failure nothing more is written, so a torn record is always the last.
         if self._failure is None:
-            data = ("\n".join(map(_to_json, records)) + "\n").encode()
+            data = b"\n".join(map(to_json, records)) + b"\n"
             try:
                 while data:
                     data = data[self._file.write(data) :]

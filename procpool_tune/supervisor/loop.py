@@ -27,7 +27,8 @@ class Clock:
         self._offset = time.time() - time.monotonic()
 
     def now(self) -> float:
-        return self._offset + time.monotonic()
+        # Whole microseconds are shorter in the journal, and quicker to write.
+        return int((self._offset + time.monotonic()) * 1e6) / 1e6
 
 
 class Loop:
@@ -62,6 +63,8 @@ class Loop:
         if proposer.searcher is not None or sweep.state.space.functions:
             self._search = SearchThread(proposer, backend.wake)
             self._handlers[m.Ask] = self._handlers[m.Tell] = self._search.request
+        else:
+            sweep.propose = proposer.propose
 
     def run(self, events: list[m.Event]) -> None:
         """Run until the sweep is over. However that comes about, the journal says so."""
@@ -85,8 +88,6 @@ class Loop:
                 return "interrupted"
             if sweep.ending:
                 return sweep.ending
-            if search is None:
-                self._suggest_inline(now)
             self._flush()
             if now >= next_tick:
                 next_tick = now + _TICK_SECONDS
@@ -94,15 +95,6 @@ class Loop:
                     return "stopped on request"
                 self._refresh_views(now)
             events = backend.poll(min(sweep.next_deadline, next_tick) - now)
-
-    def _suggest_inline(self, now: float) -> None:
-        commands = self._sweep.ledger.commands
-        suggestions: list[m.Event] = []
-        while commands and type(ask := commands[-1]) is m.Ask:
-            suggestions.append(m.Suggested(ask.trial_id, self._proposer.propose(ask.trial_id)))
-            commands.pop()
-        if suggestions:
-            self._sweep.step(suggestions[::-1], now)
 
     def _flush(self, start_nothing: bool = False) -> None:
         """Write the records, and only then act on them."""

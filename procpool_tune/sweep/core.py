@@ -44,6 +44,8 @@ class Sweep:
         self.ledger = ledger = Ledger(state, now)
         self.ending: str | None = None
         """Why the sweep is over, once it is."""
+        self.propose: Callable[[int], Point | None] | None = None
+        """A quick, pure function that gives each trial's point. Without one, `Ask` goes out."""
         self._judge = judge
         self._policy = policy
         self._total = total
@@ -140,9 +142,14 @@ class Sweep:
         made = len(self.state.trials)
         idle = self._placement.place(upcoming=max(self._total - made, 0))
         # Asking only for a worker that is ready lets the searcher use every result so far.
-        while self._asked < min(self._total, made + idle):
-            self.ledger.commands.append(m.Ask(self._asked))
+        while self._asked < made + idle and self._asked < self._total:
+            if self.propose is None:
+                self.ledger.commands.append(m.Ask(self._asked))
+            else:
+                self._suggested(m.Suggested(self._asked, self.propose(self._asked)))
             self._asked += 1
+        if self.attempts.queue and idle:
+            self._placement.start_queued()
 
     def _suggested(self, event: m.Suggested) -> None:
         trial_id, point = event

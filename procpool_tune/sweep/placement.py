@@ -20,8 +20,8 @@ class Placement:
         pool, queue = self._pool, self._attempts.queue
         if self._reserved or self._attempts.queue_alone:
             self._clear_gpus()
-        while queue and (slot := self._least_loaded(pool.idle.values())):
-            self._attempts.start(queue.popleft(), slot)
+        if queue:
+            self.start_queued()
         idle = self._count(pool.idle)
         if pool.empty:
             wanted = len(queue) + upcoming - idle - self._count(pool.starting)
@@ -29,6 +29,11 @@ class Placement:
                 pool.start(slot)
                 wanted -= 1
         return idle
+
+    def start_queued(self) -> None:
+        queue = self._attempts.queue
+        while queue and (slot := self._least_loaded(self._pool.idle.values())):
+            self._attempts.start(queue.popleft(), slot)
 
     @property
     def holds_trials(self) -> bool:

@@ -25,8 +25,7 @@ class Channel:
 
     def send(self, message: bytes) -> bool:
         """Queue a message. False means that `flush` is owed once the socket can be written."""
-        self._outgoing += _HEADER.pack(len(message))
-        self._outgoing += message
+        self._outgoing += _HEADER.pack(len(message)) + message
         return self.flush()
 
     def flush(self) -> bool:
@@ -53,6 +52,10 @@ class Channel:
         if not data:
             raise EOFError
         incoming = self._incoming
+        if not incoming and int.from_bytes(data[: _HEADER.size], "little") + _HEADER.size == len(
+            data
+        ):
+            return [data[_HEADER.size :]]
         incoming += data
         messages = []
         while len(incoming) >= _HEADER.size:

@@ -51,3 +51,29 @@ def thread_env(share: int, asked: float | None, inherited: Mapping[str, str]) ->
     general = inherited.get("OMP_NUM_THREADS", "").partition(",")[0]
     count = general if general.isdigit() else str(max(1, share))
     return {name: count for name in THREAD_VARIABLES if not inherited.get(name)}
+
+
+class Courtesy:
+    """While inside, this process does not push the one that wakes it off its CPU.
+
+    Linux otherwise runs a worker in the supervisor's place, and the other workers wait for both.
+    """
+
+    def __init__(self) -> None:
+        self._usable = hasattr(os, "SCHED_BATCH") and os.sched_getscheduler(0) == os.SCHED_OTHER
+        self._no_priority = os.sched_param(0) if self._usable else None
+
+    def __enter__(self) -> None:
+        if self._usable:
+            self._set(os.SCHED_BATCH)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._usable:
+            self._set(os.SCHED_OTHER)
+
+    def _set(self, policy: int) -> None:
+        try:
+            os.sched_setscheduler(0, policy, self._no_priority)  # type: ignore[arg-type]
+        except OSError:
+            # Some sandboxes forbid the call.
+            self._usable = False

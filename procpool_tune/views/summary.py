@@ -139,7 +139,8 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
     if summary.best and len(summary.best.objectives) > 1:
         lines.append(f"Pareto front: {len(state.pareto_front()):,} trials, among them")
     if summary.best:
-        lines += [f"Best: {best_text(summary.best)}", f"  {config_text(summary.best.config)}"]
+        lines.append(f"Best: {best_text(summary.best)}")
+        lines += [f"  {config_text(summary.best.config)}"] if summary.best.config else []
     groups = failures_by_cause(state) if state.first_failures else []
     for name, ids in groups[:8]:
         examples = ", ".join(map(str, ids[:5])) + (", ..." if len(ids) > 5 else "")

@@ -24,9 +24,11 @@ class Baseline:
     def restore(self) -> str | None:
         """Undo a trial's changes. Returns the name of a setting that could not be restored."""
         now = self._read()
-        with contextlib.suppress(Exception):
+        try:
             if now == self._saved:
                 return None
+        except Exception:
+            pass
         for setting, saved, value in zip(self._settings, self._saved, now, strict=True):
             try:
                 if value != saved:

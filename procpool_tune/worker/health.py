@@ -17,7 +17,7 @@ GPU_MEMORY_GROWTH = 256 * 2**20
 DESCRIPTOR_GROWTH = 64
 NATIVE_THREAD_GROWTH = 64
 OLDEST_SECONDS = 6 * 3600
-_LOOK_EVERY_SECONDS = 0.002
+_LOOK_EVERY_SECONDS, _LOOK_EVERY_TRIALS = 0.01, 32
 _LINGER_SECONDS = 0.2
 # tqdm starts one monitor for the life of the process.
 _HARMLESS_THREADS = ("TMonitor",)
@@ -30,6 +30,7 @@ class Health:
         self._born = self._looked = time.monotonic()
         self._at_start = self._usual = memory.own_usage()
         self._settled = False
+        self._unchecked = 0
         # Whatever a worker keeps counts against its next trial's limit.
         self._ceiling = self._at_start[0] + (memory_limit - self._at_start[0]) / 4
         self._threads = set(threading.enumerate())
@@ -54,9 +55,11 @@ class Health:
                     return leftover
                 time.sleep(0.005)
         now = time.monotonic()
-        if now - self._looked < _LOOK_EVERY_SECONDS and self._settled:
+        self._unchecked += 1
+        recently = now - self._looked < _LOOK_EVERY_SECONDS and self._unchecked < _LOOK_EVERY_TRIALS
+        if recently and self._settled:
             return None
-        self._looked = now
+        self._looked, self._unchecked = now, 0
         if now - self._born > OLDEST_SECONDS:
             return "it reached its age limit"
         if self._growth():

@@ -36,6 +36,11 @@ def plain_metrics(metrics: Mapping[Any, Any], objectives: Sequence[str]) -> dict
     return plain
 
 
+def is_small(result: Any) -> bool:
+    """Whether it is a few floats, and so needs no measuring."""
+    return type(result) is dict and len(result) < 100 and set(map(type, result.values())) == {float}
+
+
 def check_size(metrics: Any, message: bytes) -> None:
     if len(message) > limits.REPORT_BYTES:
         raise ValueError(
@@ -50,7 +55,7 @@ def plain_result(result: Any, objectives: Sequence[str]) -> Any:
     """What a function returned or yielded: None, a number or a dict of metrics."""
     if result is None or type(result) is float:
         return result
-    if isinstance(result, Mapping):
+    if type(result) is dict or isinstance(result, Mapping):
         return plain_metrics(result, objectives)
     if isinstance(result, tuple | list) and len(result) == len(objectives) > 1:
         return plain_metrics(dict(zip(objectives, result, strict=True)), objectives)

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from ..model.compact import to_json
 from ..model.errors import StopTrial
 from ..model.messages import Assignment
 from ..model.objective import RETURNED
@@ -29,8 +30,8 @@ from .board import Board
 from .health import Health, peak_gpu_memory
 from .imports import ImportWatch
 from .job import Job
-from .metrics import check_size, plain_result
-from .session import Session, to_json
+from .metrics import check_size, is_small, plain_result
+from .session import Session
 
 AUTOPSY_SIGNAL = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
 JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -116,7 +117,7 @@ class Worker:
         except BaseException as error:
             from .failures import describe
 
-            session.send(to_json(["broken", describe(error)]).encode())
+            session.send(to_json(["broken", describe(error)]))
             os._exit(1)
         # Collections then skip the millions of objects that torch's import makes.
         gc.freeze()
@@ -124,13 +125,13 @@ class Worker:
         self._health = Health(self._slot.job.terms.limits.memory_limit)
         self._slot.imports.around = self._importing
         self._slot.imports.after = self._seed_if_generator
-        session.send(to_json(["ready", self._pid]).encode())
+        session.send(to_json(["ready", self._pid]))
         while True:
             try:
                 assignment = session.receive()
             except EOFError:
                 self._exit()
-            session.send(to_json(self._attempt(assignment)).encode())
+            session.send(to_json(self._attempt(assignment)))
 
     def _attempt(self, assignment: Assignment) -> list[Any]:
         """Run a trial and clean up after it. Returns the fields of `Finished`."""
@@ -165,7 +166,8 @@ class Worker:
             result = self._drain(result)
         if result is not None and type(result) is not float:
             result = plain_result(result, objectives)
-            check_size(result, to_json(result).encode())
+            if not is_small(result):
+                check_size(result, to_json(result))
         return result
 
     def _drain(self, steps: Any) -> Any:

@@ -1,7 +1,6 @@
 """A worker's side of the conversation with the supervisor."""
 
 import fcntl
-import json
 import math
 import os
 import pickle
@@ -12,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ..model import layout, limits
+from ..model.compact import to_json
 from ..model.errors import StopTrial
 from ..model.messages import Assignment
 from ..system.channel import Channel
+from ..system.cpus import Courtesy
 from .board import (
     DEADLINE,
     NEXT_DECISION,
@@ -30,8 +31,6 @@ from .context import Context
 from .imports import ImportWatch
 from .job import Terms
 from .metrics import check_size, plain_metrics
-
-to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Session:
@@ -57,16 +56,19 @@ class Session:
         self._gpus = gpus
         self._checkpoint: str | None = None
         self._turn = _Turn(board.descriptor)
+        self._courtesy = Courtesy()
         self._cells[OPEN] = False
 
     def send(self, message: bytes) -> None:
         if self._imports.digests:
-            self._channel.send(to_json(["code", self._imports.take_digests()]).encode())
+            self._channel.send(to_json(["code", self._imports.take_digests()]))
         self._channel.send(message)
 
     def receive(self) -> Assignment:
         """Wait for the next attempt. Raises EOFError when there will be none."""
-        self.assignment = assignment = Assignment._make(pickle.loads(self._channel.wait()))
+        with self._courtesy:
+            message = self._channel.wait()
+        self.assignment = assignment = Assignment._make(pickle.loads(message))
         self._checkpoint = assignment.checkpoint
         cells = self._cells
         cells[STARTED] = now = time.monotonic()
@@ -91,7 +93,7 @@ class Session:
         with self._turn:
             cells[OPEN] = False
         cells[DEADLINE] = cells[STALL_DEADLINE] = math.inf
-        return time.monotonic() - cells[STARTED]
+        return round(time.monotonic() - cells[STARTED], 6)
 
     @property
     def stopped(self) -> bool:
@@ -112,7 +114,7 @@ class Session:
             published = None if checkpoint is None else self._publish(checkpoint, step)
             # A checkpoint counts once it is in the journal, so the trial waits for that.
             waits = step >= cells[NEXT_DECISION] or published is not None
-            message = to_json(["report", step, metrics, published, waits]).encode()
+            message = to_json(["report", step, metrics, published, waits])
             check_size(metrics, message)
             # Time spent waiting for the supervisor is not the trial's stall.
             cells[STALL_DEADLINE] = math.inf

@@ -1,0 +1,45 @@
+"""examples/hyperopt_10k.py in full, with a plot of what it uses over the run."""
+
+from collections import Counter
+
+from .common import ROOT, journal, plot_path, print_setting, print_table, pyplot, scratch
+from .watching import watch
+
+BUCKET_SECONDS = 20
+
+if __name__ == "__main__":
+    print_setting("hyperopt")
+    with scratch():
+        seconds, samples = watch([ROOT / "examples/hyperopt_10k.py", "--path", "sweep"], every=2)
+        ends, workers = journal("sweep", "end"), journal("sweep", "worker")
+    buckets = Counter((end["time"] - ends[0]["time"]) // BUCKET_SECONDS for end in ends)
+    whole = sorted(buckets)[:-1]
+    samples = samples[2:-1]
+    minutes = [sample.seconds / 60 for sample in samples]
+    figure, (memory, counts, rate) = pyplot().subplots(
+        1, 3, figsize=(10, 2.8), layout="constrained"
+    )
+    memory.plot(minutes, [sample.tree_megabytes for sample in samples], label="all processes")
+    memory.plot(minutes, [sample.megabytes for sample in samples], label="supervisor")
+    for field in ("tree_descriptors", "tree_threads", "processes"):
+        counts.plot(
+            minutes, [getattr(s, field) for s in samples], label=field.removeprefix("tree_")
+        )
+    rate.plot(
+        [n * BUCKET_SECONDS / 60 for n in whole], [buckets[n] / BUCKET_SECONDS for n in whole]
+    )
+    for axes, title in [
+        (memory, "memory, MB"),
+        (counts, "in all processes"),
+        (rate, "trials a second"),
+    ]:
+        axes.set(title=title, xlabel="minutes", ylim=(0, None))
+    memory.legend()
+    counts.legend()
+    figure.savefig(plot_path("long_run"), dpi=100)
+    print(round(seconds), "seconds:", dict(Counter(end["status"] for end in ends)))
+    print(dict(Counter(record["change"] for record in workers)), "\n")
+    print_table(
+        ["", *samples[0]._fields],
+        [["first", *map(round, samples[0])], ["last", *map(round, samples[-1])]],
+    )
