@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import run as run
+    from .backends.ray.options import RayBackend as RayBackend
     from .model.dimensions import Normal as Normal
     from .model.dimensions import Options as Options
     from .model.dimensions import Range as Range
@@ -54,6 +55,7 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "api": "run",
+    "backends.ray.options": "RayBackend",
     "model.dimensions": "Normal Options Range",
     "model.distributions": "choice grid_search lograndint loguniform qlograndint qloguniform "
     "qrandint qrandn quniform randint randn sample_from uniform",

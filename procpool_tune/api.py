@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from .backends.ray.options import RayBackend, backend_for
 from .model import options
 from .model.errors import SweepError
 from .model.space import Space
@@ -59,7 +60,7 @@ def run(
     callbacks: Sequence[Callback] | None = None,
     progress: bool = True,
     tensorboard: bool = False,
-    backend: Any = "local",
+    backend: str | RayBackend = "local",
 ) -> Results:
     """Run `fn(config)` for configs from `space`, each in a worker process, and return the results.
 
@@ -70,7 +71,8 @@ def run(
         metric: What to optimise, or a list of several. By default the number that `fn` returns,
             or the only name that it reports.
         mode: "min" or "max", or a list with one for each metric.
-        search: "random", "tpe", "hyperopt", "cmaes", "nsga2" or a `Searcher`.
+        search: "random", "tpe", "hyperopt", "cmaes", "nsga2" or a `Searcher`. "independent" is
+            random search with a draw of its own for each config of the grid.
         points_to_evaluate: Whole or partial configs to try first. They count in `num_samples`.
         scheduler: "asha", "median" or a `Scheduler`.
         stop: `{name: threshold}`, `callable(trial, metrics)`, `Plateau`, `Target`, or a list.
@@ -128,15 +130,16 @@ def run(
         options.whole("checkpoints_per_trial", checkpoints_per_trial, 1),
         options.size("checkpoint_budget", checkpoint_budget),
     )
+    resources = options.resources(max_workers, gpus_per_trial, gpus, cpus_per_trial)
     request = Request(
         fn,
         checked,
-        Plan(checked, num_samples, points_to_evaluate),
+        Plan(checked, num_samples, points_to_evaluate, search == "independent"),
         *options.objectives(metric, mode),
         searcher_for(search),
         [*rules_for(stop), *filter(None, [scheduler_for(scheduler)])],
         policy,
-        options.resources(max_workers, gpus_per_trial, gpus, cpus_per_trial),
+        resources,
         _preload(warm_start, fn),
         None if seed is None else options.whole("seed", seed, 0),
         _folder(path),
@@ -145,7 +148,7 @@ def run(
         Results,
         _flag("progress", progress),
         _flag("tensorboard", tensorboard),
-        backend,
+        backend_for(backend, resources),
     )
     return Results(*supervise(request))
 

@@ -70,11 +70,14 @@ class ReportCallback(EarlyStopping):
                 trainer.save_checkpoint(Path(folder, self._file))
             try:
                 if trainer.is_global_zero:
-                    report(metrics, checkpoint=folder if self._checkpoint else None)
+                    self._send(metrics, folder if self._checkpoint else None)
             except StopTrial:
                 stopped = True
         if trainer.strategy.reduce_boolean_decision(stopped, all=False):
             trainer.should_stop = True
+
+    def _send(self, metrics: dict[str, Any], folder: str | None) -> None:
+        report(metrics, checkpoint=folder)
 
 
 def checkpoint_file(folder: Path | None = None) -> Path | None:

@@ -5,18 +5,21 @@ LOCK = "lock"
 STOP = "stop"
 TRASH = ".trash"
 TENSORBOARD = "tensorboard"
+TRIALS = "trials"
+LOG = "output.log"
+CHECKPOINTS = "checkpoints"
 
 
 def trial(trial_id: int) -> str:
-    return f"trials/{trial_id}"
+    return f"{TRIALS}/{trial_id}"
 
 
 def log(trial_id: int) -> str:
-    return f"{trial(trial_id)}/output.log"
+    return f"{trial(trial_id)}/{LOG}"
 
 
 def checkpoints(trial_id: int) -> str:
-    return f"{trial(trial_id)}/checkpoints"
+    return f"{trial(trial_id)}/{CHECKPOINTS}"
 
 
 def checkpoint(trial_id: int, step: int, attempt: int) -> str:

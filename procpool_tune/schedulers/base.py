@@ -54,6 +54,9 @@ class Scheduler:
     `on_end`, ignoring the answers. After a retry, a trial's steps may come again.
     """
 
+    needs_metric = True
+    """Whether the sweep should stop with an error when there is no one metric to give it."""
+
     def setup(self, sweep: SweepView) -> None:
         """Forget any earlier sweep. Raise ValueError for one that it cannot handle."""
 

@@ -14,6 +14,8 @@ from .base import Decision, Scheduler, SweepView, require_one_objective
 class Thresholds(Scheduler):
     """`stop={name: threshold}`: at or above it, or at or below it for an objective to minimise."""
 
+    needs_metric = False
+
     def __init__(self, thresholds: Mapping[str, float]) -> None:
         self.thresholds = {
             name: options.number(f"stop[{name!r}]", value) for name, value in thresholds.items()
@@ -40,6 +42,8 @@ class Thresholds(Scheduler):
 
 class Predicate(Scheduler):
     """`stop=callable(trial, metrics)`."""
+
+    needs_metric = False
 
     def __init__(self, function: Callable[[Trial, dict[str, Any]], Any]) -> None:
         self._function = function

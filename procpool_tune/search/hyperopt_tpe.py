@@ -22,6 +22,10 @@ class HyperoptSearcher(Searcher):
     So conditions need no translation: every dimension is suggested, and inactive ones are dropped.
     """
 
+    def __init__(self, **settings: Any) -> None:
+        """`settings` go to `tpe.suggest`."""
+        self._settings = settings
+
     def setup(self, space: Space, objectives: int, seed: int) -> None:
         if objectives > 1:
             raise ValueError('search="hyperopt" takes one objective; use "tpe" or "nsga2"')
@@ -39,7 +43,7 @@ class HyperoptSearcher(Searcher):
             if not suggested:
                 seed = self._seeds.getrandbits(32)
                 (document,) = tpe.suggest(
-                    [trial_id], self._domain, self._history, seed, verbose=False
+                    [trial_id], self._domain, self._history, seed, verbose=False, **self._settings
                 )
                 suggested.update(document["misc"]["vals"])
             (value,) = suggested[self._labels[name]]

@@ -15,7 +15,11 @@ _OPEN = Point({}, {})
 class Plan:
     """Says, from a trial's id alone, which draw it belongs to and what is settled for it."""
 
-    def __init__(self, space: Space, num_samples: int | None, points: Any = None) -> None:
+    def __init__(
+        self, space: Space, num_samples: int | None, points: Any = None, independent: bool = False
+    ) -> None:
+        """`independent` gives each config of the grid a draw of its own."""
+        self._independent = independent
         for node in walk(space.root):
             if isinstance(node, Choice) and not node.is_grid and any(map(_is_grid, walk(node))):
                 raise ValueError(
@@ -47,9 +51,12 @@ class Plan:
 
     def settled(self, trial_id: int) -> tuple[int, Point]:
         if trial_id < len(self._first):
-            return self._first[trial_id]
-        draw, variant = divmod(trial_id - len(self._first), self._grid_size)
-        return len(self.points) + draw, Point(self._variant(variant), {}) if self._grid else _OPEN
+            draw, point = self._first[trial_id]
+        else:
+            draw, variant = divmod(trial_id - len(self._first), self._grid_size)
+            draw += len(self.points)
+            point = Point(self._variant(variant), {}) if self._grid else _OPEN
+        return trial_id if self._independent else draw, point
 
     def _variant(self, index: int) -> Params:
         params: Params = {}

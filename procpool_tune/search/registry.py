@@ -5,6 +5,7 @@ from typing import Any
 
 from .base import Searcher
 
+_RANDOM = ("random", "independent")
 _HOMES = {
     "tpe": (".tpe", "TpeSearcher"),
     "hyperopt": (".hyperopt_tpe", "HyperoptSearcher"),
@@ -22,10 +23,10 @@ def searcher_for(search: Any) -> Searcher | None:
             f"search must be a name or a Searcher instance, not {search!r}; "
             "wrap an Optuna sampler in OptunaSearcher"
         )
-    if search == "random":
+    if search in _RANDOM:
         return None
     if search not in _HOMES:
-        names = ", ".join(map(repr, ["random", *_HOMES]))
+        names = ", ".join(map(repr, [*_RANDOM, *_HOMES]))
         raise ValueError(f"search={search!r} is unknown; choose from {names}")
     module, name = _HOMES[search]
     searcher: Searcher = getattr(import_module(module, __package__), name)()

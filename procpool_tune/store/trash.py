@@ -22,7 +22,7 @@ class Trash:
 
     def discard(self, checkpoint: str) -> None:
         # The path comes from the journal, which someone else may have written.
-        if ".." in checkpoint or not checkpoint.startswith("trials/"):
+        if ".." in checkpoint or not checkpoint.startswith(f"{layout.TRIALS}/"):
             return
         with contextlib.suppress(OSError):
             self._bin.mkdir(exist_ok=True)

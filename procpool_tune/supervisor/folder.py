@@ -47,9 +47,10 @@ def new_header(request: Request) -> Record:
 
 @contextlib.contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Make the folder, and hold its lock."""
+    """Make the folder, and hold its lock. If nothing gets written, nothing is left behind."""
     with contextlib.ExitStack() as stack:
         try:
+            made = [path for path in (folder, *folder.parents) if not path.exists()]
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(locked(folder))
             (folder / layout.STOP).unlink(missing_ok=True)
@@ -58,7 +59,16 @@ def claimed(folder: Path) -> Iterator[None]:
             raise ValueError(
                 f"path: cannot write to {folder}: {reason}; choose another path"
             ) from error
+        stack.callback(_remove_if_unused, folder, made)
         yield
+
+
+def _remove_if_unused(folder: Path, made: list[Path]) -> None:
+    with contextlib.suppress(OSError):
+        if not (folder / layout.JOURNAL).exists():
+            (folder / layout.LOCK).unlink()
+            for path in made:
+                path.rmdir()
 
 
 def earlier_sweep(folder: Path, request: Request) -> JournalReader | None:
@@ -71,7 +81,7 @@ def earlier_sweep(folder: Path, request: Request) -> JournalReader | None:
     # A kill during the very first write leaves nothing worth keeping.
     opening = b'{"event":"sweep"'
     if not first.endswith(b"\n") and opening.startswith(first[: len(opening)]):
-        for name in ("trials", layout.TENSORBOARD):
+        for name in (layout.TRIALS, layout.TENSORBOARD):
             if (folder / name).exists():
                 raise ValueError(f"path: {folder} has a {name!r} folder in it; choose another path")
         return None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..backends.ray.options import RayBackend
 from ..model.options import Policy, Resources
 from ..model.space import Space
 from ..model.state import SweepState
@@ -34,4 +35,4 @@ class Request(NamedTuple):
     """Makes what a callback gets at the sweep's end."""
     progress: bool
     tensorboard: bool
-    backend: Any
+    backend: RayBackend | None

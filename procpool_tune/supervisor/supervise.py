@@ -6,12 +6,10 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from ..backends.base import Backend
-from ..backends.local import LocalBackend
-from ..backends.planning import plan_pool
+from ..backends.choosing import prepared
 from ..model import layout
 from ..model import messages as m
 from ..model.errors import SweepWarning
@@ -24,7 +22,6 @@ from ..search.proposer import Proposer
 from ..search.randomness import mix
 from ..store.files import SweepFiles
 from ..store.journal import JournalWriter
-from ..store.logs import TrialLog
 from ..sweep.core import Sweep
 from ..sweep.judge import Judge
 from ..views.base import View
@@ -40,23 +37,18 @@ from .signals import Signals
 _VIEWS_NOTICE_SECONDS = 10.0
 _VIEWS_AFTER_SIGNAL_SECONDS = 3.0
 
-OpenBackend = Callable[[int, Path], Backend]
-
 
 def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
     """Whatever can be refused is refused before a process starts or a record is written."""
-    open_backend, notices = _prepare_backend(request)
     folder = choose_folder(request)
     with contextlib.ExitStack() as stack:
         job = pack(request.fn, request.space.objects, _terms(request))
         stack.callback(os.close, job)
         stack.enter_context(claimed(folder))
         files = SweepFiles(folder)
-        try:
-            state, judge, proposer, kept_bytes = _open(request, files)
-        except BaseException:
-            _remove_if_unused(folder)
-            raise
+        state, judge, proposer, kept_bytes = _open(request, files)
+        wanted = (request.resources, request.plan.total, request.policy.limits)
+        open_backend, notices = stack.enter_context(prepared(request.backend, *wanted))
         name = f"the function {function_name(request.fn)}"
         events: list[m.Event] = [
             *map(m.Notice, notices),
@@ -104,15 +96,6 @@ def _terms(request: Request) -> Terms:
     )
 
 
-def _prepare_backend(request: Request) -> tuple[OpenBackend, list[str]]:
-    pool = plan_pool(request.resources, request.plan.total, os.environ)
-
-    def open_local(job: int, folder: Path) -> Backend:
-        return LocalBackend(pool.slots, job, str(folder), lambda trial: TrialLog(folder, trial))
-
-    return open_local, pool.warnings
-
-
 def _open(request: Request, files: SweepFiles) -> tuple[SweepState, Judge, Proposer, int]:
     """The sweep as it stands, and how many bytes of its journal hold whole records."""
     reader = earlier_sweep(files.path, request)
@@ -136,13 +119,6 @@ def _open(request: Request, files: SweepFiles) -> tuple[SweepState, Judge, Propo
             }
             state.objects[trial.id] = proposer.complete(trial.id, Point(trial.params, given)).given
     return state, judge, proposer, reader.offset if reader else 0
-
-
-def _remove_if_unused(folder: Path) -> None:
-    with contextlib.suppress(OSError):
-        if os.listdir(folder) == [layout.LOCK]:
-            (folder / layout.LOCK).unlink()
-            folder.rmdir()
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """An attempt from its start to its one outcome."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 
 from ..model.errors import SweepError
 from ..model.messages import Answer, Assign, Assignment, Reported, Tell, Tidy
@@ -22,6 +22,7 @@ BACKSTOP_SECONDS = 10.0
 """Keepers enforce timeouts. If one has not this long afterwards, it is itself stuck."""
 _GPU_DOUBT_SECONDS = 0.5
 _STEPS_TO_A_CHECKPOINT = 100
+_MOST_LOSSES = 5
 
 
 class Attempt:
@@ -66,6 +67,7 @@ class Attempts:
         self.paused: dict[int, TrialState] = {}
         self.review_due = True
         self._serial = 0
+        self._losses: Counter[int] = Counter()
         self._any_checkpoint = any(trial.resume_from for trial in self._state.trials)
 
     def enqueue(self, trial: TrialState) -> None:
@@ -178,7 +180,14 @@ class Attempts:
             self.in_doubt = [entry for entry in self.in_doubt if entry[1].slot is not slot]
         for attempt in lost:
             duration = 0.0 if why == "unstarted" else self._ledger.now - attempt.started
-            self.conclude(attempt.trial, Status.INTERRUPTED, duration, {"again": why})
+            self._losses[attempt.trial.id] += why == "lost"
+            if self._losses[attempt.trial.id] < _MOST_LOSSES:
+                self.conclude(attempt.trial, Status.INTERRUPTED, duration, {"again": why})
+            else:
+                error = (
+                    f"its machine or GPU was lost in {_MOST_LOSSES} attempts, so it is the cause"
+                )
+                self.conclude(attempt.trial, Status.CRASHED, duration, {"error": error})
 
     def interrupt(self, by_signal: bool) -> None:
         """End every attempt, because the sweep is ending."""

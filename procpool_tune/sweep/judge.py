@@ -25,7 +25,7 @@ class Judge:
         self.sweep_is_over = False
         self._state = state
         self._trials = Trials(state, files)
-        self._needs_objective = [s for s in schedulers if not isinstance(s, Thresholds | Predicate)]
+        self._needs_objective = [s for s in schedulers if s.needs_metric]
         objective = state.objective
         # A number that the function returns at its end is of no use here, so this has its own.
         self._reported = Objective(list(objective.named), list(objective.modes))

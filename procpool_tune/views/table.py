@@ -41,7 +41,10 @@ def table(trials: Iterable[Trial]) -> tuple[list[str], list[dict[str, Any]]]:
 
 
 def write_csv(trials: Iterable[Trial], stream: TextIO) -> None:
-    columns, rows = table(trials)
+    write_rows(*table(trials), stream)
+
+
+def write_rows(columns: list[str], rows: Iterable[Mapping[str, Any]], stream: TextIO) -> None:
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(map(_csv_cell, columns))
     writer.writerows([_csv_cell(row.get(name)) for name in columns] for row in rows)

@@ -1,8 +1,12 @@
 """Copies a checkpoint into the sweep's folder, so that it appears whole or not at all."""
 
+import contextlib
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
+
+from ..model import layout
 
 
 def publish(source: str | os.PathLike[str], target: Path) -> int:
@@ -22,24 +26,31 @@ def publish(source: str | os.PathLike[str], target: Path) -> int:
 
     def ours(parent: str, names: list[str]) -> set[str]:
         # A trial's own directory also holds its log and its earlier checkpoints.
-        return {target.parent.name, "output.log"} if Path(parent) == target.parent.parent else set()
+        return {layout.CHECKPOINTS, layout.LOG} if Path(parent) == target.parent.parent else set()
 
+    with sealed(target) as partial:
+        shutil.copytree(folder, partial, ignore=ours)
+    return sum(path.stat().st_size for path in target.rglob("*") if path.is_file())
+
+
+@contextlib.contextmanager
+def sealed(target: Path) -> Iterator[Path]:
+    """Gives a folder to make and fill, which becomes `target` once all of it is on disk."""
     partial = target.with_name(f".{target.name}.partial")
     try:
-        shutil.copytree(folder, partial, ignore=ours)
-        size = sum(map(_sync, [*partial.rglob("*"), partial]))
+        yield partial
+        for path in [*partial.rglob("*"), partial]:
+            _sync(path)
         partial.rename(target)
     except BaseException:
         shutil.rmtree(partial, ignore_errors=True)
         raise
     _sync(target.parent)
-    return size
 
 
-def _sync(path: Path) -> int:
+def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
-        return path.stat().st_size if path.is_file() else 0
     finally:
         os.close(descriptor)

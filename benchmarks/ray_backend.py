@@ -1,0 +1,85 @@
+"""Our Ray backend beside Ray Tune, and what one supervisor can drive with 1,000 simulated slots."""
+
+import contextlib
+import heapq
+import time
+from statistics import median
+
+import procpool_tune as pt
+from procpool_tune.model import messages as m
+from procpool_tune.supervisor import supervise
+
+from .common import print_setting, print_table, scratch
+from .timing import seconds
+
+SLOTS = 1_000
+
+
+class SimulatedSlots:
+    """No process and no network: each trial takes a set time, and reports evenly over it."""
+
+    def __init__(self, trial_seconds, reports):
+        self._seconds, self._reports = trial_seconds, reports
+        self._due = [(0, n, m.SlotAdded(n, m.SlotSpec({}))) for n in range(SLOTS)]
+        self._count = SLOTS
+        self.starts = []
+
+    def execute(self, command):
+        slot, now = command.slot, time.monotonic()
+        if isinstance(command, m.StartWorker):
+            self._post(now, m.Ready(slot, 0))
+        elif isinstance(command, m.Assign):
+            self.starts.append(now)
+            for step in range(1, self._reports + 1):
+                report = m.Reported(slot, step, {"loss": 1 / step}, None, False)
+                self._post(now + self._seconds * step / self._reports, report)
+            self._post(
+                now + self._seconds, m.Finished(slot, "completed", self._seconds, {"loss": 0.0})
+            )
+
+    def _post(self, due, event):
+        self._count += 1
+        heapq.heappush(self._due, (due, self._count, event))
+
+    def poll(self, seconds):
+        if self._due:
+            time.sleep(max(min(seconds, self._due[0][0] - time.monotonic()), 0))
+        now, events = time.monotonic(), []
+        while self._due and self._due[0][0] <= now:
+            events.append(heapq.heappop(self._due)[2])
+        return events
+
+    def wake(self):
+        pass
+
+    close = wake
+
+
+def simulate(trials, trial_seconds, reports):
+    slots = SimulatedSlots(trial_seconds, reports)
+    supervise.prepared = lambda *_: contextlib.nullcontext((lambda job, folder: slots, []))
+    with scratch():
+        pt.run(print, {"x": pt.uniform(0, 1)}, num_samples=trials, timeout=60, progress=False)
+    rate = (trials - SLOTS) / (slots.starts[-1] - slots.starts[SLOTS - 1])
+    busy = f"{rate * trial_seconds / SLOTS:.0%}" if trial_seconds else ""
+    return [trial_seconds, reports, f"{rate:,.0f}", f"{rate * reports:,.0f}", busy]
+
+
+if __name__ == "__main__":
+    print_setting("ray")
+    rounds = [
+        (
+            5_000 / seconds("with_ray", 5_000, after_init=True, ours=True),
+            1_000 / seconds("with_ray", 1_000, after_init=True, reuse_actors=True),
+        )
+        for _ in range(3)
+    ]
+    ours, tune = map(median, zip(*rounds, strict=True))
+    print_table(
+        ['backend="ray", trials a second', "Ray Tune, reuse_actors=True", "ratio"],
+        [[round(ours), tune, median(a / b for a, b in rounds)]],
+    )
+    print_table(
+        ["seconds a trial", "reports a trial", "trials a second", "reports a second", "slots busy"],
+        [simulate(100_000, 0, 0), simulate(20_000, 0, 20), simulate(10_000, 1, 10)],
+    )

@@ -1,0 +1,34 @@
+"""Checks that a backend can meet a request, and gives the means to open it."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from ..model.options import Limits, Resources
+from ..store.logs import TrialLog
+from .base import Backend
+from .local import LocalBackend
+from .planning import plan_pool
+from .ray.options import RayBackend
+
+Opener = Callable[[int, Path], Backend]
+"""Takes the job's descriptor and the sweep's folder."""
+
+
+@contextlib.contextmanager
+def prepared(
+    ray: RayBackend | None, asked: Resources, trials: float, limits: Limits
+) -> Iterator[tuple[Opener, list[str]]]:
+    """An opener, and warnings. Raises ResourceError for what can never be had."""
+    if ray is None:
+        slots, warnings = plan_pool(asked, trials, os.environ)
+        yield (lambda job, to: LocalBackend(slots, job, str(to), partial(TrialLog, to))), warnings
+        return
+    from .ray.cluster import connected, plan_demand
+    from .ray.pool import RayPool
+
+    with connected(ray):
+        patience = ray.autoscale_timeout or max(limits.startup_timeout, Limits().startup_timeout)
+        yield partial(RayPool, plan_demand(ray, asked, trials), patience), []

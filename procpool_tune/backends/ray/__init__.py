@@ -1,0 +1,1 @@
+"""Workers on a Ray cluster. Only `options` can be imported without Ray."""

@@ -1,0 +1,138 @@
+"""What runs in each Ray actor: a local backend with one slot, in a scratch folder on its node."""
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import ray
+
+from ...model import layout
+from ...model import messages as m
+from ...system import devices
+from ...system.ports import unused_ports
+from ...system.shared import anonymous_file
+from ..local import LocalBackend
+from ..planning import SHARING_ENV, hidden_gpus, rendezvous
+from .cluster import Demand
+from .transfer import Batch, read_batches, write_batch
+
+ACTOR_ENV = {"RAY_kill_child_processes_on_worker_exit": "0"}
+"""Ray would kill the keeper, which must outlive the actor to end the trial's whole tree."""
+
+_LONG_POLL_SECONDS = 5.0
+
+Output = list[tuple[int, bytes | None]]
+"""What trials have printed, by id. None ends an attempt's output."""
+
+
+class News(NamedTuple):
+    output: Output
+    events: list[m.Event]
+    left_files: bool = False
+    """Whether an attempt has ended with files of its own in its folder."""
+
+
+class _ForwardedLog(NamedTuple):
+    trial_id: int
+    output: Output
+
+    def write(self, data: bytes) -> None:
+        self.output.append((self.trial_id, data))
+
+    def close(self) -> None:
+        self.output.append((self.trial_id, None))
+
+
+class Agent:
+    """Calls come one at a time, except for `nudge`."""
+
+    def open(self, job: bytes, demand: Demand, directory: str, path: list[str]) -> m.SlotSpec:
+        if not ray.get_runtime_context().runtime_env.get("working_dir"):
+            # Where the node has the caller's folders, trials find what they would at home.
+            sys.path += [entry for entry in path if entry not in sys.path and os.path.exists(entry)]
+            with contextlib.suppress(OSError):
+                os.chdir(directory)
+        descriptor = anonymous_file("procpool_tune-job")
+        with open(descriptor, "wb", closefd=False) as file:
+            file.write(job)
+        self._root = Path(
+            tempfile.mkdtemp(prefix="procpool_tune-", dir=os.environ.get("RAY_TMPDIR"))
+        )
+        self._output: Output = []
+        self._trial = self._root
+        self._published: list[Path] = []
+        self._reading: Iterator[Batch] | None = None
+        spec = _spec(demand)
+        self._backend = LocalBackend(
+            [spec], descriptor, str(self._root), lambda trial: _ForwardedLog(trial, self._output)
+        )
+        # This takes its announcement of the slot, which the caller makes under another number.
+        self._backend.poll(0)
+        return spec
+
+    def exchange(self, commands: list[m.WorkerCommand]) -> News:
+        """Carry out commands, and wait for news or a nudge."""
+        while len(self._published) > 1:
+            shutil.rmtree(self._published.pop(0), ignore_errors=True)
+        for command in commands:
+            if isinstance(command, m.Assign):
+                self._begin(command.assignment)
+            self._backend.execute(command)
+        events = self._backend.poll(_LONG_POLL_SECONDS)
+        left_files = False
+        for event in events:
+            if isinstance(event, m.Reported) and event.checkpoint:
+                self._published.append(self._root / event.checkpoint[0])
+            elif isinstance(event, m.Finished | m.Exited) and self._trial != self._root:
+                left_files = any(p.name != layout.CHECKPOINTS for p in self._trial.glob("*"))
+        return News(self._take_output(), events, left_files)
+
+    def nudge(self) -> None:
+        self._backend.wake()
+
+    def pull(self, folder: str, skip: tuple[str, ...]) -> Batch | None:
+        """The next part of a folder, or None after the last."""
+        self._reading = self._reading or read_batches(self._root / folder, skip)
+        if (batch := next(self._reading, None)) is None:
+            self._reading = None
+        return batch
+
+    def push(self, batch: Batch) -> None:
+        """Take part of the checkpoint that the next attempt starts from."""
+        write_batch(self._root / "incoming", batch)
+
+    def close(self) -> News:
+        self._backend.close()
+        shutil.rmtree(self._root, ignore_errors=True)
+        return News(self._take_output(), [])
+
+    def _begin(self, assignment: m.Assignment) -> None:
+        shutil.rmtree(self._root / layout.TRIALS, ignore_errors=True)
+        self._trial, self._published = self._root / layout.trial(assignment.trial_id), []
+        if assignment.checkpoint:
+            self.push([])
+            os.renames(self._root / "incoming", self._root / assignment.checkpoint)
+
+    def _take_output(self) -> Output:
+        taken = self._output.copy()
+        self._output.clear()
+        return taken
+
+
+def _spec(demand: Demand) -> m.SlotSpec:
+    env = demand.env | rendezvous(*unused_ports(1))
+    node = ray.get_runtime_context().get_node_id()
+    if not demand.gpus:
+        return m.SlotSpec(env | (hidden_gpus(os.environ) if demand.hide_gpus else {}), node=node)
+    # Ray has set this process's mask, and the keeper inherits it.
+    gpus = tuple(map(str, ray.get_gpu_ids()))
+    found = devices.take_inventory(os.environ).devices
+    watched = tuple(device.gpu.position for device in found if device.gpu)
+    shared = demand.gpus < 1
+    env |= {name: value for name, value in SHARING_ENV.items() if shared and name not in os.environ}
+    return m.SlotSpec(env, gpus, node, shared, watched)

@@ -1,0 +1,143 @@
+"""Our schedulers, with Ray's names and defaults."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import procpool_tune as pt
+
+from ...model.distributions import Distribution
+from .refusals import refusal, refuse
+from .spaces import Domain
+
+
+@dataclass
+class FIFOScheduler:
+    scheduler: pt.Scheduler | None = None
+    metric: str | None = None
+    mode: str | None = None
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """Entries for the space, where it lacks them."""
+
+
+def _require_steps(owner: object, time_attr: str) -> None:
+    if time_attr != "training_iteration":
+        what = f"{type(owner).__name__}(time_attr={time_attr!r})"
+        raise NotImplementedError(
+            refusal(what, 'count reports, with time_attr="training_iteration"')
+        )
+
+
+class AsyncHyperBandScheduler(FIFOScheduler):
+    def __init__(
+        self,
+        time_attr: str = "training_iteration",
+        metric: str | None = None,
+        mode: str | None = None,
+        max_t: int = 100,
+        grace_period: int = 1,
+        reduction_factor: float = 4,
+        brackets: int = 1,
+        stop_last_trials: bool = True,
+        reward_attr: str | None = None,
+    ) -> None:
+        _require_steps(self, time_attr)
+        refuse("ASHAScheduler", "raise max_t", stop_last_trials=not stop_last_trials)
+        asha = pt.ASHA(
+            max_t=int(max_t),
+            grace_period=int(grace_period),
+            reduction_factor=reduction_factor,
+            brackets=brackets,
+        )
+        super().__init__(asha, *((reward_attr, "max") if reward_attr else (metric, mode)))
+
+
+ASHAScheduler = AsyncHyperBandScheduler
+
+
+class HyperBandScheduler(FIFOScheduler):
+    def __init__(
+        self,
+        time_attr: str = "training_iteration",
+        metric: str | None = None,
+        mode: str | None = None,
+        max_t: int = 81,
+        reduction_factor: float = 3,
+        stop_last_trials: bool = True,
+    ) -> None:
+        _require_steps(self, time_attr)
+        refuse("HyperBandScheduler", "raise max_t", stop_last_trials=not stop_last_trials)
+        hyperband = pt.HyperBand(max_t=int(max_t), reduction_factor=reduction_factor)
+        super().__init__(hyperband, metric, mode)
+
+
+class MedianStoppingRule(FIFOScheduler):
+    def __init__(
+        self,
+        time_attr: str = "time_total_s",
+        metric: str | None = None,
+        mode: str | None = None,
+        grace_period: float = 60,
+        min_samples_required: int = 3,
+        min_time_slice: int = 0,
+        hard_stop: bool = True,
+    ) -> None:
+        _require_steps(self, time_attr)
+        refuse("MedianStoppingRule", min_time_slice=min_time_slice, hard_stop=not hard_stop)
+        rule = pt.MedianStopping(
+            grace_period=max(int(grace_period), 1), min_samples=min_samples_required
+        )
+        super().__init__(rule, metric, mode)
+
+
+class _PbtAfterBurnIn(pt.PBT):
+    burn_in = 0.0
+
+    def review(self, paused: Sequence[pt.Trial], stalled: bool) -> Mapping[int, Any]:
+        early = {trial.id: pt.Decision.CONTINUE for trial in paused if trial.step < self.burn_in}
+        return early or super().review(paused, stalled)
+
+
+class PopulationBasedTraining(FIFOScheduler):
+    def __init__(
+        self,
+        time_attr: str = "time_total_s",
+        metric: str | None = None,
+        mode: str | None = None,
+        perturbation_interval: float = 60,
+        burn_in_period: float = 0,
+        hyperparam_mutations: dict[str, Any] | None = None,
+        quantile_fraction: float = 0.25,
+        resample_probability: float = 0.25,
+        perturbation_factors: Sequence[float] = (1.2, 0.8),
+        custom_explore_fn: Any = None,
+        log_config: bool = True,
+        require_attrs: bool = True,
+        synch: bool = False,
+    ) -> None:
+        _require_steps(self, time_attr)
+        pbt = _PbtAfterBurnIn(
+            interval=int(perturbation_interval),
+            mutations=_unbounded(hyperparam_mutations or {}),
+            quantile=quantile_fraction,
+            resample_probability=resample_probability,
+            factors=perturbation_factors,
+            explore=custom_explore_fn,
+        )
+        pbt.burn_in = burn_in_period
+        super().__init__(pbt, metric, mode, _as_space(hyperparam_mutations or {}))
+
+
+def _unbounded(entry: Any) -> Any:
+    """Ray lets a perturbed number leave its range, as ours does where it is given a function."""
+    if isinstance(entry, dict):
+        return {key: _unbounded(value) for key, value in entry.items()}
+    return entry.sample if isinstance(entry, Domain) and entry.kind != "choice" else entry
+
+
+def _as_space(entry: Any) -> Any:
+    if isinstance(entry, dict):
+        return {key: _as_space(value) for key, value in entry.items()}
+    if isinstance(entry, Distribution):
+        return entry
+    return pt.sample_from(lambda: entry()) if callable(entry) else pt.choice(entry)

@@ -1,0 +1,1 @@
+"""With this folder first on `sys.path`, `import ray` gives the translation."""

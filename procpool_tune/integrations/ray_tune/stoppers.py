@@ -1,0 +1,93 @@
+"""Ray's `stop` and `fail_fast`."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import procpool_tune as pt
+
+from ...model.status import FAILURES
+from ...model.values import flatten
+from .trials import Trial
+
+
+class Stopper:
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return False
+
+
+class MaximumIterationStopper(Stopper):
+    def __init__(self, max_iter: int) -> None:
+        self._max_iter = max_iter
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return bool(result["training_iteration"] >= self._max_iter)
+
+
+class CombinedStopper(Stopper):
+    def __init__(self, *stoppers: Stopper) -> None:
+        self._stoppers = stoppers
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return any(stopper(trial_id, result) for stopper in self._stoppers)
+
+    def stop_all(self) -> bool:
+        return any(stopper.stop_all() for stopper in self._stoppers)
+
+
+class TrialPlateauStopper(Stopper):
+    def __init__(
+        self,
+        metric: str,
+        std: float = 0.01,
+        num_results: int = 4,
+        grace_period: int = 4,
+        metric_threshold: float | None = None,
+        mode: str | None = None,
+    ) -> None:
+        self._metric, self._std, self._window = metric, std, num_results
+        self._earliest = max(grace_period, num_results)
+        self._threshold, self._sign = metric_threshold, 1 if mode == "max" else -1
+        self._values: dict[str, list[float]] = defaultdict(list)
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        (values := self._values[trial_id]).append(result[self._metric])
+        if self._threshold is not None and self._sign * (values[-1] - self._threshold) < 0:
+            return False
+        mean = statistics.fmean(recent := values[-self._window :])
+        variance = statistics.fmean((value - mean) ** 2 for value in recent)
+        return len(values) >= self._earliest and variance < self._std**2
+
+
+class StopRule(pt.Scheduler):
+    """A threshold is reached from below whatever the mode, and `done=True` stops a trial too."""
+
+    needs_metric = False
+
+    def __init__(self, stop: Any, fail_fast: bool, view: Callable[[pt.Trial], Trial]) -> None:
+        if not (stop is None or isinstance(stop, Mapping) or callable(stop)):
+            raise TypeError(f"stop must be a dict, a function or a Stopper, not {stop!r}")
+        self._stop, self._fail_fast, self._view = stop or {}, fail_fast, view
+
+    def on_report(self, trial: pt.Trial, loss: float | None) -> pt.Decision:
+        result = self._view(trial).result(trial.metrics)
+        if callable(self._stop):
+            over = self._stop(result["trial_id"], result)
+        else:
+            values = flatten(result)
+            reached = (
+                (values.get(name.replace("/", "."), result.get(name)), bar)
+                for name, bar in self._stop.items()
+            )
+            over = any(value is not None and value >= bar for value, bar in reached)
+        if isinstance(self._stop, Stopper) and self._stop.stop_all():
+            return pt.Decision.END_SWEEP
+        return pt.Decision.FINISH if over or result["done"] else pt.Decision.CONTINUE
+
+    def on_end(self, trial: pt.Trial, loss: float | None) -> pt.Decision:
+        failed = self._fail_fast and trial.status in FAILURES
+        return pt.Decision.END_SWEEP if failed else pt.Decision.CONTINUE

@@ -1,0 +1,93 @@
+"""A trial as Ray's callbacks, name creators and results show it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import procpool_tune as pt
+
+from ...model import layout
+from ...model.status import FAILURES, SUCCEEDED
+from .checkpoints import Checkpoint
+
+
+class TuneError(RuntimeError):
+    pass
+
+
+class Naming(NamedTuple):
+    """The same in the supervisor and in the workers."""
+
+    experiment: str
+    trainable: str
+    name_creator: Callable[[Any], str] | None = None
+    dirname_creator: Callable[[Any], str] | None = None
+
+
+class Identity:
+    """What a name creator gets."""
+
+    def __init__(self, naming: Naming, number: int, config: Any) -> None:
+        self.naming = naming
+        self.trial_id = f"{number:05}"
+        self.trainable_name = naming.trainable
+        self.experiment_tag = str(number)
+        self.config = self.evaluated_params = config
+        self._name = f"{self.trainable_name}_{self.trial_id}"
+        if naming.name_creator is not None:
+            self._name = naming.name_creator(self)
+
+    def __repr__(self) -> str:
+        return self._name
+
+
+class Trial(Identity):
+    PENDING, RUNNING, PAUSED, TERMINATED, ERROR = (
+        "PENDING",
+        "RUNNING",
+        "PAUSED",
+        "TERMINATED",
+        "ERROR",
+    )
+
+    def __init__(self, naming: Naming, trial: pt.Trial) -> None:
+        self.ours = trial
+        self.path = self.local_path = self.logdir = str(trial.directory)
+        super().__init__(naming, trial.id, trial.config)
+
+    @property
+    def status(self) -> str:
+        status = self.ours.status
+        if status in SUCCEEDED or status == "interrupted":
+            return self.TERMINATED
+        return self.ERROR if status in FAILURES else status.upper()
+
+    @property
+    def error(self) -> TuneError | None:
+        return TuneError(self.ours.error) if self.status == self.ERROR else None
+
+    def result(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        return {"done": False, **metrics, "trial_id": self.trial_id, "config": self.config}
+
+    @property
+    def last_result(self) -> dict[str, Any]:
+        result = self.result(self.ours.metrics)
+        return result | {"done": result["done"] or self.ours.status in SUCCEEDED}
+
+    @property
+    def results(self) -> list[dict[str, Any]]:
+        return [self.result(metrics) for metrics in self.ours.history]
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        return Checkpoint(str(self.ours.checkpoint)) if self.ours.checkpoint else None
+
+    @property
+    def checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
+        """Those that are kept, oldest first, each with its report."""
+        folders = Path(self.path, layout.CHECKPOINTS).glob("step-*")
+        by_step = sorted((int(folder.name.split("-")[1]), str(folder)) for folder in folders)
+        results = self.results
+        return [
+            (Checkpoint(path), results[step - 1]) for step, path in by_step if step <= len(results)
+        ]
