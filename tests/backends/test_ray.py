@@ -16,7 +16,7 @@ from benchmarks.loopback import confined
 def run_confined(*arguments, **env):
     with confined([sys.executable, *arguments]) as call:
         done = subprocess.run(call["args"], env=call["env"] | env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-6000:]
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
     return done
 
 
@@ -53,7 +53,7 @@ def test_a_lost_node_costs_only_its_attempts_and_a_new_node_is_used():
         from ray.cluster_utils import Cluster
         import procpool_tune as pt
         from support.sweeps import save, saved
-        from support.waiting import hang, wait_for_file, wait_until
+        from support.waiting import hang, wait_for_file
 
         cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False})
         doomed = cluster.add_node(num_cpus=1, num_gpus=2)
@@ -70,13 +70,12 @@ def test_a_lost_node_costs_only_its_attempts_and_a_new_node_is_used():
                 hang()
             pt.report(mask=mask, found=saved())
 
-        def replace_the_node():
-            wait_for_file("began-0"), wait_for_file("began-1")
-            cluster.remove_node(doomed, allow_graceful=False)
-            cluster.add_node(num_cpus=1, num_gpus=1)
-
-        threading.Thread(target=replace_the_node).start()
-        pt.run(train, {}, num_samples=4, backend="ray", path="out")
+        options = {"num_samples": 4, "backend": "ray", "path": "out"}
+        (sweep := threading.Thread(target=pt.run, args=(train, {}), kwargs=options)).start()
+        wait_for_file("began-0"), wait_for_file("began-1")
+        cluster.remove_node(doomed, allow_graceful=False)
+        cluster.add_node(num_cpus=1, num_gpus=1)
+        sweep.join()
         ray.shutdown()
         cluster.shutdown()
     """
