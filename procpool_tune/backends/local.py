@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .gpu_watch import GpuWatch
 
 _EXIT_GRACE_SECONDS = 3.0
+_MOST_STARTED_IN_TURN, _MOST_STARTED_AT_ONCE = 4, 32
 
 
 class LocalBackend:
@@ -35,16 +36,19 @@ class LocalBackend:
         env = {name: value for name, value in os.environ.items() if name != "SLURM_NTASKS"}
         host = Host(job, root, env, self._poller, self._emit, open_log)
         self._slots = [SlotProcess(index, spec, host) for index, spec in enumerate(specs)]
+        self._to_start: list[SlotProcess] = []
         self._force_at = math.inf
 
     def execute(self, command: m.WorkerCommand) -> None:
         slot = self._slots[command.slot]
+        if slot in self._to_start:
+            self._start_workers()
         if type(command) is m.Assign:
             slot.assign(command.assignment)
         elif type(command) is m.Answer:
             slot.send((command.stop, command.next_decision))
         elif type(command) is m.StartWorker:
-            self._start(slot)
+            self._to_start.append(slot)
         elif type(command) is m.Retire:
             slot.retire()
         else:
@@ -52,6 +56,8 @@ class LocalBackend:
             self._force_at = min(self._force_at, slot.force_at)
 
     def poll(self, seconds: float) -> list[m.Event]:
+        if self._to_start:
+            self._start_workers()
         self._poller.run(0 if self._events else seconds)
         if self._force_at < math.inf and time.monotonic() >= self._force_at:
             for slot in self._slots:
@@ -81,15 +87,25 @@ class LocalBackend:
                 self._watch.close()
             self._poller.close()
 
-    def _start(self, slot: SlotProcess) -> None:
+    def _start_workers(self) -> None:
+        slots, self._to_start = self._to_start, []
         try:
-            slot.start()
+            if sum(not slot.has_keeper for slot in slots) <= _MOST_STARTED_IN_TURN:
+                for slot in slots:
+                    slot.start()
+            else:
+                from concurrent.futures import ThreadPoolExecutor
+
+                # In turn, each launch would wait for a CPU behind the imports of those before it.
+                with ThreadPoolExecutor(min(len(slots), _MOST_STARTED_AT_ONCE)) as threads:
+                    list(threads.map(SlotProcess.start, slots))
         except OSError as error:
             raise SweepError(
                 f"cannot start a worker: {error}. Lower max_workers, or raise the limit (ulimit)."
             ) from error
-        if self._watch is not None and slot.spec.watched:
-            self._watch.started(slot.id, slot.session)
+        for slot in slots:
+            if self._watch is not None and slot.spec.watched:
+                self._watch.started(slot.id, slot.session)
 
     def _wait_while(self, condition: Callable[[SlotProcess], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -16,7 +16,7 @@ from ..system import tree
 from ..system.channel import Channel
 from ..system.launch import Spawned
 from ..system.poller import Poller
-from ..worker import protocol
+from ..worker import entry, protocol
 
 KEEPER_PATIENCE_SECONDS = 10.0
 _TAIL_BYTES = 2_000
@@ -133,7 +133,7 @@ class SlotProcess:
         ours, theirs = socket.socketpair()
         with theirs:
             self._keeper = Spawned(
-                protocol.keep,
+                entry.keep,
                 (theirs.fileno(), self._host.job, self._host.root, self.spec.gpus),
                 name=f"procpool_tune-{self.id}",
                 env={**self._host.env, **self.spec.env, tree.MARKER: self._marker},

@@ -24,6 +24,8 @@ from .placement import Placement
 from .pool import HANDOVER_SECONDS, Phase, Pool
 from .symptoms import Symptoms
 
+_ASK_AHEAD_AFTER, _LARGE_POOL = 100, 8
+
 
 class Sweep:
     """Call `step` with what has happened, write `ledger.records`, carry out `ledger.commands`.
@@ -142,7 +144,11 @@ class Sweep:
         made = len(self.state.trials)
         idle = self._placement.place(upcoming=max(self._total - made, 0))
         # Asking only for a worker that is ready lets the searcher use every result so far.
-        while self._asked < made + idle and self._asked < self._total:
+        wanted = made + idle
+        if self.propose is None and made > _ASK_AHEAD_AFTER and len(self.pool.slots) >= _LARGE_POOL:
+            # By now a few more in flight cost a searcher little, and no worker has to wait for it.
+            wanted += len(self.pool.slots) // 4 - len(self.attempts.queue)
+        while self._asked < wanted and self._asked < self._total:
             if self.propose is None:
                 self.ledger.commands.append(m.Ask(self._asked))
             else:

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import math
 import os
 import sys
 import threading
@@ -17,7 +18,7 @@ GPU_MEMORY_GROWTH = 256 * 2**20
 DESCRIPTOR_GROWTH = 64
 NATIVE_THREAD_GROWTH = 64
 OLDEST_SECONDS = 6 * 3600
-_LOOK_EVERY_SECONDS, _LOOK_EVERY_TRIALS = 0.01, 32
+_LOOK_EVERY_SECONDS, _LOOK_EVERY_TRIALS = 0.25, 16
 _LINGER_SECONDS = 0.2
 # tqdm starts one monitor for the life of the process.
 _HARMLESS_THREADS = ("TMonitor",)
@@ -31,6 +32,7 @@ class Health:
         self._at_start = self._usual = memory.own_usage()
         self._settled = False
         self._unchecked = 0
+        self._look_every = _LOOK_EVERY_SECONDS if memory_limit == math.inf else 0.002
         # Whatever a worker keeps counts against its next trial's limit.
         self._ceiling = self._at_start[0] + (memory_limit - self._at_start[0]) / 4
         self._threads = set(threading.enumerate())
@@ -56,7 +58,7 @@ class Health:
                 time.sleep(0.005)
         now = time.monotonic()
         self._unchecked += 1
-        recently = now - self._looked < _LOOK_EVERY_SECONDS and self._unchecked < _LOOK_EVERY_TRIALS
+        recently = now - self._looked < self._look_every and self._unchecked < _LOOK_EVERY_TRIALS
         if recently and self._settled:
             return None
         self._looked, self._unchecked = now, 0

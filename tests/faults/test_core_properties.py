@@ -1,5 +1,6 @@
 """What holds of the pure core whatever the trials, the workers and the machine do."""
 
+import itertools
 import math
 from collections import Counter
 
@@ -107,3 +108,13 @@ def test_any_prefix_of_a_journal_resumes(options, share):
     assert check_attempts(resumed.journal) == set(range(options["trials"]))
     made = [[r["params"] for r in j if r["event"] == "trial"] for j in (whole, resumed.journal)]
     assert made[0] == made[1]
+
+
+def test_a_large_pool_is_kept_supplied_a_little_ahead():
+    options = {"trials": 300, "steps": 3, "schedulers": list, "specs": [SlotSpec({})] * 8}
+    journal = simulate(options, max_retries=1, fault_rate=0.1).journal
+    assert check_attempts(journal) == set(range(300))
+    changes = (
+        1 if r["event"] == "trial" else -(r["event"] == "end" and "again" not in r) for r in journal
+    )
+    assert max(itertools.accumulate(changes)) == 8 + 2
