@@ -46,7 +46,7 @@ class LocalBackend:
         if type(command) is m.Assign:
             slot.assign(command.assignment)
         elif type(command) is m.Answer:
-            slot.send((command.stop, command.next_decision))
+            slot.send(command[1:])
         elif type(command) is m.StartWorker:
             self._to_start.append(slot)
         elif type(command) is m.Retire:

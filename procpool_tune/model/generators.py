@@ -3,7 +3,10 @@
 import contextlib
 import random
 import sys
+import threading
 from collections.abc import Iterator
+
+_LOCK = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -12,6 +15,7 @@ def seeded_generators(seed: int) -> Iterator[None]:
     if "numpy" in sys.modules:
         import numpy.random  # noqa: F401
     with contextlib.ExitStack() as stack:
+        stack.enter_context(_LOCK)
         stack.callback(random.setstate, random.getstate())
         random.seed(seed)
         if legacy := sys.modules.get("numpy.random"):

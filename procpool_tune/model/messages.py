@@ -99,7 +99,7 @@ class Exited(NamedTuple):
     """The attempt that it had last begun, or that `verdict` is about. None if unknown."""
     duration: float = 0.0
     verdict: str | None = None
-    """The limit that it was killed for: an argument's name, or "kernel"."""
+    """The limit that it was killed for: an argument's name, "kernel" or "outside the trial"."""
     stacks: str = ""
     output: str = ""
     load_error: str | None = None
@@ -154,6 +154,7 @@ class Assign(NamedTuple):
 
 class Answer(NamedTuple):
     slot: int
+    step: int
     stop: bool
     next_decision: float
 

@@ -120,6 +120,7 @@ class Loop:
         self._trash.tidy(trial.id, {checkpoint.path for checkpoint in trial.checkpoints})
 
     def _close(self, reason: str) -> None:
+        self._signals.heeded = True
         cut_off = list(self._sweep.state.running)
         try:
             try:

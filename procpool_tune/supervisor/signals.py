@@ -1,9 +1,13 @@
 """Turns Ctrl-C and a job's termination into a flag, for the length of a sweep."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
+
+_PATIENCE_SECONDS = 1.0
 
 
 class Signals:
@@ -12,6 +16,9 @@ class Signals:
     def __init__(self) -> None:
         self.received: list[int] = []
         self.wake: Callable[[], None] = lambda: None
+        self.heeded = False
+        """Set once the shutdown has begun."""
+        self._first_at = math.inf
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> "Signals":
@@ -28,6 +35,11 @@ class Signals:
 
     def _note(self, number: int, frame: object) -> None:
         self.received.append(number)
+        self._first_at = min(self._first_at, time.monotonic())
+        if not self.heeded and time.monotonic() - self._first_at > _PATIENCE_SECONDS:
+            self.heeded = True
+            # The loop is stuck, probably in a user's `stop` or scheduler.
+            raise self.exception()
         self.wake()
 
     def exception(self) -> BaseException:

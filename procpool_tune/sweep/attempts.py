@@ -23,6 +23,8 @@ BACKSTOP_SECONDS = 10.0
 _GPU_DOUBT_SECONDS = 0.5
 _STEPS_TO_A_CHECKPOINT = 100
 _MOST_LOSSES = 5
+_SLOW_LINK = 2e6
+"""Bytes a second."""
 
 
 class Attempt:
@@ -113,7 +115,7 @@ class Attempts:
         decision = self._judge.on_report(trial, event.metrics)
         if decision is not Decision.CONTINUE and decision.value > attempt.decision.value:
             attempt.decision, attempt.decided_at = decision, event.step
-        if attempt.slot.phase is not Phase.BUSY:
+        if attempt.slot.phase is not Phase.BUSY or attempt.told_to_stop:
             return
         self._set_backstop(attempt)
         if event.waits:
@@ -130,7 +132,9 @@ class Attempts:
         else:
             attempt.told_to_stop, next_decision = True, math.inf
             self._pool.enter(attempt.slot, Phase.BUSY, STOP_GRACE_SECONDS)
-        self._ledger.commands.append(Answer(attempt.slot.id, attempt.told_to_stop, next_decision))
+        self._ledger.commands.append(
+            Answer(attempt.slot.id, trial.step, attempt.told_to_stop, next_decision)
+        )
 
     def _require_checkpoints(self, trial: TrialState) -> None:
         if not self._any_checkpoint:
@@ -144,7 +148,12 @@ class Attempts:
     def _set_backstop(self, attempt: Attempt) -> None:
         limits = self._policy.limits
         left = min(attempt.started + limits.timeout - self._ledger.now, limits.stall_timeout)
-        self._pool.enter(attempt.slot, Phase.BUSY, left + BACKSTOP_SECONDS)
+        # The trial's own clock starts after its function and checkpoint have been loaded.
+        checkpoint = attempt.trial.resume_from
+        loading = 2 * attempt.slot.start_seconds + (
+            checkpoint.size / _SLOW_LINK if checkpoint else 0
+        )
+        self._pool.enter(attempt.slot, Phase.BUSY, left + loading + BACKSTOP_SECONDS)
 
     def overdue(self, attempt: Attempt) -> None:
         if not attempt.told_to_stop:
@@ -155,6 +164,10 @@ class Attempts:
     def end(self, attempt: Attempt, outcome: Outcome) -> None:
         del self.running[attempt.slot.id]
         if attempt.told_to_stop:
+            if outcome.status is Status.FAILED and outcome.error:
+                headline = outcome.error.partition("\n")[0]
+                text = f"trial {attempt.trial.id} raised as it was being stopped: {headline}"
+                self._ledger.warn(text, topic="raised while stopping")
             # However it then went, it had done all that was wanted of it.
             status = Status.PAUSED if attempt.decision is Decision.PAUSE else Status.STOPPED
             outcome = Outcome(status, outcome.duration, peak_gpu_memory=outcome.peak_gpu_memory)

@@ -188,6 +188,11 @@ class Sweep:
     def _finished(self, event: m.Finished) -> None:
         if (attempt := self.attempts.running.get(event.slot)) is None:
             return
+        if event.status == Status.INTERRUPTED:
+            raise SweepError(
+                f"cannot write trial {attempt.trial.id}'s files: the disk is full. Earlier results "
+                "are whole; free some space, then run again with the same path and resume=True."
+            )
         slot = attempt.slot
         if slot.phase is Phase.BUSY:
             if event.recycle:

@@ -58,6 +58,8 @@ def of_exit(event: Exited, bounds: Limits) -> Outcome:
     elif event.verdict == "memory_limit":
         status = Status.OUT_OF_MEMORY
         headline = f"out of memory: over memory_limit={format_size(bounds.memory_limit)}; {killed}"
+    elif event.verdict == "outside the trial":
+        headline = f"the worker hung while loading the function or cleaning up after it; {killed}"
     elif event.verdict == "kernel":
         status = Status.OUT_OF_MEMORY
         headline = (

@@ -35,6 +35,7 @@ class Slot:
         self.trials_run = 0
         self.failed_starts = 0
         self.start_timed_out = False
+        self.asked_at = self.start_seconds = 0.0
 
 
 class Pool:
@@ -51,7 +52,7 @@ class Pool:
         """No slot's deadline is earlier."""
         self.any_shared = False
         self.why_empty: str | None = None
-        """What took the last slot that was lost, unless others may yet come."""
+        """Why a slot was last given up for good."""
         self._ever_ready = False
 
     def add(self, slot_id: int, spec: SlotSpec) -> None:
@@ -63,7 +64,8 @@ class Pool:
             self._ledger.commands.append(Kill(slot.id))
         self._note(slot, "lost", reason=reason)
         del self.slots[slot.id], self._in[id(slot.phase)][slot.id]
-        self.why_empty = reason if fatal_if_last else None
+        if fatal_if_last:
+            self.why_empty = reason
         self._ledger.warn(reason.partition("\n")[0] + "; the sweep goes on without it")
 
     def siblings(self, slot: Slot) -> list[Slot]:
@@ -80,14 +82,14 @@ class Pool:
             self.next_deadline = slot.deadline
 
     def start(self, slot: Slot) -> None:
-        slot.trials_run, slot.start_timed_out = 0, False
+        slot.trials_run, slot.start_timed_out, slot.asked_at = 0, False, self._ledger.now
         self.enter(slot, Phase.STARTING, self._limits.startup_timeout)
         self._note(slot, "starting")
         self._ledger.commands.append(StartWorker(slot.id))
 
     def ready(self, slot: Slot, pid: int) -> None:
         if slot.phase is Phase.STARTING:
-            self._ever_ready = True
+            self._ever_ready, slot.start_seconds = True, self._ledger.now - slot.asked_at
             self.enter(slot, Phase.IDLE)
             self._note(slot, "ready", pid=pid)
 

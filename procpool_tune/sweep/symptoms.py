@@ -2,7 +2,7 @@
 
 from ..model.errors import SweepError
 from ..model.state import TrialState
-from ..model.status import SUCCEEDED, Status
+from ..model.status import FINISHED, SUCCEEDED, Status
 from .ledger import Ledger
 
 HOPELESS_TRIALS = 20
@@ -17,7 +17,12 @@ class Symptoms:
         self._names_checked = 0
         counts = self._state.counts
         self._any_hope = self._state.finished > counts[Status.FAILED] + counts[Status.CRASHED]
-        self._failures = 0
+        made = len(self._state.trials)
+        unfinished = [trial.id for trial in self._state.trials if trial.status not in FINISHED]
+        # By id, since failures are the first to finish.
+        self._on_probation = set(
+            [*unfinished, *range(made, made + HOPELESS_TRIALS)][:HOPELESS_TRIALS]
+        )
 
     def reported(self) -> None:
         """A near miss is told at once. Another name may simply come later in the trial."""
@@ -39,7 +44,10 @@ class Symptoms:
                 self._unseen -= objective.seen.keys()
                 for name in sorted(self._unseen):
                     self._warn_unseen(name)
-            if self._searcher_learns and not objective.metrics:
+            if self._searcher_learns and not objective.seen:
+                text = f"trial {trial.id} gave no metric, so the searcher takes it for a failure"
+                self._ledger.warn(text, topic="no metric")
+            elif self._searcher_learns and not objective.metrics:
                 raise SweepError(
                     "the searcher needs one metric to learn from, and the names that trials "
                     f"report are: {objective.names_seen()}; name one with metric="
@@ -47,8 +55,8 @@ class Symptoms:
         if self._any_hope:
             return
         self._any_hope = trial.status not in (Status.FAILED, Status.CRASHED)
-        self._failures += 1
-        if not self._any_hope and self._failures == HOPELESS_TRIALS:
+        self._on_probation.discard(trial.id)
+        if not (self._any_hope or self._on_probation):
             raise SweepError(
                 f"the first {HOPELESS_TRIALS} trials all raised or crashed, so the sweep was "
                 f"stopped. Trial {trial.id}: {trial.error}"

@@ -69,11 +69,11 @@ class Channel:
             del incoming[:end]
         return messages
 
-    def wait(self) -> bytes:
-        """Block for a reply. For a peer that sends one message and then waits in turn."""
+    def wait(self) -> list[bytes]:
+        """Block for at least one message."""
         while not (messages := self.receive()):
             pass
-        return messages[0]
+        return messages
 
     def close(self) -> None:
         self.socket.close()

@@ -10,8 +10,9 @@ import os
 
 from ..system.shared import anonymous_file
 
-SERIAL, STARTED, DEADLINE, STALL_DEADLINE, STEP, NEXT_DECISION, OPEN, STOPPED = range(8)
-_BYTES = 8 * 8
+SERIAL, STARTED, DEADLINE, STALL_DEADLINE, STEP, NEXT_DECISION = range(6)
+OPEN, STOPPED, MID_MESSAGE, DISK_FULL = range(6, 10)
+_BYTES = 10 * 8
 
 
 class Board:
@@ -25,4 +26,5 @@ class Board:
 
     def clear(self) -> None:
         self.cells[SERIAL] = -1
+        self.cells[OPEN] = self.cells[MID_MESSAGE] = False
         self.cells[DEADLINE] = self.cells[STALL_DEADLINE] = math.inf

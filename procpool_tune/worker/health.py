@@ -4,6 +4,7 @@ import contextlib
 import gc
 import math
 import os
+import signal
 import sys
 import threading
 import time
@@ -20,6 +21,7 @@ NATIVE_THREAD_GROWTH = 64
 OLDEST_SECONDS = 6 * 3600
 _LOOK_EVERY_SECONDS, _LOOK_EVERY_TRIALS = 0.25, 16
 _LINGER_SECONDS = 0.2
+_COLLECT_SECONDS = 3.0
 # tqdm starts one monitor for the life of the process.
 _HARMLESS_THREADS = ("TMonitor",)
 
@@ -50,7 +52,7 @@ class Health:
         """Why to recycle this worker, if there is a reason."""
         if (threading.active_count() > 1 or tree.has_children()) and self._leftover():
             # A DataLoader's workers go when it is collected, and not at once.
-            gc.collect()
+            _collect()
             deadline = time.monotonic() + _LINGER_SECONDS
             while leftover := self._leftover():
                 if time.monotonic() > deadline:
@@ -65,7 +67,7 @@ class Health:
         if now - self._born > OLDEST_SECONDS:
             return "it reached its age limit"
         if self._growth():
-            gc.collect()
+            _collect()
             if growth := self._growth():
                 return growth
         if not self._settled:
@@ -78,7 +80,7 @@ class Health:
         if (cuda := _cuda()) is None:
             return None
         try:
-            gc.collect()
+            _collect()
             cuda.empty_cache()
             _gpu_total("reset_peak_memory_stats")
             kept = (_gpu_total("memory_allocated") or 0) - self._gpu_at_start
@@ -117,6 +119,23 @@ class Health:
         if threads - self._usual[2] > NATIVE_THREAD_GROWTH:
             return f"its threads grew to {threads}"
         return None
+
+
+def _collect() -> None:
+    """Collect garbage, and break off any `__del__` that blocks."""
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError("this was left by a trial, and blocks")
+
+    handler = signal.signal(signal.SIGALRM, give_up)
+    try:
+        # The alarm may also land here, if the collection itself is what takes long.
+        with contextlib.suppress(TimeoutError):
+            signal.setitimer(signal.ITIMER_REAL, _COLLECT_SECONDS)
+            gc.collect()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
 
 
 def peak_gpu_memory() -> int | None:

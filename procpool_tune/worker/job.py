@@ -17,6 +17,7 @@ from ..model.options import Limits
 from ..system.shared import anonymous_file
 
 _ALIGNMENT = 64
+_CLASS_TRACKER = "_DYNAMIC_CLASS_TRACKER_BY_ID"
 
 
 class Terms(NamedTuple):
@@ -76,6 +77,9 @@ class Job:
         if self._arrays:
             data = memoryview(mmap.mmap(self._descriptor, self._size, access=mmap.ACCESS_COPY))
             buffers = [data[start:end] for start, end in self._arrays]
+        # cloudpickle would hand back the classes of the last copy, with what a trial added to them.
+        if tracker := getattr(sys.modules.get("cloudpickle.cloudpickle"), _CLASS_TRACKER, None):
+            tracker.clear()
         fn, objects, main_names = pickle.loads(self._body, buffers=buffers)
         vars(sys.modules["__main__"]).update(main_names)
         return fn, objects

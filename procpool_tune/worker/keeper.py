@@ -17,7 +17,7 @@ from pathlib import Path
 from ..system import memory, tree
 from ..system.channel import Channel
 from . import template
-from .board import DEADLINE, SERIAL, STALL_DEADLINE, STARTED, Board
+from .board import DEADLINE, OPEN, SERIAL, STALL_DEADLINE, STARTED, Board
 from .imports import ImportWatch
 from .job import Job
 from .protocol import KILL, START
@@ -186,7 +186,7 @@ class Keeper:
         cells, now = self._slot.board.cells, time.monotonic()
         serial = cells[SERIAL]
         if cells[DEADLINE] <= now:
-            verdict = "timeout"
+            verdict = "timeout" if cells[OPEN] else "outside the trial"
         elif cells[STALL_DEADLINE] <= now:
             verdict = "stall_timeout"
         elif serial >= 0 and self._over_memory_limit(now):

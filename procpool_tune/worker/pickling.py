@@ -15,6 +15,7 @@ from typing import Any
 import cloudpickle
 
 _SMALLEST_SHARED_BUFFER = 64 * 1024
+_CACHED: Any = type(functools.cache(print))
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -37,6 +38,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is types.CodeType:
             return self._reduce_code(obj)
+        if type(obj) is _CACHED and (
+            obj.__module__ == "__main__" or "<locals>" in obj.__qualname__
+        ):
+            # It would go by name, and a worker has no such name.
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
         reduced = super().reducer_override(obj)
         if reduced is NotImplemented or not isinstance(obj, type | types.FunctionType):
             return reduced
@@ -58,6 +64,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.sources[name] = linecache.getlines(name)
         make, arguments = self.dispatch_table[types.CodeType](code)
         return make, tuple(name if _is_placeholder(item) else item for item in arguments)
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _is_placeholder(item: object) -> bool:

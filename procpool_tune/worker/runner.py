@@ -146,6 +146,8 @@ class Worker:
             from .failures import classify, describe
 
             (status, gpu_error), error = classify(exception), describe(exception)
+            if self._session.hit_a_full_disk(error):
+                status = Status.INTERRUPTED
             # A CUDA error, for one, poisons the process.
             recycle = f"a trial raised {type(exception).__name__}"
         self._leave_if_forked(None)
@@ -185,7 +187,9 @@ class Worker:
     def _clean_up(self) -> str | None:
         os.dup2(self._output, 1)
         os.dup2(self._output, 2)
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
+            signal.setitimer(timer, 0)
+        faulthandler.cancel_dump_traceback_later()
         if stuck := self._baseline.restore():
             return f"a trial changed {stuck}"
         return self._health.complaint() or self._health.release_gpu()

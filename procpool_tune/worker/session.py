@@ -1,5 +1,7 @@
 """A worker's side of the conversation with the supervisor."""
 
+import contextlib
+import errno
 import fcntl
 import math
 import os
@@ -18,6 +20,8 @@ from ..system.channel import Channel
 from ..system.cpus import Courtesy
 from .board import (
     DEADLINE,
+    DISK_FULL,
+    MID_MESSAGE,
     NEXT_DECISION,
     OPEN,
     SERIAL,
@@ -31,6 +35,11 @@ from .context import Context
 from .imports import ImportWatch
 from .job import Terms
 from .metrics import check_size, plain_metrics
+
+_ATOMIC_BYTES = 4_000
+"""A message this short is written whole or not at all."""
+_CLEAN_UP_SECONDS = 60.0
+_NEARLY_NO_BYTES = 64 * 2**20
 
 
 class Session:
@@ -57,18 +66,29 @@ class Session:
         self._checkpoint: str | None = None
         self._turn = _Turn(board.descriptor)
         self._courtesy = Courtesy()
-        self._cells[OPEN] = False
 
     def send(self, message: bytes) -> None:
         if self._imports.digests:
-            self._channel.send(to_json(["code", self._imports.take_digests()]))
+            self._send_whole(to_json(["code", self._imports.take_digests()]))
+        self._send_whole(message)
+
+    def _send_whole(self, message: bytes) -> None:
+        if self._cells[MID_MESSAGE]:
+            os.write(2, b"[a large report was cut off halfway, by a kill or a signal handler]\n")
+            os._exit(1)
+        self._cells[MID_MESSAGE] = len(message) > _ATOMIC_BYTES
         self._channel.send(message)
+        self._cells[MID_MESSAGE] = False
 
     def receive(self) -> Assignment:
         """Wait for the next attempt. Raises EOFError when there will be none."""
+        self._cells[DEADLINE] = math.inf
+        fields: tuple[Any, ...] = ()
         with self._courtesy:
-            message = self._channel.wait()
-        self.assignment = assignment = Assignment._make(pickle.loads(message))
+            # An answer may be left over, for a reporter that was killed while it waited.
+            while len(fields) != len(Assignment._fields):
+                fields = pickle.loads(self._channel.wait()[-1])
+        self.assignment = assignment = Assignment._make(fields)
         self._checkpoint = assignment.checkpoint
         cells = self._cells
         cells[STARTED] = now = time.monotonic()
@@ -77,7 +97,7 @@ class Session:
         cells[DEADLINE] = now + self._terms.limits.startup_timeout
         cells[STEP] = assignment.step
         cells[NEXT_DECISION] = assignment.next_decision
-        cells[STOPPED] = False
+        cells[STOPPED] = cells[DISK_FULL] = False
         return assignment
 
     def begin(self) -> None:
@@ -91,13 +111,17 @@ class Session:
         """Refuse further reports, and return how long the attempt took."""
         cells = self._cells
         with self._turn:
+            cells[DEADLINE], cells[STALL_DEADLINE] = time.monotonic() + _CLEAN_UP_SECONDS, math.inf
             cells[OPEN] = False
-        cells[DEADLINE] = cells[STALL_DEADLINE] = math.inf
         return round(time.monotonic() - cells[STARTED], 6)
 
-    @property
-    def stopped(self) -> bool:
-        return bool(self._cells[STOPPED])
+    def hit_a_full_disk(self, error: str) -> bool:
+        """Whether the sweep's own disk, and not the trial, is to blame for a failure."""
+        if os.strerror(errno.ENOSPC) in error:
+            with contextlib.suppress(OSError):
+                disk = os.statvfs(self._root)
+                self._cells[DISK_FULL] += disk.f_bavail * disk.f_frsize < _NEARLY_NO_BYTES
+        return bool(self._cells[DISK_FULL])
 
     def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
         self.report_plain(plain_metrics(metrics, self._terms.objectives), checkpoint)
@@ -120,8 +144,11 @@ class Session:
             cells[STALL_DEADLINE] = math.inf
             cells[STEP] = step
             self.send(message)
-            if waits:
-                cells[STOPPED], cells[NEXT_DECISION] = pickle.loads(self._channel.wait())
+            answered = 0 if waits else step
+            while answered < step and not cells[STOPPED]:
+                answered, cells[STOPPED], cells[NEXT_DECISION] = pickle.loads(
+                    self._channel.wait()[-1]
+                )
             if cells[STOPPED]:
                 raise StopTrial
             cells[STALL_DEADLINE] = time.monotonic() + self._terms.limits.stall_timeout
@@ -145,7 +172,13 @@ class Session:
         if not isinstance(folder, str | os.PathLike):
             raise TypeError(f"checkpoint must be a folder's path, not a {type(folder).__name__}")
         path = layout.checkpoint(self.assignment.trial_id, step, self.assignment.attempt)
-        size = publish(folder, self._root / path)
+        try:
+            size = publish(folder, self._root / path)
+        except OSError as error:
+            # `copytree` keeps only the text of the errors that it meets.
+            codes = (errno.ENOSPC, errno.EDQUOT)
+            self._cells[DISK_FULL] = any(os.strerror(code) in str(error) for code in codes)
+            raise
         self._checkpoint = path
         return path, size
 

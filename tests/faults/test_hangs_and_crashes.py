@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support.sweeps import recycle_reasons, statuses
+from support.sweeps import records, recycle_reasons, statuses
 from support.waiting import hang, is_alive, wait_for_file, wait_until
 
 import procpool_tune as pt
@@ -204,3 +204,42 @@ def test_retries_cover_every_kind_of_failure_and_are_bounded(run):
 def test_a_sweep_whose_first_twenty_trials_fail_stops_with_the_cause(run):
     with pytest.raises(pt.SweepError, match="first 20 trials.*KeyError: 'typo'"):
         run(lambda config: config["typo"], num_samples=10_000)
+
+
+def test_quick_failures_do_not_stop_a_sweep_whose_first_trial_is_still_training(run):
+    def train(config):
+        assert config["n"] == 0
+        wait_until(lambda: len(records("out", "end")) == 24)
+
+    results = run(train, {"n": pt.grid_search(range(25))}, path="out")
+    assert statuses(results) == ["completed"] + ["failed"] * 24
+
+
+@pytest.mark.parametrize(
+    ("size", "allowed"), [(1, {"completed"}), (3_000_000, {"completed", "crashed"})]
+)
+def test_a_child_killed_while_it_reports_wedges_nothing(run, size, allowed):
+    def train(config):
+        if (child := os.fork()) == 0:
+            while True:
+                pt.report(text="x" * size)
+        wait_until(lambda: pt.load("out")[pt.get_context().trial_id].step)
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        pt.report(text="last")
+
+    for trial in run(train, num_samples=4, stop=lambda trial, metrics: False, path="out"):
+        assert trial.status in allowed
+        assert "cut off halfway" in trial.error if trial.error else trial.metrics["text"] == "last"
+
+
+def test_garbage_that_blocks_when_collected_does_not_lose_the_result(run):
+    class Prefetcher:
+        def __init__(self):
+            self.itself, self.thread = self, threading.Thread(target=hang)
+            self.thread.start()
+
+        def __del__(self):
+            self.thread.join()
+
+    assert run(lambda config: Prefetcher() and 1.0).best.metrics["value"] == 1

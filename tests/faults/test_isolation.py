@@ -20,6 +20,9 @@ SEEN = []
 
 
 def test_what_a_trial_changes_is_put_back_in_the_same_worker(run):
+    class Singleton:
+        pass
+
     def observe():
         return repr(
             [
@@ -28,6 +31,8 @@ def test_what_a_trial_changes_is_put_back_in_the_same_worker(run):
                 os.umask(0o022),
                 signal.getsignal(signal.SIGALRM),
                 signal.alarm(0),
+                signal.getitimer(signal.ITIMER_PROF),
+                hasattr(Singleton, "instance"),
                 sys.path,
                 sys.stdout is sys.__stdout__,
                 sys.getrecursionlimit(),
@@ -52,6 +57,8 @@ def test_what_a_trial_changes_is_put_back_in_the_same_worker(run):
         warnings.simplefilter("error")
         logging.basicConfig(level=logging.DEBUG)
         SEEN.append(1)
+        signal.setitimer(signal.ITIMER_PROF, 100)
+        Singleton.instance = Singleton()
         return found
 
     found = [trial.metrics for trial in run(train, num_samples=3, max_workers=1)]

@@ -194,3 +194,17 @@ def test_the_scheduler_remembers():
     options = {"scheduler": "asha", "path": "out", "resume": True}
     run(train, **options)
     assert statuses(run(train, num_samples=2, **options)) == ["completed", "stopped"]
+
+
+def test_a_further_ctrl_c_breaks_into_a_stop_rule_that_hangs():
+    script = start_script("""
+        import time
+        import procpool_tune as pt
+
+        pt.run(lambda c: pt.report(loss=1), {}, gpus_per_trial=0, path="out",
+               stop=lambda trial, metrics: open("stuck", "w") and time.sleep(1000))
+    """)
+    wait_for_file("stuck")
+    wait_until(lambda: script.send_signal(signal.SIGINT) or script.poll() is not None)
+    script.communicate()
+    assert statuses(pt.load("out")) == ["interrupted"] and records("out", "close")

@@ -1,5 +1,6 @@
 """Awkward functions, exceptions, metrics and sizes."""
 
+import functools
 import math
 import sys
 import threading
@@ -182,3 +183,11 @@ def test_a_flood_does_not_save_another_trial_from_its_deadline(run):
 
     results = run(train, {"floods": pt.grid_search([True, False])}, timeout=1)
     assert statuses(results) == ["timed_out"] * 2 and results[0].step > 100
+
+
+def test_a_cached_helper_works(run):
+    @functools.cache
+    def factorial(n):
+        return n * factorial(n - 1) if n else 1
+
+    assert run(lambda config: factorial(5)).best.metrics["value"] == 120

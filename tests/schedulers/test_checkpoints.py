@@ -120,3 +120,16 @@ def test_a_scheduler_that_raises_stops_the_sweep_cleanly():
     with pytest.raises(pt.SweepError, match="on_report raised KeyError"):
         run(lambda config: pt.report(loss=1), scheduler=Breaks(), path="out")
     assert statuses(pt.load("out")) == ["interrupted"]
+
+
+def test_a_disk_too_full_for_a_checkpoint_stops_the_sweep_and_blames_no_trial():
+    def train(config):
+        if os.path.exists("full"):
+            shutil.copyfile = lambda *_, **__: os.write(os.open("/dev/full", os.O_WRONLY), b"x")
+        save("state", loss=1)
+
+    Path("full").touch()
+    with pytest.raises(pt.SweepError, match="disk is full.*resume=True"):
+        run(train, path="out")
+    Path("full").unlink()
+    assert statuses(run(train, path="out", resume=True)) == ["completed"]

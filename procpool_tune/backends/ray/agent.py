@@ -64,7 +64,7 @@ class Agent:
             tempfile.mkdtemp(prefix="procpool_tune-", dir=os.environ.get("RAY_TMPDIR"))
         )
         self._output: Output = []
-        self._trial = self._root
+        self._trial: Path | None = None
         self._published: list[Path] = []
         self._reading: Iterator[Batch] | None = None
         spec = _spec(demand)
@@ -84,13 +84,10 @@ class Agent:
                 self._begin(command.assignment)
             self._backend.execute(command)
         events = self._backend.poll(_LONG_POLL_SECONDS)
-        left_files = False
         for event in events:
             if isinstance(event, m.Reported) and event.checkpoint:
                 self._published.append(self._root / event.checkpoint[0])
-            elif isinstance(event, m.Finished | m.Exited) and self._trial != self._root:
-                left_files = any(p.name != layout.CHECKPOINTS for p in self._trial.glob("*"))
-        return News(self._take_output(), events, left_files)
+        return self._news(events, any(isinstance(event, m.Finished | m.Exited) for event in events))
 
     def nudge(self) -> None:
         self._backend.wake()
@@ -106,10 +103,12 @@ class Agent:
         """Take part of the checkpoint that the next attempt starts from."""
         write_batch(self._root / "incoming", batch)
 
-    def close(self) -> News:
+    def stop(self) -> News:
         self._backend.close()
+        return self._news([], ended=True)
+
+    def remove_files(self) -> None:
         shutil.rmtree(self._root, ignore_errors=True)
-        return News(self._take_output(), [])
 
     def _begin(self, assignment: m.Assignment) -> None:
         shutil.rmtree(self._root / layout.TRIALS, ignore_errors=True)
@@ -118,10 +117,13 @@ class Agent:
             self.push([])
             os.renames(self._root / "incoming", self._root / assignment.checkpoint)
 
-    def _take_output(self) -> Output:
-        taken = self._output.copy()
+    def _news(self, events: list[m.Event], ended: bool) -> News:
+        output, left_files = self._output.copy(), False
         self._output.clear()
-        return taken
+        if ended and self._trial is not None:
+            left_files = any(path.name != layout.CHECKPOINTS for path in self._trial.glob("*"))
+            self._trial = None
+        return News(output, events, left_files)
 
 
 def _spec(demand: Demand) -> m.SlotSpec:

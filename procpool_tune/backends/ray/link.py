@@ -104,7 +104,8 @@ class Link:
                 if self._closing:
                     break
                 events = self._take(self._exchange())
-            self._take(self._call("close"))
+            self._take(self._call("stop"))
+            self._call("remove_files")
         except Exception as error:
             self.is_up, self.failure = False, error
             shared.post(self, self._last_words(error))

@@ -1,5 +1,6 @@
 """Moves a folder between machines in batches, so that a large one never has to fit in memory."""
 
+import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -32,8 +33,14 @@ def read_batches(folder: Path, skip: Collection[str] = ()) -> Iterator[Batch]:
 def write_batch(folder: Path, batch: Batch) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, offset, data in batch:
+        path = folder / name
+        # An earlier attempt may have left the other kind under this name.
         if data is None:
-            (folder / name).mkdir(exist_ok=True)
+            if not path.is_dir():
+                path.unlink(missing_ok=True)
+                path.mkdir()
         else:
-            with open(folder / name, "ab" if offset else "wb") as file:
+            if path.is_dir():
+                shutil.rmtree(path)
+            with open(path, "ab" if offset else "wb") as file:
                 file.write(data)

@@ -21,11 +21,11 @@ _MOST_COLUMNS = 100
 
 
 def render(folder: Path) -> str:
+    reader, timeline = JournalReader(folder), Timeline()
     with needs_extra("the HTML report", "report"):
         import jinja2
         from plotly.offline import get_plotlyjs
 
-    reader, timeline = JournalReader(folder), Timeline()
     state = reader.new_state()
     live = reader.bring_up_to_date(state, timeline.take)
     trials = Trials(state, SweepFiles(folder))
