@@ -52,14 +52,11 @@ class Results(Trials):
     def importances(self, metric: str | None = None) -> dict[str, float]:
         """Each dimension's share in what sets the best trials apart, the largest first.
 
-        `metric` picks one of several objectives; by default the first.
+        `metric` is by default the first objective. Any other is taken to have that one's mode.
         """
         from .search.importance import importances
 
-        names = self._state.objective.metrics
-        if metric is not None and metric not in names:
-            raise ValueError(f"metric must be one of the objectives {list(names)}, not {metric!r}")
-        return importances(self._state, 0 if metric is None else names.index(metric))
+        return importances(self._state, metric)
 
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with a row for each trial: its last metrics, and `config/` columns."""

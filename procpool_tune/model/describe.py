@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -50,6 +51,12 @@ class Describer:
                 return {"kind": "constant", "value": encode(entry, depth=depth)}
         except ValueError as error:
             raise ValueError(f"{where}: {error}") from None
+        inside = list(entry) if isinstance(entry, set) else getattr(entry, "__dict__", None)
+        if not isinstance(entry, types.ModuleType) and _varies(inside):
+            raise TypeError(
+                f"{where}: a distribution inside a {type(entry).__name__} would not be drawn; "
+                "use a dict or a list, and build the object in the function"
+            )
         self.objects.append(entry)
         return {"kind": "object", "index": len(self.objects) - 1, "label": str(label(entry))}
 

@@ -41,6 +41,9 @@ class Space:
         self.conditional = frozenset(self.dimensions) - frozenset(_unconditional(self.root))
         """The names of dimensions that count only under some option of a choice."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Space, (self.description, self.objects, self.functions)
+
     @classmethod
     def of(cls, entries: Any) -> "Space":
         """Check a space as a user wrote it."""

@@ -53,6 +53,7 @@ class TrialState:
     peak_gpu_memory: int | None = None
     cut_short = False
     alone = False
+    was_paused = False
     checkpoints: tuple[Checkpoint, ...] = ()
     resume_from: Checkpoint | None = None
     lineage: tuple[tuple[int, int], ...] = ()
@@ -263,6 +264,7 @@ class SweepState:
 
     def _resume(self, record: Record) -> None:
         trial = self.trials[record["trial"]]
+        trial.was_paused = True
         if "params" in record:
             trial.untried_since = trial.untried_since or (trial.params, trial.given, trial.lineage)
             trial.params, trial.given = record["params"], record.get("given", _NOTHING)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..model.messages import Observation
+from ..model.objective import Objective
 from ..model.space import Space
-from ..model.state import SweepState, TrialState
+from ..model.state import TrialState
 from ..model.status import SUCCEEDED
 
 
@@ -34,6 +35,6 @@ class Searcher:
         """Learn from a finished trial. After a resume, this searcher may not have suggested it."""
 
 
-def observe(trial: TrialState, state: SweepState) -> Observation:
-    losses = state.objective.losses(trial.metrics) if trial.status in SUCCEEDED else None
+def observe(trial: TrialState, objective: Objective) -> Observation:
+    losses = objective.losses(trial.metrics) if trial.status in SUCCEEDED else None
     return Observation(trial.id, dict(trial.params), losses, trial.step, trial.cut_short)

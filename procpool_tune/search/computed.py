@@ -85,6 +85,8 @@ class _Config(_Section):
         self._evaluation = evaluation
 
     def __getitem__(self, key: Any) -> Any:
+        if key == "config" and key not in self:
+            return self
         return self._evaluation.value(super().__getitem__(key), lazily=True)
 
     def get(self, key: Any, default: Any = None) -> Any:

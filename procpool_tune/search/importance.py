@@ -3,6 +3,7 @@
 import rustuna
 
 from ..model.errors import SweepError
+from ..model.objective import Objective
 from ..model.state import SweepState
 from .axes import Axes
 from .base import observe
@@ -12,17 +13,22 @@ _FEWEST_TRIALS = 4
 _FEWEST_GOOD = 5
 
 
-def importances(state: SweepState, objective: int) -> dict[str, float]:
-    observations = [observe(trial, state) for trial in state.trials]
-    usable = [observation for observation in observations if observation.losses]
+def importances(state: SweepState, metric: str | None = None) -> dict[str, float]:
+    known = state.objective
+    metric = metric or next(iter(known.metrics), None)
+    if metric is None or (metric not in known.seen and metric not in known.metrics):
+        raise SweepError(f"importances need the name of a metric, one of: {known.names_seen()}")
+    mode = known.modes[known.metrics.index(metric) if metric in known.metrics else 0]
+    objective = Objective([metric], [mode])
+    usable = [seen for trial in state.trials if (seen := observe(trial, objective)).losses]
     if len(usable) < _FEWEST_TRIALS:
         raise SweepError(
             f"importances need at least {_FEWEST_TRIALS} trials that ended with a finite value of "
-            f"the objective, and there are {len(usable)}"
+            f"{metric!r}, and there are {len(usable)}"
         )
     axes, study = Axes(state.space, rustuna), rustuna.create_study()
     for observation in usable:
-        loss = rankable_losses(observation, len(state.objective.modes))[objective]
+        loss = rankable_losses(observation, 1)[0]
         study.add_trial(axes.finished_trial(observation.params, value=loss))
     # The best tenth of a small sweep is too few trials to tell anything from.
     good_share = min(max(0.1, _FEWEST_GOOD / len(usable)), 0.5)

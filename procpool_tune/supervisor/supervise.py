@@ -27,7 +27,7 @@ from ..sweep.judge import Judge
 from ..views.base import View
 from ..views.callbacks import CallbackView
 from ..views.text import inert
-from ..worker.fingerprint import fingerprint
+from ..worker.fingerprint import fingerprint, object_fingerprints
 from ..worker.job import Terms, pack
 from .folder import choose_folder, claimed, earlier_sweep, function_name, new_header
 from .loop import Clock, Loop
@@ -52,14 +52,16 @@ def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
         name = f"the function {function_name(request.fn)}"
         events: list[m.Event] = [
             *map(m.Notice, notices),
-            m.Imported({name: fingerprint(request.fn)}),
+            m.Imported(
+                {name: fingerprint(request.fn), **object_fingerprints(request.space.objects)}
+            ),
         ]
         clock = Clock()
         learns = request.searcher is not None
         sweep = Sweep(state, judge, request.policy, request.plan.total, learns, clock.now())
         if learns:
             finished = (trial for trial in state.trials if trial.status in FINISHED)
-            sweep.ledger.commands += (m.Tell(observe(trial, state)) for trial in finished)
+            sweep.ledger.commands += (m.Tell(observe(trial, state.objective)) for trial in finished)
         with Signals() as signals, contextlib.closing(JournalWriter(folder, kept_bytes)) as journal:
             if not kept_bytes:
                 journal.write([state.header])

@@ -99,6 +99,11 @@ class Attempts:
 
     def report(self, attempt: Attempt, event: Reported) -> None:
         trial = attempt.trial
+        if event.step <= trial.step and trial.was_paused:
+            raise SweepError(
+                f"the scheduler paused trial {trial.id}, which then began again from the start. "
+                "Continue from get_checkpoint() before the first report, or use ASHA."
+            )
         record = {
             "event": "report",
             "trial": trial.id,
@@ -267,6 +272,6 @@ class Attempts:
             self.paused[trial.id] = trial
         else:
             if self._searcher_learns:
-                self._ledger.commands.append(Tell(observe(trial, self._state)))
+                self._ledger.commands.append(Tell(observe(trial, self._state.objective)))
             self._judge.on_end(trial)
             self._symptoms.finished(trial)

@@ -70,7 +70,7 @@ class Symptoms:
         for name, digest in digests.items():
             if known[name] != digest:
                 self._ledger.warn(
-                    f"the code of {name} has changed since this sweep first ran it, so later "
+                    f"{name} has changed since this sweep first ran it, so later "
                     "trials may not be comparable with earlier ones",
                     topic=f"{name} {digest}",
                 )

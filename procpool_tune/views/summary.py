@@ -139,7 +139,8 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
     if summary.best and len(summary.best.objectives) > 1:
         lines.append(f"Pareto front: {len(state.pareto_front()):,} trials, among them")
     if summary.best:
-        lines.append(f"Best: {best_text(summary.best)}")
+        extreme = "lowest" if state.objective.modes[0] == "min" else "highest"
+        lines.append(f"Best: {best_text(summary.best)}, the {extreme}")
         lines += [f"  {config_text(summary.best.config)}"] if summary.best.config else []
     groups = failures_by_cause(state) if state.first_failures else []
     for name, ids in groups[:8]:

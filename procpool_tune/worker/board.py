@@ -11,8 +11,8 @@ import os
 from ..system.shared import anonymous_file
 
 SERIAL, STARTED, DEADLINE, STALL_DEADLINE, STEP, NEXT_DECISION = range(6)
-OPEN, STOPPED, MID_MESSAGE, DISK_FULL = range(6, 10)
-_BYTES = 10 * 8
+OPEN, STOPPED, MID_MESSAGE, DISK_FULL, REPORTED = range(6, 11)
+_BYTES = 11 * 8
 
 
 class Board:

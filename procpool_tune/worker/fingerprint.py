@@ -3,10 +3,12 @@
 import functools
 import types
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..model.values import SCALARS, label
+
+_MOST_OBJECTS = 1_000
 
 
 def fingerprint(fn: Callable[..., Any]) -> str:
@@ -47,3 +49,16 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _codes(constant)
+
+
+def object_fingerprints(objects: Sequence[Any]) -> dict[str, str]:
+    """For a space's objects. Two lambdas, or two instances of a class, may share one label."""
+    digests = {}
+    for index, value in enumerate(objects[:_MOST_OBJECTS]):
+        name = f"the space's object {index}, {label(value)},"
+        if isinstance(value, types.FunctionType):
+            digests[name] = fingerprint(value)
+        elif type(attributes := getattr(value, "__dict__", None)) is dict:
+            numbers = [(key, n) for key, n in attributes.items() if type(n) in (int, float, bool)]
+            digests[name] = f"{zlib.crc32(ascii(numbers).encode()):08x}"
+    return digests

@@ -55,4 +55,4 @@ class ImportWatch:
         elif path.startswith((_STANDARD_LIBRARY, _OURS)):
             return
         with contextlib.suppress(OSError), open(path, "rb") as file:
-            self.digests[f"module {name}"] = f"{zlib.crc32(file.read()):08x}"
+            self.digests[f"the module {name}"] = f"{zlib.crc32(file.read()):08x}"

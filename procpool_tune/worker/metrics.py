@@ -31,7 +31,7 @@ def plain_metrics(metrics: Mapping[Any, Any], objectives: Sequence[str]) -> dict
         if not isinstance(plain.get(name), int | float | None):
             raise TypeError(
                 f"the objective {name!r} must be a single number, not {label(metrics[name])}; "
-                "reduce it first, with a mean for example"
+                "convert text with float(), and reduce a vector with a mean"
             )
     return plain
 

@@ -12,7 +12,7 @@ import signal
 import socket
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -167,7 +167,13 @@ class Worker:
         if isinstance(result, types.GeneratorType):
             result = self._drain(result)
         if result is not None and type(result) is not float:
-            result = plain_result(result, objectives)
+            try:
+                result = plain_result(result, objectives)
+            except (TypeError, ValueError):
+                # After its reports, a function may well return its model.
+                if isinstance(result, Mapping) or not self._session.has_steps:
+                    raise
+                return None
             if not is_small(result):
                 check_size(result, to_json(result))
         return result

@@ -24,6 +24,7 @@ from .board import (
     MID_MESSAGE,
     NEXT_DECISION,
     OPEN,
+    REPORTED,
     SERIAL,
     STALL_DEADLINE,
     STARTED,
@@ -90,6 +91,7 @@ class Session:
                 fields = pickle.loads(self._channel.wait()[-1])
         self.assignment = assignment = Assignment._make(fields)
         self._checkpoint = assignment.checkpoint
+        self._restored = False
         cells = self._cells
         cells[STARTED] = now = time.monotonic()
         cells[SERIAL] = assignment.serial
@@ -97,7 +99,7 @@ class Session:
         cells[DEADLINE] = now + self._terms.limits.startup_timeout
         cells[STEP] = assignment.step
         cells[NEXT_DECISION] = assignment.next_decision
-        cells[STOPPED] = cells[DISK_FULL] = False
+        cells[STOPPED] = cells[DISK_FULL] = cells[REPORTED] = False
         return assignment
 
     def begin(self) -> None:
@@ -114,6 +116,10 @@ class Session:
             cells[DEADLINE], cells[STALL_DEADLINE] = time.monotonic() + _CLEAN_UP_SECONDS, math.inf
             cells[OPEN] = False
         return round(time.monotonic() - cells[STARTED], 6)
+
+    @property
+    def has_steps(self) -> bool:
+        return self._cells[STEP] > 0
 
     def hit_a_full_disk(self, error: str) -> bool:
         """Whether the sweep's own disk, and not the trial, is to blame for a failure."""
@@ -132,7 +138,10 @@ class Session:
             self._require_trial("report")
             if cells[STOPPED]:
                 raise StopTrial
-            step = int(cells[STEP]) + 1
+            if not (self._restored or cells[REPORTED]) and self._checkpoint:
+                # It never asked for its checkpoint, so it has begun again.
+                cells[STEP] = cells[NEXT_DECISION] = 0
+            cells[REPORTED], step = True, int(cells[STEP]) + 1
             if step > limits.REPORTS_PER_TRIAL:
                 raise ValueError(f"over {limits.REPORTS_PER_TRIAL:,} reports; report less often")
             published = None if checkpoint is None else self._publish(checkpoint, step)
@@ -154,6 +163,7 @@ class Session:
             cells[STALL_DEADLINE] = time.monotonic() + self._terms.limits.stall_timeout
 
     def checkpoint(self) -> Path | None:
+        self._restored = True
         return self._root / self._checkpoint if self._checkpoint else None
 
     def context(self) -> Context:

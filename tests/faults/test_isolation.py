@@ -190,7 +190,7 @@ def test_a_module_edited_during_the_sweep_is_noticed(monkeypatch, tmp_path):
         Path("edited_model.py").write_text("SIZE = 22")
         return edited_model.SIZE
 
-    with pytest.warns(pt.SweepWarning, match="code of module edited_model has changed"):
+    with pytest.warns(pt.SweepWarning, match="the module edited_model has changed"):
         sweeps.run(train, num_samples=2, max_workers=1, max_trials_per_worker=1)
 
 

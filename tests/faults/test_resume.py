@@ -182,7 +182,7 @@ def test_another_sweep_is_refused_with_the_difference(change, difference):
 
 def test_a_changed_function_is_noticed():
     run(lambda config: 1.0, path="out")
-    with pytest.warns(pt.SweepWarning, match="code of the function lambda has changed"):
+    with pytest.warns(pt.SweepWarning, match="the function lambda has changed"):
         run(lambda config: 2.0, num_samples=2, path="out", resume=True)
 
 
@@ -208,3 +208,12 @@ def test_a_further_ctrl_c_breaks_into_a_stop_rule_that_hangs():
     wait_until(lambda: script.send_signal(signal.SIGINT) or script.poll() is not None)
     script.communicate()
     assert statuses(pt.load("out")) == ["interrupted"] and records("out", "close")
+
+
+def test_objects_that_share_a_label_and_have_changed_places_are_noticed():
+    def sweep(options):
+        run(lambda config: config["f"](), {"f": pt.grid_search(options)}, path="out", resume=True)
+
+    sweep(options := [lambda: 1, lambda: 2])
+    with pytest.warns(pt.SweepWarning, match="the space's object [01], <lambda>, has changed"):
+        sweep(options[::-1])

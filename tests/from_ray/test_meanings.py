@@ -150,6 +150,7 @@ def test_loggers_names_and_files():
 
 def test_pbt_fills_in_the_space_and_lets_values_leave_their_range():
     def train(config):
+        tune.get_checkpoint()
         while True:
             tune.report(
                 {"score": config["lr"]}, checkpoint=tune.Checkpoint(tempfile.mkdtemp(dir="."))
@@ -211,3 +212,27 @@ def test_optuna_spaces_keep_their_conditions_and_bounds():
 def test_an_option_that_would_change_results_is_never_ignored(attempt, name):
     with pytest.raises(NotImplementedError, match=f"{name}.* is not supported"):
         attempt()
+
+
+def test_a_nested_objective_and_ray_s_own_fields_reach_schedulers_and_stop():
+    def train(config):
+        for _ in range(9):
+            tune.report({"eval": {"loss": config["x"]}, "timesteps_this_iter": 10})
+
+    options = {"metric": "eval/loss", "mode": "min", "max_concurrent_trials": 1}
+    with pytest.warns(match="stop names 'typo'"):
+        analysis = run(
+            train,
+            config={"x": tune.grid_search([1, 2])},
+            scheduler=tune.ASHAScheduler(),
+            stop={"timesteps_total": 30, "typo": 1},
+            **options,
+        )
+    assert [trial.last_result["training_iteration"] for trial in analysis.trials] == [3, 1]
+
+
+def test_resume_takes_the_latest_sweep_of_that_name():
+    paths = [
+        run(len, name="same", resume=resume).experiment_path for resume in (False, False, True)
+    ]
+    assert [Path(path).name for path in paths] == ["same", "same-2", "same-2"]

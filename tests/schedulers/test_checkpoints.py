@@ -133,3 +133,16 @@ def test_a_disk_too_full_for_a_checkpoint_stops_the_sweep_and_blames_no_trial():
         run(train, path="out")
     Path("full").unlink()
     assert statuses(run(train, path="out", resume=True)) == ["completed"]
+
+
+def test_a_function_that_saves_but_never_restores():
+    def train(config):
+        for epoch in (1, 2, 3):
+            save(epoch, epoch=epoch)
+        if pt.get_context().attempt == 1:
+            os.abort()
+
+    (retried,) = run(train, max_retries=1)
+    assert steps(retried) == [(1, 1), (2, 2), (3, 3)]
+    with pytest.raises(pt.SweepError, match=r"Continue from get_checkpoint\(\)"):
+        run(train, {"x": pt.uniform(0, 1)}, num_samples=2, scheduler=pt.PBT(interval=2))

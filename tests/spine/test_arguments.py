@@ -1,3 +1,4 @@
+import argparse
 import functools
 from datetime import timedelta
 
@@ -24,6 +25,7 @@ BAD_SPACES = [
     (pt.grid_search([]), "empty"),
     (pt.choice("relu"), "list of options"),
     (pt.sample_from(3), "needs a function"),
+    (argparse.Namespace(x=pt.uniform(0, 1)), "inside a Namespace"),
     (LOOP, "32 levels"),
     (functools.reduce(lambda inner, _: [inner], range(5_000), pt.uniform(0, 1)), "32 levels"),
     (pt.choice(range(10**9)), "200,000"),

@@ -2,6 +2,7 @@ import ctypes
 import math
 import multiprocessing
 import os
+import pickle
 import random
 import subprocess
 import sys
@@ -192,3 +193,9 @@ def test_run_leaves_its_caller_as_it_found_it():
         assert state() == before
         assert not {"torch", "ray", "tensorboardX"} & set(sys.modules)
     """)
+
+
+def test_a_model_returned_after_reporting_is_ignored_and_results_can_be_pickled():
+    results = pickle.loads(pickle.dumps(run(lambda config: pt.report(loss=1) or object(), X)))
+    assert results.best.history == [{"loss": 1, "training_iteration": 1}]
+    assert "must return or yield" in run(lambda config: object())[0].error

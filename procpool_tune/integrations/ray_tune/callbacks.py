@@ -10,8 +10,7 @@ import procpool_tune as pt
 
 from ...model.values import label
 from ...views.table import write_rows
-from .results import flat
-from .trials import Naming, Trial
+from .trials import Naming, Trial, flat
 
 
 def _nothing(self: Any, *arguments: Any, **info: Any) -> None:
@@ -136,3 +135,9 @@ class Adapter(pt.Callback):
         self._iteration += 1
         for name, more in (("on_step_begin", {}), (hook, details), ("on_step_end", {})):
             getattr(self._callback, name)(iteration=self._iteration, trials=self._trials, **more)
+
+
+def adapted(callback: Callback, naming: Naming) -> pt.Callback:
+    """It takes the callback's class name, which is what a warning shows."""
+    named: type[Adapter] = type(type(callback).__name__, (Adapter,), {})
+    return named(callback, naming)

@@ -10,6 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
+import procpool_tune as pt
+
+_DICT_FILE = "dict_checkpoint.pkl"
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -18,6 +24,26 @@ class Checkpoint:
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str]) -> "Checkpoint":
         return cls(os.path.abspath(path))
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Checkpoint":
+        # One folder is reused, since `report` copies it before the next is made.
+        folder = Path(pt.get_context().directory, ".dict_checkpoint")
+        folder.mkdir(exist_ok=True)
+        (folder / _DICT_FILE).write_bytes(cloudpickle.dumps(data))
+        return cls(str(folder))
+
+    def to_dict(self) -> Any:
+        return cloudpickle.loads(Path(self.path, _DICT_FILE).read_bytes())
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    # Older versions of Ray reach the folder by these.
+    value = dir_or_data = property(__fspath__)
+
+    def to_air_checkpoint(self) -> "Checkpoint":
+        return self
 
     @contextlib.contextmanager
     def as_directory(self) -> Iterator[str]:

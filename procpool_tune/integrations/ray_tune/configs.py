@@ -18,6 +18,11 @@ class TuneConfig:
     reuse_actors: bool = False
     trial_name_creator: Any = None
     trial_dirname_creator: Any = None
+    chdir_to_trial_dir: bool = True
+
+    def __post_init__(self) -> None:
+        advice = "set RAY_CHDIR_TO_TRIAL_DIR=0 in the environment"
+        refuse("TuneConfig", advice, chdir_to_trial_dir=not self.chdir_to_trial_dir)
 
 
 @dataclass
@@ -76,3 +81,5 @@ class DisplayOptions:
 
     def add_metric_column(self, metric: str, representation: str | None = None) -> None:
         self.options.setdefault("added_columns", []).append(metric)
+
+    add_parameter_column = add_metric_column

@@ -13,7 +13,7 @@ import procpool_tune as pt
 from ...backends.planning import plan_pool
 from ...model import layout, options
 from . import runtime, spaces
-from .callbacks import Adapter, TrialFiles
+from .callbacks import TrialFiles, adapted
 from .configs import CheckpointConfig, FailureConfig, RunConfig, TuneConfig
 from .in_trial import DEFAULT_METRIC, InTrial, Trainable
 from .refusals import refuse
@@ -44,8 +44,13 @@ def run_experiment(
     metric, mode = _objective(tuning, search, scheduling)
     failures = running.failure_config or FailureConfig()
     name = running.name or f"{trainable.__name__}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
+    objectives = (metric,) if isinstance(metric, str) else tuple(metric or ())
     naming = Naming(
-        name, trainable.__name__, tuning.trial_name_creator, tuning.trial_dirname_creator
+        name,
+        trainable.__name__,
+        tuning.trial_name_creator,
+        tuning.trial_dirname_creator,
+        objectives,
     )
     view = partial(Trial, naming)
 
@@ -74,7 +79,7 @@ def run_experiment(
         "checkpoints_per_trial": _checkpoints_to_keep(running.checkpoint_config, metric, mode),
         "path": _folder(running, name, resume),
         "resume": resume,
-        "callbacks": [Adapter(c, naming) for c in (TrialFiles(), *(running.callbacks or ()))],
+        "callbacks": [adapted(c, naming) for c in (TrialFiles(), *(running.callbacks or ()))],
         "progress": running.verbose not in (0, False),
         "tensorboard": True,
         **_pool(trainable, [tuning.max_concurrent_trials, search.max_concurrent]),
@@ -118,7 +123,12 @@ def _folder(running: RunConfig, name: str, resume: bool) -> Path:
     root = Path(running.storage_path or running.local_dir or "~/ray_results").expanduser()
     # Ray adds to an experiment of the same name. A sweep is never written over.
     folders = (root / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-    return next(folder for folder in folders if resume or not (folder / layout.JOURNAL).exists())
+    latest = next(folders)
+    for following in folders:
+        if not ((following if resume else latest) / layout.JOURNAL).exists():
+            break
+        latest = following
+    return latest
 
 
 def _pool(trainable: Trainable, limits: list[int | None]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import json
 import os
 import shutil
 import time
@@ -16,11 +17,11 @@ import procpool_tune as pt
 
 from .checkpoints import Checkpoint
 from .refusals import refusal, refuse
-from .trials import Identity, Naming
+from .trials import Identity, Naming, flat
 
 DEFAULT_METRIC = "_metric"
 _UNNAMED = Naming("", "")
-_ELAPSED_FILE = ".time_total_s"
+_TOTALS_FILE = ".totals.json"
 
 
 @dataclass
@@ -76,16 +77,38 @@ class Context:
         }
         self.directory = context.directory
         self.unreported_checkpoint: Path | None = None
-        earlier = self.directory / _ELAPSED_FILE
-        self.elapsed = (
-            float(earlier.read_text() or 0) if pt.get_checkpoint() and earlier.exists() else 0.0
-        )
-        self._last = time.monotonic()
+        self.last_report: dict[str, Any] = {}
+        self.totals = {"time_total_s": 0.0}
+        self._began = self._last = time.monotonic()
+        self._reports = 0
 
-    def tick(self) -> dict[str, float]:
-        before, self._last = self._last, time.monotonic()
-        self.elapsed += self._last - before
-        return {"time_this_iter_s": self._last - before, "time_total_s": self.elapsed}
+    def restore_totals(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            if not self._reports:
+                self.totals = json.loads((self.directory / _TOTALS_FILE).read_bytes())
+
+    def with_ray_s_fields(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        before, self._last, self.last_report = self._last, time.monotonic(), metrics
+        self._reports += 1
+        self.totals["time_total_s"] += self._last - before
+        for unit in ("timesteps", "episodes"):
+            if count := metrics.get(f"{unit}_this_iter"):
+                self.totals[f"{unit}_total"] = self.totals.get(f"{unit}_total", 0) + int(count)
+        added: dict[str, Any] = {
+            "timestamp": int(time.time()),
+            "time_this_iter_s": self._last - before,
+            "time_since_restore": self._last - self._began,
+            "iterations_since_restore": self._reports,
+            "pid": os.getpid(),
+        }
+        # Our schedulers and searchers read only names at the top level.
+        values = flat(metrics)
+        for name in self._identity.naming.objectives:
+            if name in values:
+                added[name] = values[name]
+            elif name == "neg_mean_loss" and "mean_loss" in values:
+                added[name] = -values["mean_loss"]
+        return {**added, **self.totals, **metrics}
 
     def get_trial_id(self) -> str:
         return self._identity.trial_id
@@ -128,6 +151,8 @@ class InTrial(Trainable):
         for item in result if inspect.isgenerator(result) else [result]:
             if item is not None:
                 report(item)
+        if context.unreported_checkpoint:
+            report(context.last_report)
 
 
 def report(metrics: Any = None, *, checkpoint: Checkpoint | None = None, **more: Any) -> None:
@@ -137,14 +162,15 @@ def report(metrics: Any = None, *, checkpoint: Checkpoint | None = None, **more:
     if _current is None:
         return
     folder = checkpoint.path if checkpoint else _current.unreported_checkpoint
-    clock, _current.unreported_checkpoint = _current.tick(), None
+    result, _current.unreported_checkpoint = _current.with_ray_s_fields(more), None
     if folder:
-        (_current.directory / _ELAPSED_FILE).write_text(str(_current.elapsed))
-    pt.report({**clock, **more}, checkpoint=folder)
+        (_current.directory / _TOTALS_FILE).write_text(json.dumps(_current.totals))
+    pt.report(result, checkpoint=folder)
 
 
 def get_checkpoint() -> Checkpoint | None:
-    folder = pt.get_checkpoint()
+    if (folder := pt.get_checkpoint()) and _current:
+        _current.restore_totals()
     return Checkpoint(str(folder)) if folder else None
 
 
@@ -172,3 +198,11 @@ def get_trial_name() -> str:
 
 def get_trial_dir() -> str:
     return get_context().get_trial_dir()
+
+
+def get_experiment_name() -> str:
+    return get_context().get_experiment_name()
+
+
+def is_session_enabled() -> bool:
+    return _current is not None

@@ -6,6 +6,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
+
 from . import runtime, tune
 from .refusals import refusal
 
@@ -61,4 +63,5 @@ class _Refuser:
 
 def install() -> None:
     sys.modules.update({name: Alias(name) for name in _KNOWN})
+    sys.modules["ray.cloudpickle"] = cloudpickle
     sys.meta_path.insert(0, _Refuser())

@@ -7,6 +7,8 @@ _LOGGER = "write a LoggerCallback, or log from the function"
 _SEARCH = "use OptunaSearch, with sampler=optuna.samplers.GPSampler() for Bayesian optimisation"
 _ALTERNATIVES = {
     "trainable": _CLASSES,
+    "plateau": "write a Stopper",
+    "track": "use tune.report",
     "pb2": "use PopulationBasedTraining",
     "bohb": "use HyperBandScheduler or ASHAScheduler with OptunaSearch",
     "replay": "read the schedule from the best result's metrics_dataframe",
@@ -21,7 +23,7 @@ _ALTERNATIVES = {
     "search": _SEARCH,
     "suggest": _SEARCH,
 }
-_OTHERWISE = 'it needs Ray itself; for a cluster, use procpool_tune.run(backend="ray")'
+_OTHERWISE = 'see docs/from-ray.md for what is; for a cluster, use run(backend="ray")'
 
 
 def refusal(name: str, alternative: str | None = None) -> str:

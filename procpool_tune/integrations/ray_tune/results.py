@@ -3,21 +3,15 @@
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, overload
 
 from ...model.errors import needs_extra
 from .checkpoints import Checkpoint
-from .trials import Trial
+from .refusals import refuse
+from .trials import Trial, flat
 
 _LAST_FEW = {"avg": 0, "last-5-avg": 5, "last-10-avg": 10}
-
-
-def flat(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    row: dict[str, Any] = {}
-    for key, value in nested.items():
-        name = f"{prefix}{key}"
-        row |= flat(value, f"{name}/") if isinstance(value, dict) else {name: value}
-    return row
 
 
 def _frame(results: Iterable[Mapping[str, Any]]) -> Any:
@@ -49,8 +43,14 @@ def _score(trial: Trial, metric: str, mode: str, scope: str) -> Any:
 
 class ExperimentAnalysis:
     def __init__(
-        self, trials: list[Trial], path: str, metric: str | None, mode: str | None
+        self,
+        trials: list[Trial],
+        path: str = "",
+        metric: str | None = None,
+        mode: str | None = None,
+        **_: Any,
     ) -> None:
+        refuse("ExperimentAnalysis", "open a stored sweep with procpool_tune.load", path=not path)
         self.trials, self.experiment_path = trials, path
         self.default_metric, self.default_mode = metric, mode
 
@@ -105,7 +105,7 @@ class ExperimentAnalysis:
 
     best_trial = property(get_best_trial)
     best_config = property(get_best_config)
-    best_logdir = property(get_best_logdir)
+    best_logdir = best_path = property(get_best_logdir)
     best_result = property(lambda self: self.best_trial.last_result)
     best_result_df = property(lambda self: _frame([self.best_result]).set_index("trial_id"))
     best_checkpoint = property(lambda self: self.get_best_checkpoint(self.best_trial))
@@ -119,7 +119,7 @@ class Result:
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
         self.config, self.metrics, self.error = trial.config, trial.last_result, trial.error
-        self.checkpoint, self.path = trial.checkpoint, trial.path
+        self.checkpoint, self.path, self.log_dir = trial.checkpoint, trial.path, Path(trial.path)
 
     @property
     def metrics_dataframe(self) -> Any:

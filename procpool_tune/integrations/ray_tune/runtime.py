@@ -3,9 +3,20 @@
 import os
 from typing import Any
 
+import cloudpickle as cloudpickle
+
 from .refusals import refuse
 
-RAY_NAMES = ("init", "shutdown", "is_initialized", "put", "get", "ObjectRef", "__version__")
+RAY_NAMES = (
+    "init",
+    "shutdown",
+    "is_initialized",
+    "put",
+    "get",
+    "ObjectRef",
+    "__version__",
+    "cloudpickle",
+)
 __version__ = "2.61.0"
 
 overrides: dict[str, Any] = {}

@@ -1,5 +1,6 @@
 """Ray's distributions, which are ours with a `sample` method."""
 
+import inspect
 import random
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -22,7 +23,7 @@ class Domain(Distribution):
 def _domain(make: Callable[..., Distribution]) -> Callable[..., Domain]:
     def domain(*arguments: Any, base: float | None = None, **named: Any) -> Domain:
         # The base of the logarithm makes no difference to the distribution.
-        ours = make(*arguments, **named)
+        ours = make(*arguments[: len(inspect.signature(make).parameters)], **named)
         return Domain(ours.kind, *ours.arguments)
 
     return domain
@@ -44,6 +45,8 @@ def ours(entry: Any) -> Any:
     """A space in which Ray's grids, and hyperopt's expressions, are our distributions."""
     if type(entry) is dict and entry.keys() == {"grid_search"}:
         return pt.grid_search([ours(option) for option in entry["grid_search"]])
+    if isinstance(entry, Domain) and entry.kind == "choice":
+        return Domain("choice", ours(entry.arguments[0]))
     if type(entry) is dict:
         return {key: ours(value) for key, value in entry.items()}
     return type(entry)(map(ours, entry)) if type(entry) in (list, tuple) else translate(entry)

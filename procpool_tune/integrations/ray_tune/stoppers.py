@@ -1,15 +1,17 @@
 """Ray's `stop` and `fail_fast`."""
 
 import statistics
+import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import procpool_tune as pt
 
+from ...model import options
 from ...model.status import FAILURES
-from ...model.values import flatten
-from .trials import Trial
+from .trials import Trial, flat
 
 
 class Stopper:
@@ -26,6 +28,14 @@ class MaximumIterationStopper(Stopper):
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return bool(result["training_iteration"] >= self._max_iter)
+
+
+class TimeoutStopper(Stopper):
+    def __init__(self, timeout: Any) -> None:
+        self._deadline = time.monotonic() + options.seconds("timeout", timeout)
+
+    def stop_all(self) -> bool:
+        return time.monotonic() >= self._deadline
 
 
 class CombinedStopper(Stopper):
@@ -72,18 +82,25 @@ class StopRule(pt.Scheduler):
         if not (stop is None or isinstance(stop, Mapping) or callable(stop)):
             raise TypeError(f"stop must be a dict, a function or a Stopper, not {stop!r}")
         self._stop, self._fail_fast, self._view = stop or {}, fail_fast, view
+        self._checked: set[str] = set()
 
     def on_report(self, trial: pt.Trial, loss: float | None) -> pt.Decision:
         result = self._view(trial).result(trial.metrics)
         if callable(self._stop):
             over = self._stop(result["trial_id"], result)
         else:
-            values = flatten(result)
-            reached = (
-                (values.get(name.replace("/", "."), result.get(name)), bar)
+            values = flat(result)
+            for name in self._stop.keys() - values.keys() - self._checked:
+                warnings.warn(
+                    f"stop names {name!r}, which this report lacks: {list(values)}",
+                    pt.SweepWarning,
+                    stacklevel=1,
+                )
+            self._checked = set(self._stop)
+            over = any(
+                values.get(name) is not None and values[name] >= bar
                 for name, bar in self._stop.items()
             )
-            over = any(value is not None and value >= bar for value, bar in reached)
         if isinstance(self._stop, Stopper) and self._stop.stop_all():
             return pt.Decision.END_SWEEP
         return pt.Decision.FINISH if over or result["done"] else pt.Decision.CONTINUE

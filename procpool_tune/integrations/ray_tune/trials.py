@@ -1,6 +1,6 @@
 """A trial as Ray's callbacks, name creators and results show it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +9,14 @@ import procpool_tune as pt
 from ...model import layout
 from ...model.status import FAILURES, SUCCEEDED
 from .checkpoints import Checkpoint
+
+
+def flat(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for key, value in nested.items():
+        name = f"{prefix}{key}"
+        row |= flat(value, f"{name}/") if isinstance(value, dict) else {name: value}
+    return row
 
 
 class TuneError(RuntimeError):
@@ -22,6 +30,7 @@ class Naming(NamedTuple):
     trainable: str
     name_creator: Callable[[Any], str] | None = None
     dirname_creator: Callable[[Any], str] | None = None
+    objectives: tuple[str, ...] = ()
 
 
 class Identity:

@@ -1,6 +1,7 @@
 """Every supported name of `ray.tune`, and of its submodules."""
 
 import sys
+from pprint import pformat as _pformat
 from typing import Any
 
 from . import callbacks as _callbacks
@@ -18,9 +19,11 @@ from .in_trial import DEFAULT_METRIC as DEFAULT_METRIC
 from .in_trial import checkpoint_dir as checkpoint_dir
 from .in_trial import get_checkpoint as get_checkpoint
 from .in_trial import get_context as get_context
+from .in_trial import get_experiment_name as get_experiment_name
 from .in_trial import get_trial_dir as get_trial_dir
 from .in_trial import get_trial_id as get_trial_id
 from .in_trial import get_trial_name as get_trial_name
+from .in_trial import is_session_enabled as is_session_enabled
 from .in_trial import report as report
 from .in_trial import with_parameters as with_parameters
 from .in_trial import with_resources as with_resources
@@ -55,6 +58,7 @@ from .spaces import uniform as uniform
 from .stoppers import CombinedStopper as CombinedStopper
 from .stoppers import MaximumIterationStopper as MaximumIterationStopper
 from .stoppers import Stopper as Stopper
+from .stoppers import TimeoutStopper as TimeoutStopper
 from .stoppers import TrialPlateauStopper as TrialPlateauStopper
 from .trials import Trial as Trial
 from .trials import TuneError as TuneError
@@ -63,6 +67,7 @@ from .tuner import run as run
 
 CLIReporter = JupyterNotebookReporter = SyncConfig = _configs.DisplayOptions
 CSVLoggerCallback = JsonLoggerCallback = TBXLoggerCallback = _callbacks.DefaultLogger
+DEFAULT_LOGGERS, pretty_print = (), _pformat
 TRAINING_ITERATION, TIME_TOTAL_S, DONE = "training_iteration", "time_total_s", "done"
 
 __all__ = [name for name in dir() if not name.startswith("_") and name not in ("sys", "Any")]

@@ -48,7 +48,7 @@ class Figures:
         self._choices = {n.name: n for n in walk(state.space.root) if isinstance(n, Choice)}
         self._shares: dict[str, float] = {}
         with contextlib.suppress(SweepError):
-            self._shares = importances(state, 0)
+            self._shares = importances(state, self._metric)
         names = sorted(state.space.dimensions, key=lambda name: -self._shares.get(name, 0))
         self._dimensions = [n for n in names if any(n in s.trial.params for s in self._shown)]
         del self._dimensions[_MOST_DIMENSIONS:]
