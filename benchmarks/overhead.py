@@ -38,7 +38,7 @@ def draw(rates):
     names = sorted(rates, key=rates.get)
     colours = ["#2b6cb0" if name.startswith(OURS) else "#b8c0cc" for name in names]
     bars = axes.barh(names, [rates[name] for name in names], color=colours, log=True)
-    axes.bar_label(bars, lambda rate: f"{rate:,.0f}" if rate > 10 else f"{rate:.2g}", padding=3)
+    axes.bar_label(bars, fmt=lambda rate: f"{rate:,.0f}" if rate > 10 else f"{rate:.2g}", padding=3)
     axes.set(xlabel="trials a second, start-up included", xlim=(None, 3 * max(rates.values())))
     figure.savefig(plot_path("overhead"), dpi=100)
 

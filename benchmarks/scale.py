@@ -63,7 +63,7 @@ def busy_share(search):
 if __name__ == "__main__":
     print_setting()
     rows = [
-        [f"16 workers busy, {search}", f"{median(busy_share(search) for _ in range(3)):.1%}"]
+        [f"16 workers busy, {search}", f"{median(busy_share(search) for _ in range(7)):.1%}"]
         for search in ("random", "tpe")
     ]
     rows.append(["HTML report of 10,000 trials, seconds", report_seconds()])
