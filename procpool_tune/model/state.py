@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .objective import RETURNED, STEP, Objective
 from .space import Point, Space
-from .status import FAILURES, FINISHED, SUCCEEDED, Status
+from .status import BY_VALUE, FAILURES, FINISHED, SUCCEEDED, Status
 from .values import decode
 
 FORMAT = 1
@@ -18,7 +18,6 @@ FORMAT = 1
 Record = dict[str, Any]
 Metrics = dict[str, Any]
 
-_STATUSES = {status.value: status for status in Status}
 _NOTHING: dict[str, Any] = {}
 
 
@@ -228,7 +227,7 @@ class SweepState:
 
     def _end(self, record: Record) -> None:
         trial = self.trials[record["trial"]]
-        status = _STATUSES[record["status"]]
+        status = BY_VALUE[record["status"]]
         trial.duration += record["duration"]
         if "result" in record:
             self._take_result(trial, record["result"])

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ..model.status import JOB_SIGNALS
+
 _PATIENCE_SECONDS = 1.0
 
 
@@ -23,7 +25,7 @@ class Signals:
 
     def __enter__(self) -> "Signals":
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            for number in JOB_SIGNALS:
                 # nohup ignores SIGHUP on purpose, and a handler from C could not be put back.
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._previous[number] = signal.signal(number, self._note)

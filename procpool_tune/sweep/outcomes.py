@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from ..model import limits
 from ..model.messages import Exited, Finished
 from ..model.options import Limits, format_size
-from ..model.status import Status
+from ..model.status import BY_VALUE, JOB_SIGNALS, Status
 
-_JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MENTIONS_JOB_SIGNAL = re.compile(
     r"KeyboardInterrupt|SIG(TERM|INT|HUP)|signal: (Terminated|Interrupt|Hangup)|BrokenProcessPool"
 )
@@ -28,15 +27,12 @@ class Outcome(NamedTuple):
     """How long to wait before believing it, in case the whole job is being ended."""
 
 
-_STATUSES = {status.value: status for status in Status}
-
-
 def of_finish(event: Finished) -> Outcome:
     suspect = event.signalled or (
         event.error is not None and _MENTIONS_JOB_SIGNAL.search(event.error.partition("\n")[0])
     )
     return Outcome(
-        _STATUSES[event.status],
+        BY_VALUE[event.status],
         event.duration,
         event.result,
         event.error,
@@ -67,7 +63,7 @@ def of_exit(event: Exited, bounds: Limits) -> Outcome:
         )
     else:
         headline = f"the worker {describe_exit(event.code)}"
-        if -event.code in _JOB_SIGNALS or event.code - 128 in _JOB_SIGNALS:
+        if -event.code in JOB_SIGNALS or event.code - 128 in JOB_SIGNALS:
             doubt = _SIGNAL_DOUBT_SECONDS
         elif event.code == -signal.SIGKILL:
             doubt = _KILL_DOUBT_SECONDS

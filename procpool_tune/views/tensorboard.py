@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from ..model.state import SweepState
+from ..model.status import JOB_SIGNALS
 from ..system import tree
 from ..system.launch import Spawned
 from .base import View
@@ -91,7 +92,7 @@ def write_event_files(folder: Path) -> int:
 def follow(folder: str, descriptor: int, supervisor: int) -> None:
     """The helper's whole life."""
     tree.die_with_parent(supervisor)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in JOB_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     link = socket.socket(fileno=descriptor)
     link.settimeout(_EVERY_SECONDS)

@@ -14,6 +14,7 @@ import socket
 import time
 from pathlib import Path
 
+from ..model.status import JOB_SIGNALS
 from ..system import memory, tree
 from ..system.channel import Channel
 from . import template
@@ -21,7 +22,7 @@ from .board import DEADLINE, OPEN, SERIAL, STALL_DEADLINE, STARTED, Board
 from .imports import ImportWatch
 from .job import Job
 from .protocol import KILL, START
-from .runner import AUTOPSY_SIGNAL, JOB_SIGNALS, Inheritance, as_in_a_new_process, fork_worker
+from .runner import AUTOPSY_SIGNAL, Inheritance, as_in_a_new_process, fork_worker
 from .stacks import readable_stacks
 
 _AUTOPSY_SECONDS = 0.04

@@ -21,7 +21,7 @@ from ..model.errors import StopTrial
 from ..model.messages import Assignment
 from ..model.objective import RETURNED
 from ..model.space import Space
-from ..model.status import Status
+from ..model.status import JOB_SIGNALS, Status
 from ..system import memory, tree
 from ..system.channel import Channel
 from . import context, seeding
@@ -34,7 +34,6 @@ from .metrics import check_size, is_small, plain_result
 from .session import Session
 
 AUTOPSY_SIGNAL = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
-JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Inheritance(NamedTuple):

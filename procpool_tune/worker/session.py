@@ -58,7 +58,6 @@ class Session:
         gpus: tuple[str, ...],
     ) -> None:
         self._channel = channel
-        self._board = board
         self._cells = board.cells
         self._imports = imports
         self._terms = terms
