@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import math
 import os
 import signal
 import sys
@@ -19,7 +18,8 @@ GPU_MEMORY_GROWTH = 256 * 2**20
 DESCRIPTOR_GROWTH = 64
 NATIVE_THREAD_GROWTH = 64
 OLDEST_SECONDS = 6 * 3600
-_LOOK_EVERY_SECONDS, _LOOK_EVERY_TRIALS = 0.25, 16
+# Only trials too short to allocate much share a look, which would else be most of their cost.
+_LOOK_EVERY_SECONDS, _LOOK_EVERY_TRIALS = 0.002, 16
 _LINGER_SECONDS = 0.2
 _COLLECT_SECONDS = 3.0
 # tqdm starts one monitor for the life of the process.
@@ -34,7 +34,6 @@ class Health:
         self._at_start = self._usual = memory.own_usage()
         self._settled = False
         self._unchecked = 0
-        self._look_every = _LOOK_EVERY_SECONDS if memory_limit == math.inf else 0.002
         # Whatever a worker keeps counts against its next trial's limit.
         self._ceiling = self._at_start[0] + (memory_limit - self._at_start[0]) / 4
         self._threads = set(threading.enumerate())
@@ -60,8 +59,8 @@ class Health:
                 time.sleep(0.005)
         now = time.monotonic()
         self._unchecked += 1
-        recently = now - self._looked < self._look_every and self._unchecked < _LOOK_EVERY_TRIALS
-        if recently and self._settled:
+        recently = now - self._looked < _LOOK_EVERY_SECONDS
+        if recently and self._unchecked < _LOOK_EVERY_TRIALS and self._settled:
             return None
         self._looked, self._unchecked = now, 0
         if now - self._born > OLDEST_SECONDS:

@@ -15,6 +15,7 @@ from support.sweeps import recycle_reasons, statuses
 from support.waiting import hang
 
 import procpool_tune as pt
+from procpool_tune.worker.health import MEMORY_GROWTH
 
 SEEN = []
 
@@ -139,7 +140,8 @@ def test_stopped_trials_run_finally_and_a_stubborn_one_is_killed(run, monkeypatc
     results = run(train, space, stop={"training_iteration": 1}, max_workers=1, mode="max")
     assert set(statuses(results)) == {"stopped"}
     assert [trial.log for trial in results] == [""] + ["cleaned up\n"] * 11
-    assert results.best.metrics["resident"] < 700_000_000
+    resident = [trial.metrics["resident"] for trial in results]
+    assert max(resident) - min(resident) < MEMORY_GROWTH + 100_000_000
 
 
 def test_no_trial_can_corrupt_anothers_parameters(run):
