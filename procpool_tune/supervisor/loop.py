@@ -66,15 +66,15 @@ class Loop:
         else:
             sweep.propose = proposer.propose
 
-    def run(self, events: list[m.Event]) -> None:
+    def run(self, events: list[m.Event], beat: Callable[[], None]) -> None:
         """Run until the sweep is over. However that comes about, the journal says so."""
-        reason = "error"
+        reason = None
         try:
-            reason = self._turn_until_over(events)
+            reason = self._turn_until_over(events, beat)
         finally:
-            self._close(reason)
+            self._close(reason or ("interrupted" if self._signals.received else "error"))
 
-    def _turn_until_over(self, events: list[m.Event]) -> str:
+    def _turn_until_over(self, events: list[m.Event], beat: Callable[[], None]) -> str:
         sweep, backend, search = self._sweep, self._backend, self._search
         next_tick = 0.0
         events += backend.poll(0)
@@ -91,6 +91,7 @@ class Loop:
             self._flush()
             if now >= next_tick:
                 next_tick = now + _TICK_SECONDS
+                beat()
                 if os.path.exists(self._folder / layout.STOP):
                     return "stopped on request"
                 self._refresh_views(now)

@@ -33,6 +33,7 @@ from .folder import choose_folder, claimed, earlier_sweep, function_name, new_he
 from .loop import Clock, Loop
 from .request import Request
 from .signals import Signals
+from .watchdog import Watchdog
 
 _VIEWS_NOTICE_SECONDS = 10.0
 _VIEWS_AFTER_SIGNAL_SECONDS = 3.0
@@ -62,16 +63,18 @@ def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
         if learns:
             finished = (trial for trial in state.trials if trial.status in FINISHED)
             sweep.ledger.commands += (m.Tell(observe(trial, state.objective)) for trial in finished)
-        with Signals() as signals, contextlib.closing(JournalWriter(folder, kept_bytes)) as journal:
+        signals = Signals()
+        stack.callback(_say_how_to_continue, signals, folder)
+        with signals, contextlib.closing(JournalWriter(folder, kept_bytes)) as journal:
             if not kept_bytes:
                 journal.write([state.header])
             with _views(request, state, folder, kept_bytes, signals, clock) as views:
                 backend = open_backend(job, folder)
                 signals.wake = backend.wake
                 loop = Loop(sweep, backend, proposer, journal, views, folder, signals, clock, warn)
-                loop.run(events)
+                with Watchdog(signals, _say) as watchdog:
+                    loop.run(events, watchdog.beat)
         if signals.received:
-            _say(f"Stopped. To continue, run again with path={str(folder)!r}, resume=True.")
             raise signals.exception()
         (folder / layout.STOP).unlink(missing_ok=True)
         files.freeze((folder / layout.JOURNAL).stat().st_size)
@@ -86,6 +89,11 @@ def warn(text: str) -> None:
 def _say(text: str) -> None:
     with contextlib.suppress(OSError, ValueError):
         print(text, file=sys.stderr, flush=True)
+
+
+def _say_how_to_continue(signals: Signals, folder: Path) -> None:
+    if signals.received:
+        _say(f"Stopped. To continue, run again with path={str(folder)!r}, resume=True.")
 
 
 def _terms(request: Request) -> Terms:

@@ -196,18 +196,28 @@ def test_the_scheduler_remembers():
     assert statuses(run(train, num_samples=2, **options)) == ["completed", "stopped"]
 
 
-def test_a_further_ctrl_c_breaks_into_a_stop_rule_that_hangs():
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_rule_that_hangs_is_named_and_one_signal_breaks_into_it(number):
     script = start_script("""
         import time
         import procpool_tune as pt
+        from procpool_tune.supervisor import watchdog
 
-        pt.run(lambda c: pt.report(loss=1), {}, gpus_per_trial=0, path="out",
-               stop=lambda trial, metrics: open("stuck", "w") and time.sleep(1000))
+        def never_decides(trial, metrics):
+            watchdog._CHECK_SECONDS = 0.05
+            time.sleep(1000)
+
+        pt.run(lambda c: pt.report(loss=1), {}, gpus_per_trial=0, path="out", progress=False,
+               stop=never_decides)
     """)
-    wait_for_file("stuck")
-    wait_until(lambda: script.send_signal(signal.SIGINT) or script.poll() is not None)
+    assert "The sweep is held up" in script.stderr.readline()
+    assert any("in never_decides" in line for line in script.stderr)
+    script.send_signal(number)
+    assert "resume=True" in script.stderr.read()
     script.communicate()
-    assert statuses(pt.load("out")) == ["interrupted"] and records("out", "close")
+    assert script.returncode in (-number, 128 + number)
+    assert statuses(pt.load("out")) == ["interrupted"]
+    assert records("out", "close")[0]["reason"] == "interrupted"
 
 
 def test_objects_that_share_a_label_and_have_changed_places_are_noticed():
