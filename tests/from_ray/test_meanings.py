@@ -200,7 +200,7 @@ def test_optuna_spaces_keep_their_conditions_and_bounds():
 @pytest.mark.parametrize(
     ("attempt", "name"),
     [
-        (lambda: tune.MedianStoppingRule(), "time_total_s"),
+        (lambda: tune.MedianStoppingRule(hard_stop=False), "hard_stop"),
         (lambda: tune.ConcurrencyLimiter(tune.OptunaSearch(), 2, batch=True), "batch"),
         (lambda: tune.CheckpointConfig(checkpoint_frequency=1), "checkpoint_frequency"),
         (lambda: tune.RunConfig(storage_path="s3://bucket"), "storage_path"),

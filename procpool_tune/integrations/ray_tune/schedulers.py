@@ -7,8 +7,9 @@ from typing import Any
 import procpool_tune as pt
 
 from ...model.distributions import Distribution
-from .refusals import refusal, refuse
+from .refusals import refuse
 from .spaces import Domain
+from .time_attr import MedianRule, TimeAttr
 
 
 @dataclass
@@ -20,36 +21,29 @@ class FIFOScheduler:
     """Entries for the space, where it lacks them."""
 
 
-def _require_steps(owner: object, time_attr: str) -> None:
-    if time_attr != "training_iteration":
-        what = f"{type(owner).__name__}(time_attr={time_attr!r})"
-        raise NotImplementedError(
-            refusal(what, 'count reports, with time_attr="training_iteration"')
-        )
-
-
 class AsyncHyperBandScheduler(FIFOScheduler):
     def __init__(
         self,
         time_attr: str = "training_iteration",
         metric: str | None = None,
         mode: str | None = None,
-        max_t: int = 100,
-        grace_period: int = 1,
+        max_t: float = 100,
+        grace_period: float = 1,
         reduction_factor: float = 4,
         brackets: int = 1,
         stop_last_trials: bool = True,
         reward_attr: str | None = None,
     ) -> None:
-        _require_steps(self, time_attr)
+        time = TimeAttr(time_attr)
         refuse("ASHAScheduler", "raise max_t", stop_last_trials=not stop_last_trials)
         asha = pt.ASHA(
-            max_t=int(max_t),
-            grace_period=int(grace_period),
+            max_t=time.steps(max_t),
+            grace_period=time.steps(grace_period),
             reduction_factor=reduction_factor,
             brackets=brackets,
         )
-        super().__init__(asha, *((reward_attr, "max") if reward_attr else (metric, mode)))
+        objective = (reward_attr, "max") if reward_attr else (metric, mode)
+        super().__init__(time.applied_to(asha), *objective)
 
 
 ASHAScheduler = AsyncHyperBandScheduler
@@ -61,14 +55,18 @@ class HyperBandScheduler(FIFOScheduler):
         time_attr: str = "training_iteration",
         metric: str | None = None,
         mode: str | None = None,
-        max_t: int = 81,
+        max_t: float = 81,
         reduction_factor: float = 3,
         stop_last_trials: bool = True,
     ) -> None:
-        _require_steps(self, time_attr)
+        time = TimeAttr(time_attr)
         refuse("HyperBandScheduler", "raise max_t", stop_last_trials=not stop_last_trials)
-        hyperband = pt.HyperBand(max_t=int(max_t), reduction_factor=reduction_factor)
-        super().__init__(hyperband, metric, mode)
+        hyperband = pt.HyperBand(
+            max_t=time.steps(max_t),
+            grace_period=time.steps(min(max_t, 1)),
+            reduction_factor=reduction_factor,
+        )
+        super().__init__(time.applied_to(hyperband), metric, mode)
 
 
 class MedianStoppingRule(FIFOScheduler):
@@ -82,16 +80,15 @@ class MedianStoppingRule(FIFOScheduler):
         min_time_slice: int = 0,
         hard_stop: bool = True,
     ) -> None:
-        _require_steps(self, time_attr)
+        time = TimeAttr(time_attr)
         refuse("MedianStoppingRule", min_time_slice=min_time_slice, hard_stop=not hard_stop)
-        rule = pt.MedianStopping(
-            grace_period=max(int(grace_period), 1), min_samples=min_samples_required
-        )
-        super().__init__(rule, metric, mode)
+        super().__init__(MedianRule(time, grace_period, min_samples_required), metric, mode)
 
 
-class _PbtAfterBurnIn(pt.PBT):
-    burn_in = 0.0
+class PBT(pt.PBT):
+    """Ours, with a time before which no trial is replaced."""
+
+    burn_in = 0
 
     def review(self, paused: Sequence[pt.Trial], stalled: bool) -> Mapping[int, Any]:
         early = {trial.id: pt.Decision.CONTINUE for trial in paused if trial.step < self.burn_in}
@@ -115,17 +112,17 @@ class PopulationBasedTraining(FIFOScheduler):
         require_attrs: bool = True,
         synch: bool = False,
     ) -> None:
-        _require_steps(self, time_attr)
-        pbt = _PbtAfterBurnIn(
-            interval=int(perturbation_interval),
+        time = TimeAttr(time_attr)
+        pbt = PBT(
+            interval=time.steps(perturbation_interval),
             mutations=_unbounded(hyperparam_mutations or {}),
             quantile=quantile_fraction,
             resample_probability=resample_probability,
             factors=perturbation_factors,
             explore=custom_explore_fn,
         )
-        pbt.burn_in = burn_in_period
-        super().__init__(pbt, metric, mode, _as_space(hyperparam_mutations or {}))
+        pbt.burn_in = time.steps(burn_in_period)
+        super().__init__(time.applied_to(pbt), metric, mode, _as_space(hyperparam_mutations or {}))
 
 
 def _unbounded(entry: Any) -> Any:

@@ -1,0 +1,117 @@
+"""Ray's schedulers measure progress by any reported number, where ours count reports."""
+
+import bisect
+import math
+import statistics
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+import procpool_tune as pt
+
+from ...schedulers.base import SweepView
+from .trials import flat
+
+_TICKS_PER_UNIT = 1000
+
+
+class TimeAttr:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._counts_reports = name == "training_iteration"
+        self._checked = False
+
+    def read(self, trial: pt.Trial) -> float | None:
+        value = flat(trial.metrics).get(self._name)
+        usable = isinstance(value, int | float) and math.isfinite(value)
+        if not (usable or self._checked):
+            warnings.warn(
+                f"time_attr is {self._name!r}, and the scheduler skips each report, like this one, "
+                f"with no such number: {list(flat(trial.metrics))}",
+                pt.SweepWarning,
+                stacklevel=1,
+            )
+        self._checked = True
+        return value if usable else None
+
+    def steps(self, time: float) -> int:
+        """A time, as the steps that a scheduler is shown after `applied_to`."""
+        return round(time * (1 if self._counts_reports else _TICKS_PER_UNIT))
+
+    def applied_to(self, scheduler: pt.Scheduler) -> pt.Scheduler:
+        return scheduler if self._counts_reports else TimedScheduler(scheduler, self)
+
+
+class _AtStep:
+    def __init__(self, trial: pt.Trial, step: int) -> None:
+        self._trial, self.step = trial, step
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._trial, name)
+
+
+class TimedScheduler(pt.Scheduler):
+    """Shows a scheduler each trial with its time in place of its step."""
+
+    def __init__(self, scheduler: pt.Scheduler, time: TimeAttr) -> None:
+        self._scheduler, self._time = scheduler, time
+
+    def setup(self, sweep: SweepView) -> None:
+        self._steps: dict[int, int] = {}
+        self._scheduler.setup(sweep)
+
+    def on_report(self, trial: pt.Trial, loss: float | None) -> pt.Decision:
+        time = None if loss is None else self._time.read(trial)
+        # To a scheduler, a step that comes twice is a retry.
+        if time is None or self._time.steps(time) == self._steps.get(trial.id, 0):
+            return pt.Decision.CONTINUE
+        self._steps[trial.id] = self._time.steps(time)
+        return self._scheduler.on_report(self._shown(trial), loss)
+
+    def on_end(self, trial: pt.Trial, loss: float | None) -> pt.Decision:
+        return self._scheduler.on_end(self._shown(trial), loss)
+
+    def review(self, paused: Sequence[pt.Trial], stalled: bool) -> Mapping[int, Any]:
+        return self._scheduler.review(list(map(self._shown, paused)), stalled)
+
+    def _shown(self, trial: pt.Trial) -> pt.Trial:
+        return cast(pt.Trial, _AtStep(trial, self._steps.get(trial.id, 0)))
+
+
+class _Point(NamedTuple):
+    step: int = 0
+    time: float = -math.inf
+    best: float = math.inf
+    total: float = 0.0
+    """Of the losses since the grace period."""
+    terms: int = 0
+
+
+class MedianRule(pt.Scheduler):
+    """Unlike ours, it compares at any time, and leaves the grace period out of its averages."""
+
+    def __init__(self, time: TimeAttr, grace_period: float, min_samples: int) -> None:
+        self._time, self._grace_period, self._min_samples = time, grace_period, max(min_samples, 1)
+
+    def setup(self, sweep: SweepView) -> None:
+        self._curves: dict[int, list[_Point]] = {}
+
+    def on_report(self, trial: pt.Trial, loss: float | None) -> pt.Decision:
+        if loss is None or (time := self._time.read(trial)) is None:
+            return pt.Decision.CONTINUE
+        curve = self._curves.setdefault(trial.id, [_Point()])
+        while curve[-1].step >= trial.step:
+            curve.pop()
+        _, _, best, total, terms = curve[-1]
+        best = min(best, loss)
+        if time >= self._grace_period:
+            total, terms = total + loss, terms + 1
+        curve.append(_Point(trial.step, time, best, total, terms))
+        reached = (
+            other[bisect.bisect_right(other, time, key=lambda point: point.time) - 1]
+            for other in self._curves.values()
+            if other is not curve and other[-1].time >= time
+        )
+        means = [at.total / at.terms for at in reached if at.terms and at.total < math.inf]
+        lags = len(means) >= self._min_samples and best > statistics.median(means)
+        return pt.Decision.STOP if lags else pt.Decision.CONTINUE
