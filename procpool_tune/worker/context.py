@@ -89,10 +89,10 @@ def get_context() -> Context:
 
 @functools.cache
 def scratch_directory() -> Path:
-    """Stands in for a trial's folder outside a sweep."""
+    """Stands in for a trial's folder outside a sweep. It is made only if it is used."""
     import tempfile
 
-    return Path(tempfile.mkdtemp(prefix="procpool_tune-"))
+    return Path(tempfile.gettempdir(), f"procpool_tune-{os.urandom(8).hex()}")
 
 
 def with_parameters(fn: Callable[..., Any], /, **parameters: Any) -> Callable[..., Any]:
