@@ -62,8 +62,10 @@ def test_a_retry_shows_no_step_twice():
 
 def test_files_that_cannot_be_written_only_warn():
     def train(config):
-        shutil.rmtree("out/tensorboard", ignore_errors=True)
-        Path("out/tensorboard").touch()
+        # The writer may make the folder again in between.
+        while not Path("out/tensorboard").is_file():
+            shutil.rmtree("out/tensorboard", ignore_errors=True)
+            Path("out/tensorboard").touch()
         pt.report(loss=1)
 
     with pytest.warns(pt.SweepWarning, match="TensorBoard's files are incomplete"):
