@@ -62,7 +62,7 @@ class Job:
     """A packed job, opened in a slot."""
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+        self.descriptor = descriptor
         self._size = os.fstat(descriptor).st_size
         data = memoryview(mmap.mmap(descriptor, self._size, access=mmap.ACCESS_READ))
         self.terms: Terms
@@ -75,7 +75,7 @@ class Job:
         """A new copy of the function and of the space's objects. This runs the user's imports."""
         buffers = None
         if self._arrays:
-            data = memoryview(mmap.mmap(self._descriptor, self._size, access=mmap.ACCESS_COPY))
+            data = memoryview(mmap.mmap(self.descriptor, self._size, access=mmap.ACCESS_COPY))
             buffers = [data[start:end] for start, end in self._arrays]
         # cloudpickle would hand back the classes of the last copy, with what a trial added to them.
         if tracker := getattr(sys.modules.get("cloudpickle.cloudpickle"), _CLASS_TRACKER, None):

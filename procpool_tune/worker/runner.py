@@ -32,6 +32,7 @@ from .imports import ImportWatch
 from .job import Job
 from .metrics import check_size, is_small, plain_result
 from .session import Session
+from .spawned import share_script_with_children
 
 AUTOPSY_SIGNAL = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
 
@@ -118,6 +119,7 @@ class Worker:
 
             session.send(to_json(["broken", describe(error)]))
             os._exit(1)
+        share_script_with_children(self._slot.job.descriptor)
         # Collections then skip the millions of objects that torch's import makes.
         gc.freeze()
         self._baseline = Baseline()

@@ -161,8 +161,12 @@ def test_no_trial_can_corrupt_anothers_parameters(run):
 
 def test_a_data_loader_over_a_dataset_from_main_works(warm_start):
     done = run_script(f"""
-        import threading, torch
+        import multiprocessing, sys, threading, torch
         import procpool_tune as pt
+
+        if sys.version_info >= (3, 14):
+            # Its default, forkserver, cannot send this dataset in a direct call either.
+            multiprocessing.set_start_method("fork")
 
         class Numbers(torch.utils.data.Dataset):
             def __init__(self):
@@ -180,6 +184,40 @@ def test_a_data_loader_over_a_dataset_from_main_works(warm_start):
         print([trial.metrics.get("value", trial.error) for trial in results])
     """)
     assert done.stdout == "[90, 90]\n"
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_children_that_are_not_forks_can_use_the_script_s_names(method, warm_start):
+    done = run_script(f"""
+        import dataclasses, multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        import procpool_tune as pt
+
+        FACTOR = 3
+
+        @dataclasses.dataclass
+        class Answer:
+            value: int
+
+        def in_a_child(function, argument):
+            with ProcessPoolExecutor(1, multiprocessing.get_context({method!r})) as pool:
+                return pool.submit(function, argument).result()
+
+        def scaled(n):
+            return Answer(FACTOR * n)
+
+        def by_a_grandchild(n):
+            return in_a_child(scaled, n)
+
+        def train(config):
+            assert in_a_child(scaled, 1) == Answer(3)
+            return in_a_child(by_a_grandchild, 2).value
+
+        results = pt.run(train, dict(), num_samples=2, max_workers=1, gpus_per_trial=0,
+                         warm_start={warm_start})
+        print([trial.metrics.get("value", trial.error) for trial in results])
+    """)
+    assert done.stdout == "[6, 6]\n"
 
 
 def test_a_module_edited_during_the_sweep_is_noticed(monkeypatch, tmp_path):
