@@ -43,6 +43,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             # It would go by name, and a worker has no such name.
             return _cached, (obj.__wrapped__, obj.cache_parameters())
+        if type(obj) is functools.cached_property:
+            # Before Python 3.12 it holds a lock.
+            return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
         reduced = super().reducer_override(obj)
         if reduced is NotImplemented or not isinstance(obj, type | types.FunctionType):
             return reduced

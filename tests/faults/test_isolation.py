@@ -1,5 +1,6 @@
 """A trial behaves as it would in a new process."""
 
+import functools
 import logging
 import os
 import random
@@ -218,6 +219,19 @@ def test_children_that_are_not_forks_can_use_the_script_s_names(method, warm_sta
         print([trial.metrics.get("value", trial.error) for trial in results])
     """)
     assert done.stdout == "[6, 6]\n"
+
+
+def test_a_class_with_a_cached_property_can_be_sent():
+    class Data:
+        @functools.cached_property
+        def rows(self):
+            return []
+
+    def train(config):
+        (data := Data()).rows.append(1)
+        return len(data.rows)
+
+    assert sweeps.run(train).best.metrics["value"] == 1
 
 
 def test_a_module_edited_during_the_sweep_is_noticed(monkeypatch, tmp_path):
