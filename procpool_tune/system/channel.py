@@ -52,10 +52,9 @@ class Channel:
         if not data:
             raise EOFError
         incoming = self._incoming
-        if not incoming and int.from_bytes(data[: _HEADER.size], "little") + _HEADER.size == len(
-            data
-        ):
-            return [data[_HEADER.size :]]
+        body = data[_HEADER.size :]
+        if not incoming and data.startswith(_HEADER.pack(len(body))):
+            return [body]
         incoming += data
         messages = []
         while len(incoming) >= _HEADER.size:

@@ -19,7 +19,7 @@ DESCRIPTOR_GROWTH = 64
 NATIVE_THREAD_GROWTH = 64
 OLDEST_SECONDS = 6 * 3600
 # Only trials too short to allocate much share a look, which would else be most of their cost.
-_LOOK_EVERY_SECONDS, _LOOK_EVERY_TRIALS = 0.002, 16
+_LOOK_EVERY_SECONDS, _LOOK_EVERY_TRIALS = 0.002, 32
 _LINGER_SECONDS = 0.2
 _COLLECT_SECONDS = 3.0
 # tqdm starts one monitor for the life of the process.
@@ -30,10 +30,10 @@ class Health:
     """Compares the process with how it was when its imports were done."""
 
     def __init__(self, memory_limit: float) -> None:
-        self._born = self._looked = time.monotonic()
+        self._born = time.monotonic()
         self._at_start = self._usual = memory.own_usage()
         self._settled = False
-        self._unchecked = 0
+        self._unchecked_trials, self._unchecked_seconds = 0, 0.0
         # Whatever a worker keeps counts against its next trial's limit.
         self._ceiling = self._at_start[0] + (memory_limit - self._at_start[0]) / 4
         self._threads = set(threading.enumerate())
@@ -47,8 +47,8 @@ class Health:
         yield
         self._threads |= set(threading.enumerate()) - before
 
-    def complaint(self) -> str | None:
-        """Why to recycle this worker, if there is a reason."""
+    def complaint(self, began: float) -> str | None:
+        """Why to recycle this worker, if there is a reason. `began` is when it took its trial."""
         if (threading.active_count() > 1 or tree.has_children()) and self._leftover():
             # A DataLoader's workers go when it is collected, and not at once.
             _collect()
@@ -57,13 +57,13 @@ class Health:
                 if time.monotonic() > deadline:
                     return leftover
                 time.sleep(0.005)
-        now = time.monotonic()
-        self._unchecked += 1
-        recently = now - self._looked < _LOOK_EVERY_SECONDS
-        if recently and self._unchecked < _LOOK_EVERY_TRIALS and self._settled:
+        self._unchecked_trials += 1
+        self._unchecked_seconds += time.monotonic() - began
+        brief = self._unchecked_seconds < _LOOK_EVERY_SECONDS
+        if brief and self._unchecked_trials < _LOOK_EVERY_TRIALS and self._settled:
             return None
-        self._looked, self._unchecked = now, 0
-        if now - self._born > OLDEST_SECONDS:
+        self._unchecked_trials, self._unchecked_seconds = 0, 0.0
+        if time.monotonic() - self._born > OLDEST_SECONDS:
             return "it reached its age limit"
         if self._growth():
             _collect()

@@ -11,6 +11,7 @@ import select
 import signal
 import socket
 import sys
+import time
 import types
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -137,6 +138,7 @@ class Worker:
     def _attempt(self, assignment: Assignment) -> list[Any]:
         """Run a trial and clean up after it. Returns the fields of `Finished`."""
         status, result, error, gpu_error, recycle = Status.COMPLETED, None, None, False, None
+        began = time.monotonic()
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         try:
             result = self._call(assignment)
@@ -154,7 +156,7 @@ class Worker:
         self._leave_if_forked(None)
         duration = self._session.end()
         peak = peak_gpu_memory()
-        recycle = recycle or self._clean_up()
+        recycle = recycle or self._clean_up(began)
         return ["end", status, duration, result, error, recycle, self._signalled(), gpu_error, peak]
 
     def _call(self, assignment: Assignment) -> Any:
@@ -191,7 +193,7 @@ class Worker:
                     metrics = {objectives[0] if len(objectives) == 1 else RETURNED: metrics}
                 self._session.report_plain(metrics or {})
 
-    def _clean_up(self) -> str | None:
+    def _clean_up(self, began: float) -> str | None:
         os.dup2(self._output, 1)
         os.dup2(self._output, 2)
         for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
@@ -199,7 +201,7 @@ class Worker:
         faulthandler.cancel_dump_traceback_later()
         if stuck := self._baseline.restore():
             return f"a trial changed {stuck}"
-        return self._health.complaint() or self._health.release_gpu()
+        return self._health.complaint(began) or self._health.release_gpu()
 
     def _signalled(self) -> bool:
         """Whether a handler, such as Lightning's, took a signal that ends jobs."""

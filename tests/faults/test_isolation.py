@@ -121,6 +121,16 @@ def test_a_leak_is_bounded_by_recycling(run, leak, reason):
     assert all(reason in text for text in recycle_reasons(results))
 
 
+def test_an_instant_trial_that_keeps_its_copy_of_an_argument_is_bounded_too(run):
+    def train(config, data):
+        vars(sys).setdefault("kept", []).append(data)
+        return len(sys.kept)
+
+    results = run(pt.with_parameters(train, data=b"x" * 2**25), num_samples=30, mode="max")
+    assert results.best.metrics["value"] <= 11
+    assert "memory grew" in recycle_reasons(results)[0]
+
+
 def test_stopped_trials_run_finally_and_a_stubborn_one_is_killed(run, monkeypatch):
     monkeypatch.setattr("procpool_tune.sweep.attempts.STOP_GRACE_SECONDS", 2)
 
