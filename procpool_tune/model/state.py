@@ -219,9 +219,6 @@ class SweepState:
         if trial.untried_since:
             trial.untried_since = None
         trial.last = {**trial.last, **metrics} if trial.last else metrics
-        if not trial.metrics:
-            trial.metrics = trial.last
-            return
         # Training and validation metrics often come in separate reports, so the objective is
         # carried over. Other names are not: a trial may make up a new one at every step.
         lacking = [name for name in self.objective.metrics if name not in trial.last]

@@ -52,9 +52,6 @@ class Channel:
         if not data:
             raise EOFError
         incoming = self._incoming
-        body = data[_HEADER.size :]
-        if not incoming and data.startswith(_HEADER.pack(len(body))):
-            return [body]
         incoming += data
         messages = []
         while len(incoming) >= _HEADER.size:
