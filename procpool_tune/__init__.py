@@ -45,11 +45,12 @@ if TYPE_CHECKING:
     from .schedulers.stop_rules import Target as Target
     from .search.base import Searcher as Searcher
     from .search.optuna_adapter import OptunaSearcher as OptunaSearcher
+    from .slot.worker.caching import per_worker as per_worker
+    from .slot.worker.context import get_checkpoint as get_checkpoint
+    from .slot.worker.context import get_context as get_context
+    from .slot.worker.context import report as report
+    from .slot.worker.context import with_parameters as with_parameters
     from .views.callbacks import Callback as Callback
-    from .worker.context import get_checkpoint as get_checkpoint
-    from .worker.context import get_context as get_context
-    from .worker.context import report as report
-    from .worker.context import with_parameters as with_parameters
 
 __version__ = "0.1.0"
 
@@ -74,7 +75,8 @@ _MODULES = {
     "search.base": "Searcher",
     "search.optuna_adapter": "OptunaSearcher",
     "views.callbacks": "Callback",
-    "worker.context": "get_checkpoint get_context report with_parameters",
+    "slot.worker.caching": "per_worker",
+    "slot.worker.context": "get_checkpoint get_context report with_parameters",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

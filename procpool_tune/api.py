@@ -10,7 +10,6 @@ from typing import Any
 
 from .backends.ray.options import RayBackend, backend_for
 from .model import options
-from .model.errors import SweepError
 from .model.space import Space
 from .results import Results
 from .schedulers.base import Scheduler
@@ -19,12 +18,11 @@ from .search.base import Searcher
 from .search.hyperopt_spaces import translate
 from .search.plan import Plan
 from .search.registry import searcher_for
+from .shipping import rerunning
+from .shipping.bytecode import leading_imports
 from .supervisor.request import Request
 from .supervisor.supervise import supervise
-from .system.tree import MARKER
 from .views.callbacks import Callback
-from .worker import context
-from .worker.pickling import leading_imports
 
 Seconds = float | timedelta
 
@@ -61,6 +59,7 @@ def run(
     progress: bool = True,
     tensorboard: bool = False,
     backend: str | RayBackend = "local",
+    rerun_script: bool = False,
 ) -> Results:
     """Run `fn(config)` for configs from `space`, each in a worker process, and return the results.
 
@@ -99,6 +98,8 @@ def run(
         progress: Show the sweep on stderr.
         tensorboard: Write event files under `path`.
         backend: "local", "ray" or a `RayBackend`.
+        rerun_script: Each worker runs the script itself up to this call, and takes `fn` from
+            there. For state that cannot be sent.
 
     Raises:
         ValueError, TypeError: For a bad argument, before any process starts.
@@ -106,7 +107,7 @@ def run(
         SweepError: When workers cannot start, the folder cannot be written, or the first 20 trials
             all raise or crash. One bad trial never raises.
     """
-    _refuse_rerun_of_script()
+    rerunning.refuse_accidental_rerun()
     _check_function(fn)
     checked = Space.of(translate(space))
     if num_samples is not None:
@@ -149,17 +150,10 @@ def run(
         _flag("progress", progress),
         _flag("tensorboard", tensorboard),
         backend_for(backend, resources),
+        _flag("rerun_script", rerun_script),
     )
+    rerunning.arrive(fn, checked.objects, rerun_script=request.rerun_script)
     return Results(*supervise(request))
-
-
-def _refuse_rerun_of_script() -> None:
-    if MARKER in os.environ and context.current is None:
-        raise SweepError(
-            "a trial has started this script again, which would start a second sweep. Lightning's "
-            'default launcher and spawned children do that: pass strategy="ddp_fork" to the '
-            'Trainer, use the "fork" start method, or guard run() with if __name__ == "__main__".'
-        )
 
 
 def _check_function(fn: Any) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 from .model.trial import Trial
 from .model.values import encode, has_label
-from .worker import context, seeding
+from .slot.isolation import seeding
+from .slot.worker import context
 
 
 class _Replay:

@@ -12,11 +12,14 @@ from typing import Any, NamedTuple, Protocol
 
 from ..model import limits
 from ..model import messages as m
+from ..model.errors import SweepError
+from ..shipping.pickling import dumps
+from ..slot import protocol
+from ..slot.keeper import entry
 from ..system import tree
 from ..system.channel import Channel
 from ..system.launch import Spawned
 from ..system.poller import Poller
-from ..worker import entry, protocol
 
 KEEPER_PATIENCE_SECONDS = 10.0
 _TAIL_BYTES = 2_000
@@ -193,6 +196,10 @@ class SlotProcess:
             self._end_log()
             self.is_idle = True
             emit(m.Ready(self.id, *fields))
+        elif kind == "clock":
+            emit(m.ClockSwitched(self.id, *fields))
+        elif kind == "notice":
+            emit(m.Notice(*fields))
         elif kind == "code":
             emit(m.Imported(*fields))
         elif kind == "broken":
@@ -258,12 +265,11 @@ class SlotProcess:
 def pickle_given(given: Any) -> bytes:
     if isinstance(given, bytes):
         return given
-    import cloudpickle
-
-    from ..model.errors import SweepError
-
     try:
-        return bytes(cloudpickle.dumps(given))
+        return dumps(given)
     except Exception as error:
         names = ", ".join(map(repr, given))
-        raise SweepError(f"space: cannot send what was computed for {names}: {error}") from error
+        raise SweepError(
+            f"space: cannot send what was computed for {names}: {error}. Put a name in the "
+            "space, and make the object from it inside fn."
+        ) from error

@@ -76,6 +76,13 @@ class Reported(NamedTuple):
     waits: bool
 
 
+class ClockSwitched(NamedTuple):
+    """A trial's clock stands still while its worker is in a `per_worker` function."""
+
+    slot: int
+    running: bool
+
+
 class Finished(NamedTuple):
     """The function returned or raised, and the worker lives."""
 
@@ -131,6 +138,7 @@ Event = (
     | SlotLost
     | Ready
     | Reported
+    | ClockSwitched
     | Finished
     | Exited
     | Released

@@ -36,3 +36,4 @@ class Request(NamedTuple):
     progress: bool
     tensorboard: bool
     backend: RayBackend | None
+    rerun_script: bool

@@ -20,6 +20,9 @@ from ..model.values import has_label
 from ..search.base import observe
 from ..search.proposer import Proposer
 from ..search.randomness import mix
+from ..shipping.fingerprint import fingerprint, object_fingerprints
+from ..shipping.packing import pack
+from ..slot.job import Terms
 from ..store.files import SweepFiles
 from ..store.journal import JournalWriter
 from ..sweep.core import Sweep
@@ -27,8 +30,6 @@ from ..sweep.judge import Judge
 from ..views.base import View
 from ..views.callbacks import CallbackView
 from ..views.text import inert
-from ..worker.fingerprint import fingerprint, object_fingerprints
-from ..worker.job import Terms, pack
 from .folder import choose_folder, claimed, earlier_sweep, function_name, new_header
 from .loop import Clock, Loop
 from .request import Request
@@ -43,7 +44,14 @@ def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
     """Whatever can be refused is refused before a process starts or a record is written."""
     folder = choose_folder(request)
     with contextlib.ExitStack() as stack:
-        job = pack(request.fn, request.space.objects, _terms(request))
+        job, differences = pack(
+            request.fn,
+            request.space.objects,
+            _terms(request),
+            rerun_script=request.rerun_script,
+            for_other_machines=request.backend is not None,
+            say=_say,
+        )
         stack.callback(os.close, job)
         stack.enter_context(claimed(folder))
         files = SweepFiles(folder)
@@ -52,7 +60,7 @@ def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
         open_backend, notices = stack.enter_context(prepared(request.backend, *wanted))
         name = f"the function {function_name(request.fn)}"
         events: list[m.Event] = [
-            *map(m.Notice, notices),
+            *map(m.Notice, [*notices, *differences]),
             m.Imported(
                 {name: fingerprint(request.fn), **object_fingerprints(request.space.objects)}
             ),

@@ -32,6 +32,7 @@ class Attempt:
     decided_at = 0
     told_to_stop = False
     verdict: str | None = None
+    clock_stopped_at: float | None = None
 
     def __init__(self, trial: TrialState, slot: Slot, serial: int, started: float) -> None:
         self.trial = trial
@@ -150,9 +151,18 @@ class Attempts:
                 "get_checkpoint(), or use ASHA, which needs none."
             )
 
+    def switch_clock(self, attempt: Attempt, running: bool) -> None:
+        if attempt.clock_stopped_at is not None:
+            attempt.started += self._ledger.now - attempt.clock_stopped_at
+        attempt.clock_stopped_at = None if running else self._ledger.now
+        if attempt.slot.phase is Phase.BUSY and not attempt.told_to_stop:
+            self._set_backstop(attempt)
+
     def _set_backstop(self, attempt: Attempt) -> None:
         limits = self._policy.limits
         left = min(attempt.started + limits.timeout - self._ledger.now, limits.stall_timeout)
+        if attempt.clock_stopped_at is not None:
+            left = limits.startup_timeout
         # The trial's own clock starts after its function and checkpoint have been loaded.
         checkpoint = attempt.trial.resume_from
         loading = 2 * attempt.slot.start_seconds + (
@@ -161,7 +171,9 @@ class Attempts:
         self._pool.enter(attempt.slot, Phase.BUSY, left + loading + BACKSTOP_SECONDS)
 
     def overdue(self, attempt: Attempt) -> None:
-        if not attempt.told_to_stop:
+        if attempt.clock_stopped_at is not None:
+            attempt.verdict = "startup_timeout"
+        elif not attempt.told_to_stop:
             timed_out = attempt.started + self._policy.limits.timeout <= self._ledger.now
             attempt.verdict = "timeout" if timed_out else "stall_timeout"
         self._pool.kill(attempt.slot)

@@ -75,6 +75,7 @@ class Sweep:
             m.SlotLost: self._slot_lost,
             m.Ready: self._ready,
             m.Reported: self._reported,
+            m.ClockSwitched: self._clock_switched,
             m.Finished: self._finished,
             m.Exited: self._exited,
             m.Released: self._released,
@@ -184,6 +185,10 @@ class Sweep:
     def _reported(self, event: m.Reported) -> None:
         if attempt := self.attempts.running.get(event.slot):
             self.attempts.report(attempt, event)
+
+    def _clock_switched(self, event: m.ClockSwitched) -> None:
+        if attempt := self.attempts.running.get(event.slot):
+            self.attempts.switch_clock(attempt, event.running)
 
     def _finished(self, event: m.Finished) -> None:
         if (attempt := self.attempts.running.get(event.slot)) is None:

@@ -51,6 +51,12 @@ def of_exit(event: Exited, bounds: Limits) -> Outcome:
     elif event.verdict == "stall_timeout":
         status = Status.TIMED_OUT
         headline = f"timed out: no report for stall_timeout={bounds.stall_timeout:g} s; {killed}"
+    elif event.verdict == "startup_timeout":
+        status = Status.TIMED_OUT
+        headline = (
+            "timed out: a @per_worker function was still running after "
+            f"startup_timeout={bounds.startup_timeout:g} s; {killed}"
+        )
     elif event.verdict == "memory_limit":
         status = Status.OUT_OF_MEMORY
         headline = f"out of memory: over memory_limit={format_size(bounds.memory_limit)}; {killed}"

@@ -15,7 +15,7 @@ from support.sweeps import records, recycle_reasons, statuses
 from support.waiting import hang, is_alive, wait_for_file, wait_until
 
 import procpool_tune as pt
-from procpool_tune.worker import context
+from procpool_tune.slot.worker import context
 
 FIRST_IS_BAD = {"bad": pt.grid_search([True, False])}
 

@@ -16,7 +16,7 @@ from support.sweeps import recycle_reasons, statuses
 from support.waiting import hang
 
 import procpool_tune as pt
-from procpool_tune.worker.health import MEMORY_GROWTH
+from procpool_tune.slot.isolation.health import MEMORY_GROWTH
 
 SEEN = []
 

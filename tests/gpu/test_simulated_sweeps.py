@@ -12,7 +12,7 @@ from support.sweeps import records, statuses
 from support.waiting import hang, is_alive, wait_for_file, wait_until
 
 import procpool_tune as pt
-from procpool_tune.worker.failures import classify
+from procpool_tune.slot.worker.failures import classify
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 

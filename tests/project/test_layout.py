@@ -11,7 +11,9 @@ import procpool_tune as pt
 LAYERS = [
     {"model"},
     {"system"},
-    {"worker", "store", "search", "schedulers"},
+    {"store", "search", "schedulers"},
+    {"slot"},
+    {"shipping"},
     {"sweep", "backends", "views"},
     {"supervisor"},
     {"api", "results", "replaying"},

@@ -13,8 +13,8 @@ from ray.exceptions import OutOfMemoryError, RayError
 
 from ...model import layout
 from ...model import messages as m
+from ...slot.worker.checkpoints import sealed
 from ...store.logs import TrialLog
-from ...worker.publish import sealed
 from .agent import ACTOR_ENV, Agent, News
 from .cluster import Demand
 from .transfer import Batch, read_batches, write_batch

@@ -1,0 +1,126 @@
+"""Takes functions and classes apart, for `slot.world.rebuilding` to put together."""
+
+import abc
+import contextlib
+import enum
+import marshal
+import os
+import sys
+import types
+import typing
+import weakref
+from typing import Any
+
+from ..slot.world import rebuilding
+from ..system.modules import namespace_of
+from .bytecode import names_in
+
+_FUNCTION_ATTRIBUTES = (
+    "__name__ __qualname__ __module__ __doc__ __defaults__ __kwdefaults__ __annotations__ "
+    "__type_params__ __dict__"
+)
+_IN_THE_BODY = ("__module__", "__doc__", "__slots__", "__orig_bases__")
+_tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+
+
+def reduce_function(function: Any, names: Any, used: dict[str, Any], is_global: bool) -> Any:
+    """`names` becomes its globals, and gains `used`."""
+    attributes = {}
+    for name in _FUNCTION_ATTRIBUTES.split():
+        # From Python 3.14 on, reading annotations evaluates them.
+        with contextlib.suppress(AttributeError, NameError):
+            attributes[name] = getattr(function, name)
+    code = function.__code__
+    state = attributes, used, _submodules(code, used), is_global
+    arguments = marshal.dumps(code), names, function.__closure__
+    return rebuilding.function, arguments, state, None, None, rebuilding.fill_function
+
+
+def reduce_cell(cell: types.CellType) -> Any:
+    state = None if cell == types.CellType() else (cell.cell_contents,)
+    return rebuilding.cell, (), state, None, None, rebuilding.fill_cell
+
+
+def reduce_class(kind: Any, is_global: bool) -> Any:
+    token = _tokens.setdefault(kind, os.urandom(8).hex())
+    attributes = {
+        name: value
+        for name, value in vars(kind).items()
+        if name not in ("_abc_impl", "__slotnames__") and not _is_storage(value, kind)
+    }
+    attributes["__qualname__"] = kind.__qualname__
+    members = {}
+    make: Any = rebuilding.empty_class
+    body = {
+        name: attributes[name] for name in (*_IN_THE_BODY, "__qualname__") if name in attributes
+    }
+    if issubclass(type(kind), enum.EnumType):
+        make, body = rebuilding.empty_enum, _enum_members(kind)
+        members = {name: _not_enums_own(vars(member)) for name, member in kind.__members__.items()}
+        attributes = {k: v for k, v in _not_enums_own(attributes).items() if k not in body}
+    # A TypedDict's metaclass adds dict itself, and refuses it as a base.
+    bases = () if type(kind).__name__ == "_TypedDictMeta" else kind.__bases__
+    state = token, attributes, members, _virtual_subclasses(kind), is_global
+    arguments = token, type(kind), kind.__name__, bases, body
+    return make, arguments, state, None, None, rebuilding.fill_class
+
+
+def reduce_type_name(value: Any) -> Any:
+    kind = type(value)
+    arguments: tuple[Any, ...] = (value.__name__,)
+    if kind is typing.NewType:
+        arguments += (value.__supertype__,)
+    elif kind.__name__ == "TypeAliasType":
+        return rebuilding.type_name, (
+            kind,
+            (*arguments, value.__value__),
+            {"type_params": value.__type_params__},
+        )
+    arguments += getattr(value, "__constraints__", ())
+    options = ("bound", "covariant", "contravariant")
+    keywords = {name: found for name in options if (found := getattr(value, f"__{name}__", None))}
+    return rebuilding.type_name, (kind, arguments, keywords)
+
+
+def is_type_name(value: Any) -> bool:
+    names = ("NewType", "TypeVar", "ParamSpec", "TypeVarTuple", "TypeAliasType")
+    return type(value).__name__ in names and type(value).__module__.startswith("typing")
+
+
+def _submodules(code: types.CodeType, used: dict[str, Any]) -> list[Any]:
+    """Those that it reaches as attributes, which importing their package may not import."""
+    found, names = [], sorted(names_in(code).every)
+    packages = [namespace_of(value).get("__name__") for value in used.values()]
+    while packages:
+        package = packages.pop()
+        for name in (f"{package}.{name}" for name in names if package):
+            if getattr(sys.modules.get(name), "__name__", None) == name:
+                found.append(sys.modules[name])
+                packages.append(name)
+    return found
+
+
+def _is_storage(value: Any, kind: type) -> bool:
+    """Python makes these for `__slots__`, `__dict__` and `__weakref__`."""
+    descriptors = (types.MemberDescriptorType, types.GetSetDescriptorType)
+    return type(value) in descriptors and value.__objclass__ is kind
+
+
+def _enum_members(kind: Any) -> dict[str, Any]:
+    content = getattr(kind._member_type_, "__getnewargs__", lambda _: ())
+    return {name: (member._value_, *content(member)) for name, member in kind.__members__.items()}
+
+
+def _not_enums_own(attributes: dict[str, Any]) -> dict[str, Any]:
+    def is_enums(name: str) -> bool:
+        is_reserved = name[0] == name[-1] == "_" and name[1:2] != "_" and name != "_missing_"
+        return is_reserved or name in ("__new__", "__new_member__", "__objclass__")
+
+    return {name: value for name, value in attributes.items() if not is_enums(name)}
+
+
+def _virtual_subclasses(kind: type) -> list[type]:
+    if not isinstance(kind, abc.ABCMeta):
+        return []
+    registered = abc._get_dump(kind)[0]  # type: ignore[attr-defined]
+    return [subclass for reference in registered if (subclass := reference())]

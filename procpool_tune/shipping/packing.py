@@ -1,0 +1,203 @@
+"""Packs a job: `fn`, and what a worker needs to give the result that a direct call would."""
+
+import contextlib
+import io
+import math
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..slot.isolation.carried import read_settings
+from ..slot.job import Caller, Imports, Parcel, Reference, Rerun, Terms, write_job
+from ..slot.state.measures import is_larger
+from ..slot.state.places import Edit, Place
+from ..system.modules import is_standard
+from . import libraries
+from .pickling import Origin, Pickler
+from .probing import can_send_unasked, culprit, obstacle
+from .reach import Reach
+from .references import Entry, Imported, References
+from .script import Script
+from .survey import LARGE_BYTES, Survey, variables_set
+
+_SMALL_BYTES = 16 * 1024
+"""Each trial loads its own copy of the script's other values, though few will use them."""
+
+
+class Packed(NamedTuple):
+    job: int
+    """Its descriptor."""
+    notices: list[str]
+    """Why a result could differ from a direct call's."""
+
+
+def pack(
+    fn: Callable[..., Any],
+    objects: Sequence[Any],
+    terms: Terms,
+    *,
+    rerun_script: bool,
+    for_other_machines: bool,
+    say: Callable[[str], None],
+) -> Packed:
+    script = Script()
+    reach = Reach(fn, [objects, terms.space], script.namespace)
+    if rerun_script:
+        caller = _to_rerun(script, reach, len(objects), for_other_machines)
+        return Packed(write_job(terms, caller, []), [])
+    survey = Survey(script, reach, for_other_machines=for_other_machines)
+    survey.compare_own_modules(terms.limits.startup_timeout, say)
+    packer = _Packer(script, reach, survey, for_other_machines)
+    return Packed(write_job(terms, *packer.pack(fn, objects)), survey.notices)
+
+
+def _to_rerun(script: Script, reach: Reach, objects: int, for_other_machines: bool) -> Caller:
+    assert script.file is not None
+    argv, directory = script.launch()
+    return Caller(
+        main={**script.identity(), "__spec__": script.namespace.get("__spec__")},
+        imports=Imports([], {}, argv, variables_set() if for_other_machines else {}),
+        named=reach.named,
+        rerun=Rerun(script.sources[script.file], directory, script.call_site, objects),
+    )
+
+
+class _Packer:
+    def __init__(
+        self, script: Script, reach: Reach, survey: Survey, for_other_machines: bool
+    ) -> None:
+        self._script = script
+        self._reach = reach
+        self._survey = survey
+        self._for_other_machines = for_other_machines
+        self._library_edits = survey.library_edits()
+        self._references = References(survey.changes, survey.imported_names(), self._library_edits)
+        self._sources: dict[str, list[str]] = {}
+        self._origin = Origin(
+            script.namespace,
+            script.half_imported,
+            survey.changes,
+            self._references,
+            {},
+            self._sources,
+        )
+        self._find_statements_to_run_again()
+
+    def pack(self, fn: Callable[..., Any], objects: Sequence[Any]) -> tuple[Caller, list[Parcel]]:
+        stream = io.BytesIO()
+        pickler = Pickler(stream, self._origin)
+        try:
+            pickler.dump((fn, list(objects)))
+        except Exception as error:
+            where = culprit({"fn": fn, "space": objects}, self._origin)
+            other_way = ", or pass rerun_script=True" if self._script.file else ""
+            raise TypeError(
+                f"cannot send {where} to the workers: {error}. Create that object inside the "
+                f"function, or in a @per_worker function that it calls{other_way}."
+            ) from error
+        own_edits = list(filter(self._can_carry, self._survey.changes.edits))
+        library_edits = list(filter(self._can_carry, self._library_edits))
+        pickler.dump([*own_edits, *self._library_contents(), *library_edits])
+        self._references.are_needed = pickler.with_globals = False
+        code, values, unsent = self._other_names()
+        pickler.dump(code)
+        pickler.dump(values)
+        parcels = [_parcel(stream, pickler)]
+        references = [self._with_spare(entry, parcels) for entry in self._references.entries]
+        owners = (edit.place for edit in own_edits if len(edit.place.steps) > 1)
+        return Caller(
+            main=self._script.identity(),
+            imports=self._survey.imports,
+            named=self._reach.named,
+            sources=self._sources,
+            settings=read_settings(),
+            references=references,
+            carried=list({Place(place.module, place.steps[:1]): None for place in owners}),
+            left_behind=self._survey.left_behind,
+            unsent_names=unsent,
+        ), parcels
+
+    def _find_statements_to_run_again(self) -> None:
+        """For what a library's decorator made, if that cannot be pickled."""
+        assert self._origin.definitions is not None
+        for name, definition in self._survey.statements.definitions.items():
+            value = self._script.namespace.get(name)
+            if callable(value) and not self._can_send_alone(value):
+                self._origin.definitions[id(value)] = name, definition
+                if self._script.is_notebook:
+                    text = self._script.sources[definition.file]
+                    self._sources[definition.file] = text.splitlines(keepends=True)
+
+    def _can_send_alone(self, value: Any) -> bool:
+        if isinstance(value, type):
+            # What it holds may be the script's doing, which a new run of the statement would lose.
+            return True
+        with contextlib.suppress(Exception):
+            if isinstance(value.__reduce_ex__(5), str) and not hasattr(value, "cache_parameters"):
+                return False
+        origin = self._origin._replace(references=None)
+        return can_send_unasked(value, origin, LARGE_BYTES, inert_only=False)
+
+    def _can_carry(self, edit: Edit) -> bool:
+        error = obstacle(edit, self._origin)
+        if error is not None:
+            place = edit.place
+            self._survey.left_behind.append(f"the script's {place}")
+            if edit.through_hooks or self._reach.includes(place.module, place.steps[0][1], None):
+                self._survey.notices.append(
+                    f"trials have {place} as an import leaves it, since the script's cannot be "
+                    f"sent ({error}); if they need it, set it in fn, or pass rerun_script=True"
+                )
+        return error is None
+
+    def _library_contents(self) -> Iterator[Edit]:
+        """A library's object goes by reference, but the script may have changed it."""
+        for value, (place, type_name, _, _), _ in list(self._references.entries):
+            if type_name is None or is_standard(place.module):
+                continue
+            if error := obstacle(
+                edits := list(libraries.contents(place, value)), self._origin, LARGE_BYTES
+            ):
+                if not isinstance(error, OverflowError):
+                    self._survey.left_behind.append(f"what the script did to {place}")
+            else:
+                yield from edits
+
+    def _other_names(self) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
+        """The script's code, its values, and the names of those that stay behind."""
+        code, values, unsent = {}, {}, []
+        everything = self._reach.may_use_any_global
+        for name, value in self._script.names().items():
+            is_code = isinstance(value, type | types.FunctionType) or hasattr(
+                type(value), "__get__"
+            )
+            is_code = is_code and getattr(value, "__module__", None) == "__main__"
+            room = math.inf if everything else LARGE_BYTES if is_code else _SMALL_BYTES
+            value = self._references.for_global(name, value)
+            if not can_send_unasked(
+                value, self._origin, room, inert_only=not (everything or is_code)
+            ):
+                unsent.append(name)
+            elif is_code:
+                code[name] = value
+            else:
+                values[name] = value
+        return code, values, unsent
+
+    def _with_spare(self, entry: Entry, parcels: list[Parcel]) -> Reference:
+        value = entry.value.value if type(entry.value) is Imported else entry.value
+        if not entry.is_needed or (not self._for_other_machines and is_larger(value, LARGE_BYTES)):
+            return entry.reference
+        stream = io.BytesIO()
+        # With no references, two spares cannot each wait for the other.
+        pickler = Pickler(stream, self._origin._replace(references=None))
+        try:
+            pickler.dump(value)
+        except Exception:
+            return entry.reference
+        parcels.append(_parcel(stream, pickler))
+        return entry.reference._replace(spare=len(parcels) - 1)
+
+
+def _parcel(stream: io.BytesIO, pickler: Pickler) -> Parcel:
+    return [stream.getbuffer(), *(buffer.raw() for buffer in pickler.buffers)]

@@ -1,0 +1,202 @@
+"""Pickles a user's function so that it behaves, and fails, as it does where it was written."""
+
+import __future__
+
+import ast
+import functools
+import io
+import linecache
+import marshal
+import os
+import pickle
+import sys
+import types
+import weakref
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from ..slot.state.places import ATOMS
+from ..slot.world import rebuilding
+from ..system.modules import namespace_of, own_file
+from . import definitions
+from .bytecode import globals_used
+from .changes import Changes
+from .references import References, by_name
+from .statements import Definition
+
+_SMALLEST_SHARED_BUFFER = 64 * 1024
+_CACHED: Any = type(functools.cache(print))
+_DISPATCHER = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
+
+
+class Origin(NamedTuple):
+    """What the pickles of one job have in common."""
+
+    main: dict[str, Any]
+    """The script's globals."""
+    unimportable: Collection[str] = ()
+    """The modules whose functions and classes go by value."""
+    changes: Changes | None = None
+    references: References | None = None
+    definitions: dict[int, tuple[str, Definition]] | None = None
+    """By the id of its result: each statement that a worker is to run again."""
+    sources: dict[str, list[str]] | None = None
+    """Gains the text of the notebook cells that are met."""
+
+
+class _Call(NamedTuple):
+    """Is unpickled as the result of this call."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sends the script's code by value, and modules' objects by reference. Arrays are set aside."""
+
+    def __init__(self, file: Any, origin: Origin, *, in_band: bool = False) -> None:
+        self.buffers: list[pickle.PickleBuffer] = []
+        self.with_globals = True
+        """Whether the script's functions bring along the globals that they use."""
+        self._origin = origin
+        self._namespaces: dict[int, Any] = {}
+        super().__init__(file, protocol=5, buffer_callback=None if in_band else self._keep_in_band)
+
+    def persistent_id(self, obj: Any) -> int | None:
+        references = self._origin.references
+        if references is None or type(obj) in ATOMS:
+            return None
+        return references.number_for(obj)
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is _Call:
+            return tuple(obj)
+        if self._origin.definitions and id(obj) in self._origin.definitions:
+            return self._reduce_to_statement(*self._origin.definitions[id(obj)])
+        if kind is types.FunctionType:
+            return NotImplemented if self._goes_by_name(obj) else self._reduce_function(obj)
+        if issubclass(kind, type):
+            if self._goes_by_name(obj):
+                return NotImplemented
+            if obj.__module__ == "builtins" and not obj.__flags__ & 1 << 9:
+                return super().reducer_override(obj)
+            return definitions.reduce_class(obj, self._is_global(obj))
+        if issubclass(kind, types.ModuleType):
+            return self._reduce_module(obj)
+        return self._reduce_other(obj)
+
+    def _keep_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _SMALLEST_SHARED_BUFFER:
+            return True
+        self.buffers.append(buffer)
+        return False
+
+    def _goes_by_name(self, obj: Any) -> bool:
+        module, changes = obj.__module__, self._origin.changes
+        if self._is_unimportable(module) or by_name(obj) is not obj:
+            return False
+        if getattr(obj, "__globals__", None) is self._origin.main:
+            # The script has put its own function in a module, under the original's name.
+            return False
+        return not (changes and module in changes.modules) or changes.is_imported(obj)
+
+    def _is_unimportable(self, module: object) -> bool:
+        if type(module) is not str or module == "__main__" or module in self._origin.unimportable:
+            return True
+        registered = cloudpickle.list_registry_pickle_by_value()
+        return any(f"{module}.".startswith(f"{package}.") for package in registered)
+
+    def _is_global(self, obj: Any) -> bool:
+        return self._origin.main.get(obj.__name__) is obj
+
+    def _reduce_function(self, function: Any) -> Any:
+        code, names = function.__code__, function.__globals__
+        if code is _DISPATCHER:
+            return rebuilding.dispatcher, (function.__wrapped__, dict(function.registry))
+        self._note_source(code.co_filename)
+        if id(names) not in self._namespaces:
+            self._namespaces[id(names)] = self._namespace_for(names)
+        namespace = self._namespaces[id(names)]
+        used = {} if type(namespace) is _Call else globals_used(code, names)
+        if names is self._origin.main and self.with_globals:
+            used = self._script_globals(code)
+        return definitions.reduce_function(function, namespace, used, self._is_global(function))
+
+    def _namespace_for(self, names: dict[str, Any]) -> Any:
+        """A module's real globals if a worker has it as the caller does, or else a copy."""
+        if names is self._origin.main:
+            return _Call(rebuilding.namespace, ("__main__",))
+        module, changes = str(names.get("__name__")), self._origin.changes
+        is_real = namespace_of(sys.modules.get(module)) is names
+        is_alike = not own_file(module) or (changes is not None and module in changes.modules)
+        if is_real and is_alike and not self._is_unimportable(module):
+            return _Call(rebuilding.namespace, (module,))
+        identity = ("__name__", "__package__", "__file__", "__path__")
+        return {name: names[name] for name in identity if name in names}
+
+    def _script_globals(self, code: types.CodeType) -> dict[str, Any]:
+        used, references = globals_used(code, self._origin.main), self._origin.references
+        # A worker has its own of these.
+        used = {name: value for name, value in used.items() if name != "__builtins__"}
+        return {k: references.for_global(k, v) for k, v in used.items()} if references else used
+
+    def _reduce_to_statement(self, name: str, definition: Definition) -> Any:
+        lazy = self._origin.main.get("annotations") is __future__.annotations
+        flags = __future__.annotations.compiler_flag if lazy else 0
+        tree = ast.Module([definition.statement], [])
+        code = compile(tree, definition.file, "exec", flags, dont_inherit=True)
+        used = {k: v for k, v in self._script_globals(code).items() if k != name}
+        return rebuilding.defined, (marshal.dumps(code), name, used)
+
+    def _reduce_module(self, module: Any) -> Any:
+        if "__reduce__" in vars(type(module)):
+            return NotImplemented
+        if namespace_of(module) is self._origin.main:
+            return rebuilding.module, ("__main__",)
+        # One of a special class, such as torch.backends.cudnn, may not know its own name.
+        names = [namespace_of(module).get("__name__"), *sys.modules]
+        name = next((name for name in names if sys.modules.get(name) is module), None)  # type: ignore[arg-type]
+        if name is not None and not self._is_unimportable(name):
+            return rebuilding.module, (name,)
+        contents = {k: v for k, v in vars(module).items() if k != "__builtins__"}
+        return types.ModuleType, (module.__name__,), contents
+
+    def _reduce_other(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is types.CellType:
+            return definitions.reduce_cell(obj)
+        if kind is types.CodeType:
+            self._note_source(obj.co_filename)
+            return marshal.loads, (marshal.dumps(obj),)
+        if kind is _CACHED and (self._is_unimportable(obj.__module__) or by_name(obj) is not obj):
+            return rebuilding.cached, (obj.__wrapped__, obj.cache_parameters())
+        if kind is functools.cached_property:
+            # Before Python 3.12 it holds a lock.
+            return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
+        if definitions.is_type_name(obj):
+            home = sys.modules.get(obj.__module__)
+            if (
+                self._is_unimportable(obj.__module__)
+                or getattr(home, obj.__name__, None) is not obj
+            ):
+                return definitions.reduce_type_name(obj)
+        if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
+            return kind, (), None, None, iter(list(obj.items()))
+        if kind is weakref.ref and obj() is not None:
+            return kind, (obj(),)
+        return NotImplemented
+
+    def _note_source(self, file: str) -> None:
+        sources = self._origin.sources
+        if sources is not None and file not in sources and not os.path.exists(file):
+            sources[file] = linecache.getlines(file)
+
+
+def dumps(value: Any) -> bytes:
+    """For a value that is computed during the sweep. It holds no references."""
+    file = io.BytesIO()
+    Pickler(file, Origin(vars(sys.modules["__main__"])), in_band=True).dump(value)
+    return file.getvalue()

@@ -1,0 +1,114 @@
+"""Reads from source code what no object remembers: its imports, and what it did to libraries."""
+
+import ast
+import collections
+import contextlib
+import importlib.util
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ..slot.state.places import ATTRIBUTE, ITEM, Place, Step
+
+MODULE_LEVEL = "<module>"
+
+
+class Use(NamedTuple):
+    """An expression such as `torch.backends.cudnn.benchmark`, and where it stands."""
+
+    name: str
+    steps: tuple[Step, ...]
+    function: str
+    line: int
+
+
+class Definition(NamedTuple):
+    file: str
+    statement: ast.stmt
+
+
+class Statements:
+    def __init__(self, sources: Mapping[str, str], namespace: Mapping[str, Any]) -> None:
+        self.namespace = namespace
+        self.modules: list[str] = []
+        """Those that it imports, in order. Some imports may never have run."""
+        self.imported: dict[str, Place] = {}
+        """Where each name that an import binds is from."""
+        self.assignments: list[Use] = []
+        self.calls: list[Use] = []
+        self.definitions: dict[str, Definition] = {}
+        """The statements at the top level that make a name by wrapping a function or a class."""
+        self._rebound: collections.Counter[str] = collections.Counter()
+        for file, text in sources.items():
+            with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+                with warnings.catch_warnings(action="ignore"):
+                    tree = ast.parse(text)
+                for node, function in _walk(tree, MODULE_LEVEL):
+                    self._read(node, function, file)
+
+    def only_imported(self) -> dict[str, Place]:
+        """The names that nothing but an import binds."""
+        return {name: place for name, place in self.imported.items() if not self._rebound[name]}
+
+    def _read(self, node: ast.AST, function: str, file: str) -> None:
+        at_top = function == MODULE_LEVEL
+        match node:
+            case ast.Import(names):
+                for alias in names:
+                    self.modules.append(alias.name)
+                    bound = alias.name if alias.asname else alias.name.partition(".")[0]
+                    self.imported[alias.asname or bound] = Place(bound)
+            case ast.ImportFrom(module, names, level):
+                with contextlib.suppress(ImportError):
+                    package = self.namespace.get("__package__")
+                    relative = "." * level + (module or "")
+                    self._read_from(importlib.util.resolve_name(relative, package), names)
+            case ast.Global(names):
+                self._rebound.update(names)
+            case ast.Name(name, ast.Store()) if at_top:
+                self._rebound[name] += 1
+            case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
+                self.assignments += _use(node, function)
+            case ast.Call(called, arguments):
+                self.calls += _use(called, function)
+                is_import = ast.unparse(called).endswith(("import_module", "__import__"))
+                if is_import and arguments and isinstance(arguments[0], ast.Constant):
+                    self.modules.append(str(arguments[0].value))
+            case ast.FunctionDef(name) | ast.ClassDef(name) if at_top and node.decorator_list:
+                self.definitions[name] = Definition(file, node)
+            case ast.Assign([ast.Name(name)], ast.Call(args=[ast.Name(wrapped), *_])) if at_top:
+                if wrapped != name and hasattr(self.namespace.get(wrapped), "__code__"):
+                    self.definitions[name] = Definition(file, node)
+
+    def _read_from(self, module: str, names: list[ast.alias]) -> None:
+        self.modules.append(module)
+        pairs = [(alias.name, alias.asname or alias.name) for alias in names]
+        if names[0].name == "*":
+            theirs = getattr(sys.modules.get(module), "__dict__", {})
+            pairs = [(name, name) for name in self.namespace if name in theirs and name[0] != "_"]
+        for name, bound in pairs:
+            self.modules.append(f"{module}.{name}")
+            self.imported[bound] = Place(module).attribute(name)
+
+
+def _walk(node: ast.AST, function: str) -> Iterator[tuple[ast.AST, str]]:
+    """Each node in the order of the source, with the name of the function or class around it."""
+    for child in ast.iter_child_nodes(node):
+        yield child, function
+        opens_scope = isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+        yield from _walk(child, child.name if opens_scope else function)  # type: ignore[attr-defined]
+
+
+def _use(node: ast.expr, function: str) -> list[Use]:
+    steps: list[Step] = []
+    while True:
+        match node:
+            case ast.Attribute(node, name):
+                steps.insert(0, (ATTRIBUTE, name))
+            case ast.Subscript(node, ast.Constant(key)):
+                steps.insert(0, (ITEM, key))
+            case ast.Name(name):
+                return [Use(name, tuple(steps), function, node.lineno)]
+            case _:
+                return []

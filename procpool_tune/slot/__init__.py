@@ -1,0 +1,1 @@
+"""What runs in a slot, and what its processes share with the supervisor."""

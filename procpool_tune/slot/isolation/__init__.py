@@ -1,0 +1,1 @@
+"""Keeps one trial from changing what the next one finds."""

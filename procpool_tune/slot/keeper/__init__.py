@@ -1,0 +1,1 @@
+"""The processes that start and end workers, and run no trial."""

@@ -1,0 +1,105 @@
+"""The functions that a trial calls."""
+
+import functools
+import os
+from collections.abc import Callable, Hashable, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from ...system.tree import MARKER
+
+
+class Context:
+    """Facts about the running trial. Outside a sweep they are those of a first trial."""
+
+    def __init__(
+        self, trial_id: int, attempt: int, seed: int, gpus: tuple[str, ...], directory: Path
+    ) -> None:
+        self.trial_id = trial_id
+        self.attempt = attempt
+        """From 1."""
+        self.seed = seed
+        self.gpus = list(gpus)
+        """The entries of its `CUDA_VISIBLE_DEVICES`. To torch they are cuda:0 and onwards."""
+        self._directory = directory
+
+    @property
+    def directory(self) -> Path:
+        """The trial's own folder, made on first use."""
+        self._directory.mkdir(parents=True, exist_ok=True)
+        return self._directory
+
+    def __repr__(self) -> str:
+        return f"Context(trial_id={self.trial_id}, attempt={self.attempt}, seed={self.seed})"
+
+
+class Session(Protocol):
+    """Whatever is running the trial: a worker, or `replay`."""
+
+    def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None: ...
+    def checkpoint(self) -> Path | None: ...
+    def context(self) -> Context: ...
+
+
+current: Session | None = None
+once_in_worker: Callable[[Hashable, Callable[[], Any]], Any] | None = None
+"""In a worker: makes a call, unless one with the same key has been made, and gives its result."""
+
+
+def _session(caller: str) -> Session | None:
+    if current is None and MARKER in os.environ:
+        raise RuntimeError(
+            f"{caller}() was called in a new program that a trial started, which has no link to "
+            "the sweep; call it from the trial itself, its threads or a forked child"
+        )
+    return current
+
+
+def report(
+    metrics: Mapping[str, Any] | None = None,
+    /,
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **more: Any,
+) -> None:
+    """Record one step's metrics. Outside a sweep this does nothing.
+
+    `checkpoint` is a folder, which is copied before this returns. When a scheduler or `stop` ends
+    the trial, this raises an exception that `except Exception` does not catch.
+    """
+    if metrics is not None:
+        if not isinstance(metrics, Mapping):
+            raise TypeError(
+                f"report takes a dict or keywords, as in report(loss=0.1), not {metrics!r:.100}"
+            )
+        more = {**metrics, **more}
+    if session := _session("report"):
+        session.report(more, checkpoint)
+
+
+def get_checkpoint() -> Path | None:
+    """The folder to continue from, or None to start afresh. Read it; do not write to it."""
+    session = _session("get_checkpoint")
+    return session.checkpoint() if session else None
+
+
+def get_context() -> Context:
+    """The running trial's id, attempt, folder, seed and GPUs."""
+    session = _session("get_context")
+    return session.context() if session else Context(0, 1, 0, (), scratch_directory())
+
+
+@functools.cache
+def scratch_directory() -> Path:
+    """Stands in for a trial's folder outside a sweep. It is made only if it is used."""
+    import tempfile
+
+    return Path(tempfile.gettempdir(), f"procpool_tune-{os.urandom(8).hex()}")
+
+
+def with_parameters(fn: Callable[..., Any], /, **parameters: Any) -> Callable[..., Any]:
+    """Give `fn` large keyword arguments, which are sent once for the whole sweep.
+
+    Each trial gets a copy of its own. A numpy array's copy costs only the pages that it changes.
+    """
+    return functools.partial(fn, **parameters)

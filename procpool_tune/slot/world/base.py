@@ -1,0 +1,95 @@
+"""What the two ways of getting the caller's world share: keeping it the same for every trial."""
+
+import contextlib
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from ...system.modules import own_file
+from ..isolation.imports import ImportWatch
+from ..job import Job
+from ..state.places import ATTRIBUTE, Edit, Place, parts
+from ..state.snapshot import Snapshot
+
+Loaded = tuple[Callable[..., Any], list[Any]]
+"""The function, and the space's objects."""
+
+
+class World(ABC):
+    def __init__(self, job: Job, imports: ImportWatch) -> None:
+        self.is_entered = False
+        self.notices: list[str] = []
+        """Why a result could differ from a direct call's."""
+        self.left_behind = list(job.caller.left_behind)
+        """What a trial lacks, in case it fails for that."""
+        self._job = job
+        self._imports = imports
+        self._snapshot = Snapshot(restorable=True)
+        self._watched: list[tuple[Place, Any]] = []
+        self._modules_seen: set[str] = set()
+        self._kept: list[Edit] = []
+
+    @abstractmethod
+    def enter(self, then: Callable[[], NoReturn]) -> NoReturn:
+        """Run the user's imports. It calls `then`, so that a script can be left in mid-run."""
+
+    @abstractmethod
+    def _copy(self) -> Loaded: ...
+
+    def load(self) -> Loaded:
+        """The function and all that it uses, as they were at the line that calls `run`."""
+        loaded = self._copy()
+        for edit in self._kept:
+            # What it changed may have been the earlier trial's own.
+            with contextlib.suppress(AttributeError, LookupError, TypeError):
+                edit.apply()
+        return loaded
+
+    def lacking_for(self, error: str) -> list[str]:
+        """What the caller has and a trial has not, that might explain a trial's error."""
+        headline = error.partition("\n")[0]
+        names = [name for name in self._job.caller.unsent_names if repr(name) in headline]
+        return [*(f"the script's {name}" for name in names), *self.left_behind]
+
+    def put_back(self) -> Place | None:
+        """Undo a trial's changes. Returns the place of one that could not be undone."""
+        return self._snapshot.restore()
+
+    @contextlib.contextmanager
+    def adopting_changes(self) -> Iterator[None]:
+        """What is done only once in a worker, such as a registration, is there for every trial."""
+        before, main = Snapshot(restorable=False), sys.modules["__main__"]
+        before.add_names(Place("__main__"), main, None)
+        for step, value in parts(main).items():
+            before.add(Place("__main__", (step,)), value)
+        for place, value in self._watched:
+            if place.steps:
+                before.add(place, value)
+            else:
+                before.add_names(place, value, None)
+        yield
+        for edit in list(before.edits()):
+            self._snapshot.release(edit.value)
+            self._kept.append(edit)
+        self._watch_named()
+
+    def _watch(self, place: Place, value: Any) -> None:
+        self._watched.append((place, value))
+        self._snapshot.add(place, value)
+
+    def _watch_named(self) -> None:
+        """Watch what `fn` names in the user's modules that are loaded by now."""
+        named = self._job.caller.named
+        for name in sys.modules.keys() - self._modules_seen:
+            self._modules_seen.add(name)
+            if (name in named.modules or name.rpartition(".")[2] in named.read) and own_file(name):
+                self._watch_module(name, named.assigned)
+
+    def _watch_module(self, name: str, assigned: frozenset[str] | None) -> None:
+        module, read = sys.modules[name], self._job.caller.named.read
+        self._watched.append((Place(name), module))
+        self._snapshot.add_names(Place(name), module, assigned)
+        for (_, attribute), value in parts(module).items():
+            if attribute in read:
+                self._watch(Place(name, ((ATTRIBUTE, attribute),)), value)

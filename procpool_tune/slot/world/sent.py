@@ -1,0 +1,135 @@
+"""The usual world: the script's imports are done again, and the rest is unpickled."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ..isolation.carried import CarriedSettings
+from ..isolation.imports import ImportWatch
+from ..job import Job
+from ..state.places import ATOMS, Edit
+from . import rebuilding
+from .base import Loaded, World
+from .importing import import_each, slot_variables_held, take_surroundings
+
+_OPTIONAL_PARTS = ("changes to modules", "other functions and classes", "other values")
+"""The pickles that follow the function's own, in order."""
+
+
+class SentWorld(World):
+    def __init__(self, job: Job, imports: ImportWatch) -> None:
+        super().__init__(job, imports)
+        self._main = vars(sys.modules["__main__"])
+        self._bare_main = {k: v for k, v in self._main.items() if k.startswith("__")}
+        self._bare_main.update(job.caller.main)
+        self._found: dict[int, Any] = {}
+        self._spares: dict[int, Any] = {}
+        self._optional_parts = len(_OPTIONAL_PARTS)
+
+    def enter(self, then: Callable[[], NoReturn]) -> NoReturn:
+        self.prepare()
+        then()
+
+    def prepare(self) -> None:
+        caller = self._job.caller
+        take_surroundings(caller.imports)
+        self._main.update(self._bare_main)
+        with slot_variables_held():
+            for name, reason in import_each(caller.imports.modules).items():
+                self.left_behind.append(f"the import of {name}")
+                self.notices.append(
+                    f"a worker cannot import {name} ({reason}), so trials run without whatever "
+                    "its import does"
+                )
+            self._find_references()
+            _, edits = self._unpickle()
+        for place in caller.carried:
+            try:
+                self._watch(place, place.find())
+            except Exception:
+                # The edits below report it.
+                continue
+        self._watch_named()
+        settings = CarriedSettings(caller.settings, self.notices.append)
+        settings.apply()
+        self._imports.after.append(settings.apply)
+        self._apply(edits)
+        self.is_entered = True
+
+    def _copy(self) -> Loaded:
+        loaded, edits = self._unpickle()
+        if edits:
+            self._apply(edits)
+        return loaded
+
+    def _unpickle(self) -> tuple[Loaded, list[Edit]]:
+        # A thread that an import started may be reading these names, so none goes missing.
+        for name in self._main.keys() - self._bare_main.keys():
+            del self._main[name]
+        self._spares.clear()
+        rebuilding.begin_copy()
+        reader = self._job.open(0, self._resolve)
+        loaded: Loaded = reader.load()
+        edits: list[Edit] = []
+        for index in range(self._optional_parts):
+            try:
+                part = reader.load()
+            except Exception as error:
+                self._give_up_from(index, error)
+                break
+            if index == 0:
+                edits = part
+            else:
+                self._main.update(part)
+        return loaded, edits
+
+    def _give_up_from(self, index: int, error: Exception) -> None:
+        self._optional_parts = index
+        self.left_behind += (f"the script's {part}" for part in _OPTIONAL_PARTS[index:])
+        if index == 0:
+            self.notices.append(
+                f"a worker cannot load the script's changes to modules ({error!r:.300}), so "
+                "trials run without them; pass rerun_script=True if they matter"
+            )
+
+    def _apply(self, edits: list[Edit]) -> None:
+        for edit in edits:
+            try:
+                # A module that cannot be imported has been reported already.
+                if edit.place.module in sys.modules:
+                    edit.apply()
+            except Exception as error:
+                if not self.is_entered:
+                    self.notices.append(
+                        f"a worker cannot set {edit.place} as the script did ({error!r:.300}); "
+                        "pass rerun_script=True if trials need it"
+                    )
+
+    def _find_references(self) -> None:
+        """Before any edit, since a place describes a module as its import leaves it."""
+        for number, (place, type_name, spare, put_back) in enumerate(self._job.caller.references):
+            try:
+                value = place.find()
+                if type_name not in (None, type(value).__qualname__):
+                    raise LookupError(f"a new import has no {type_name} at {place}")
+            except BaseException:
+                if spare is None:
+                    continue
+                if type_name is None:
+                    self.notices.append(f"a worker cannot find {place}, so trials get a copy of it")
+            else:
+                self._found[number] = value
+                if put_back and type(value) not in ATOMS:
+                    self._watch(place, value)
+
+    def _resolve(self, number: int) -> Any:
+        if number in self._found:
+            return self._found[number]
+        place, type_name, spare, _ = self._job.caller.references[number]
+        if spare is None:
+            place.find()
+            raise LookupError(f"a new import has no {type_name} at {place}")
+        if number not in self._spares:
+            with rebuilding.only_adding():
+                self._spares[number] = self._job.open(spare, self._resolve).load()
+        return self._spares[number]
