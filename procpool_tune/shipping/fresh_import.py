@@ -38,11 +38,12 @@ def import_afresh(
     imports: Imports, left_out: Collection[Place], timeout: float, say: Callable[[str], None]
 ) -> FreshImport:
     with open(anonymous_file("procpool_tune-outline"), "rb") as answer:
+        marker = os.urandom(8).hex()
         child = Spawned(
             _import_and_answer,
             (os.getpid(), answer.fileno(), imports, left_out),
             name="procpool_tune-imports",
-            env={**os.environ, tree.MARKER: os.urandom(8).hex()},
+            env={**os.environ, tree.MARKER: marker},
             fds=(answer.fileno(),),
         )
         try:
@@ -51,17 +52,15 @@ def import_afresh(
                 say("Waiting for a new process to import your modules, as workers will.")
                 ended = _wait(child, timeout - _NOTICE_SECONDS)
         finally:
-            tree.send(-child.process.pid)
             code = child.end()
+            if code or not os.fstat(answer.fileno()).st_size:
+                tree.kill_strays(child.process.pid, marker)
         if not ended:
             raise NoFreshImport(f"it took over startup_timeout={timeout:g} s")
-        if code:
+        if code or not os.fstat(answer.fileno()).st_size:
             raise NoFreshImport(f"the process ended with code {code}")
         answer.seek(0)
-        try:
-            return FreshImport(*pickle.load(answer))
-        except EOFError:
-            raise NoFreshImport("the process exited") from None
+        return FreshImport(*pickle.load(answer))
 
 
 def _wait(child: Spawned, seconds: float) -> bool:

@@ -76,6 +76,7 @@ class _Packer:
         self._origin = Origin(
             script.namespace,
             script.half_imported,
+            survey.not_importable,
             survey.changes,
             self._references,
             {},

@@ -36,8 +36,10 @@ class Origin(NamedTuple):
 
     main: dict[str, Any]
     """The script's globals."""
-    unimportable: Collection[str] = ()
+    half_imported: Collection[str] = ()
     """The modules whose functions and classes go by value."""
+    failing: Collection[str] = ()
+    """The modules that a new process could not import."""
     changes: Changes | None = None
     references: References | None = None
     definitions: dict[int, tuple[str, Definition]] | None = None
@@ -96,15 +98,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _goes_by_name(self, obj: Any) -> bool:
         module, changes = obj.__module__, self._origin.changes
-        if self._is_unimportable(module) or by_name(obj) is not obj:
+        if self._is_copied(module) or by_name(obj) is not obj:
             return False
         if getattr(obj, "__globals__", None) is self._origin.main:
             # The script has put its own function in a module, under the original's name.
             return False
         return not (changes and module in changes.modules) or changes.is_imported(obj)
 
-    def _is_unimportable(self, module: object) -> bool:
-        if type(module) is not str or module == "__main__" or module in self._origin.unimportable:
+    def _is_copied(self, module: object) -> bool:
+        if type(module) is not str or module == "__main__" or module in self._origin.half_imported:
             return True
         registered = cloudpickle.list_registry_pickle_by_value()
         return any(f"{module}.".startswith(f"{package}.") for package in registered)
@@ -132,7 +134,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         module, changes = str(names.get("__name__")), self._origin.changes
         is_real = namespace_of(sys.modules.get(module)) is names
         is_alike = not own_file(module) or (changes is not None and module in changes.modules)
-        if is_real and is_alike and not self._is_unimportable(module):
+        if is_real and is_alike and not self._is_copied(module):
             return _Call(rebuilding.namespace, (module,))
         identity = ("__name__", "__package__", "__file__", "__path__")
         return {name: names[name] for name in identity if name in names}
@@ -159,7 +161,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # One of a special class, such as torch.backends.cudnn, may not know its own name.
         names = [namespace_of(module).get("__name__"), *sys.modules]
         name = next((name for name in names if sys.modules.get(name) is module), None)  # type: ignore[arg-type]
-        if name is not None and not self._is_unimportable(name):
+        if name is not None and not self._is_copied(name):
             return rebuilding.module, (name,)
         contents = {k: v for k, v in vars(module).items() if k != "__builtins__"}
         return types.ModuleType, (module.__name__,), contents
@@ -171,17 +173,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is types.CodeType:
             self._note_source(obj.co_filename)
             return marshal.loads, (marshal.dumps(obj),)
-        if kind is _CACHED and (self._is_unimportable(obj.__module__) or by_name(obj) is not obj):
+        if kind is _CACHED and (self._is_copied(obj.__module__) or by_name(obj) is not obj):
             return rebuilding.cached, (obj.__wrapped__, obj.cache_parameters())
         if kind is functools.cached_property:
             # Before Python 3.12 it holds a lock.
             return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
         if definitions.is_type_name(obj):
             home = sys.modules.get(obj.__module__)
-            if (
-                self._is_unimportable(obj.__module__)
-                or getattr(home, obj.__name__, None) is not obj
-            ):
+            if self._is_copied(obj.__module__) or getattr(home, obj.__name__, None) is not obj:
                 return definitions.reduce_type_name(obj)
         if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
             return kind, (), None, None, iter(list(obj.items()))

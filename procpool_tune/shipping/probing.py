@@ -34,6 +34,8 @@ class _Probe(Pickler):
                 raise OverflowError("it is too large")
             if self.inert_only and not _is_inert(obj):
                 raise TypeError("loading it might have effects")
+            if not self.with_globals and _home(obj) in self._origin.failing:
+                raise ImportError("a worker would have to import what it cannot")
         return number
 
 
@@ -70,6 +72,11 @@ def _error_of(probe: _Probe, value: Any) -> Exception | None:
     except Exception as error:
         return error
     return None
+
+
+def _home(obj: Any) -> object:
+    is_code = issubclass(type(obj), type | types.FunctionType)
+    return obj.__module__ if is_code else namespace_of(obj).get("__name__")
 
 
 def _is_inert(obj: Any) -> bool:

@@ -32,6 +32,7 @@ class Survey:
         self.left_behind = [f"what {library} set up" for library in script.wrapped_by]
         self.statements = Statements(script.sources, script.namespace)
         self.changes = Changes({})
+        self.not_importable: set[str] = set()
         self._script = script
         self._reach = reach
         own = [name for name in list(sys.modules) if own_file(name) and self._is_importable(name)]
@@ -114,6 +115,7 @@ class Survey:
     def _leave_unimported(self, modules: list[str], reason: str) -> None:
         for name in modules:
             self.imports.modules.remove(name)
+            self.not_importable.add(name)
         names = ", ".join(modules[:5])
         self.left_behind.append(f"the import of {names}")
         self.notices.append(

@@ -5,19 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.processes import run_script, started_here, write_script
+from support.processes import run_confined, run_script, started_here, write_script
 from support.sweeps import records
 from support.waiting import is_alive, wait_until
 
 import procpool_tune as pt
 from benchmarks.loopback import confined
-
-
-def run_confined(*arguments, **env):
-    with confined([sys.executable, *arguments]) as call:
-        done = subprocess.run(call["args"], env=call["env"] | env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
-    return done
 
 
 @pytest.mark.timeout(500)

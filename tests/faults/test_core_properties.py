@@ -33,6 +33,7 @@ SWEEPS = st.fixed_dictionaries(
         "schedulers": st.sampled_from(SCHEDULERS),
         "specs": st.sampled_from(POOLS),
         "fault_rate": st.sampled_from([0, 0.1, 0.4]),
+        "per_worker": st.booleans(),
         "seed": st.integers(0, 10**6),
         "max_retries": st.integers(0, 2),
         "max_trials_per_worker": st.sampled_from([1, 3, math.inf]),

@@ -87,3 +87,9 @@ def test_a_data_loader_feeds_cuda(run):
         return sum(batch.cuda().sum() for batch in loader)
 
     assert [trial.metrics["value"] for trial in run(train, {}, num_samples=2)] == [4_950] * 2
+
+
+def test_a_data_set_that_per_worker_keeps_on_the_gpu_is_no_leak(run):
+    data = pt.per_worker(lambda: fill(0.1))
+    results = run(lambda config: len(data()) and os.getpid(), {}, num_samples=3)
+    assert len({trial.metrics["value"] for trial in results}) == 1

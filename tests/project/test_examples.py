@@ -9,6 +9,7 @@ from support.processes import ROOT, python
     [
         ("quickstart.py", 0.95, 1),
         ("mnist_torch.py --trials 6", 0.95, 1),
+        ("torchvision_script/train.py --trials 4 --epochs 5", 0.94, 1),
         ("mnist_lightning.py --trials 3", 0.94, 1),
         ("hyperopt_10k.py --trials 100 --step-seconds 0", -10, -5),
         ("pbt.py", 0, 0.15),

@@ -67,6 +67,8 @@ BAD_OPTIONS = [
     {"points_to_evaluate": [{"x": 7}]},
     {"points_to_evaluate": {"x": 0.5}},
     {"progress": "yes"},
+    {"rerun_script": "yes"},
+    {"rerun_script": True},
     {"callbacks": [print]},
     {"backend": "dask"},
 ]

@@ -50,3 +50,13 @@ def python(*arguments, expect=0, **options):
 
 def run_script(source, *arguments, **options):
     return python(write_script(source), *arguments, **options)
+
+
+def run_confined(*arguments, **env):
+    """Python, where it can reach nothing but loopback, as anything that starts Ray must be."""
+    from benchmarks.loopback import confined
+
+    with confined([sys.executable, *arguments]) as call:
+        done = subprocess.run(call["args"], env=call["env"] | env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    return done

@@ -35,12 +35,14 @@ class Simulation:
         specs=ONE_SLOT,
         fault_rate=0.0,
         checkpoint_every=1,
+        per_worker=False,
         seed=0,
         past=(),
         **policy,
     ):
         self.space, self.curve, self.steps = Space.of(space), curve, steps
         self.specs, self.fault_rate, self.checkpoint_every = specs, fault_rate, checkpoint_every
+        self.per_worker = per_worker
         self.dice = random.Random(seed)
         self.state = self.new_state()
         judge = Judge(schedulers, self.state, None, trials)
@@ -146,6 +148,12 @@ class Simulation:
         next_decision, status = job.next_decision, "completed"
         fault = self.dice.choice(FAULTS) if self._unlucky() else None
         fault_at = self.dice.randint(job.step, max(self.steps, job.step)) if fault else self.steps
+        if self.per_worker and self.dice.random() < 0.5:
+            yield m.ClockSwitched(slot, running=False), None
+            if fault is None or self.dice.random() < 0.5:
+                yield m.ClockSwitched(slot, running=True), None
+            else:
+                fault_at = job.step
         for step in range(job.step + 1, fault_at + 1):
             checkpoint = None
             if self.checkpoint_every and step % self.checkpoint_every == 0:

@@ -139,7 +139,7 @@ class Snapshot:
         if isinstance(value, _COLLECTIONS):
             return functools.partial(_restore_collection, value, copy.copy(value))
         reduced: Any = value.__reduce_ex__(4)
-        arguments, state = (*reduced, None)[1:3]
+        arguments, state = reduced[1], reduced[2] if len(reduced) > 2 else None
         for argument in arguments:
             # numpy's Generator keeps its state in the object that it was made with.
             if hasattr(type(argument), "__setstate__") and not places.is_plain(argument):

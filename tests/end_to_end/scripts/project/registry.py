@@ -1,0 +1,17 @@
+MODELS = {}
+
+
+def register(made):
+    MODELS[made.__name__] = made
+    return made
+
+
+def create(name, *arguments):
+    return MODELS[name](*arguments)
+
+
+class Plugin:
+    subclasses = ()
+
+    def __init_subclass__(cls, /, label):
+        Plugin.subclasses += ((label, cls),)
