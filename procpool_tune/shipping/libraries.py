@@ -15,7 +15,7 @@ from .statements import Statements, Use
 
 _COLLECTIONS = (dict, list, set)
 _REGISTERS = re.compile(r"\.(register|add_(\w*constructor|representer|safe_globals)|DEFINE_)\w*$")
-_SETS = re.compile(r"\.((set|enable|disable|use)_\w+|config\.update)$")
+_SETS = re.compile(r"\.((set|enable|disable|use|init)_\w+|config\.update)$")
 _CHANGES_NO_RESULT = re.compile(r"seed|verbosity|progress|thread|^(seaborn|mlflow|wandb|optuna)\.")
 """A trial has its own seed and threads."""
 
@@ -60,7 +60,8 @@ def set_up_calls(statements: Statements, calls: list[Use]) -> Iterator[tuple[str
 
 
 def _is_covered(name: str) -> bool:
-    return name.partition(".")[0] in BY_MODULE or bool(_CHANGES_NO_RESULT.search(name))
+    is_a_carried_setting = name.partition(".")[0] in BY_MODULE and ".init_" not in name
+    return is_a_carried_setting or bool(_CHANGES_NO_RESULT.search(name))
 
 
 def _library_place(statements: Statements, use: Use) -> Place | None:

@@ -13,6 +13,7 @@ from ..slot.state.measures import is_larger
 from ..slot.state.places import Edit, Place
 from ..system.modules import is_standard
 from . import libraries
+from .arrays import overlapping_views
 from .pickling import Origin, Pickler
 from .probing import can_send_unasked, culprit, obstacle
 from .reach import Reach
@@ -81,6 +82,8 @@ class _Packer:
             self._references,
             {},
             self._sources,
+            views=overlapping_views(reach.objects),
+            same_files=not for_other_machines,
         )
         self._find_statements_to_run_again()
 

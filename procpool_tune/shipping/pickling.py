@@ -21,6 +21,7 @@ from ..slot.state.places import ATOMS
 from ..slot.world import rebuilding
 from ..system.modules import namespace_of, own_file
 from . import definitions
+from .arrays import ArrayReducer
 from .bytecode import globals_used
 from .changes import Changes
 from .references import References, by_name
@@ -46,6 +47,10 @@ class Origin(NamedTuple):
     """By the id of its result: each statement that a worker is to run again."""
     sources: dict[str, list[str]] | None = None
     """Gains the text of the notebook cells that are met."""
+    views: Collection[int] = ()
+    """The ids of the arrays that share their memory with another."""
+    same_files: bool = False
+    """Whether workers are on this machine."""
 
 
 class _Call(NamedTuple):
@@ -63,6 +68,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.with_globals = True
         """Whether the script's functions bring along the globals that they use."""
         self._origin = origin
+        self._arrays = ArrayReducer(origin.views, origin.same_files, self._can_send_hook)
         self._namespaces: dict[int, Any] = {}
         super().__init__(file, protocol=5, buffer_callback=None if in_band else self._keep_in_band)
 
@@ -186,7 +192,19 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return kind, (), None, None, iter(list(obj.items()))
         if kind is weakref.ref and obj() is not None:
             return kind, (obj(),)
-        return NotImplemented
+        if kind in weakref.ProxyTypes:
+            return weakref.proxy, (obj.__repr__.__self__,)
+        return self._arrays.reduce(obj)
+
+    def _can_send_hook(self, hook: Any) -> bool:
+        """One that writes to a file, say, is left behind, as torch leaves them all."""
+        trial = Pickler(io.BytesIO(), self._origin)
+        trial._arrays = ArrayReducer((), False, can_send=lambda _: False)
+        try:
+            trial.dump(hook)
+        except Exception:
+            return False
+        return True
 
     def _note_source(self, file: str) -> None:
         sources = self._origin.sources

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..slot.job import Named
-from ..slot.state.places import ATOMS, MOST_PARTS, parts
+from ..slot.state.places import ATOMS, MOST_PARTS, is_users_class, parts, place_by_name
 from ..system.modules import is_own_file, is_users, namespace_of, own_file
 from .bytecode import globals_used, names_in, nested_code
 
@@ -39,11 +39,16 @@ class Reach:
         self._in_modules: list[Any] | None = []
         self._follow([fn, *others])
         assigned = frozenset(self._assigned) if self.names.isdisjoint(_ASSIGN_ANY_NAME) else None
-        self.named = Named(frozenset(self.modules), frozenset(self.names), assigned)
+        classes = {place_by_name(item): None for item in self._in_modules if is_users_class(item)}
+        self.named = Named(frozenset(self.modules), frozenset(self.names), assigned, [*classes])
         waiting, self._in_modules = self._in_modules, None
         self._follow(waiting)
         while waiting := self._named_in_modules():
             self._follow(waiting)
+
+    @property
+    def objects(self) -> Iterable[Any]:
+        return self._seen.values()
 
     def includes(self, module: str, name: str, value: Any) -> bool:
         """Whether a global of one of the user's modules is within reach."""

@@ -87,7 +87,7 @@ class References:
             named = by_name(value)
             if named is value:
                 return None
-            if named is not None and id(named) in self._patches and _is_library(value.__module__):
+            if named is not None and id(named) in self._patches and not is_users(value.__module__):
                 return Reference(place_by_name(value))
         elif place := self.library_place(value):
             return Reference(place, type_name=type(value).__qualname__)

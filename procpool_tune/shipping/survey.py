@@ -28,7 +28,12 @@ LARGE_BYTES = 2**20
 
 class Survey:
     def __init__(self, script: Script, reach: Reach, *, for_other_machines: bool) -> None:
-        self.notices: list[str] = []
+        self.notices = [
+            f"trials run without what {library} set up around this call, though fn uses "
+            f"{library}; if they need it, pass rerun_script=True"
+            for library in script.wrapped_by
+            if reach.uses_library(library)
+        ]
         self.left_behind = [f"what {library} set up" for library in script.wrapped_by]
         self.statements = Statements(script.sources, script.namespace)
         self.changes = Changes({})

@@ -47,6 +47,8 @@ class Named(NamedTuple):
     read: frozenset[str]
     assigned: frozenset[str] | None
     """None if it may assign any, as with `setattr`."""
+    classes: list[Place]
+    """Those of the user's modules that it names, or has an instance of."""
 
 
 class Reference(NamedTuple):

@@ -5,7 +5,9 @@ import gc
 import io
 import itertools
 import pickle
+import socket
 import sys
+import threading
 import types
 import zlib
 from collections.abc import Iterator
@@ -15,6 +17,14 @@ from .places import ATOMS
 
 _CODE = type | types.FunctionType | types.ModuleType | types.CodeType | enum.Enum
 _BYTES_AN_OBJECT = 50
+_MOST_OBJECTS_SEARCHED = 20_000
+_RESOURCES = (
+    io.IOBase,
+    socket.socket,
+    threading.Thread,
+    type(threading.Lock()),
+    type(threading.RLock()),
+)
 
 
 def insides(value: Any) -> Iterator[Any]:
@@ -47,6 +57,12 @@ def own_size(value: Any) -> int:
         except RuntimeError:
             return sys.maxsize
     return _BYTES_AN_OBJECT
+
+
+def holds_a_resource(value: Any) -> bool:
+    """Whether it has a file, a socket, a lock or a thread in it."""
+    inside = itertools.islice(insides(value), _MOST_OBJECTS_SEARCHED)
+    return any(issubclass(type(item), _RESOURCES) for item in inside)
 
 
 def is_tensor(value: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ...system.modules import is_users
 from . import places
-from .measures import checksum, is_larger, is_tensor
+from .measures import checksum, holds_a_resource, is_larger, is_tensor
 from .places import ATOMS, Absent, Edit, Place, Step
 
 _LARGEST_COPY = 32 * 2**20
@@ -45,8 +45,9 @@ class _Value(NamedTuple):
 class Snapshot:
     """Containers are copied one level at a time. Anything else is known by its checksum."""
 
-    def __init__(self, *, restorable: bool) -> None:
+    def __init__(self, *, restorable: bool, containers_only: bool = False) -> None:
         self._restorable = restorable
+        self._containers_only = containers_only
         self._containers: list[_Container] = []
         self._values: dict[int, _Value] = {}
         self._seen: dict[int, Any] = {}
@@ -74,11 +75,14 @@ class Snapshot:
             return self._add_value(place, value, checked)
         elif not (checked or is_users(kind.__module__) or issubclass(kind, dict | list)):
             # The insides of a writer or a connection are not ours to wind back.
-            if checksum(value) is None and checksum(vars(value) if _has_dict(value) else 0) is None:
+            if holds_a_resource(value):
                 return self._add_value(place, value, checked)
             checked = True
         self._containers.append(_Container(place, value, found := places.parts(value), None))
         self._add_parts(place, found, checked)
+        for base in value.__bases__ if issubclass(kind, type) else ():
+            if places.is_users_class(base):
+                self.add(places.place_by_name(base), base)
 
     def restore(self) -> Place | None:
         """Returns the place of something that could not be put back."""
@@ -119,6 +123,8 @@ class Snapshot:
             self.add(place.then(step), part, checked=checked)
 
     def _add_value(self, place: Place, value: Any, checked: bool) -> None:
+        if self._containers_only:
+            return
         summed = checksum(value)
         is_iterator = hasattr(type(value), "__next__") and not isinstance(value, io.IOBase)
         if summed is None and not is_iterator:
@@ -153,10 +159,6 @@ class Snapshot:
 def _has_changed(value: _Value) -> bool:
     # A running generator cannot be read, and is there to be drawn from.
     return value.checksum is None or checksum(value.live) != value.checksum
-
-
-def _has_dict(value: Any) -> bool:
-    return type(value).__dictoffset__ != 0
 
 
 def _is_short_tuple(value: Any) -> bool:

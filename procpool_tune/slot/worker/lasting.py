@@ -59,8 +59,8 @@ class Lasting:
 
     @contextlib.contextmanager
     def _importing(self, path: str) -> Iterator[None]:
-        # Only the user's own modules reach into the script's objects.
-        world = self._world.adopting_changes() if is_own_file(path) else contextlib.nullcontext()
+        # A library may register something, but changes none of the script's arrays.
+        world = self._world.adopting_changes(containers_only=not is_own_file(path))
         with self._health.adopting_threads(), world, self._apart():
             yield
 

@@ -57,9 +57,10 @@ class World(ABC):
         return self._snapshot.restore()
 
     @contextlib.contextmanager
-    def adopting_changes(self) -> Iterator[None]:
+    def adopting_changes(self, *, containers_only: bool = False) -> Iterator[None]:
         """What is done only once in a worker, such as a registration, is there for every trial."""
-        before, main = Snapshot(restorable=False), sys.modules["__main__"]
+        before = Snapshot(restorable=False, containers_only=containers_only)
+        main = sys.modules["__main__"]
         before.add_names(Place("__main__"), main, None)
         for step, value in parts(main).items():
             before.add(Place("__main__", (step,)), value)
@@ -85,6 +86,10 @@ class World(ABC):
             self._modules_seen.add(name)
             if (name in named.modules or name.rpartition(".")[2] in named.read) and own_file(name):
                 self._watch_module(name, named.assigned)
+            for place in named.classes:
+                with contextlib.suppress(AttributeError):
+                    if place.module == name:
+                        self._watch(place, place.find())
 
     def _watch_module(self, name: str, assigned: frozenset[str] | None) -> None:
         module, read = sys.modules[name], self._job.caller.named.read

@@ -70,6 +70,16 @@ def _bind(names: dict[str, Any], values: dict[str, Any]) -> None:
     names.update({k: v for k, v in values.items() if k not in names} if _only_adding else values)
 
 
+def same(value: Any) -> Any:
+    return value
+
+
+def fill_tensor(tensor: Any, state: tuple[Any, list[Any]]) -> None:
+    tensor.grad, hooks = state
+    for hook in hooks:
+        tensor.register_hook(hook)
+
+
 def cached(wrapped: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(wrapped)
 

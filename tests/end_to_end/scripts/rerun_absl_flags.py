@@ -10,6 +10,7 @@ history = []
 
 
 def train(config):
+    FLAGS.epochs += 1
     with lock:
         history.append(FLAGS.epochs * config["x"])
     return history

@@ -35,12 +35,17 @@ def evaluate(model):
 
 net = Net()
 optimizer = torch.optim.SGD(net.parameters(), 0.1, momentum=0.9)
+state = net.state_dict()
+net.layer.bias.register_hook(lambda gradient: gradient.clamp(-0.01, 0.01))
+net(torch.ones(2)).backward()
 
 
 def train(config):
+    optimizer.step()
     for _ in range(config["x"]):
         optimizer.zero_grad()
         squared(Twice.apply(net(torch.ones(2)))).sum().backward()
         optimizer.step()
+    net.zero_grad()
     torch.save(net, file := io.BytesIO())
-    return evaluate(torch.load(io.BytesIO(file.getvalue()), weights_only=False))
+    return evaluate(torch.load(io.BytesIO(file.getvalue()), weights_only=False)), state

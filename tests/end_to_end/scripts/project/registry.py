@@ -15,3 +15,13 @@ class Plugin:
 
     def __init_subclass__(cls, /, label):
         Plugin.subclasses += ((label, cls),)
+
+
+class Hooks:
+    table = []  # noqa: RUF012
+
+
+class Callbacks(Hooks):
+    def add(self, hook):
+        self.table.append(hook)
+        return self.table
