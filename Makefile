@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu benchmarks
+.PHONY: demo test test-gpu benchmarks programs
 
 demo: .venv/has-examples
 	$(BIN)/python examples/quickstart.py
 
-test: .venv/has-dev
+test: programs .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -15,8 +15,11 @@ test: .venv/has-dev
 test-gpu: .venv/has-dev
 	$(BIN)/pytest -m gpu -rs
 
-benchmarks: .venv/has-dev
+benchmarks: programs .venv/has-dev
 	$(BIN)/python -m benchmarks.overhead
+
+programs:
+	tests/support/install_programs.sh
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

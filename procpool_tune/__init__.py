@@ -9,22 +9,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import run as run
     from .backends.ray.options import RayBackend as RayBackend
-    from .model.dimensions import Normal as Normal
-    from .model.dimensions import Options as Options
-    from .model.dimensions import Range as Range
-    from .model.distributions import choice as choice
-    from .model.distributions import grid_search as grid_search
-    from .model.distributions import lograndint as lograndint
-    from .model.distributions import loguniform as loguniform
-    from .model.distributions import qlograndint as qlograndint
-    from .model.distributions import qloguniform as qloguniform
-    from .model.distributions import qrandint as qrandint
-    from .model.distributions import qrandn as qrandn
-    from .model.distributions import quniform as quniform
-    from .model.distributions import randint as randint
-    from .model.distributions import randn as randn
-    from .model.distributions import sample_from as sample_from
-    from .model.distributions import uniform as uniform
     from .model.errors import ResourceError as ResourceError
     from .model.errors import SweepError as SweepError
     from .model.errors import SweepWarning as SweepWarning
@@ -50,6 +34,22 @@ if TYPE_CHECKING:
     from .slot.worker.context import get_context as get_context
     from .slot.worker.context import report as report
     from .slot.worker.context import with_parameters as with_parameters
+    from .space.dimensions import Normal as Normal
+    from .space.dimensions import Options as Options
+    from .space.dimensions import Range as Range
+    from .space.distributions import choice as choice
+    from .space.distributions import grid_search as grid_search
+    from .space.distributions import lograndint as lograndint
+    from .space.distributions import loguniform as loguniform
+    from .space.distributions import qlograndint as qlograndint
+    from .space.distributions import qloguniform as qloguniform
+    from .space.distributions import qrandint as qrandint
+    from .space.distributions import qrandn as qrandn
+    from .space.distributions import quniform as quniform
+    from .space.distributions import randint as randint
+    from .space.distributions import randn as randn
+    from .space.distributions import sample_from as sample_from
+    from .space.distributions import uniform as uniform
     from .views.callbacks import Callback as Callback
 
 __version__ = "0.1.0"
@@ -57,8 +57,8 @@ __version__ = "0.1.0"
 _MODULES = {
     "api": "run",
     "backends.ray.options": "RayBackend",
-    "model.dimensions": "Normal Options Range",
-    "model.distributions": "choice grid_search lograndint loguniform qlograndint qloguniform "
+    "space.dimensions": "Normal Options Range",
+    "space.distributions": "choice grid_search lograndint loguniform qlograndint qloguniform "
     "qrandint qrandn quniform randint randn sample_from uniform",
     "model.errors": "ResourceError SweepError SweepWarning",
     "model.messages": "Observation",

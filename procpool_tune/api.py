@@ -10,7 +10,6 @@ from typing import Any
 
 from .backends.ray.options import RayBackend, backend_for
 from .model import options
-from .model.space import Space
 from .results import Results
 from .schedulers.base import Scheduler
 from .schedulers.registry import rules_for, scheduler_for
@@ -20,6 +19,7 @@ from .search.plan import Plan
 from .search.registry import searcher_for
 from .shipping import rerunning
 from .shipping.bytecode import leading_imports
+from .space.space import Space
 from .supervisor.request import Request
 from .supervisor.supervise import supervise
 from .views.callbacks import Callback
@@ -63,49 +63,9 @@ def run(
 ) -> Results:
     """Run `fn(config)` for configs from `space`, each in a worker process, and return the results.
 
-    Args:
-        fn: Reports metrics with `report`, or returns or yields a number or a dict.
-        space: Nested dicts and lists of constants and of `uniform`, `choice` and their kin.
-        num_samples: Draws, each crossed with the grid if there is one. None: until `time_budget`.
-        metric: What to optimise, or a list of several. By default the number that `fn` returns,
-            or the only name that it reports.
-        mode: "min" or "max", or a list with one for each metric.
-        search: "random", "tpe", "hyperopt", "cmaes", "nsga2" or a `Searcher`. "independent" is
-            random search with a draw of its own for each config of the grid.
-        points_to_evaluate: Whole or partial configs to try first. They count in `num_samples`.
-        scheduler: "asha", "median" or a `Scheduler`.
-        stop: `{name: threshold}`, `callable(trial, metrics)`, `Plateau`, `Target`, or a list.
-        timeout: Hard limit on an attempt, from when `fn` starts.
-        stall_timeout: Hard limit on the time to the first report, and between two.
-        startup_timeout: Limit on a worker's start, imports included.
-        time_budget: Limit on this call. Trials still running become `interrupted`.
-        memory_limit: Host memory for a trial's process tree: bytes, or a size such as "8GB".
-        max_workers: The pool's size. By default, what the GPUs or the allowed CPUs hold.
-        gpus_per_trial: By default 1 where there are GPUs. 0 hides them; a fraction shares them.
-        gpus: The devices to use, named as `CUDA_VISIBLE_DEVICES` does or by UUID.
-        cpus_per_trial: Each worker's thread count. By default an even share.
-        max_trials_per_worker: 1 gives each trial a new process. By default a worker is replaced
-            when there is evidence against it.
-        warm_start: Fork workers from a template that has done the imports. A list names more
-            modules to import there.
-        max_retries: Further attempts for a trial that fails, from its last checkpoint.
-        checkpoints_per_trial: How many of the latest to keep, beside the trial's best.
-        checkpoint_budget: A cap on all checkpoints together: bytes, or a size such as "50GB".
-        seed: Fixes the search and each trial's seed. If None, one is drawn and recorded.
-        path: The sweep's folder. By default a new one under ./sweeps.
-        resume: Continue the sweep at `path`, or start it if there is none.
-        callbacks: `Callback` objects that observe the sweep.
-        progress: Show the sweep on stderr.
-        tensorboard: Write event files under `path`.
-        backend: "local", "ray" or a `RayBackend`.
-        rerun_script: Each worker runs the script itself up to this call, and takes `fn` from
-            there. For state that cannot be sent.
-
-    Raises:
-        ValueError, TypeError: For a bad argument, before any process starts.
-        ResourceError: For resources that can never be had.
-        SweepError: When workers cannot start, the folder cannot be written, or the first 20 trials
-            all raise or crash. One bad trial never raises.
+    `fn` reports metrics with `report`, or returns or yields a number or a dict. `space` is nested
+    dicts and lists of constants and of `uniform`, `choice` and their kin. One bad trial never
+    raises. docs/api.md describes every argument, and what does raise.
     """
     rerunning.refuse_accidental_rerun()
     _check_function(fn)
@@ -117,40 +77,43 @@ def run(
     if resume and path is None:
         raise ValueError("resume=True needs the path of the sweep to continue")
     policy = options.Policy(
-        options.Limits(
+        limits=options.Limits(
             options.seconds("timeout", timeout),
             options.seconds("stall_timeout", stall_timeout),
             options.seconds("startup_timeout", startup_timeout),
             options.size("memory_limit", memory_limit),
         ),
-        options.seconds("time_budget", time_budget),
-        options.whole("max_retries", max_retries, 0),
-        math.inf
+        time_budget=options.seconds("time_budget", time_budget),
+        max_retries=options.whole("max_retries", max_retries, 0),
+        max_trials_per_worker=math.inf
         if max_trials_per_worker is None
         else options.whole("max_trials_per_worker", max_trials_per_worker, 1),
-        options.whole("checkpoints_per_trial", checkpoints_per_trial, 1),
-        options.size("checkpoint_budget", checkpoint_budget),
+        checkpoints_per_trial=options.whole("checkpoints_per_trial", checkpoints_per_trial, 1),
+        checkpoint_budget=options.size("checkpoint_budget", checkpoint_budget),
     )
     resources = options.resources(max_workers, gpus_per_trial, gpus, cpus_per_trial)
+    plan = Plan(checked, num_samples, points_to_evaluate, search == "independent")
+    metrics, modes = options.objectives(metric, mode)
     request = Request(
-        fn,
-        checked,
-        Plan(checked, num_samples, points_to_evaluate, search == "independent"),
-        *options.objectives(metric, mode),
-        searcher_for(search),
-        [*rules_for(stop), *filter(None, [scheduler_for(scheduler)])],
-        policy,
-        resources,
-        _preload(warm_start, fn),
-        None if seed is None else options.whole("seed", seed, 0),
-        _folder(path),
-        _flag("resume", resume),
-        _callbacks(callbacks),
-        Results,
-        _flag("progress", progress),
-        _flag("tensorboard", tensorboard),
-        backend_for(backend, resources),
-        _flag("rerun_script", rerun_script),
+        fn=fn,
+        space=checked,
+        plan=plan,
+        metrics=metrics,
+        modes=modes,
+        searcher=searcher_for(search),
+        schedulers=[*rules_for(stop), *filter(None, [scheduler_for(scheduler)])],
+        policy=policy,
+        resources=resources,
+        preload=_preload(warm_start, fn),
+        seed=None if seed is None else options.whole("seed", seed, 0),
+        path=_folder(path),
+        resume=_flag("resume", resume),
+        callbacks=_callbacks(callbacks),
+        results=Results,
+        progress=_flag("progress", progress),
+        tensorboard=_flag("tensorboard", tensorboard),
+        backend=backend_for(backend, resources),
+        rerun_script=_flag("rerun_script", rerun_script),
     )
     rerunning.arrive(fn, checked.objects, rerun_script=request.rerun_script)
     return Results(*supervise(request))

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from .model.trial import Trial
-from .model.values import encode, has_label
 from .slot.isolation import seeding
 from .slot.worker import context
+from .space.values import encode, has_label
 
 
 class _Replay:
@@ -26,7 +26,9 @@ class _Replay:
     def context(self) -> context.Context:
         trial = self._trial
         directory = context.scratch_directory() / str(trial.id)
-        return context.Context(trial.id, 1, trial.seed, (), directory)
+        return context.Context(
+            trial_id=trial.id, attempt=1, seed=trial.seed, gpus=(), directory=directory
+        )
 
 
 def replay(fn: Callable[..., Any], trial: Trial) -> Any:

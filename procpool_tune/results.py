@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from .model.errors import SweepError, needs_extra
-from .model.space import Space
-from .model.state import SweepState, TrialState
+from .model.state import SweepState
 from .model.status import SUCCEEDED
 from .model.trial import Trial, Trials
+from .model.trial_state import TrialState
 from .search.hyperopt_spaces import translate
+from .space.space import Space
 from .store.files import SweepFiles
 from .store.reader import JournalReader
 

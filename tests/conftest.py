@@ -5,6 +5,7 @@ import os
 import psutil
 import pytest
 from support import sweeps
+from support.hostile import hostile, text  # noqa: F401
 from support.processes import ROOT, TAG, started_here
 from support.waiting import wait_until
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from ..gpus.planning import plan_pool
 from ..model.options import Limits, Resources
 from ..store.logs import TrialLog
 from .base import Backend
 from .local import LocalBackend
-from .planning import plan_pool
 from .ray.options import RayBackend
 
 Opener = Callable[[int, Path], Backend]
@@ -30,5 +30,5 @@ def prepared(
     from .ray.pool import RayPool
 
     with connected(ray):
-        patience = ray.autoscale_timeout or max(limits.startup_timeout, Limits().startup_timeout)
-        yield partial(RayPool, plan_demand(ray, asked, trials), patience), []
+        wait = ray.autoscale_timeout or max(limits.startup_timeout, Limits().startup_timeout)
+        yield partial(RayPool, plan_demand(ray, asked, trials), wait), []

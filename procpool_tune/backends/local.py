@@ -5,15 +5,12 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
+from ..gpus.watch import GpuWatch
 from ..model import messages as m
 from ..model.errors import SweepError
 from ..system.poller import Poller
-from .slot import KEEPER_PATIENCE_SECONDS, Host, Log, SlotProcess
-
-if TYPE_CHECKING:
-    from .gpu_watch import GpuWatch
+from .slot import KEEPER_REPLY_SECONDS, Host, Log, SlotProcess
 
 _EXIT_GRACE_SECONDS = 3.0
 _MOST_STARTED_IN_TURN, _MOST_STARTED_AT_ONCE = 4, 32
@@ -29,12 +26,12 @@ class LocalBackend:
         self._from_watch: deque[m.Event] = deque()
         self._watch: GpuWatch | None = None
         if watched := {index: spec for index, spec in enumerate(specs) if spec.watched}:
-            from . import gpu_watch
-
-            self._watch = gpu_watch.GpuWatch(watched, self._emit_from_thread)
+            self._watch = GpuWatch(watched, self._emit_from_thread)
         # A trial is not a SLURM task. Lightning, told that it is, would requeue the whole job.
         env = {name: value for name, value in os.environ.items() if name != "SLURM_NTASKS"}
-        host = Host(job, root, env, self._poller, self._emit, open_log)
+        host = Host(
+            job=job, root=root, env=env, poller=self._poller, emit=self._emit, open_log=open_log
+        )
         self._slots = [SlotProcess(index, spec, host) for index, spec in enumerate(specs)]
         self._to_start: list[SlotProcess] = []
         self._force_at = math.inf
@@ -46,7 +43,7 @@ class LocalBackend:
         if type(command) is m.Assign:
             slot.assign(command.assignment)
         elif type(command) is m.Answer:
-            slot.send(command[1:])
+            slot.answer(command)
         elif type(command) is m.StartWorker:
             self._to_start.append(slot)
         elif type(command) is m.Retire:
@@ -79,7 +76,7 @@ class LocalBackend:
             self._wait_while(lambda slot: slot.is_idle, _EXIT_GRACE_SECONDS)
             for slot in self._slots:
                 slot.dismiss_keeper()
-            self._wait_while(lambda slot: slot.has_keeper, KEEPER_PATIENCE_SECONDS / 2)
+            self._wait_while(lambda slot: slot.has_keeper, KEEPER_REPLY_SECONDS / 2)
         finally:
             for slot in self._slots:
                 slot.end_keeper()

@@ -1,30 +1,27 @@
 """The supervisor's end of one slot: its keeper, and the pipes to its current worker."""
 
 import contextlib
-import json
 import math
 import os
-import pickle
 import socket
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from ..model import limits
+from .. import limits
 from ..model import messages as m
-from ..model.errors import SweepError
-from ..shipping.pickling import dumps
-from ..slot import protocol
+from ..model.records import Verdict
+from ..shipping.pickling import pickle_given
+from ..slot import wire
 from ..slot.keeper import entry
 from ..system import tree
 from ..system.channel import Channel
 from ..system.launch import Spawned
 from ..system.poller import Poller
 
-KEEPER_PATIENCE_SECONDS = 10.0
+KEEPER_REPLY_SECONDS = 10.0
 _TAIL_BYTES = 2_000
 _PIPE_BYTES = 64 * 1024
-_decode = json.JSONDecoder().raw_decode
 
 
 class Log(Protocol):
@@ -52,6 +49,7 @@ class SlotProcess:
         self._keeper: Spawned | None = None
         self._control: Channel | None = None
         self._channel: Channel | None = None
+        self._answers: Channel | None = None
         self._output: int | None = None
         self._backlog = False
         self._tail = b""
@@ -69,33 +67,40 @@ class SlotProcess:
         return self._keeper.process.pid if self._keeper else 0
 
     def start(self) -> None:
-        ours, theirs = socket.socketpair()
+        ours, channel = socket.socketpair()
+        answering, answers = socket.socketpair()
         self._output, output = os.pipe()
+        ends = wire.StartWorker(channel.detach(), answers.detach(), output)
         os.set_blocking(self._output, False)
         ours.setblocking(False)
+        answering.setblocking(False)
         self._channel = Channel(ours, longest=limits.REPORT_BYTES + 2**20)
+        self._answers = Channel(answering)
         self.has_worker, self._tail, self._load_error = True, b"", None
-        self._host.poller.watch(ours.fileno(), self._hear_worker)
+        self._host.poller.watch(ours.fileno(), self._read_from_worker)
         self._host.poller.watch(self._output, self._read_output)
         try:
             control = self._control or self._start_keeper(output)
-            # A keeper that has just died is noticed by `_hear_keeper`.
+            # A keeper that has just died is noticed by `_read_from_keeper`.
             with contextlib.suppress(ConnectionError):
-                socket.send_fds(control.socket, [protocol.START], [theirs.fileno(), output])
+                wire.send_order(control.socket, ends)
         finally:
-            theirs.close()
-            os.close(output)
+            ends.close()
 
     def assign(self, assignment: m.Assignment) -> None:
-        if assignment.given:
-            assignment = assignment._replace(given=pickle_given(assignment.given))
+        fields = assignment._asdict()
+        fields["given"] = pickle_given(assignment.given) if assignment.given else None
         self._trial_id, self._tail, self.is_idle = assignment.trial_id, b"", False
-        self.send(tuple(assignment))
-
-    def send(self, message: tuple[Any, ...]) -> None:
-        if self._channel is not None and not self._channel.send(pickle.dumps(message)):
+        channel = self._channel
+        if channel and not channel.send(wire.encode_for_worker(wire.Assignment(**fields))):
             self._backlog = True
-            self._host.poller.watch(self._channel.socket.fileno(), self._hear_worker, write=True)
+            self._host.poller.watch(channel.socket.fileno(), self._read_from_worker, write=True)
+
+    def answer(self, command: m.Answer) -> None:
+        answer = wire.Answer(command.serial, command.step, command.stop, command.next_decision)
+        if self._answers is not None:
+            # Each is small and awaited, so the socket always has room.
+            self._answers.send(wire.encode_for_worker(answer))
 
     def retire(self) -> None:
         if self._channel is not None:
@@ -104,9 +109,9 @@ class SlotProcess:
 
     def kill(self) -> None:
         if self.has_worker and self._control is not None:
-            self.force_at = min(self.force_at, time.monotonic() + KEEPER_PATIENCE_SECONDS)
+            self.force_at = min(self.force_at, time.monotonic() + KEEPER_REPLY_SECONDS)
             with contextlib.suppress(OSError):
-                self._control.socket.send(protocol.KILL)
+                wire.send_order(self._control.socket, wire.KillWorker())
 
     def dismiss_keeper(self) -> None:
         """It kills whatever is left, and exits."""
@@ -118,19 +123,19 @@ class SlotProcess:
     def has_keeper(self) -> bool:
         return self._keeper is not None
 
-    def end_keeper(self, patience: float = 0.0) -> None:
+    def end_keeper(self, grace: float = 0.0) -> None:
         """For a keeper that has closed its socket, or does not answer."""
         if self._keeper is None or self._control is None:
             return
         self._host.poller.forget(self._control.socket.fileno())
         self._control.close()
-        session, code = self.session, self._keeper.end(patience)
+        session, code = self.session, self._keeper.end(grace)
         self._keeper = self._control = None
         # The worker dies with its keeper, but its children have nobody left to kill them.
         deadline = time.monotonic() + 2
         while code and tree.kill_strays(session, self._marker) and time.monotonic() < deadline:
             time.sleep(0.005)
-        self._worker_gone(code)
+        self._worker_gone(wire.Exited(code))
 
     def _start_keeper(self, output: int) -> Channel:
         ours, theirs = socket.socketpair()
@@ -145,67 +150,66 @@ class SlotProcess:
             )
         ours.setblocking(False)
         self._control = Channel(ours)
-        self._host.poller.watch(ours.fileno(), self._hear_keeper)
+        self._host.poller.watch(ours.fileno(), self._read_from_keeper)
         return self._control
 
-    def _hear_keeper(self) -> None:
+    def _read_from_keeper(self) -> None:
         assert self._control is not None
         try:
             messages = self._control.receive()
         except BlockingIOError:
             return
         except EOFError:
-            return self.end_keeper(patience=1.0)
-        for kind, *fields in map(json.loads, messages):
-            if kind == "exited":
-                self._worker_gone(*fields)
-            else:
-                self._host.emit(m.Notice(f"warm_start fell back to cold starts: {fields[0]}"))
+            return self.end_keeper(grace=1.0)
+        for message in messages:
+            self._take(wire.decode(message))
 
-    def _hear_worker(self) -> bool:
+    def _read_from_worker(self) -> bool:
         """Returns whether there may be more to hear."""
         channel = self._channel
         if channel is None:
             return False
         if self._backlog and channel.flush():
             self._backlog = False
-            self._host.poller.watch(channel.socket.fileno(), self._hear_worker)
+            self._host.poller.watch(channel.socket.fileno(), self._read_from_worker)
         try:
             for message in channel.receive():
-                self._take(*_decode(message.decode())[0])
+                self._take(wire.decode(message))
             return True
         except BlockingIOError:
             return False
         except EOFError:
             pass
-        except (ValueError, TypeError, RecursionError):
+        except ValueError:
             self._tail += b"\n[it wrote to a descriptor that belongs to procpool_tune]"
             self.kill()
         self._close_channel()
         return False
 
-    def _take(self, kind: str, *fields: Any) -> None:
-        emit = self._host.emit
-        if kind == "report":
-            emit(m.Reported(self.id, *fields))
-        elif kind == "end":
-            self._end_log()
-            self.is_idle = True
-            emit(m.Finished(self.id, *fields))
-        elif kind == "ready":
-            self._end_log()
-            self.is_idle = True
-            emit(m.Ready(self.id, *fields))
-        elif kind == "clock":
-            emit(m.ClockSwitched(self.id, *fields))
-        elif kind == "notice":
-            emit(m.Notice(*fields))
-        elif kind == "code":
-            emit(m.Imported(*fields))
-        elif kind == "broken":
-            (self._load_error,) = fields
-        else:
-            raise ValueError(kind)
+    def _take(self, message: wire.Upward) -> None:
+        event: m.Event
+        match message:
+            case wire.Reported():
+                event = m.Reported(self.id, **message._asdict())
+            case wire.Finished() | wire.Ready():
+                self._end_log()
+                self.is_idle = True
+                kind: Any = m.Ready if type(message) is wire.Ready else m.Finished
+                event = kind(self.id, **message._asdict())
+            case wire.ClockSwitched():
+                event = m.ClockSwitched(self.id, message.running)
+            case wire.Imported():
+                event = m.Imported(message.digests)
+            case wire.Notice():
+                event = m.Notice(message.text)
+            case wire.LoadFailed():
+                self._load_error = message.error
+                return
+            case wire.Exited():
+                return self._worker_gone(message)
+            case _:
+                raise ValueError(f"{message} is not for the supervisor")
+        self._host.emit(event)
 
     def _read_output(self) -> bool:
         """Returns whether there may be more to read."""
@@ -237,18 +241,14 @@ class SlotProcess:
             self._host.poller.forget(self._channel.socket.fileno())
             self._channel.close()
             self._channel, self._backlog = None, False
+        if self._answers is not None:
+            self._answers.close()
+            self._answers = None
 
-    def _worker_gone(
-        self,
-        code: int,
-        serial: int | None = None,
-        duration: float = 0.0,
-        verdict: str | None = None,
-        stacks: str = "",
-    ) -> None:
+    def _worker_gone(self, exit: wire.Exited) -> None:
         if not self.has_worker:
             return
-        while self._hear_worker():
+        while self._read_from_worker():
             pass
         self._close_channel()
         self._end_log()
@@ -256,20 +256,14 @@ class SlotProcess:
             self._host.poller.forget(self._output)
             os.close(self._output)
         self._output, self.has_worker, self.is_idle, self.force_at = None, False, False, math.inf
-        output = self._tail.decode(errors="replace")
-        self._host.emit(
-            m.Exited(self.id, code, serial, duration, verdict, stacks, output, self._load_error)
+        event = m.Exited(
+            slot=self.id,
+            code=exit.code,
+            serial=exit.serial,
+            duration=exit.duration,
+            verdict=exit.verdict and Verdict(exit.verdict),
+            stacks=exit.stacks,
+            output=self._tail.decode(errors="replace"),
+            load_error=self._load_error,
         )
-
-
-def pickle_given(given: Any) -> bytes:
-    if isinstance(given, bytes):
-        return given
-    try:
-        return dumps(given)
-    except Exception as error:
-        names = ", ".join(map(repr, given))
-        raise SweepError(
-            f"space: cannot send what was computed for {names}: {error}. Put a name in the "
-            "space, and make the object from it inside fn."
-        ) from error
+        self._host.emit(event)

@@ -12,12 +12,13 @@ import click
 import psutil
 
 from .. import __version__
-from ..backends.planning import PoolPlan, plan_pool
+from ..gpus import devices
+from ..gpus.nvml import Gpu
+from ..gpus.planning import PoolPlan, plan_pool
 from ..model import options
 from ..model.errors import ResourceError
 from ..model.options import format_size
-from ..system import cpus, devices
-from ..system.nvml import Gpu
+from ..system import cpus
 from ..views.text import inert
 
 SHARED_MEMORY = "/dev/shm"

@@ -1,1 +1,1 @@
-"""The vocabulary that every other layer shares. No I/O, and only light imports."""
+"""A sweep's state, its records, and the messages of its core. No I/O, and only light imports."""

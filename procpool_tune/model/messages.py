@@ -2,8 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from .space import Point
-from .state import Metrics
+from ..space.space import Point
+from .records import Metrics, Verdict
+from .status import Status
+
+NO_ATTEMPT = -1
+"""In place of a serial number, for a worker that has begun no attempt."""
 
 
 class SlotSpec(NamedTuple):
@@ -19,7 +23,7 @@ class SlotSpec(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """One attempt at a trial, as its worker receives it."""
+    """One attempt at a trial."""
 
     serial: int
     """Unique in the sweep's run, so that a death is blamed on the right attempt."""
@@ -28,7 +32,7 @@ class Assignment(NamedTuple):
     seed: int
     params: dict[str, Any]
     given: Any
-    """A point's `given`: a dict from the core, and pickled on its way to the worker."""
+    """A point's `given`: a dict from the core, which a backend pickles."""
     step: int
     checkpoint: str | None
     next_decision: float
@@ -72,7 +76,7 @@ class Reported(NamedTuple):
     slot: int
     step: int
     metrics: Metrics
-    checkpoint: list[Any] | None
+    checkpoint: tuple[str, int] | None
     waits: bool
 
 
@@ -87,7 +91,7 @@ class Finished(NamedTuple):
     """The function returned or raised, and the worker lives."""
 
     slot: int
-    status: str
+    status: Status
     duration: float
     result: Any = None
     error: str | None = None
@@ -105,8 +109,7 @@ class Exited(NamedTuple):
     serial: int | None = None
     """The attempt that it had last begun, or that `verdict` is about. None if unknown."""
     duration: float = 0.0
-    verdict: str | None = None
-    """The limit that it was killed for: an argument's name, "kernel" or "outside the trial"."""
+    verdict: Verdict | None = None
     stacks: str = ""
     output: str = ""
     load_error: str | None = None
@@ -162,6 +165,7 @@ class Assign(NamedTuple):
 
 class Answer(NamedTuple):
     slot: int
+    serial: int
     step: int
     stop: bool
     next_decision: float

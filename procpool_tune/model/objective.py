@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from . import limits
+from .. import limits
 
 RETURNED = "value"
 STEP = "training_iteration"

@@ -1,80 +1,25 @@
 """The state of a sweep, as the sum of its journal's records.
 
 A live supervisor, a resumed one and every reader build it through this same code.
-docs/journal.md describes the records.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from operator import le
-from typing import Any, NamedTuple
+from typing import Any
 
+from ..space.space import Point, Space
+from ..space.values import decode, is_plain
+from . import records
 from .objective import RETURNED, STEP, Objective
-from .space import Point, Space
-from .status import BY_VALUE, FAILURES, FINISHED, SUCCEEDED, Status
-from .values import decode
-
-FORMAT = 1
-
-Record = dict[str, Any]
-Metrics = dict[str, Any]
-
-_NOTHING: dict[str, Any] = {}
-
-
-class Checkpoint(NamedTuple):
-    """A published checkpoint. `path` is relative to the sweep's folder."""
-
-    path: str
-    step: int
-    metrics: Metrics
-    size: int
-
-
-class TrialState:
-    """One trial. Defaults sit on the class, which keeps 100,000 of these small."""
-
-    given: Mapping[str, Any] = _NOTHING
-    status = Status.PENDING
-    attempts = 0
-    retries = 0
-    step = 0
-    metrics: Metrics = _NOTHING
-    """The last value of every metric, as JSON."""
-    last: Metrics = _NOTHING
-    """The last report, with what the function returned after it."""
-    only_returned = False
-    error: str | None = None
-    duration = 0.0
-    started = 0.0
-    reported = 0.0
-    slot = -1
-    gpus: tuple[str, ...] = ()
-    peak_gpu_memory: int | None = None
-    cut_short = False
-    alone = False
-    was_paused = False
-    checkpoints: tuple[Checkpoint, ...] = ()
-    resume_from: Checkpoint | None = None
-    lineage: tuple[tuple[int, int], ...] = ()
-    untried_since: tuple[dict[str, Any], Mapping[str, Any], tuple[tuple[int, int], ...]] | None = (
-        None
-    )
-    """What it had before a restart that has yet to report: params, given and lineage."""
-
-    def __init__(self, id: int, params: dict[str, Any], seed: int) -> None:
-        self.id = id
-        self.params = params
-        self.seed = seed
-
-    @property
-    def point(self) -> Point:
-        return Point(self.params, {name: decode(value) for name, value in self.given.items()})
+from .records import Again, Metrics
+from .status import FAILURES, FINISHED, SUCCEEDED, Status
+from .trial_state import NOTHING, Checkpoint, TrialState
 
 
 class SweepState:
     """Every trial, and running totals that make a summary cheap."""
 
-    def __init__(self, header: Record, space: Space | None = None) -> None:
+    def __init__(self, header: records.Header, space: Space | None = None) -> None:
         self.header = header
         self.space = space or Space(header["space"])
         self.objective = Objective(header["metrics"], header["modes"])
@@ -83,9 +28,9 @@ class SweepState:
         self.running: dict[int, TrialState] = {}
         self.first_failures: dict[str, tuple[int, str]] = {}
         """For each cause, the first trial to fail so, and its error."""
-        self.session: Record = {}
-        self.closed: Record | None = None
-        self.workers: dict[int, Record] = {}
+        self.session: records.Session | None = None
+        self.closed: records.Close | None = None
+        self.workers: dict[int, records.Worker] = {}
         """The latest `worker` record of each slot in this session."""
         self.code: dict[str, str] = {}
         self.warnings: list[str] = []
@@ -93,7 +38,7 @@ class SweepState:
         """Computed values that JSON cannot hold, by trial. Only their maker has them."""
         self._ranked_by = self.objective.metrics
         self._best: tuple[bool, float, int] | None = None
-        self._handlers: dict[str, Callable[[Record], None]] = {
+        self._handlers: dict[str, Callable[[Any], None]] = {
             "session": self._session,
             "trial": self._trial,
             "start": self._start,
@@ -110,7 +55,7 @@ class SweepState:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_handlers"}
 
-    def apply(self, record: Record) -> None:
+    def apply(self, record: records.Record) -> None:
         handler = self._handlers.get(record["event"])
         if handler is not None:
             handler(record)
@@ -148,8 +93,15 @@ class SweepState:
     def point(self, trial: TrialState) -> Point:
         """A trial's point, with real objects in place of labels where they are at hand."""
         point = trial.point
-        point.given.update(self.objects.get(trial.id, _NOTHING))
+        point.given.update(self.objects.get(trial.id, NOTHING))
         return point
+
+    def keep_objects(self, trial_id: int, point: Point) -> None:
+        """Hold on to those of a trial's values that the journal has only labels for."""
+        if point.given:
+            self.objects.pop(trial_id, None)
+            if objects := {k: v for k, v in point.given.items() if not is_plain(v)}:
+                self.objects[trial_id] = objects
 
     def interrupt_running(self) -> None:
         """Account for a supervisor that died without writing its trials' ends."""
@@ -172,15 +124,15 @@ class SweepState:
             if self._best is None or rank < self._best:
                 self._best = rank
 
-    def _session(self, record: Record) -> None:
+    def _session(self, record: records.Session) -> None:
         self.interrupt_running()
         self.session, self.closed, self.workers = record, None, {}
 
-    def _close(self, record: Record) -> None:
+    def _close(self, record: records.Close) -> None:
         self.interrupt_running()
         self.closed = record
 
-    def _trial(self, record: Record) -> None:
+    def _trial(self, record: records.NewTrial) -> None:
         if record["trial"] != len(self.trials):
             raise ValueError(f"trial {record['trial']} is out of order")
         trial = TrialState(record["trial"], record["params"], record["seed"])
@@ -189,13 +141,13 @@ class SweepState:
         self.trials.append(trial)
         self.counts[Status.PENDING] += 1
 
-    def _start(self, record: Record) -> None:
+    def _start(self, record: records.Start) -> None:
         trial = self.trials[record["trial"]]
         if trial.attempts:
             # What came after the checkpoint is done again.
             checkpoint = trial.resume_from
             trial.step = checkpoint.step if checkpoint else 0
-            trial.metrics = trial.last = checkpoint.metrics if checkpoint else _NOTHING
+            trial.metrics = trial.last = checkpoint.metrics if checkpoint else NOTHING
             trial.error = None
         trial.attempts += 1
         trial.slot = record["slot"]
@@ -204,10 +156,10 @@ class SweepState:
             trial.gpus = tuple(record.get("gpus", ()))
         self._set_status(trial, Status.RUNNING)
 
-    def _report(self, record: Record) -> None:
+    def _report(self, record: records.Report) -> None:
         trial = self.trials[record["trial"]]
         trial.step, trial.reported = record["step"], record["time"]
-        trial.last = _NOTHING
+        trial.last = NOTHING
         self._merge(trial, record["metrics"])
         if "checkpoint" in record:
             path, size = record["checkpoint"]
@@ -225,9 +177,9 @@ class SweepState:
         carried = {name: trial.metrics[name] for name in lacking if name in trial.metrics}
         trial.metrics = {**carried, **trial.last} if carried else trial.last
 
-    def _end(self, record: Record) -> None:
+    def _end(self, record: records.End) -> None:
         trial = self.trials[record["trial"]]
-        status = BY_VALUE[record["status"]]
+        status = Status(record["status"])
         trial.duration += record["duration"]
         if "result" in record:
             self._take_result(trial, record["result"])
@@ -244,9 +196,9 @@ class SweepState:
             (trial.params, trial.given, trial.lineage) = trial.untried_since
             trial.untried_since = None
         if "again" in record:
-            trial.retries += record["again"] == "retry"
-            trial.alone |= record["again"] == "alone"
-            trial.attempts -= record["again"] == "unstarted"
+            trial.retries += record["again"] == Again.RETRY
+            trial.alone |= record["again"] == Again.ALONE
+            trial.attempts -= record["again"] == Again.UNSTARTED
             status = Status.PENDING
         self._set_status(trial, status)
         self._rank(trial)
@@ -261,12 +213,12 @@ class SweepState:
         else:
             self._merge(trial, {RETURNED: result}, True)
 
-    def _resume(self, record: Record) -> None:
+    def _resume(self, record: records.Resume) -> None:
         trial = self.trials[record["trial"]]
         trial.was_paused = True
         if "params" in record:
             trial.untried_since = trial.untried_since or (trial.params, trial.given, trial.lineage)
-            trial.params, trial.given = record["params"], record.get("given", _NOTHING)
+            trial.params, trial.given = record["params"], record.get("given", NOTHING)
         if "parent" in record:
             parent = self.trials[record["parent"]]
             assert parent.resume_from is not None
@@ -274,7 +226,7 @@ class SweepState:
             trial.lineage += ((trial.step, parent.id),)
         self._set_status(trial, Status.PENDING)
 
-    def _drop(self, record: Record) -> None:
+    def _drop(self, record: records.Drop) -> None:
         trial = self.trials[record["trial"]]
         trial.checkpoints = tuple(c for c in trial.checkpoints if c.path != record["path"])
         if trial.resume_from is not None and trial.resume_from.path == record["path"]:

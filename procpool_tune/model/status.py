@@ -23,8 +23,5 @@ SUCCEEDED = frozenset({Status.COMPLETED, Status.STOPPED})
 FAILURES = frozenset({Status.FAILED, Status.CRASHED, Status.TIMED_OUT, Status.OUT_OF_MEMORY})
 FINISHED = SUCCEEDED | FAILURES
 
-BY_VALUE = {status.value: status for status in Status}
-"""Quicker than `Status(value)`, which matters once for each trial."""
-
 JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 """The signals that end a whole job. A trial that they end is `interrupted`."""

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol, overload
 
-from .state import Checkpoint, Metrics, SweepState, TrialState, with_step
+from .records import Metrics
+from .state import SweepState, with_step
 from .status import Status
+from .trial_state import Checkpoint, TrialState
 
 
 class Files(Protocol):

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
-from ..model.space import Space
 from ..model.trial import Trial
+from ..space.space import Space
 
 
 class Decision(Enum):

@@ -6,12 +6,12 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..model.describe import Describer
-from ..model.dimensions import Normal, Range
-from ..model.distributions import Distribution
-from ..model.nodes import Choice, Group, Node, Number
-from ..model.space import Space
-from ..model.values import unwrap_scalar
+from ..space.describe import Describer
+from ..space.dimensions import Normal, Range
+from ..space.distributions import Distribution
+from ..space.nodes import Choice, Group, Node, Number
+from ..space.space import Space
+from ..space.values import unwrap_scalar
 
 _Path = tuple[Any, ...]
 

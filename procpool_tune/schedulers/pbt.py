@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..model import options
-from ..model.generators import seeded_generators
 from ..model.trial import Trial
+from ..space.generators import seeded_generators
 from .base import Decision, Restart, Scheduler, SweepView, require_one_objective
 from .mutations import Mutations
 from .rungs import Progress

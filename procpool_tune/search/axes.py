@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..model.dimensions import Dimension, Normal, Options
-from ..model.space import Space
+from ..space.dimensions import Dimension, Normal, Options
+from ..space.space import Space
 
 
 class Axis:

@@ -5,9 +5,9 @@ from typing import Any
 
 from ..model.messages import Observation
 from ..model.objective import Objective
-from ..model.space import Space
-from ..model.state import TrialState
 from ..model.status import SUCCEEDED
+from ..model.trial_state import TrialState
+from ..space.space import Space
 
 
 class Searcher:
@@ -37,4 +37,10 @@ class Searcher:
 
 def observe(trial: TrialState, objective: Objective) -> Observation:
     losses = objective.losses(trial.metrics) if trial.status in SUCCEEDED else None
-    return Observation(trial.id, dict(trial.params), losses, trial.step, trial.cut_short)
+    return Observation(
+        trial_id=trial.id,
+        params=dict(trial.params),
+        losses=losses,
+        step=trial.step,
+        cut_short=trial.cut_short,
+    )

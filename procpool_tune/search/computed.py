@@ -5,12 +5,12 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from ..model.distributions import Distribution
 from ..model.errors import SweepError
-from ..model.generators import seeded_generators
-from ..model.nodes import Choice, Computed, Group, Node, walk
-from ..model.space import Point, Space
-from ..model.values import unwrap_scalar
+from ..space.distributions import Distribution
+from ..space.generators import seeded_generators
+from ..space.nodes import Choice, Computed, Group, Node, walk
+from ..space.space import Point, Space
+from ..space.values import unwrap_scalar
 from .randomness import RandomDraws
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import rustuna
 
-from ..model.dimensions import Options
 from ..model.messages import Observation
-from ..model.nodes import Params
-from ..model.space import Space
+from ..space.dimensions import Options
+from ..space.nodes import Params
+from ..space.space import Space
 from .ranking import rankable_losses
 from .studies import StudySearcher, require_numbers
 

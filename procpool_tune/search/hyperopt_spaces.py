@@ -4,8 +4,8 @@ import math
 import sys
 from typing import Any
 
-from ..model import limits
-from ..model.distributions import Distribution
+from .. import limits
+from ..space.distributions import Distribution
 
 
 def translate(entry: Any, depth: int = 0) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 import hyperopt
 from hyperopt import hp, tpe
 
-from ..model.dimensions import Dimension, Options
 from ..model.messages import Observation
-from ..model.nodes import Params
-from ..model.space import Space
+from ..space.dimensions import Dimension, Options
+from ..space.nodes import Params
+from ..space.space import Space
 from .base import Searcher
 from .ranking import rankable_losses
 

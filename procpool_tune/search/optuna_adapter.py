@@ -7,8 +7,8 @@ from typing import Any
 
 from ..model.errors import needs_extra
 from ..model.messages import Observation
-from ..model.nodes import Params
-from ..model.space import Space
+from ..space.nodes import Params
+from ..space.space import Space
 from .studies import StudySearcher, require_numbers
 
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..model.nodes import Choice, Node, Params, walk
-from ..model.points import locate
-from ..model.space import Point, Space
+from ..space.nodes import Choice, Node, Params, walk
+from ..space.points import locate
+from ..space.space import Point, Space
 
 _LARGEST_GRID_WITH_POINTS = 100_000
 _OPEN = Point({}, {})

@@ -1,14 +1,14 @@
 """Joins the plan and a searcher into one config for each trial."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..model.dimensions import Options, Range, multiple
 from ..model.messages import Observation
-from ..model.nodes import Params
-from ..model.space import Point, Space
-from ..model.state import TrialState
+from ..model.trial_state import TrialState
+from ..space.dimensions import Options, Range, multiple
+from ..space.nodes import Params
+from ..space.space import Point, Space
 from .base import Searcher
 from .plan import Plan
 from .randomness import RandomDraws, mix
@@ -31,7 +31,13 @@ class Proposer:
         self._last_draw: tuple[int, Params] = (-1, {})
         self._tried: set[frozenset[tuple[str, Any]]] = set()
         self._exhausted: set[frozenset[tuple[str, Any]]] = set()
-        self.warn: Callable[[str], None] = lambda text: None
+        self._warnings: list[str] = []
+        self.is_quick = searcher is None and not space.functions
+        """Whether `propose` runs none of the user's code, and beats a hand-over to a thread."""
+
+    def take_warnings(self) -> list[str]:
+        taken, self._warnings = self._warnings, []
+        return taken
 
     def remember(self, trials: Sequence[TrialState]) -> None:
         """Take note of a resumed sweep's trials."""
@@ -91,7 +97,7 @@ class Proposer:
             if frozenset(spare.items()) not in self._tried:
                 return ask(spare)
         if not self._exhausted and not self._space.functions:
-            self.warn(
+            self._warnings.append(
                 f"all {len(self._tried)} configs of the space have been tried, so further trials "
                 "repeat them with other seeds; lower num_samples or widen the space"
             )

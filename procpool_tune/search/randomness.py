@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..model.dimensions import Dimension
-from ..model.nodes import Params
-from ..model.space import Space
+from ..space.dimensions import Dimension
+from ..space.nodes import Params
+from ..space.space import Space
 
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15

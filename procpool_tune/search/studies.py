@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from ..model.dimensions import Dimension, Options
 from ..model.messages import Observation
-from ..model.nodes import Params
-from ..model.space import Space
+from ..space.dimensions import Dimension, Options
+from ..space.nodes import Params
+from ..space.space import Space
 from .axes import Axes
 from .base import Searcher
 

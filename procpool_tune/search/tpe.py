@@ -8,8 +8,8 @@ from typing import Any
 import rustuna
 
 from ..model.messages import Observation
-from ..model.nodes import Params
-from ..model.space import Space
+from ..space.nodes import Params
+from ..space.space import Space
 from .axes import Axes
 from .base import Searcher
 from .ranking import rankable_losses, worst_losses

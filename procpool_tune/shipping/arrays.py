@@ -11,6 +11,7 @@ from typing import Any
 
 from ..slot.state.measures import is_tensor
 from ..slot.world import rebuilding
+from ..system.internals import gradient_hooks
 
 _MOST_VIEWS_COMPARED = 100
 
@@ -73,7 +74,7 @@ class ArrayReducer:
 
     def _reduce_tensor(self, tensor: Any) -> Any:
         gradient = tensor.grad if tensor.is_leaf else None
-        hooks = list(filter(self._can_send, (tensor._backward_hooks or {}).values()))
+        hooks = list(filter(self._can_send, gradient_hooks(tensor)))
         if gradient is None and not hooks:
             return NotImplemented
         with warnings.catch_warnings(action="ignore"):

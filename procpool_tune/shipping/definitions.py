@@ -12,6 +12,7 @@ import weakref
 from typing import Any
 
 from ..slot.world import rebuilding
+from ..system import internals
 from ..system.modules import namespace_of
 from .bytecode import names_in
 
@@ -46,7 +47,7 @@ def reduce_class(kind: Any, is_global: bool) -> Any:
     attributes = {
         name: value
         for name, value in vars(kind).items()
-        if name not in ("_abc_impl", "__slotnames__") and not _is_storage(value, kind)
+        if name not in (internals.ABC_STATE, "__slotnames__") and not _is_storage(value, kind)
     }
     attributes["__qualname__"] = kind.__qualname__
     members = {}
@@ -59,8 +60,9 @@ def reduce_class(kind: Any, is_global: bool) -> Any:
         members = {name: _not_enums_own(vars(member)) for name, member in kind.__members__.items()}
         attributes = {k: v for k, v in _not_enums_own(attributes).items() if k not in body}
     # A TypedDict's metaclass adds dict itself, and refuses it as a base.
-    bases = () if type(kind).__name__ == "_TypedDictMeta" else kind.__bases__
-    state = token, attributes, members, _virtual_subclasses(kind), is_global
+    bases = () if issubclass(kind, dict) and "__required_keys__" in vars(kind) else kind.__bases__
+    registered = internals.virtual_subclasses(kind) if isinstance(kind, abc.ABCMeta) else []
+    state = token, attributes, members, registered, is_global
     arguments = token, type(kind), kind.__name__, bases, body
     return make, arguments, state, None, None, rebuilding.fill_class
 
@@ -107,7 +109,7 @@ def _is_storage(value: Any, kind: type) -> bool:
 
 
 def _enum_members(kind: Any) -> dict[str, Any]:
-    content = getattr(kind._member_type_, "__getnewargs__", lambda _: ())
+    content = getattr(internals.enum_member_type(kind), "__getnewargs__", lambda _: ())
     return {name: (member._value_, *content(member)) for name, member in kind.__members__.items()}
 
 
@@ -117,10 +119,3 @@ def _not_enums_own(attributes: dict[str, Any]) -> dict[str, Any]:
         return is_reserved or name in ("__new__", "__new_member__", "__objclass__")
 
     return {name: value for name, value in attributes.items() if not is_enums(name)}
-
-
-def _virtual_subclasses(kind: type) -> list[type]:
-    if not isinstance(kind, abc.ABCMeta):
-        return []
-    registered = abc._get_dump(kind)[0]  # type: ignore[attr-defined]
-    return [subclass for reference in registered if (subclass := reference())]

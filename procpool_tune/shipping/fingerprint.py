@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..model.values import SCALARS, label
+from ..space.values import SCALARS, label
 from .bytecode import nested_code
 
 _MOST_OBJECTS = 1_000

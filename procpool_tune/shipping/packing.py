@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..slot.isolation.carried import read_settings
-from ..slot.job import Caller, Imports, Parcel, Reference, Rerun, Terms, write_job
+from ..slot.job import Caller, Imports, JobOptions, Parcel, Reference, Rerun, write_job
 from ..slot.state.measures import is_larger
 from ..slot.state.places import Edit, Place
 from ..system.modules import is_standard
@@ -35,21 +35,21 @@ class Packed(NamedTuple):
 def pack(
     fn: Callable[..., Any],
     objects: Sequence[Any],
-    terms: Terms,
+    options: JobOptions,
     *,
     rerun_script: bool,
     for_other_machines: bool,
     say: Callable[[str], None],
 ) -> Packed:
     script = Script()
-    reach = Reach(fn, [objects, terms.space], script.namespace)
+    reach = Reach(fn, [objects, options.space], script.namespace)
     if rerun_script:
         caller = _to_rerun(script, reach, len(objects), for_other_machines)
-        return Packed(write_job(terms, caller, []), [])
+        return Packed(write_job(options, caller, []), [])
     survey = Survey(script, reach, for_other_machines=for_other_machines)
-    survey.compare_own_modules(terms.limits.startup_timeout, say)
+    survey.compare_own_modules(options.limits.startup_timeout, say)
     packer = _Packer(script, reach, survey, for_other_machines)
-    return Packed(write_job(terms, *packer.pack(fn, objects)), survey.notices)
+    return Packed(write_job(options, *packer.pack(fn, objects)), survey.notices)
 
 
 def _to_rerun(script: Script, reach: Reach, objects: int, for_other_machines: bool) -> Caller:
@@ -75,13 +75,13 @@ class _Packer:
         self._references = References(survey.changes, survey.imported_names(), self._library_edits)
         self._sources: dict[str, list[str]] = {}
         self._origin = Origin(
-            script.namespace,
-            script.half_imported,
-            survey.not_importable,
-            survey.changes,
-            self._references,
-            {},
-            self._sources,
+            main=script.namespace,
+            half_imported=script.half_imported,
+            failing=survey.not_importable,
+            changes=survey.changes,
+            references=self._references,
+            definitions={},
+            sources=self._sources,
             views=overlapping_views(reach.objects),
             same_files=not for_other_machines,
         )

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from ..model.errors import SweepError
 from ..slot.state.places import ATOMS
 from ..slot.world import rebuilding
 from ..system.modules import namespace_of, own_file
@@ -212,8 +213,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             sources[file] = linecache.getlines(file)
 
 
-def dumps(value: Any) -> bytes:
-    """For a value that is computed during the sweep. It holds no references."""
+def pickle_given(given: Any) -> bytes:
+    """For a trial's values that were computed during the sweep. It holds no references."""
+    if isinstance(given, bytes):
+        return given
     file = io.BytesIO()
-    Pickler(file, Origin(vars(sys.modules["__main__"])), in_band=True).dump(value)
+    try:
+        Pickler(file, Origin(vars(sys.modules["__main__"])), in_band=True).dump(given)
+    except Exception as error:
+        names = ", ".join(map(repr, given))
+        raise SweepError(
+            f"space: cannot send what was computed for {names}: {error}. Put a name in the "
+            "space, and make the object from it inside fn."
+        ) from error
     return file.getvalue()

@@ -1,6 +1,7 @@
 """Finds the script or notebook that called `run`."""
 
 import functools
+import inspect
 import linecache
 import os
 import sys
@@ -12,7 +13,7 @@ from ..system.modules import PACKAGE, is_own_file, is_standard
 
 class Script:
     def __init__(self) -> None:
-        stack = traceback.walk_stack(sys._getframe())
+        stack = traceback.walk_stack(inspect.currentframe())
         frames = [f for f, _ in stack if not f.f_code.co_filename.startswith(PACKAGE)]
         self.call_site = (frames[0].f_code.co_filename, frames[0].f_lineno) if frames else ("", 0)
         self.namespace: dict[str, Any] = vars(sys.modules["__main__"])

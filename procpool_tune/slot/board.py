@@ -8,6 +8,7 @@ import math
 import mmap
 import os
 
+from ..model.messages import NO_ATTEMPT
 from ..system.shared import anonymous_file
 
 SERIAL, STARTED, DEADLINE, STALL_DEADLINE, STEP, NEXT_DECISION = range(6)
@@ -25,6 +26,6 @@ class Board:
         self.clear()
 
     def clear(self) -> None:
-        self.cells[SERIAL] = -1
+        self.cells[SERIAL] = NO_ATTEMPT
         self.cells[OPEN] = self.cells[MID_MESSAGE] = self.cells[IN_PER_WORKER] = False
         self.cells[DEADLINE] = self.cells[STALL_DEADLINE] = math.inf

@@ -10,15 +10,15 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..model.describe import Description
 from ..model.options import Limits
+from ..space.describe import Description
 from ..system.shared import anonymous_file
 from .state.places import Place
 
 _ALIGNMENT = 64
 
 
-class Terms(NamedTuple):
+class JobOptions(NamedTuple):
     """What `run` was asked for, as far as a slot needs to know."""
 
     space: Description
@@ -96,7 +96,7 @@ Parcel = Sequence[Any]
 """A stream of pickles, and then its large buffers."""
 
 
-def write_job(terms: Terms, caller: Caller, parcels: Sequence[Parcel]) -> int:
+def write_job(options: JobOptions, caller: Caller, parcels: Sequence[Parcel]) -> int:
     """Returns the job's descriptor. The first parcel has the function."""
     descriptor = anonymous_file("procpool_tune-job")
     with open(descriptor, "wb", closefd=False) as file:
@@ -107,7 +107,7 @@ def write_job(terms: Terms, caller: Caller, parcels: Sequence[Parcel]) -> int:
 
         spans = [list(map(write, parcel)) for parcel in parcels]
         index_at = file.tell()
-        pickle.dump((terms, caller, spans), file)
+        pickle.dump((options, caller, spans), file)
         file.write(index_at.to_bytes(8))
     return descriptor
 
@@ -126,10 +126,10 @@ class Job:
         self.descriptor = descriptor
         self._size = os.fstat(descriptor).st_size
         self._file = self._map(mmap.ACCESS_READ)
-        self.terms: Terms
+        self.options: JobOptions
         self.caller: Caller
         index = self._file[int.from_bytes(self._file[-8:]) : -8]
-        self.terms, self.caller, self._spans = pickle.loads(index)
+        self.options, self.caller, self._spans = pickle.loads(index)
 
     def open(self, parcel: int, resolve: Callable[[int], Any]) -> pickle.Unpickler:
         """A reader of a parcel's pickles. `resolve` gives the object for a reference's number."""

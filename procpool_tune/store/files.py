@@ -2,15 +2,15 @@
 
 import io
 import json
-import re
 from array import array
 from pathlib import Path
 from typing import BinaryIO
 
 from ..model import layout
-from ..model.state import Metrics, with_step
+from ..model.records import Metrics
+from ..model.state import with_step
+from .reader import parse_lines
 
-_REPORT = re.compile(rb'\{"event": ?"report", ?"trial": ?(\d+),')
 _LARGEST_KEPT_JOURNAL = 32 * 2**20
 
 
@@ -60,6 +60,8 @@ class SweepFiles:
         for line in file:
             if not line.endswith(b"\n") or self._indexed == self._end:
                 break
-            if match := _REPORT.match(line):
-                self._offsets.setdefault(int(match[1]), array("q")).append(self._indexed)
+            # The search spares parsing most other lines.
+            record = parse_lines([line])[0] if b'"report"' in line else None
+            if record is not None and record["event"] == "report":
+                self._offsets.setdefault(record["trial"], array("q")).append(self._indexed)
             self._indexed += len(line)

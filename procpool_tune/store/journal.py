@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..model import layout
-from ..model.compact import to_json
 from ..model.errors import SweepError
-from ..model.state import Record
+from ..model.records import Header, Record
+from ..system.compact import to_json
 
 _SYNC_EVERY_SECONDS = 1.0
 
@@ -28,7 +28,7 @@ class JournalWriter:
         self._syncer = threading.Thread(target=self._sync, name="procpool_tune-sync", daemon=True)
         self._syncer.start()
 
-    def write(self, records: Sequence[Record]) -> None:
+    def write(self, records: Sequence[Header | Record]) -> None:
         # After a failure nothing more is written, so a torn record is always the last.
         if self._failure is None:
             data = b"\n".join(map(to_json, records)) + b"\n"

@@ -11,13 +11,13 @@ from pathlib import Path
 from ..model import layout
 from ..model.errors import SweepError
 
-_PATIENCE_SECONDS = 0.5
+_RETRY_FOR_SECONDS = 0.5
 
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     with open(folder / layout.LOCK, "a+b", buffering=0) as file:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _RETRY_FOR_SECONDS
         while not _try(file.fileno(), fcntl.LOCK_EX):
             # A reader that checks whether the sweep is live holds the lock for an instant.
             if time.monotonic() > deadline:

@@ -4,7 +4,8 @@ import contextlib
 from pathlib import Path
 from typing import BinaryIO
 
-from ..model import layout, limits
+from .. import limits
+from ..model import layout
 
 
 class TrialLog:

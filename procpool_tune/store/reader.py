@@ -6,8 +6,9 @@ from pathlib import Path
 
 from ..model import layout
 from ..model.errors import SweepError
-from ..model.space import Space
-from ..model.state import FORMAT, Record, SweepState
+from ..model.records import FORMAT, Header, Record
+from ..model.state import SweepState
+from ..space.space import Space
 from .lock import is_live
 
 _BATCH_BYTES = 256 * 1024
@@ -33,7 +34,7 @@ class JournalReader:
         self.offset = len(first)
         """Where the last whole record that was read ends."""
         try:
-            self.header: Record = json.loads(first)
+            self.header: Header = json.loads(first)
             version = int(self.header["format"])
         except (ValueError, KeyError, TypeError, RecursionError):
             raise SweepError(f"{folder} is not a sweep: {layout.JOURNAL} has no header") from None
@@ -81,7 +82,8 @@ class JournalReader:
                     # Still being written, or torn by a kill.
                     lines.pop()
                     end = 0
-                for line, record in zip(lines, _parse(lines), strict=True):
+                for line, record in zip(lines, parse_lines(lines), strict=True):
+                    # A power cut can leave a last line that is whole, but garbage.
                     if record is None and self.offset + len(line) >= end > 0:
                         return
                     self._line += 1
@@ -97,7 +99,7 @@ class JournalReader:
         )
 
 
-def _parse(lines: list[bytes]) -> list[Record | None]:
+def parse_lines(lines: list[bytes]) -> list[Record | None]:
     """The record on each line, or None where it is not JSON."""
     try:
         records: list[Record | None] = json.loads(b"[" + b",".join(lines) + b"]")
@@ -105,4 +107,4 @@ def _parse(lines: list[bytes]) -> list[Record | None]:
             return records
     except (ValueError, RecursionError):
         pass
-    return [None] if len(lines) == 1 else [_parse([line])[0] for line in lines]
+    return [None] if len(lines) == 1 else [parse_lines([line])[0] for line in lines]

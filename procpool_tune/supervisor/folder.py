@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ..model import layout
-from ..model.space import Space, encode_point
-from ..model.state import FORMAT, Record
+from ..model.records import FORMAT, Header
+from ..space.space import Space, encode_point
 from ..store.lock import locked
 from ..store.reader import JournalReader
+from ..system.compact import to_json
 from .request import Request
 
 
@@ -31,7 +32,7 @@ def choose_folder(request: Request) -> Path:
     return Path.cwd() / "sweeps" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
 
-def new_header(request: Request) -> Record:
+def new_header(request: Request) -> Header:
     return {
         "event": "sweep",
         "format": FORMAT,
@@ -79,7 +80,7 @@ def earlier_sweep(folder: Path, request: Request) -> JournalReader | None:
     except FileNotFoundError:
         first = b""
     # A kill during the very first write leaves nothing worth keeping.
-    opening = b'{"event":"sweep"'
+    opening = to_json(new_header(request)).partition(b",")[0]
     if not first.endswith(b"\n") and opening.startswith(first[: len(opening)]):
         for name in (layout.TRIALS, layout.TENSORBOARD):
             if (folder / name).exists():
@@ -100,13 +101,13 @@ def earlier_sweep(folder: Path, request: Request) -> JournalReader | None:
     return reader
 
 
-def _differences(old: Record, new: Record, request: Request) -> list[str]:
+def _differences(old: Header, new: Header, request: Request) -> list[str]:
     lines = Space(old["space"]).differences(request.space)
     names = {"metrics": "metric", "modes": "mode", "points": "points_to_evaluate"}
     if request.seed is not None:
         names["seed"] = "seed"
     for key, name in names.items():
-        was, now = (json.dumps(header[key], sort_keys=True) for header in (old, new))
+        was, now = (json.dumps(header.get(key), sort_keys=True) for header in (old, new))
         if was != now:
             lines.append(f"{name}: was {was}, is now {now}")
     return lines

@@ -9,6 +9,7 @@ from typing import Any
 from ..backends.base import Backend
 from ..model import layout
 from ..model import messages as m
+from ..model.records import Ending
 from ..search.proposer import Proposer
 from ..store.journal import JournalWriter
 from ..store.trash import Trash
@@ -34,6 +35,7 @@ class Clock:
 class Loop:
     def __init__(
         self,
+        *,
         sweep: Sweep,
         backend: Backend,
         proposer: Proposer,
@@ -46,12 +48,12 @@ class Loop:
     ) -> None:
         self._sweep = sweep
         self._backend = backend
-        self._proposer = proposer
         self._journal = journal
         self._views = views
         self._folder = folder
         self._signals = signals
         self._now = clock.now
+        signals.wake_with(backend.wake)
         self._trash = Trash(folder)
         self._search: SearchThread | None = None
         self._handlers: dict[type, Callable[[Any], None]] = {
@@ -59,12 +61,9 @@ class Loop:
             m.Tidy: self._tidy,
             m.Warn: lambda command: warn(command.text),
         }
-        # Plain random search is quicker than a hand-over to a thread.
-        if proposer.searcher is not None or sweep.state.space.functions:
+        if not proposer.is_quick:
             self._search = SearchThread(proposer, backend.wake)
             self._handlers[m.Ask] = self._handlers[m.Tell] = self._search.request
-        else:
-            sweep.propose = proposer.propose
 
     def run(self, events: list[m.Event], beat: Callable[[], None]) -> None:
         """Run until the sweep is over. However that comes about, the journal says so."""
@@ -72,9 +71,9 @@ class Loop:
         try:
             reason = self._turn_until_over(events, beat)
         finally:
-            self._close(reason or ("interrupted" if self._signals.received else "error"))
+            self._close(reason or (Ending.INTERRUPTED if self._signals.received else Ending.ERROR))
 
-    def _turn_until_over(self, events: list[m.Event], beat: Callable[[], None]) -> str:
+    def _turn_until_over(self, events: list[m.Event], beat: Callable[[], None]) -> Ending:
         sweep, backend, search = self._sweep, self._backend, self._search
         next_tick = 0.0
         events += backend.poll(0)
@@ -85,7 +84,7 @@ class Loop:
             if failure:
                 raise failure
             if self._signals.received:
-                return "interrupted"
+                return Ending.INTERRUPTED
             if sweep.ending:
                 return sweep.ending
             self._flush()
@@ -93,15 +92,13 @@ class Loop:
                 next_tick = now + _TICK_SECONDS
                 beat()
                 if os.path.exists(self._folder / layout.STOP):
-                    return "stopped on request"
+                    return Ending.STOPPED_ON_REQUEST
                 self._refresh_views(now)
             events = backend.poll(min(sweep.next_deadline, next_tick) - now)
 
     def _flush(self, start_nothing: bool = False) -> None:
         """Write the records, and only then act on them."""
-        ledger = self._sweep.ledger
-        records, commands = ledger.records, ledger.commands
-        ledger.records, ledger.commands = [], []
+        records, commands = self._sweep.take_output()
         if records:
             self._journal.write(records)
         for command in commands:
@@ -114,14 +111,14 @@ class Loop:
         for view in self._views:
             view.refresh(self._sweep.state, now)
             for problem in view.take_problems():
-                self._sweep.ledger.warn(problem)
+                self._sweep.warn(problem)
 
     def _tidy(self, command: m.Tidy) -> None:
         trial = self._sweep.state.trials[command.trial_id]
         self._trash.tidy(trial.id, {checkpoint.path for checkpoint in trial.checkpoints})
 
-    def _close(self, reason: str) -> None:
-        self._signals.heeded = True
+    def _close(self, reason: Ending) -> None:
+        self._signals.acknowledge()
         cut_off = list(self._sweep.state.running)
         try:
             try:
@@ -133,5 +130,5 @@ class Loop:
                 self._tidy(m.Tidy(trial_id))
         finally:
             if self._search is not None:
-                self._search.close(finish_telling=reason == "finished")
+                self._search.close(finish_telling=reason is Ending.FINISHED)
             self._trash.close()

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from ..backends.ray.options import RayBackend
 from ..model.options import Policy, Resources
-from ..model.space import Space
 from ..model.state import SweepState
 from ..model.trial import Trials
 from ..schedulers.base import Scheduler
 from ..search.base import Searcher
 from ..search.plan import Plan
+from ..space.space import Space
 from ..store.files import SweepFiles
 from ..views.callbacks import Callback
 

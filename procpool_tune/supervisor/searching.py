@@ -22,7 +22,6 @@ class SearchThread:
         self._answers: deque[Event | SweepError] = deque()
         self._busy_since: float | None = None
         self._closed = False
-        proposer.warn = lambda text: self._answers.append(Notice(text))
         self._thread = threading.Thread(target=self._run, name="procpool_tune-search", daemon=True)
         self._thread.start()
 
@@ -53,7 +52,7 @@ class SearchThread:
                     self._proposer.tell(request.observation)
                     continue
                 answer = Suggested(request.trial_id, self._proposer.propose(request.trial_id))
-                self._answers.append(answer)
+                self._answers += [*map(Notice, self._proposer.take_warnings()), answer]
             except SweepError as error:
                 self._answers.append(error)
             except BaseException as error:

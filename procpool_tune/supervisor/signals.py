@@ -9,7 +9,7 @@ from typing import Any
 
 from ..model.status import JOB_SIGNALS
 
-_PATIENCE_SECONDS = 1.0
+_STUCK_AFTER_SECONDS = 1.0
 
 
 class Signals:
@@ -17,9 +17,8 @@ class Signals:
 
     def __init__(self) -> None:
         self.received: list[int] = []
-        self.wake: Callable[[], None] = lambda: None
-        self.heeded = False
-        """Set once the shutdown has begun."""
+        self._wake: Callable[[], None] = lambda: None
+        self.shutting_down = False
         self._first_at = math.inf
         self._previous: dict[int, Any] = {}
 
@@ -35,14 +34,21 @@ class Signals:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
+    def wake_with(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
+
+    def acknowledge(self) -> None:
+        """The shutdown has begun, so no further signal breaks into it."""
+        self.shutting_down = True
+
     def _note(self, number: int, frame: object) -> None:
         self.received.append(number)
         self._first_at = min(self._first_at, time.monotonic())
-        if not self.heeded and time.monotonic() - self._first_at > _PATIENCE_SECONDS:
-            self.heeded = True
+        if not self.shutting_down and time.monotonic() - self._first_at > _STUCK_AFTER_SECONDS:
+            self.shutting_down = True
             # The loop is stuck, probably in a user's `stop` or scheduler.
             raise self.exception()
-        self.wake()
+        self._wake()
 
     def exception(self) -> BaseException:
         """What the first signal would have done to a program without our handlers."""

@@ -13,20 +13,19 @@ from ..backends.choosing import prepared
 from ..model import layout
 from ..model import messages as m
 from ..model.errors import SweepWarning
-from ..model.space import Point
 from ..model.state import SweepState
 from ..model.status import FINISHED
-from ..model.values import has_label
-from ..search.base import observe
 from ..search.proposer import Proposer
 from ..search.randomness import mix
 from ..shipping.fingerprint import fingerprint, object_fingerprints
 from ..shipping.packing import pack
-from ..slot.job import Terms
+from ..slot.job import JobOptions
+from ..space.space import Point
+from ..space.values import has_label
 from ..store.files import SweepFiles
 from ..store.journal import JournalWriter
 from ..sweep.core import Sweep
-from ..sweep.judge import Judge
+from ..sweep.scheduling import SchedulerGroup
 from ..views.base import View
 from ..views.callbacks import CallbackView
 from ..views.text import inert
@@ -47,7 +46,7 @@ def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
         job, differences = pack(
             request.fn,
             request.space.objects,
-            _terms(request),
+            _options(request),
             rerun_script=request.rerun_script,
             for_other_machines=request.backend is not None,
             say=_say,
@@ -55,7 +54,7 @@ def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
         stack.callback(os.close, job)
         stack.enter_context(claimed(folder))
         files = SweepFiles(folder)
-        state, judge, proposer, kept_bytes = _open(request, files)
+        state, schedulers, proposer, kept_bytes = _open(request, files)
         wanted = (request.resources, request.plan.total, request.policy.limits)
         open_backend, notices = stack.enter_context(prepared(request.backend, *wanted))
         name = f"the function {function_name(request.fn)}"
@@ -66,20 +65,32 @@ def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
             ),
         ]
         clock = Clock()
-        learns = request.searcher is not None
-        sweep = Sweep(state, judge, request.policy, request.plan.total, learns, clock.now())
-        if learns:
-            finished = (trial for trial in state.trials if trial.status in FINISHED)
-            sweep.ledger.commands += (m.Tell(observe(trial, state.objective)) for trial in finished)
+        sweep = Sweep(
+            state=state,
+            schedulers=schedulers,
+            policy=request.policy,
+            total=request.plan.total,
+            searcher_learns=request.searcher is not None,
+            propose=proposer.propose if proposer.is_quick else None,
+            now=clock.now(),
+        )
         signals = Signals()
         stack.callback(_say_how_to_continue, signals, folder)
         with signals, contextlib.closing(JournalWriter(folder, kept_bytes)) as journal:
             if not kept_bytes:
                 journal.write([state.header])
             with _views(request, state, folder, kept_bytes, signals, clock) as views:
-                backend = open_backend(job, folder)
-                signals.wake = backend.wake
-                loop = Loop(sweep, backend, proposer, journal, views, folder, signals, clock, warn)
+                loop = Loop(
+                    sweep=sweep,
+                    backend=open_backend(job, folder),
+                    proposer=proposer,
+                    journal=journal,
+                    views=views,
+                    folder=folder,
+                    signals=signals,
+                    clock=clock,
+                    warn=warn,
+                )
                 with Watchdog(signals, _say) as watchdog:
                     loop.run(events, watchdog.beat)
         if signals.received:
@@ -104,23 +115,23 @@ def _say_how_to_continue(signals: Signals, folder: Path) -> None:
         _say(f"Stopped. To continue, run again with path={str(folder)!r}, resume=True.")
 
 
-def _terms(request: Request) -> Terms:
-    return Terms(
-        request.space.description,
-        request.policy.limits,
-        tuple(request.metrics),
-        multiprocessing.get_start_method(allow_none=True),
-        request.preload,
+def _options(request: Request) -> JobOptions:
+    return JobOptions(
+        space=request.space.description,
+        limits=request.policy.limits,
+        objectives=tuple(request.metrics),
+        start_method=multiprocessing.get_start_method(allow_none=True),
+        preload=request.preload,
     )
 
 
-def _open(request: Request, files: SweepFiles) -> tuple[SweepState, Judge, Proposer, int]:
+def _open(request: Request, files: SweepFiles) -> tuple[SweepState, SchedulerGroup, Proposer, int]:
     """The sweep as it stands, and how many bytes of its journal hold whole records."""
     reader = earlier_sweep(files.path, request)
     state = SweepState(reader.header if reader else new_header(request), request.space)
-    judge = Judge(request.schedulers, state, files, request.plan.total)
+    schedulers = SchedulerGroup(request.schedulers, state, files, request.plan.total)
     if reader is not None:
-        reader.catch_up(state, judge.replay if request.schedulers else None)
+        reader.catch_up(state, schedulers.replay if request.schedulers else None)
     seed = state.header["seed"]
     if request.searcher is not None:
         # With the seed it had at first, a resumed searcher would make its first draws again.
@@ -135,8 +146,8 @@ def _open(request: Request, files: SweepFiles) -> tuple[SweepState, Judge, Propo
             given = request.plan.settled(trial.id)[1].given | {
                 k: v for k, v in trial.point.given.items() if not has_label(trial.given[k])
             }
-            state.objects[trial.id] = proposer.complete(trial.id, Point(trial.params, given)).given
-    return state, judge, proposer, reader.offset if reader else 0
+            state.keep_objects(trial.id, proposer.complete(trial.id, Point(trial.params, given)))
+    return state, schedulers, proposer, reader.offset if reader else 0
 
 
 @contextlib.contextmanager
@@ -154,7 +165,13 @@ def _views(
 
             views.append(TensorBoard(folder))
         views += (
-            CallbackView(callback, folder, request.space, seen, request.results)
+            CallbackView(
+                callback=callback,
+                folder=folder,
+                space=request.space,
+                past_bytes=seen,
+                results=request.results,
+            )
             for callback in request.callbacks
         )
         yield views

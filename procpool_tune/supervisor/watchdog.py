@@ -37,7 +37,7 @@ class Watchdog:
         self._silent_checks = 0
 
     def _run(self) -> None:
-        while not self._over.wait(_CHECK_SECONDS) and not self._signals.heeded:
+        while not self._over.wait(_CHECK_SECONDS) and not self._signals.shutting_down:
             self._silent_checks += 1
             if self._signals.received and self._silent_checks >= _CHECKS_BEFORE_BREAKING_IN:
                 # A cluster sends its SIGTERM only once, and the handler raises on a repeat.

@@ -1,1 +1,1 @@
-"""The pure core: events and the time go in, records and commands come out. No I/O, no clock."""
+"""The core: events and the time go in, records and commands come out. It does no I/O itself."""

@@ -6,72 +6,81 @@ from typing import Any
 
 from ..model import messages as m
 from ..model.errors import SweepError
-from ..model.objective import STEP
 from ..model.options import Policy
-from ..model.points import changed
-from ..model.space import Point, encode_point
-from ..model.state import Record, SweepState, TrialState
+from ..model.records import Ending, NewTrial, Record, Session
+from ..model.state import SweepState
 from ..model.status import FINISHED, Status
-from ..model.values import is_plain
-from ..schedulers.base import Decision, Restart
-from ..schedulers.stop_rules import Thresholds
+from ..search.base import observe
 from ..search.randomness import trial_seed
+from ..space.space import Point, encode_point
 from . import outcomes
 from .attempts import Attempts
-from .judge import Judge
-from .ledger import Ledger
+from .backlog import Backlog
+from .checks import SanityChecks
+from .endings import Endings
+from .outbox import Outbox
+from .pauses import Pauses
 from .placement import Placement
 from .pool import HANDOVER_SECONDS, Phase, Pool
-from .symptoms import Symptoms
+from .retention import Retention
+from .scheduling import SchedulerGroup
 
 _ASK_AHEAD_AFTER, _LARGE_POOL = 100, 8
 
 
 class Sweep:
-    """Call `step` with what has happened, write `ledger.records`, carry out `ledger.commands`.
+    """Call `step` with what has happened, and then `take_output`.
 
     `step` raises SweepError when the sweep cannot go on. However it ends, call `close`.
     """
 
     def __init__(
         self,
+        *,
         state: SweepState,
-        judge: Judge,
+        schedulers: SchedulerGroup,
         policy: Policy,
         total: float,
         searcher_learns: bool,
+        propose: Callable[[int], Point | None] | None,
         now: float,
     ) -> None:
+        """`propose` gives each trial's point, if that is quick and pure. Else `Ask` goes out."""
         self.state = state
-        self.ledger = ledger = Ledger(state, now)
-        self.ending: str | None = None
-        """Why the sweep is over, once it is."""
-        self.propose: Callable[[int], Point | None] | None = None
-        """A quick, pure function that gives each trial's point. Without one, `Ask` goes out."""
-        self._judge = judge
+        self.ending: Ending | None = None
+        self._schedulers = schedulers
         self._policy = policy
         self._total = total
+        self._propose = propose
         self._asked = len(state.trials)
         self._budget_ends = now + policy.time_budget
-        limits = {k: v for k, v in policy.limits._asdict().items() if v < math.inf}
-        ledger.record(
-            {
-                "event": "session",
-                "total": None if total == math.inf else max(total, len(state.trials)),
-                "time_budget": None if policy.time_budget == math.inf else policy.time_budget,
-                "finished": state.finished,
-                **limits,
-            }
-        )
-        rules = [rule for rule in judge.schedulers if isinstance(rule, Thresholds)]
-        stop_names = {name for rule in rules for name in rule.thresholds} - {STEP}
-        self._symptoms = Symptoms(ledger, searcher_learns, stop_names)
-        self.pool = Pool(ledger, policy.limits)
-        self.attempts = Attempts(ledger, self.pool, judge, self._symptoms, policy, searcher_learns)
-        self._placement = Placement(self.pool, self.attempts)
+        self._outbox = outbox = Outbox(state, now)
+        outbox.record(_session_record(state, policy, total))
+        for trial in state.trials if searcher_learns else ():
+            if trial.status in FINISHED:
+                outbox.command(m.Tell(observe(trial, state.objective)))
         self._unfinished = [trial for trial in state.trials if trial.status not in FINISHED]
+        self._pool = pool = Pool(outbox, policy.limits)
+        self._backlog = backlog = Backlog(pool)
+        checks = SanityChecks(outbox, searcher_learns, schedulers.names_in_thresholds)
+        shared: Any = {
+            "outbox": outbox,
+            "schedulers": schedulers,
+            "retention": Retention(outbox, policy),
+        }
+        self._attempts = Attempts(**shared, pool=pool, checks=checks, limits=policy.limits)
+        self._endings = Endings(
+            **shared,
+            attempts=self._attempts,
+            backlog=backlog,
+            checks=checks,
+            max_retries=policy.max_retries,
+            searcher_learns=searcher_learns,
+        )
+        self._pauses = Pauses(**shared, backlog=backlog, endings=self._endings)
+        self._placement = Placement(pool, self._attempts, backlog)
         self._handlers: dict[type, Callable[[Any], None]] = {
-            m.SlotAdded: lambda event: self.pool.add(event.slot, event.spec),
+            m.SlotAdded: lambda event: pool.add(event.slot, event.spec),
             m.SlotLost: self._slot_lost,
             m.Ready: self._ready,
             m.Reported: self._reported,
@@ -79,83 +88,91 @@ class Sweep:
             m.Finished: self._finished,
             m.Exited: self._exited,
             m.Released: self._released,
-            m.Imported: lambda event: self._symptoms.imported(event.digests),
-            m.Notice: lambda event: ledger.warn(event.text),
+            m.Imported: lambda event: checks.imported(event.digests),
+            m.Notice: lambda event: outbox.warn(event.text),
             m.Suggested: self._suggested,
         }
 
     @property
     def next_deadline(self) -> float:
         """When to call `step` even if nothing happens."""
-        deadline = min(self.pool.next_deadline, self._budget_ends)
-        for due, _, _ in self.attempts.in_doubt:
-            deadline = min(deadline, due)
+        deadline = min(self._pool.next_deadline, self._budget_ends)
+        for entry in self._endings.unconfirmed:
+            deadline = min(deadline, entry.due)
         return deadline
 
+    def take_output(self) -> tuple[list[Record], list[m.Command]]:
+        """Write the records before carrying out any of the commands."""
+        return self._outbox.take()
+
+    def warn(self, text: str) -> None:
+        self._outbox.warn(text)
+
     def step(self, events: list[m.Event], now: float) -> None:
-        self.ledger.now = now
+        self._outbox.advance_to(now)
         for event in events:
             self._handlers[type(event)](event)
-        attempts = self.attempts
         if self._unfinished:
             self._take_up_unfinished()
-        if attempts.in_doubt:
-            attempts.settle_doubts()
-        if now >= self.pool.next_deadline:
+        if self._endings.unconfirmed:
+            self._endings.confirm_due()
+        if now >= self._pool.next_deadline:
             self._expire()
-        if attempts.paused and (attempts.review_due or self._stalled()):
-            self._review()
-        if self._judge.sweep_is_over:
-            self.ending = "target reached"
+        if self._backlog.paused and (self._pauses.has_news or self._stalled()):
+            self._review_paused()
+        if self._schedulers.has_ended_sweep:
+            self.ending = Ending.TARGET_REACHED
         elif now >= self._budget_ends:
-            self.ending = "time_budget"
+            self.ending = Ending.TIME_BUDGET
         else:
             self._fill_slots()
-            if not attempts.running and not attempts.paused and self._stalled():
-                self.ending = "finished"
-            elif not self.pool.slots and self.pool.why_empty:
-                raise SweepError(f"no worker slot is left: {self.pool.why_empty}")
+            if not self._backlog.paused and self._stalled():
+                self.ending = Ending.FINISHED
+            elif not self._pool.slots and self._pool.why_empty:
+                raise SweepError(f"no worker slot is left: {self._pool.why_empty}")
 
-    def close(self, reason: str, now: float, by_signal: bool = False) -> None:
-        self.ledger.now = now
-        self.attempts.interrupt(by_signal)
-        self.ledger.record({"event": "close", "reason": reason})
+    def close(self, reason: Ending, now: float, by_signal: bool = False) -> None:
+        self._outbox.advance_to(now)
+        self._endings.interrupt(by_signal)
+        self._outbox.record({"event": "close", "reason": reason})
 
     def _take_up_unfinished(self) -> None:
+        """Not until the first slots are known, since a trial's queue depends on them."""
         for trial in self._unfinished:
-            self.ledger.commands.append(m.Tidy(trial.id))
-            if trial.status is Status.PAUSED:
-                self.attempts.paused[trial.id] = trial
-            else:
-                self.attempts.enqueue(trial)
+            self._outbox.command(m.Tidy(trial.id))
+            self._backlog.add(trial)
         self._unfinished = []
 
     def _stalled(self) -> bool:
         """Whether nothing but paused trials is left."""
-        attempts = self.attempts
         return len(self.state.trials) >= self._total and not (
-            attempts.running
-            or attempts.queue
-            or attempts.queue_alone
-            or attempts.in_doubt
+            self._attempts.running
+            or self._backlog.queued
+            or self._backlog.queued_alone
+            or self._endings.unconfirmed
             or self._placement.holds_trials
         )
 
+    def _review_paused(self) -> None:
+        # If a review only stops trials, no event will come to prompt the next one.
+        while self._pauses.review(self._stalled()) and self._backlog.paused and self._stalled():
+            pass
+
     def _fill_slots(self) -> None:
-        made = len(self.state.trials)
+        made, slots = len(self.state.trials), len(self._pool.slots)
         idle = self._placement.place(upcoming=max(self._total - made, 0))
         # Asking only for a worker that is ready lets the searcher use every result so far.
         wanted = made + idle
-        if self.propose is None and made > _ASK_AHEAD_AFTER and len(self.pool.slots) >= _LARGE_POOL:
+        if self._propose is None and made > _ASK_AHEAD_AFTER and slots >= _LARGE_POOL:
             # By now a few more in flight cost a searcher little, and no worker has to wait for it.
-            wanted += len(self.pool.slots) // 4 - len(self.attempts.queue)
+            wanted += slots // 4 - len(self._backlog.queued)
         while self._asked < wanted and self._asked < self._total:
-            if self.propose is None:
-                self.ledger.commands.append(m.Ask(self._asked))
+            if self._propose is None:
+                self._outbox.command(m.Ask(self._asked))
             else:
-                self._suggested(m.Suggested(self._asked, self.propose(self._asked)))
+                self._suggested(m.Suggested(self._asked, self._propose(self._asked)))
             self._asked += 1
-        if self.attempts.queue and idle:
+        if self._backlog.queued and idle:
             self._placement.start_queued()
 
     def _suggested(self, event: m.Suggested) -> None:
@@ -164,34 +181,29 @@ class Sweep:
             self._total = min(self._total, trial_id)
         elif trial_id < self._total:
             seed = trial_seed(self.state.header["seed"], trial_id)
-            self._record_point({"event": "trial", "trial": trial_id, "seed": seed}, point)
-            self.attempts.queue.append(self.state.trials[trial_id])
-
-    def _record_point(self, record: Record, point: Point) -> None:
-        self.ledger.record(record | encode_point(point))
-        if point.given:
-            self.state.objects.pop(record["trial"], None)
-            if objects := {k: v for k, v in point.given.items() if not is_plain(v)}:
-                self.state.objects[record["trial"]] = objects
+            record: NewTrial = {"event": "trial", "trial": trial_id, "seed": seed, "params": {}}
+            self._outbox.record({**record, **encode_point(point)})
+            self.state.keep_objects(trial_id, point)
+            self._backlog.add(self.state.trials[trial_id])
 
     def _ready(self, event: m.Ready) -> None:
-        if slot := self.pool.slots.get(event.slot):
-            self.pool.ready(slot, event.pid)
+        if slot := self._pool.slots.get(event.slot):
+            self._pool.ready(slot, event.pid)
 
     def _released(self, event: m.Released) -> None:
-        if slot := self.pool.slots.get(event.slot):
-            self.pool.released(slot)
+        if slot := self._pool.slots.get(event.slot):
+            self._pool.released(slot)
 
     def _reported(self, event: m.Reported) -> None:
-        if attempt := self.attempts.running.get(event.slot):
-            self.attempts.report(attempt, event)
+        if attempt := self._attempts.running.get(event.slot):
+            self._attempts.report(attempt, event)
 
     def _clock_switched(self, event: m.ClockSwitched) -> None:
-        if attempt := self.attempts.running.get(event.slot):
-            self.attempts.switch_clock(attempt, event.running)
+        if attempt := self._attempts.running.get(event.slot):
+            self._attempts.switch_clock(attempt, event.running)
 
     def _finished(self, event: m.Finished) -> None:
-        if (attempt := self.attempts.running.get(event.slot)) is None:
+        if (attempt := self._attempts.running.get(event.slot)) is None:
             return
         if event.status == Status.INTERRUPTED:
             raise SweepError(
@@ -199,80 +211,64 @@ class Sweep:
                 "are whole; free some space, then run again with the same path and resume=True."
             )
         slot = attempt.slot
+        # Otherwise a kill is on its way, and its `Exited` will free the slot.
         if slot.phase is Phase.BUSY:
             if event.recycle:
-                self.pool.retire(slot, event.recycle)
-            elif slot.trials_run >= self._policy.max_trials_per_worker:
-                self.pool.retire(slot, "max_trials_per_worker")
+                self._pool.retire(slot, event.recycle)
+            elif slot.trials_assigned >= self._policy.max_trials_per_worker:
+                self._pool.retire(slot, "max_trials_per_worker")
             else:
-                self.pool.enter(slot, Phase.IDLE)
-        self.attempts.end(attempt, outcomes.of_finish(event))
+                self._pool.vacate(slot)
+        self._endings.end(slot, outcomes.of_finish(event))
 
     def _exited(self, event: m.Exited) -> None:
-        if (slot := self.pool.slots.get(event.slot)) is None:
+        slot = self._pool.slots.get(event.slot)
+        if slot is None or not slot.has_worker:
             return
-        attempt = self.attempts.running.get(slot.id)
-        if attempt is not None and attempt.verdict and not event.verdict:
-            event = event._replace(verdict=attempt.verdict)
-        if attempt is not None and event.serial is None:
-            event = event._replace(duration=self.ledger.now - attempt.started)
-        self.pool.exited(slot, event, had_trial=attempt is not None)
-        if attempt is not None and event.serial in (None, attempt.serial):
-            self.attempts.end(attempt, outcomes.of_exit(event, self._policy.limits))
+        if (attempt := self._attempts.running.get(slot.id)) is None:
+            return self._pool.exited(slot, event, had_trial=False)
+        event = event._replace(verdict=event.verdict or attempt.verdict)
+        if event.serial is None:
+            # Its keeper is gone too, and with it the worker's own account.
+            event = event._replace(duration=self._outbox.now - attempt.started)
+        self._pool.exited(slot, event, had_trial=True)
+        if event.serial in (None, attempt.serial):
+            self._endings.end(slot, outcomes.of_exit(event, self._policy.limits))
         else:
             # The worker died before this attempt began, or for what the one before it did.
-            self.attempts.lose(slot, "unstarted")
+            self._endings.never_began(slot)
 
     def _slot_lost(self, event: m.SlotLost) -> None:
-        if slot := self.pool.slots.get(event.slot):
-            self.pool.remove(slot, event.reason, event.fatal_if_last)
-            self.attempts.lose(slot, "lost")
+        if slot := self._pool.slots.get(event.slot):
+            self._pool.remove(slot, event.reason, event.fatal_if_last)
+            self._endings.lose(slot)
 
     def _expire(self) -> None:
-        for slot in self.pool.overdue():
-            if slot.id not in self.pool.slots:
+        for slot in self._pool.overdue():
+            if slot.id not in self._pool.slots:
+                # It shared a GPU that has just been set aside.
                 continue
             if slot.phase is Phase.BUSY:
-                self.attempts.overdue(self.attempts.running[slot.id])
+                self._attempts.overdue(self._attempts.running[slot.id])
             elif slot.phase is Phase.RELEASING:
                 reason = (
                     f"GPU {','.join(slot.spec.gpus)} was set aside: its memory had not come back "
                     f"{HANDOVER_SECONDS:g} s after its worker ended"
                 )
-                for other in [slot, *self.pool.siblings(slot)]:
+                for other in [slot, *self._pool.siblings(slot)]:
                     self._slot_lost(m.SlotLost(other.id, reason))
             else:
-                slot.start_timed_out = slot.phase is Phase.STARTING
-                self.pool.kill(slot)
+                self._pool.kill(slot)
 
-    def _review(self) -> None:
-        attempts = self.attempts
-        while attempts.paused:
-            attempts.review_due = False
-            decisions = self._judge.review(sorted(attempts.paused), self._stalled())
-            for trial_id, decision in decisions.items():
-                self._carry_out(attempts.paused.pop(trial_id), decision)
-            if not (decisions and self._stalled()):
-                break
 
-    def _carry_out(self, trial: TrialState, decision: Decision | Restart) -> None:
-        record: Record = {"event": "resume", "trial": trial.id}
-        if isinstance(decision, Restart):
-            parent = self.state.trials[decision.parent]
-            if parent.resume_from is None:
-                raise SweepError(f"cannot restart from trial {parent.id}: it has no checkpoint")
-            try:
-                point = changed(self.state.space, self.state.point(parent), decision.changes)
-            except ValueError as error:
-                raise SweepError(f"cannot restart trial {trial.id}: {error}") from None
-            self._record_point(
-                record if parent is trial else {**record, "parent": parent.id}, point
-            )
-            self.attempts.retention.unpin(trial)
-        elif decision is Decision.CONTINUE:
-            self.ledger.record(record)
-        else:
-            self._judge.sweep_is_over |= decision is Decision.END_SWEEP
-            more = {"cut_short": True} if decision is Decision.STOP else {}
-            return self.attempts.conclude(trial, Status.STOPPED, 0.0, more)
-        self.attempts.enqueue(trial)
+def _session_record(state: SweepState, policy: Policy, total: float) -> Session:
+    record: Session = {
+        "event": "session",
+        "total": None if total == math.inf else max(int(total), len(state.trials)),
+        "time_budget": None if policy.time_budget == math.inf else policy.time_budget,
+        "finished": state.finished,
+    }
+    for name in ("timeout", "stall_timeout", "startup_timeout", "memory_limit"):
+        if (limit := getattr(policy.limits, name)) < math.inf:
+            record[name] = limit
+    return record

@@ -4,16 +4,17 @@ import re
 import signal
 from typing import Any, NamedTuple
 
-from ..model import limits
+from .. import limits
 from ..model.messages import Exited, Finished
 from ..model.options import Limits, format_size
-from ..model.status import BY_VALUE, JOB_SIGNALS, Status
+from ..model.records import Verdict
+from ..model.status import JOB_SIGNALS, Status
 
 _MENTIONS_JOB_SIGNAL = re.compile(
     r"KeyboardInterrupt|SIG(TERM|INT|HUP)|signal: (Terminated|Interrupt|Hangup)|BrokenProcessPool"
 )
-_SIGNAL_DOUBT_SECONDS = 2.0
-_KILL_DOUBT_SECONDS = 0.5
+_SIGNAL_CONFIRMATION_SECONDS = 2.0
+_KILL_CONFIRMATION_SECONDS = 0.5
 
 
 class Outcome(NamedTuple):
@@ -23,7 +24,7 @@ class Outcome(NamedTuple):
     error: str | None = None
     peak_gpu_memory: int | None = None
     gpu_error: bool = False
-    doubt: float = 0.0
+    confirm_after: float = 0.0
     """How long to wait before believing it, in case the whole job is being ended."""
 
 
@@ -32,37 +33,37 @@ def of_finish(event: Finished) -> Outcome:
         event.error is not None and _MENTIONS_JOB_SIGNAL.search(event.error.partition("\n")[0])
     )
     return Outcome(
-        BY_VALUE[event.status],
-        event.duration,
-        event.result,
-        event.error,
-        event.peak_gpu_memory,
-        event.gpu_error,
-        _SIGNAL_DOUBT_SECONDS if suspect else 0.0,
+        status=Status(event.status),
+        duration=event.duration,
+        result=event.result,
+        error=event.error,
+        peak_gpu_memory=event.peak_gpu_memory,
+        gpu_error=event.gpu_error,
+        confirm_after=_SIGNAL_CONFIRMATION_SECONDS if suspect else 0.0,
     )
 
 
 def of_exit(event: Exited, bounds: Limits) -> Outcome:
-    status, doubt = Status.CRASHED, 0.0
+    status, wait = Status.CRASHED, 0.0
     killed = "its process tree was killed with SIGKILL"
-    if event.verdict == "timeout":
+    if event.verdict == Verdict.TIMEOUT:
         status = Status.TIMED_OUT
         headline = f"timed out: still running after timeout={bounds.timeout:g} s; {killed}"
-    elif event.verdict == "stall_timeout":
+    elif event.verdict == Verdict.STALL_TIMEOUT:
         status = Status.TIMED_OUT
         headline = f"timed out: no report for stall_timeout={bounds.stall_timeout:g} s; {killed}"
-    elif event.verdict == "startup_timeout":
+    elif event.verdict == Verdict.STARTUP_TIMEOUT:
         status = Status.TIMED_OUT
         headline = (
             "timed out: a @per_worker function was still running after "
             f"startup_timeout={bounds.startup_timeout:g} s; {killed}"
         )
-    elif event.verdict == "memory_limit":
+    elif event.verdict == Verdict.MEMORY_LIMIT:
         status = Status.OUT_OF_MEMORY
         headline = f"out of memory: over memory_limit={format_size(bounds.memory_limit)}; {killed}"
-    elif event.verdict == "outside the trial":
+    elif event.verdict == Verdict.OUTSIDE_THE_TRIAL:
         headline = f"the worker hung while loading the function or cleaning up after it; {killed}"
-    elif event.verdict == "kernel":
+    elif event.verdict == Verdict.KERNEL:
         status = Status.OUT_OF_MEMORY
         headline = (
             "out of memory: the kernel killed it with SIGKILL; set memory_limit to act sooner"
@@ -70,11 +71,12 @@ def of_exit(event: Exited, bounds: Limits) -> Outcome:
     else:
         headline = f"the worker {describe_exit(event.code)}"
         if -event.code in JOB_SIGNALS or event.code - 128 in JOB_SIGNALS:
-            doubt = _SIGNAL_DOUBT_SECONDS
+            wait = _SIGNAL_CONFIRMATION_SECONDS
         elif event.code == -signal.SIGKILL:
-            doubt = _KILL_DOUBT_SECONDS
+            wait = _KILL_CONFIRMATION_SECONDS
     error = with_evidence(headline, event)
-    return Outcome(status, event.duration, None, error, event.peak_gpu_memory, doubt=doubt)
+    peak = event.peak_gpu_memory
+    return Outcome(status, event.duration, error=error, peak_gpu_memory=peak, confirm_after=wait)
 
 
 def describe_exit(code: int) -> str:

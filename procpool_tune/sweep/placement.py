@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from ..model.state import TrialState
+from ..model.trial_state import TrialState
 from .attempts import Attempts
+from .backlog import Backlog
 from .pool import Phase, Pool, Slot
 
 
 class Placement:
-    def __init__(self, pool: Pool, attempts: Attempts) -> None:
+    def __init__(self, pool: Pool, attempts: Attempts, backlog: Backlog) -> None:
+        self._backlog = backlog
         self._pool = pool
         self._attempts = attempts
         self._reserved: dict[tuple[str, tuple[str, ...]], tuple[Slot, TrialState | None]] = {}
@@ -17,8 +19,8 @@ class Placement:
 
     def place(self, upcoming: float) -> int:
         """Start what can start, given that many trials yet to be made. Returns the idle slots."""
-        pool, queue = self._pool, self._attempts.queue
-        if self._reserved or self._attempts.queue_alone:
+        pool, queue = self._pool, self._backlog.queued
+        if self._reserved or self._backlog.queued_alone:
             self._clear_gpus()
         if queue:
             self.start_queued()
@@ -31,9 +33,9 @@ class Placement:
         return idle
 
     def start_queued(self) -> None:
-        queue = self._attempts.queue
+        queue = self._backlog.queued
         while queue and (slot := self._least_loaded(self._pool.idle.values())):
-            self._attempts.start(queue.popleft(), slot)
+            self._attempts.start(self._backlog.take(), slot)
 
     @property
     def holds_trials(self) -> bool:
@@ -55,13 +57,16 @@ class Placement:
         return min(open_slots, key=lambda slot: (load[slot.device], slot.id), default=None)
 
     def _clear_gpus(self) -> None:
-        pool, attempts = self._pool, self._attempts
+        pool, attempts, backlog = self._pool, self._attempts, self._backlog
         for device, (host, trial) in list(self._reserved.items()):
-            if host.id not in (pool.slots if trial else attempts.running):
+            if trial is None and host.id not in attempts.running:
                 del self._reserved[device]
-                attempts.queue_alone.extend([trial] if trial else [])
-        while attempts.queue_alone and (free := self._least_loaded(pool.slots.values())):
-            self._reserved[free.device] = free, attempts.queue_alone.popleft()
+            elif trial is not None and host.id not in pool.slots:
+                # The slot was lost while its GPU was being cleared.
+                del self._reserved[device]
+                backlog.add(trial)
+        while backlog.queued_alone and (free := self._least_loaded(pool.slots.values())):
+            self._reserved[free.device] = free, backlog.take_alone()
         for device, (host, trial) in list(self._reserved.items()):
             if trial is None:
                 continue

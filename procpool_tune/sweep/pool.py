@@ -1,13 +1,13 @@
 """The slots, and the life of the worker in each. It knows nothing of what trials are."""
 
 import math
-from enum import Enum
-from typing import Any
+from enum import StrEnum, auto
 
 from ..model.errors import SweepError
-from ..model.messages import Exited, Kill, Retire, SlotSpec, StartWorker
+from ..model.messages import NO_ATTEMPT, Exited, Kill, Retire, SlotSpec, StartWorker
 from ..model.options import Limits
-from .ledger import Ledger
+from ..model.records import Change, Worker
+from .outbox import Outbox
 from .outcomes import describe_exit, with_evidence
 
 RETIRE_SECONDS = 5.0
@@ -15,14 +15,30 @@ HANDOVER_SECONDS = 60.0
 _MOST_FAILED_STARTS = 5
 
 
-class Phase(Enum):
-    EMPTY = 0
-    STARTING = 1
-    IDLE = 2
-    BUSY = 3
-    RETIRING = 4
-    DYING = 5
-    RELEASING = 6
+class Phase(StrEnum):
+    EMPTY = auto()
+    STARTING = auto()
+    IDLE = auto()
+    BUSY = auto()
+    RETIRING = auto()
+    """Its worker has been asked to exit."""
+    DYING = auto()
+    """Its worker is being killed."""
+    RELEASING = auto()
+    """Its worker is gone, and the GPU's memory is not yet back."""
+
+
+_WITHOUT_A_WORKER = {Phase.EMPTY, Phase.RELEASING}
+TRANSITIONS = {
+    Phase.EMPTY: {Phase.STARTING},
+    Phase.STARTING: {Phase.IDLE, Phase.DYING, *_WITHOUT_A_WORKER},
+    Phase.IDLE: {Phase.BUSY, Phase.RETIRING, *_WITHOUT_A_WORKER},
+    Phase.BUSY: {Phase.IDLE, Phase.RETIRING, Phase.DYING, *_WITHOUT_A_WORKER},
+    Phase.RETIRING: {Phase.DYING, *_WITHOUT_A_WORKER},
+    Phase.DYING: _WITHOUT_A_WORKER,
+    Phase.RELEASING: {Phase.EMPTY},
+}
+"""A worker can die in any phase. A slot can be removed in any."""
 
 
 class Slot:
@@ -32,22 +48,26 @@ class Slot:
         self.device = (spec.node, spec.gpus)
         self.phase = Phase.EMPTY
         self.deadline = math.inf
-        self.trials_run = 0
+        self.trials_assigned = 0
         self.failed_starts = 0
         self.start_timed_out = False
         self.asked_at = self.start_seconds = 0.0
 
+    @property
+    def has_worker(self) -> bool:
+        return self.phase not in _WITHOUT_A_WORKER
+
 
 class Pool:
-    def __init__(self, ledger: Ledger, limits: Limits) -> None:
-        self._ledger = ledger
+    def __init__(self, outbox: Outbox, limits: Limits) -> None:
+        self._outbox = outbox
         self._limits = limits
         self.slots: dict[int, Slot] = {}
-        self._in: dict[int, dict[int, Slot]] = {id(phase): {} for phase in Phase}
-        self.empty = self._in[id(Phase.EMPTY)]
-        self.starting = self._in[id(Phase.STARTING)]
-        self.idle = self._in[id(Phase.IDLE)]
-        self.busy = self._in[id(Phase.BUSY)]
+        self._in: dict[Phase, dict[int, Slot]] = {phase: {} for phase in Phase}
+        self.empty = self._in[Phase.EMPTY]
+        self.starting = self._in[Phase.STARTING]
+        self.idle = self._in[Phase.IDLE]
+        self.busy = self._in[Phase.BUSY]
         self.next_deadline = math.inf
         """No slot's deadline is earlier."""
         self.any_shared = False
@@ -60,75 +80,88 @@ class Pool:
         self.any_shared |= spec.shared
 
     def remove(self, slot: Slot, reason: str, fatal_if_last: bool = True) -> None:
-        if slot.phase not in (Phase.EMPTY, Phase.RELEASING):
-            self._ledger.commands.append(Kill(slot.id))
-        self._note(slot, "lost", reason=reason)
-        del self.slots[slot.id], self._in[id(slot.phase)][slot.id]
+        if slot.has_worker:
+            self._outbox.command(Kill(slot.id))
+        self._note(slot, Change.LOST, reason=reason)
+        del self.slots[slot.id], self._in[slot.phase][slot.id]
         if fatal_if_last:
             self.why_empty = reason
-        self._ledger.warn(reason.partition("\n")[0] + "; the sweep goes on without it")
+        self._outbox.warn(reason.partition("\n")[0] + "; the sweep goes on without it")
 
     def siblings(self, slot: Slot) -> list[Slot]:
         """The other slots on its GPU."""
         return [s for s in self.slots.values() if s.device == slot.device and s is not slot]
 
-    def enter(self, slot: Slot, phase: Phase, seconds: float = math.inf) -> None:
-        # Keyed by identity, because hashing an enum member runs Python code.
-        del self._in[id(slot.phase)][slot.id]
-        self._in[id(phase)][slot.id] = slot
-        slot.phase = phase
-        slot.deadline = self._ledger.now + seconds
+    def set_deadline(self, slot: Slot, seconds: float) -> None:
+        slot.deadline = self._outbox.now + seconds
         if slot.deadline < self.next_deadline:
             self.next_deadline = slot.deadline
 
     def start(self, slot: Slot) -> None:
-        slot.trials_run, slot.start_timed_out, slot.asked_at = 0, False, self._ledger.now
-        self.enter(slot, Phase.STARTING, self._limits.startup_timeout)
-        self._note(slot, "starting")
-        self._ledger.commands.append(StartWorker(slot.id))
+        slot.trials_assigned, slot.start_timed_out, slot.asked_at = 0, False, self._outbox.now
+        self._enter(slot, Phase.STARTING, self._limits.startup_timeout)
+        self._note(slot, Change.STARTING)
+        self._outbox.command(StartWorker(slot.id))
 
     def ready(self, slot: Slot, pid: int) -> None:
         if slot.phase is Phase.STARTING:
-            self._ever_ready, slot.start_seconds = True, self._ledger.now - slot.asked_at
-            self.enter(slot, Phase.IDLE)
-            self._note(slot, "ready", pid=pid)
+            self._ever_ready, slot.start_seconds = True, self._outbox.now - slot.asked_at
+            self._enter(slot, Phase.IDLE)
+            self._note(slot, Change.READY, pid=pid)
+
+    def occupy(self, slot: Slot) -> None:
+        slot.trials_assigned += 1
+        self._enter(slot, Phase.BUSY)
+
+    def vacate(self, slot: Slot) -> None:
+        self._enter(slot, Phase.IDLE)
 
     def retire(self, slot: Slot, reason: str) -> None:
-        self.enter(slot, Phase.RETIRING, RETIRE_SECONDS)
-        self._note(slot, "recycled", reason=reason)
-        self._ledger.commands.append(Retire(slot.id))
+        self._enter(slot, Phase.RETIRING, RETIRE_SECONDS)
+        self._note(slot, Change.RECYCLED, reason=reason)
+        self._outbox.command(Retire(slot.id))
 
     def kill(self, slot: Slot) -> None:
+        slot.start_timed_out = slot.phase is Phase.STARTING
         # No deadline here: a backend answers every kill, by force if it must.
-        self.enter(slot, Phase.DYING)
-        self._ledger.commands.append(Kill(slot.id))
+        self._enter(slot, Phase.DYING)
+        self._outbox.command(Kill(slot.id))
 
     def exited(self, slot: Slot, event: Exited, had_trial: bool) -> None:
-        was = slot.phase
-        if event.verdict or (was is Phase.DYING and had_trial):
-            self._note(slot, "killed", reason=event.verdict or "it did not stop")
-        elif was not in (Phase.RETIRING, Phase.DYING):
-            self._note(slot, "died", reason=describe_exit(event.code))
+        was_asked_to_go = slot.phase in (Phase.RETIRING, Phase.DYING)
+        # With no verdict, that kill was for a trial that went on after an early stop.
+        if event.verdict or (slot.phase is Phase.DYING and had_trial):
+            self._note(slot, Change.KILLED, reason=event.verdict or "it did not stop")
+        elif not was_asked_to_go:
+            self._note(slot, Change.DIED, reason=describe_exit(event.code))
         if slot.spec.watched:
-            self.enter(slot, Phase.RELEASING, HANDOVER_SECONDS)
+            self._enter(slot, Phase.RELEASING, HANDOVER_SECONDS)
         else:
-            self.enter(slot, Phase.EMPTY)
-        began_a_trial = slot.trials_run > had_trial or (had_trial and event.serial != -1)
-        if began_a_trial:
+            self._enter(slot, Phase.EMPTY)
+        # A worker has started well if it ran an earlier trial, or at least began its last one.
+        ran_an_earlier_trial = slot.trials_assigned > (1 if had_trial else 0)
+        if ran_an_earlier_trial or (had_trial and event.serial != NO_ATTEMPT):
             slot.failed_starts = 0
-        elif slot.start_timed_out or was not in (Phase.RETIRING, Phase.DYING):
+        elif slot.start_timed_out or not was_asked_to_go:
             self._start_failed(slot, event)
 
     def released(self, slot: Slot) -> None:
         if slot.phase is Phase.RELEASING:
-            self.enter(slot, Phase.EMPTY)
+            self._enter(slot, Phase.EMPTY)
 
     def overdue(self) -> list[Slot]:
-        now = self._ledger.now
+        now = self._outbox.now
         late = [slot for slot in self.slots.values() if slot.deadline <= now]
         deadlines = (slot.deadline for slot in self.slots.values() if slot.deadline > now)
         self.next_deadline = min(deadlines, default=math.inf)
         return late
+
+    def _enter(self, slot: Slot, phase: Phase, seconds: float = math.inf) -> None:
+        assert phase in TRANSITIONS[slot.phase], f"a slot cannot go from {slot.phase} to {phase}"
+        del self._in[slot.phase][slot.id]
+        self._in[phase][slot.id] = slot
+        slot.phase = phase
+        self.set_deadline(slot, seconds)
 
     def _start_failed(self, slot: Slot, event: Exited) -> None:
         if event.load_error:
@@ -151,6 +184,12 @@ class Pool:
                 raise SweepError(reason)
             self.remove(slot, reason)
 
-    def _note(self, slot: Slot, change: str, **more: Any) -> None:
-        where = {"gpus": slot.spec.gpus} if slot.spec.gpus else {}
-        self._ledger.record({"event": "worker", "slot": slot.id, "change": change, **where, **more})
+    def _note(self, slot: Slot, change: Change, *, reason: str = "", pid: int = 0) -> None:
+        record: Worker = {"event": "worker", "slot": slot.id, "change": change}
+        if slot.spec.gpus:
+            record["gpus"] = slot.spec.gpus
+        if reason:
+            record["reason"] = reason
+        if pid:
+            record["pid"] = pid
+        self._outbox.record(record)

@@ -5,18 +5,18 @@ from collections import Counter
 
 from ..model.messages import Delete
 from ..model.options import Policy, format_size
-from ..model.state import Checkpoint, TrialState
 from ..model.status import FAILURES, FINISHED
 from ..model.trial import best_checkpoint
-from .ledger import Ledger
+from ..model.trial_state import Checkpoint, TrialState
+from .outbox import Outbox
 
 
 class Retention:
     """Keeps each trial's best and latest few, within the budget, and never drops one in use."""
 
-    def __init__(self, ledger: Ledger, policy: Policy) -> None:
-        self._ledger = ledger
-        self._state = ledger.state
+    def __init__(self, outbox: Outbox, policy: Policy) -> None:
+        self._outbox = outbox
+        self._state = outbox.state
         self._policy = policy
         self._holders = {t.id: t for t in self._state.trials if t.checkpoints}
         self._bytes = sum(c.size for t in self._holders.values() for c in t.checkpoints)
@@ -70,7 +70,7 @@ class Retention:
                 if self._bytes > budget:
                     self._drop(trial, checkpoint)
         if self._bytes > budget:
-            self._ledger.warn(
+            self._outbox.warn(
                 f"checkpoints take {format_size(self._bytes)}, over checkpoint_budget="
                 f"{format_size(budget)}, since the best trial's and those in use are never dropped",
                 topic="checkpoint_budget",
@@ -89,8 +89,8 @@ class Retention:
         needed = trial.status not in FINISHED and checkpoint is trial.resume_from
         if needed or checkpoint.path in self._pinned:
             return
-        self._ledger.record({"event": "drop", "trial": trial.id, "path": checkpoint.path})
-        self._ledger.commands.append(Delete(checkpoint.path))
+        self._outbox.record({"event": "drop", "trial": trial.id, "path": checkpoint.path})
+        self._outbox.command(Delete(checkpoint.path))
         self._bytes -= checkpoint.size
         if not trial.checkpoints:
             del self._holders[trial.id]

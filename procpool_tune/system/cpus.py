@@ -53,7 +53,7 @@ def thread_env(share: int, asked: float | None, inherited: Mapping[str, str]) ->
     return {name: count for name in THREAD_VARIABLES if not inherited.get(name)}
 
 
-class Courtesy:
+class BatchPriority:
     """While inside, this process does not push the one that wakes it off its CPU.
 
     Linux otherwise runs a worker in the supervisor's place, and the other workers wait for both.

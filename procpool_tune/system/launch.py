@@ -14,6 +14,8 @@ from collections.abc import Callable, Mapping, Sequence
 from multiprocessing import context, current_process
 from typing import Any
 
+from .internals import interpreter_flags
+
 
 class Spawned:
     """A new interpreter that calls `target(*args)`, in a session of its own.
@@ -37,7 +39,7 @@ class Spawned:
         # The child takes this pipe's closing for its parent's death, so it stays open.
         self._pipe = open(writable, "wb")  # noqa: SIM115
         program = f"from multiprocessing.spawn import spawn_main; spawn_main({readable})"
-        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        flags = interpreter_flags()
         try:
             self.process = subprocess.Popen(
                 # With -P, a random.py in the launch directory cannot break the start.
@@ -59,10 +61,10 @@ class Spawned:
             self._pipe.write(instructions)
             self._pipe.flush()
 
-    def end(self, patience: float = 0.0) -> int:
+    def end(self, grace: float = 0.0) -> int:
         """Wait that long for the process, kill it if need be, and return its exit code."""
         try:
-            self.process.wait(patience)
+            self.process.wait(grace)
         except subprocess.TimeoutExpired:
             self.process.kill()
             # A process stuck inside a driver outlasts SIGKILL, and must not take us with it.

@@ -1,1 +1,1 @@
-"""Ways to see a sweep. Each is made from the journal's records and nothing else."""
+"""Ways to see a sweep. Each is made from its records, or from the state that they add up to."""

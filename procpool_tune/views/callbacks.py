@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..model.space import Space
-from ..model.state import Record, SweepState, with_step
+from ..model.records import Record
+from ..model.state import SweepState, with_step
 from ..model.status import FINISHED
 from ..model.trial import Trial, Trials
+from ..space.space import Space
 from ..store.files import SweepFiles
 from ..store.reader import JournalReader
 from .base import View
@@ -104,18 +105,21 @@ class CallbackView(View):
 
     def _take(self, record: Record) -> None:
         self._active_at = time.monotonic()
-        kind = record["event"]
-        if self._reader.offset <= self._past_bytes or kind not in ("start", "report", "end"):
+        if self._reader.offset <= self._past_bytes or record["event"] not in (
+            "start",
+            "report",
+            "end",
+        ):
             return
         trial = self._trials[record["trial"]]
         if trial.id not in self._open:
             self._open[trial.id] = trial
             self._call("on_trial_start", trial)
-        if kind == "report":
+        if record["event"] == "report":
             self._call("on_report", trial, with_step(record["metrics"], record["step"]))
         elif "result" in record and self._state.trials[trial.id].only_returned:
             self._call("on_report", trial, trial.metrics)
-        if trial.status in FINISHED and kind == "end":
+        if trial.status in FINISHED and record["event"] == "end":
             self._call("on_trial_end", self._open.pop(trial.id))
 
     def _call(self, hook: str, *arguments: Any) -> None:

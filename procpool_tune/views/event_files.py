@@ -17,9 +17,10 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from ..model import layout
 from ..model.objective import STEP
-from ..model.state import Record, TrialState
+from ..model.records import Record
 from ..model.status import FINISHED, SUCCEEDED
-from ..model.values import decode, flatten
+from ..model.trial_state import TrialState
+from ..space.values import decode, flatten
 from ..store.reader import JournalReader
 from .text import value_text
 
@@ -48,13 +49,12 @@ class EventFiles:
         return len(self._begun)
 
     def _take(self, record: Record) -> None:
-        kind = record["event"]
-        if kind not in ("start", "report", "end"):
+        if record["event"] not in ("start", "report", "end"):
             return
         trial, time = self._state.trials[record["trial"]], record["time"]
-        if kind == "start":
+        if record["event"] == "start":
             self._begin(trial, time)
-        elif kind == "report":
+        elif record["event"] == "report":
             self._add(trial, _scalars(record["metrics"], trial.step, time))
         elif trial.status in FINISHED:
             if (result := record.get("result")) is not None:

@@ -46,26 +46,27 @@ class Summary(NamedTuple):
 
 
 def summarise(state: SweepState, now: float) -> Summary:
-    session = state.session
-    seconds = max(now - session.get("time", now), 0)
-    finished, total = state.finished, session.get("total")
-    estimates = [session["time_budget"] - seconds] if session.get("time_budget") else []
-    if total is not None and (done_here := finished - session["finished"]) > 0:
-        estimates.append((total - finished) * seconds / done_here)
+    seconds, finished, total, estimates = 0.0, state.finished, None, []
+    if session := state.session:
+        seconds, total = max(now - session["time"], 0), session["total"]
+        if session["time_budget"]:
+            estimates.append(session["time_budget"] - seconds)
+        if total is not None and (done_here := finished - session["finished"]) > 0:
+            estimates.append((total - finished) * seconds / done_here)
     best = None
     if trial := state.best:
         objectives = {name: trial.metrics[name] for name in state.objective.metrics}
         best = Best(trial.id, objectives, state.space.config(state.point(trial)))
     return Summary(
-        state.header["name"],
-        finished,
-        total,
-        {str(status): count for status, count in state.counts.items() if count},
-        seconds,
-        max(min(estimates), 0) if estimates else None,
-        best,
-        _workers(state, now),
-        list(state.first_failures.values()),
+        name=state.header["name"],
+        finished=finished,
+        total=total,
+        counts={str(status): count for status, count in state.counts.items() if count},
+        seconds=seconds,
+        seconds_left=max(min(estimates), 0) if estimates else None,
+        best=best,
+        workers=_workers(state, now),
+        first_failures=list(state.first_failures.values()),
     )
 
 
@@ -75,13 +76,20 @@ def _workers(state: SweepState, now: float) -> list[WorkerRow]:
         for slot, record in state.workers.items()
     }
     for trial in state.running.values():
+        assert state.session is not None
         deadline = min(
             trial.started + state.session.get("timeout", math.inf),
             max(trial.started, trial.reported) + state.session.get("stall_timeout", math.inf),
         )
         left = max(deadline - now, 0) if deadline < math.inf else None
         rows[trial.slot] = WorkerRow(
-            trial.slot, list(trial.gpus), "running", trial.id, trial.step, now - trial.started, left
+            slot=trial.slot,
+            gpus=list(trial.gpus),
+            state="running",
+            trial=trial.id,
+            step=trial.step,
+            seconds=now - trial.started,
+            seconds_to_deadline=left,
         )
     return [rows[slot] for slot in sorted(rows)]
 

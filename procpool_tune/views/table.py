@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
 from ..model.trial import Trial
-from ..model.values import flatten, label
+from ..space.values import flatten, label
 from .text import inert, value_text
 
 CONFIG = "config/"

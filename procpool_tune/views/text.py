@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..model.values import Label, flatten, is_plain, label
+from ..space.values import Label, flatten, is_plain, label
 
 
 def inert(text: str, keep: str = "") -> str:

@@ -8,7 +8,7 @@ from support.processes import ROOT
 from support.sweeps import records, run, saved, statuses
 
 import procpool_tune as pt
-from procpool_tune.model.state import FORMAT
+from procpool_tune.model.records import FORMAT
 
 FIXTURES = ROOT / "tests" / "fixtures"
 SPACE = {

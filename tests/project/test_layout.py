@@ -3,15 +3,19 @@
 import ast
 import graphlib
 import importlib.util
+import inspect
+import re
 
 from support.processes import ROOT, python
 
 import procpool_tune as pt
 
 LAYERS = [
+    {"limits"},
+    {"space"},
     {"model"},
     {"system"},
-    {"store", "search", "schedulers"},
+    {"store", "search", "schedulers", "gpus"},
     {"slot"},
     {"shipping"},
     {"sweep", "backends", "views"},
@@ -69,3 +73,9 @@ def test_every_public_name_is_typed_documented_and_in_the_reference():
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     for name in pt.__all__:
         assert getattr(pt, name).__doc__ and f"`{name}" in manual, name
+
+
+def test_the_reference_has_each_of_run_s_arguments():
+    rows = re.findall(r"^\| (.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    described = set(re.findall(r"`(\w+)`", " ".join(rows)))
+    assert set(inspect.signature(pt.run).parameters) - described == {"fn", "space"}

@@ -8,10 +8,10 @@ import optuna
 import pytest
 
 import procpool_tune as pt
-from procpool_tune.model.space import Space
 from procpool_tune.search.plan import Plan
 from procpool_tune.search.proposer import Proposer
 from procpool_tune.search.registry import searcher_for
+from procpool_tune.space.space import Space
 
 NAMES = ["tpe", "hyperopt", "cmaes", "nsga2", "optuna"]
 WITH_CHOICES = [name for name in NAMES if name != "cmaes"]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pynvml
 
-from procpool_tune.system import devices, nvml
+from procpool_tune.gpus import devices, nvml
 
 from .waiting import is_alive
 

@@ -8,12 +8,13 @@ import random
 from procpool_tune.model import layout
 from procpool_tune.model import messages as m
 from procpool_tune.model.options import Limits, Policy
-from procpool_tune.model.space import Space
+from procpool_tune.model.records import Verdict
 from procpool_tune.model.state import SweepState
 from procpool_tune.search.plan import Plan
 from procpool_tune.search.proposer import Proposer
+from procpool_tune.space.space import Space
 from procpool_tune.sweep.core import Sweep
-from procpool_tune.sweep.judge import Judge
+from procpool_tune.sweep.scheduling import SchedulerGroup
 
 TIMEOUT = 1_000
 FAULTS = ["raise", "crash", "hang", "keeper stuck", "out of GPU memory", "leak"]
@@ -45,18 +46,26 @@ class Simulation:
         self.per_worker = per_worker
         self.dice = random.Random(seed)
         self.state = self.new_state()
-        judge = Judge(schedulers, self.state, None, trials)
+        group = SchedulerGroup(schedulers, self.state, None, trials)
         self.journal = list(past)
         for record in past:
             self.state.apply(record)
-            judge.replay(record)
+            group.replay(record)
         self.disk = {c.path for trial in self.state.trials for c in trial.checkpoints}
         self.now = 0.0
-        self.sweep = Sweep(self.state, judge, Policy(Limits(TIMEOUT), **policy), trials, True, 0.0)
+        self.sweep = Sweep(
+            state=self.state,
+            schedulers=group,
+            policy=Policy(Limits(TIMEOUT), **policy),
+            total=trials,
+            searcher_learns=True,
+            propose=None,
+            now=0.0,
+        )
         self.proposer = Proposer(self.space, Plan(self.space, trials), None, 0)
         self.workers, self.running, self.lost, self.told = {}, {}, set(), []
         self._agenda, self._order = [], itertools.count()
-        self._last_suggestion = 0.0
+        self._last_suggestion, self._tidied = 0.0, set()
 
     def new_state(self):
         header = {"metrics": ["loss"], "modes": ["min"], "seed": 0, "name": "simulated"}
@@ -79,11 +88,10 @@ class Simulation:
         raise AssertionError("the sweep does not end")
 
     def _flush(self):
-        ledger = self.sweep.ledger
-        self.journal += json.loads(json.dumps(ledger.records))
-        commands, ledger.records, ledger.commands = ledger.commands, [], []
+        records, commands = self.sweep.take_output()
+        self.journal += json.loads(json.dumps(records))
         for command in commands:
-            getattr(self, f"_on_{type(command).__name__.lower()}", id)(command)
+            getattr(self, f"_on_{type(command).__name__.lower()}")(command)
 
     def _later(self, action, slot=None, delay=None):
         """An action for a slot lapses if its worker is replaced meanwhile."""
@@ -168,7 +176,7 @@ class Simulation:
                     status = "stopped"
                     break
         if fault == "hang":
-            self._later(lambda: self._exit(slot, verdict="timeout"), slot, TIMEOUT)
+            self._later(lambda: self._exit(slot, verdict=Verdict.TIMEOUT), slot, TIMEOUT)
         if fault in ("crash", "hang", "keeper stuck"):
             yield self._exit(slot, -11) if fault == "crash" else None, WAIT
         status = {"raise": "failed", "out of GPU memory": "out_of_memory"}.get(fault, status)
@@ -182,6 +190,7 @@ class Simulation:
 
     def _on_answer(self, command):
         if command.slot in self.workers:
+            assert command.serial == self.workers[command.slot]["serial"]
             self._later(lambda: self._advance(command.slot, command), command.slot)
 
     def _on_retire(self, command):
@@ -207,4 +216,15 @@ class Simulation:
     def _on_delete(self, command):
         in_use = {job.checkpoint for slot, job in self.running.items() if slot not in self.lost}
         assert command.checkpoint not in in_use
-        self.disk.remove(command.checkpoint)
+        assert command.checkpoint in self.disk | self._tidied
+        self.disk.discard(command.checkpoint)
+        self._tidied.discard(command.checkpoint)
+
+    def _on_tidy(self, command):
+        kept = {checkpoint.path for checkpoint in self.state.trials[command.trial_id].checkpoints}
+        folder = layout.checkpoints(command.trial_id)
+        self._tidied |= {path for path in self.disk - kept if path.startswith(folder)}
+        self.disk -= self._tidied
+
+    def _on_warn(self, command):
+        assert command.text in self.state.warnings

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import ray
 
+from ...gpus import devices
+from ...gpus.planning import SHARING_ENV, hidden_gpus, rendezvous
 from ...model import layout
 from ...model import messages as m
-from ...system import devices
 from ...system.ports import unused_ports
 from ...system.shared import anonymous_file
 from ..local import LocalBackend
-from ..planning import SHARING_ENV, hidden_gpus, rendezvous
 from .cluster import Demand
 from .transfer import Batch, read_batches, write_batch
 
@@ -137,4 +137,4 @@ def _spec(demand: Demand) -> m.SlotSpec:
     watched = tuple(device.gpu.position for device in found if device.gpu)
     shared = demand.gpus < 1
     env |= {name: value for name, value in SHARING_ENV.items() if shared and name not in os.environ}
-    return m.SlotSpec(env, gpus, node, shared, watched)
+    return m.SlotSpec(env=env, gpus=gpus, node=node, shared=shared, watched=watched)

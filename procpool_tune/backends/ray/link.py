@@ -13,6 +13,7 @@ from ray.exceptions import OutOfMemoryError, RayError
 
 from ...model import layout
 from ...model import messages as m
+from ...model.records import Verdict
 from ...slot.worker.checkpoints import sealed
 from ...store.logs import TrialLog
 from .agent import ACTOR_ENV, Agent, News
@@ -166,5 +167,5 @@ class Link:
         reason = f"a Ray actor or its node was lost ({type(error).__name__})"
         lost = m.SlotLost(self.slot, reason, fatal_if_last=False)
         if isinstance(error, OutOfMemoryError):
-            return [m.Exited(self.slot, -9, verdict="kernel"), lost]
+            return [m.Exited(self.slot, -9, verdict=Verdict.KERNEL), lost]
         return [lost]

@@ -11,8 +11,8 @@ from ray.exceptions import RayError
 
 from ...model import messages as m
 from ...model.errors import ResourceError, SweepError
+from ...shipping.pickling import pickle_given
 from ...system.poller import Poller
-from ..slot import pickle_given
 from .cluster import Demand
 from .link import Link, Shared
 
@@ -23,12 +23,12 @@ _SPARE_FAILURES = 3
 
 
 class RayPool:
-    def __init__(self, demand: Demand, patience: float, job: int, folder: Path) -> None:
-        """`patience` is how long the sweep may go without a single slot."""
+    def __init__(self, demand: Demand, most_wait: float, job: int, folder: Path) -> None:
+        """`most_wait` is how long the sweep may go without a single slot."""
         with open(job, "rb", closefd=False) as file:
             file.seek(0)
             self._shared = Shared(ray.put(file.read()), demand, folder, self._post)
-        self._patience = patience
+        self._most_wait = most_wait
         self._poller = Poller()
         self.wake = self._poller.wake
         self._links: dict[int, Link] = {}
@@ -116,17 +116,17 @@ class RayPool:
         now, demand = time.monotonic(), self._shared.demand
         if any(link.is_up for link in list(self._links.values())):
             self._had_slots_at, self._announced_wait = now, False
-        elif now - self._had_slots_at > self._patience:
+        elif now - self._had_slots_at > self._most_wait:
             raise ResourceError(
-                f"Ray had no room for a worker with {demand} in {self._patience:g} s. Free or add "
+                f"Ray had no room for a worker with {demand} in {self._most_wait:g} s. Free or add "
                 "a node, then run again with resume=True."
             )
         elif (
-            now - self._had_slots_at > min(_NOTICE_SECONDS, self._patience / 2)
+            now - self._had_slots_at > min(_NOTICE_SECONDS, self._most_wait / 2)
             and not self._announced_wait
         ):
             self._announced_wait = True
             return [
-                m.Notice(f"waiting up to {self._patience:g} s for Ray to find room for {demand}")
+                m.Notice(f"waiting up to {self._most_wait:g} s for Ray to find room for {demand}")
             ]
         return []

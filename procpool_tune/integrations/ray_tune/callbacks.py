@@ -8,7 +8,7 @@ from typing import Any
 
 import procpool_tune as pt
 
-from ...model.values import label
+from ...space.values import label
 from ...views.table import write_rows
 from .trials import Naming, Trial, flat
 

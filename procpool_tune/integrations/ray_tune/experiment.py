@@ -10,7 +10,7 @@ from typing import Any
 
 import procpool_tune as pt
 
-from ...backends.planning import plan_pool
+from ...gpus.planning import plan_pool
 from ...model import layout, options
 from . import runtime, spaces
 from .callbacks import TrialFiles, adapted

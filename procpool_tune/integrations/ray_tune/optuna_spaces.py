@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from ...model.distributions import Distribution
+from ...space.distributions import Distribution
 from .refusals import refusal
 
 _MOST_RUNS = 10_000

@@ -6,7 +6,7 @@ from typing import Any
 
 import procpool_tune as pt
 
-from ...model.distributions import Distribution
+from ...space.distributions import Distribution
 from .refusals import refuse
 from .spaces import Domain
 from .time_attr import MedianRule, TimeAttr

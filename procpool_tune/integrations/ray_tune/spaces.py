@@ -7,9 +7,9 @@ from typing import Any
 
 import procpool_tune as pt
 
-from ...model.distributions import Distribution
-from ...model.space import Point, Space
 from ...search.hyperopt_spaces import translate
+from ...space.distributions import Distribution
+from ...space.space import Point, Space
 
 
 class Domain(Distribution):

@@ -1,6 +1,5 @@
 """The process-wide settings that training code changes, and how to read and restore each."""
 
-import _signal  # type: ignore[import-not-found]
 import gc
 import os
 import resource
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from ...system.internals import raw_environment, raw_signal, warning_filters_changed
 from .setting import Setting, attribute
 from .torch_settings import torch_settings
 
@@ -41,30 +41,28 @@ def _umask() -> int:
 
 def _restore_handlers(numbers: list[int], handlers: tuple[Any, ...]) -> None:
     for number, handler in zip(numbers, handlers, strict=True):
-        if handler is not None and _signal.getsignal(number) != handler:
-            _signal.signal(number, handler)
+        if handler is not None and raw_signal.getsignal(number) != handler:
+            raw_signal.signal(number, handler)
 
 
 def _interpreter(_: Any) -> Iterator[Setting]:
-    # The raw dict and `_signal` skip conversions that would cost more than a trivial trial does.
-    raw_environment = os.environ._data  # type: ignore[attr-defined]
-    yield Setting("the environment", raw_environment.copy, partial(_restore_dict, os.environb))
+    yield Setting("the environment", raw_environment().copy, partial(_restore_dict, os.environb))
     yield Setting("the working directory", os.getcwd, os.chdir)
     yield Setting("the umask", _umask, os.umask)
     names = "ALRM CHLD CONT HUP INT PIPE PROF QUIT TERM USR1 USR2 VTALRM WINCH XFSZ"
     numbers = [int(signal.Signals[f"SIG{name}"]) for name in names.split()]
     yield Setting(
         "signal handlers",
-        lambda: tuple(map(_signal.getsignal, numbers)),
+        lambda: tuple(map(raw_signal.getsignal, numbers)),
         partial(_restore_handlers, numbers),
     )
     yield Setting(
         "the signal mask",
-        partial(_signal.pthread_sigmask, _signal.SIG_BLOCK, ()),
-        partial(_signal.pthread_sigmask, _signal.SIG_SETMASK),
+        partial(raw_signal.pthread_sigmask, raw_signal.SIG_BLOCK, ()),
+        partial(raw_signal.pthread_sigmask, raw_signal.SIG_SETMASK),
     )
     yield from (_list(sys, "path"), _list(sys, "argv"))
-    yield _list(warnings, "filters", warnings._filters_mutated)  # type: ignore[attr-defined]
+    yield _list(warnings, "filters", warning_filters_changed)
     yield from (attribute(sys, name) for name in ("stdin", "stdout", "stderr", "excepthook"))
     yield from (attribute(warnings, "showwarning"), attribute(threading, "excepthook"))
     streams = (sys.stdout, sys.stderr)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from ...system.internals import torch_mode_counter, torch_precision_accessors
 from .setting import Setting, attribute
 
 _FLAGS = {
@@ -20,7 +21,7 @@ _OPERATIONS = [(b, op) for b in ("cuda", "mkldnn") for op in ("all", "matmul", "
 
 
 def torch_settings(torch: Any) -> Iterator[Setting]:
-    carried = partial(Setting, carried=True)
+    carried, count_modes = partial(Setting, carried=True), torch_mode_counter(torch)
     yield carried("torch's default dtype", torch.get_default_dtype, torch.set_default_dtype)
     yield carried("torch's gradient mode", torch.is_grad_enabled, torch.set_grad_enabled)
     yield carried("torch's anomaly mode", torch.is_anomaly_enabled, torch.set_anomaly_enabled)
@@ -28,10 +29,10 @@ def torch_settings(torch: Any) -> Iterator[Setting]:
     yield Setting("torch's inference mode", torch.is_inference_mode_enabled)
     yield carried(
         "torch's default device",
-        lambda: torch.get_default_device().type if torch._C._len_torch_function_stack() else "cpu",
+        lambda: torch.get_default_device().type if count_modes() else "cpu",
         lambda kind: torch.set_default_device(None if kind == "cpu" else kind),
     )
-    yield Setting("torch's function modes", torch._C._len_torch_function_stack)
+    yield Setting("torch's function modes", count_modes)
     yield carried(
         "torch's determinism",
         torch.get_deterministic_debug_mode,
@@ -74,8 +75,7 @@ class _Precision:
 
     def __init__(self, torch: Any) -> None:
         self._torch = torch
-        self._get: Any = getattr(torch._C, "_get_fp32_precision_getter", None)
-        self._set: Any = getattr(torch._C, "_set_fp32_precision_setter", None)
+        self._get, self._set = torch_precision_accessors(torch)
 
     def read(self) -> tuple[Any, ...]:
         general = self._get(*_GENERAL) if self._get else None

@@ -5,7 +5,6 @@ every orphan, and ends the whole tree when the supervisor goes, however that hap
 """
 
 import contextlib
-import json
 import math
 import os
 import select
@@ -14,17 +13,20 @@ import socket
 import time
 from pathlib import Path
 
+from ...model.records import Verdict
 from ...model.status import JOB_SIGNALS
 from ...system import memory, tree
 from ...system.channel import Channel
+from .. import wire
 from ..board import DEADLINE, IN_PER_WORKER, OPEN, SERIAL, STALL_DEADLINE, STARTED, Board
 from ..isolation.imports import ImportWatch
 from ..job import Job
-from ..protocol import KILL, START
-from ..worker.runner import AUTOPSY_SIGNAL, Inheritance, as_in_a_new_process, fork_worker
+from ..worker.birth import AUTOPSY_SIGNAL, as_in_a_new_process, fork_worker
+from ..worker.runner import WorkerSetup
 from ..world.rerun import RerunWorld
 from ..world.sent import SentWorld
 from . import template
+from .memory_guard import MemoryGuard
 from .stacks import readable_stacks
 
 _AUTOPSY_SECONDS = 0.04
@@ -49,23 +51,32 @@ class Keeper:
         opened, imports = Job(job), ImportWatch()
         imports.start()
         world = (RerunWorld if opened.caller.rerun else SentWorld)(opened, imports)
-        self._slot = Inheritance(opened, world, Board(), imports, stacks, Path(root), gpus)
+        self._slot = WorkerSetup(
+            job=opened,
+            world=world,
+            board=Board(),
+            imports=imports,
+            stacks=stacks,
+            root=Path(root),
+            gpus=gpus,
+        )
         os.set_inheritable(job, False)
-        self._limits = self._slot.job.terms.limits
-        self._warm = self._slot.job.terms.preload is not None
+        self._limits = self._slot.job.options.limits
+        self._warm = self._slot.job.options.preload is not None
         self._template: Channel | None = None
         self._template_pid = 0
-        self._request: list[int] = []
-        """The descriptors for a worker that the template has yet to start."""
+        self._request: wire.StartWorker | None = None
+        """For a worker that the template has yet to start."""
         self._worker = 0
         self._exit_code: int | None = None
         self._kernel_kills = 0
-        self._weigh_at = 0.0
+        self._memory = MemoryGuard(self._limits.memory_limit)
 
     def serve(self) -> None:
         try:
             while os.getppid() == self._supervisor:
-                if self._wait(self._patience(), self._control) and not self._obey():
+                has_order = self._wait(self._seconds_to_next_check(), self._control)
+                if has_order and not self._take_order():
                     break
                 if self._exit_code is not None:
                     self._finish()
@@ -75,43 +86,42 @@ class Keeper:
             self._drop_template()
             self._clear_tree()
 
-    def _obey(self) -> bool:
-        try:
-            order, descriptors, _, _ = socket.recv_fds(self._control, 1, 2)
-        except ConnectionError:
-            return False
-        if order == START:
-            self._start(descriptors)
-        elif order == KILL and (self._worker or self._request):
+    def _take_order(self) -> bool:
+        """Returns False once the supervisor has closed its end."""
+        order = wire.receive_order(self._control)
+        if isinstance(order, wire.StartWorker):
+            self._start(order)
+        elif isinstance(order, wire.KillWorker) and (self._worker or self._request):
             if self._request:
+                # The template is still at its imports, which are what has to be killed.
                 self._drop_template()
             self._finish()
-        return bool(order)
+        return order is not None
 
-    def _start(self, descriptors: list[int]) -> None:
+    def _start(self, request: wire.StartWorker) -> None:
         self._slot.board.clear()
         self._kernel_kills = memory.kernel_kills()
-        self._request = descriptors
+        self._request = request
         if self._warm:
             self._template = self._template or self._fork_template()
-            # If it has just died, `_hear_template` starts the worker without it.
+            # If it has just died, `_read_from_template` starts the worker without it.
             with contextlib.suppress(ConnectionError):
-                socket.send_fds(self._template.socket, [START], descriptors)
+                wire.send_order(self._template.socket, request)
         else:
-            self._fork_cold()
+            self._fork_cold(request)
 
-    def _fork_cold(self) -> None:
+    def _fork_cold(self, request: wire.StartWorker) -> None:
         def leave() -> None:
             as_in_a_new_process(self._slot.job)
             self._close_own_files()
 
-        channel, output = self._request
-        self._started(fork_worker(self._slot, channel, output, leave))
+        self._set_worker(fork_worker(self._slot, request, leave))
 
-    def _started(self, worker: int) -> None:
-        self._worker = worker
-        while self._request:
-            os.close(self._request.pop())
+    def _set_worker(self, pid: int) -> None:
+        self._worker = pid
+        if self._request:
+            self._request.close()
+            self._request = None
 
     def _fork_template(self) -> Channel:
         ours, theirs = socket.socketpair()
@@ -122,7 +132,7 @@ class Keeper:
                 ours.close()
                 signal.set_wakeup_fd(-1)
                 self._close_own_files()
-                self._started(0)
+                self._set_worker(0)
                 template.serve(self._slot, theirs, keeper)
             finally:
                 os._exit(1)
@@ -140,26 +150,30 @@ class Keeper:
             self._template.close()
             self._template, self._template_pid = None, 0
 
-    def _hear_template(self, link: Channel) -> None:
+    def _read_from_template(self, link: Channel) -> None:
         try:
-            messages = link.receive()
+            messages = list(map(wire.decode, link.receive()))
         except EOFError:
-            messages = [b'["gone", null]']
-        for kind, value in map(json.loads, messages):
-            if kind == "started":
-                self._started(value)
-            elif kind == "exited":
-                self._exit_code = value
-            else:
-                self._drop_template()
-                if kind == "unsafe":
+            return self._go_on_without_template()
+        for message in messages:
+            match message:
+                case wire.Forked(pid=pid):
+                    self._set_worker(pid)
+                case wire.Reaped(code=code):
+                    self._exit_code = code
+                case wire.CannotFork(reason=reason):
                     self._warm = False
-                    self._tell("cold", value)
-                if self._worker and self._exit_code is None:
-                    self._exit_code = -signal.SIGKILL
-                elif self._request:
-                    self._clear_tree()
-                    self._fork_cold()
+                    self._tell(wire.Notice(f"warm_start fell back to cold starts: {reason}"))
+                    self._go_on_without_template()
+
+    def _go_on_without_template(self) -> None:
+        self._drop_template()
+        if self._worker and self._exit_code is None:
+            # A worker dies with its parent.
+            self._exit_code = -signal.SIGKILL
+        elif self._request:
+            self._clear_tree()
+            self._fork_cold(self._request)
 
     def _wait(self, seconds: float, also: socket.socket | None = None) -> bool:
         """Sleep until a child exits or `also` can be read. Returns whether it can."""
@@ -171,14 +185,14 @@ class Keeper:
         ready = dict(poll.poll(max(seconds, 0) * 1000))
         _drain(self._wakeups)
         if self._template is not None and self._template.socket.fileno() in ready:
-            self._hear_template(self._template)
+            self._read_from_template(self._template)
         with contextlib.suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if reaped[0] == self._worker:
                     self._exit_code = os.waitstatus_to_exitcode(reaped[1])
         return also is not None and also.fileno() in ready
 
-    def _patience(self) -> float:
+    def _seconds_to_next_check(self) -> float:
         cells, limits = self._slot.board.cells, self._limits
         if not (self._worker or self._request):
             return 1.0
@@ -192,28 +206,18 @@ class Keeper:
         cells, now = self._slot.board.cells, time.monotonic()
         serial = cells[SERIAL]
         if cells[DEADLINE] <= now:
-            verdict = "timeout" if cells[OPEN] else "outside the trial"
-            verdict = "startup_timeout" if cells[IN_PER_WORKER] else verdict
+            verdict = Verdict.TIMEOUT if cells[OPEN] else Verdict.OUTSIDE_THE_TRIAL
+            verdict = Verdict.STARTUP_TIMEOUT if cells[IN_PER_WORKER] else verdict
         elif cells[STALL_DEADLINE] <= now:
-            verdict = "stall_timeout"
-        elif serial >= 0 and self._over_memory_limit(now):
-            verdict = "memory_limit"
+            verdict = Verdict.STALL_TIMEOUT
+        elif serial >= 0 and self._memory.is_over_limit(now, leaving_out=self._template_pid):
+            verdict = Verdict.MEMORY_LIMIT
         else:
             return
         # If the worker has moved on meanwhile, what was seen is not about its new trial.
         if serial == cells[SERIAL]:
             self._autopsy()
             self._finish(verdict, serial)
-
-    def _over_memory_limit(self, now: float) -> bool:
-        limit = self._limits.memory_limit
-        if limit == math.inf or now < self._weigh_at:
-            return False
-        processes = [p for p in tree.descendants() if p.pid != self._template_pid]
-        used = memory.tree_usage(processes, precise_above=limit)
-        # Weighing a large tree is slow, so keep it to a fifth of the time.
-        self._weigh_at = now + min(5 * (time.monotonic() - now), 1.0)
-        return used > limit
 
     def _autopsy(self) -> None:
         """Have the worker write out its threads' stacks, if it can do so at once."""
@@ -227,19 +231,21 @@ class Keeper:
                 deadline = min(now + _AUTOPSY_SECONDS, began + _LONGEST_AUTOPSY_SECONDS)
             self._wait(0.005)
 
-    def _finish(self, verdict: str | None = None, serial: float | None = None) -> None:
+    def _finish(self, verdict: Verdict | None = None, serial: float | None = None) -> None:
         """End the worker's tree, and tell the supervisor once all of it is gone."""
         cells = self._slot.board.cells
         duration = time.monotonic() - cells[STARTED]
         if self._exit_code == -signal.SIGKILL and memory.kernel_kills() > self._kernel_kills:
-            verdict = verdict or "kernel"
+            verdict = verdict or Verdict.KERNEL
         self._clear_tree()
         code = -signal.SIGKILL if self._exit_code is None else self._exit_code
         blamed = int(cells[SERIAL] if serial is None else serial)
-        self._started(0)
+        self._set_worker(0)
         self._exit_code = None
         stacks = readable_stacks(_drain(self._stacks), self._slot.job.caller.sources)
-        self._tell("exited", code, blamed, duration, verdict, stacks)
+        self._tell(
+            wire.Exited(code=code, serial=blamed, duration=duration, verdict=verdict, stacks=stacks)
+        )
 
     def _clear_tree(self) -> None:
         began = time.monotonic()
@@ -252,6 +258,7 @@ class Keeper:
                 tree.send(-self._worker)
         while tree.has_children():
             left = [p for p in tree.descendants() if p.pid != self._template_pid]
+            # A warm worker's exit code comes from the template, and may still be on its way.
             if not left and (self._exit_code is not None or self._template is None):
                 break
             sparing = time.monotonic() - began < _TRACKER_GRACE_SECONDS
@@ -262,8 +269,8 @@ class Keeper:
                     tree.send(process.pid)
             self._wait(min(0.1, 0.002 + (time.monotonic() - began) / 10))
 
-    def _tell(self, *message: object) -> None:
-        Channel(self._control).send(json.dumps(message).encode())
+    def _tell(self, message: wire.FromKeeper) -> None:
+        Channel(self._control).send(wire.encode(message))
 
 
 def _pipe() -> tuple[int, int]:

@@ -7,6 +7,7 @@ import types
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
+from ...system.internals import ABC_STATE
 from ...system.modules import is_users, namespace_of
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -168,7 +169,7 @@ def _attributes(value: Any) -> Any:
 
 
 def _is_machinery(name: object, value: Any) -> bool:
-    if type(name) is not str or not name.isidentifier() or name == "_abc_impl":
+    if type(name) is not str or not name.isidentifier() or name == ABC_STATE:
         return True
     is_special = name.startswith("__") and name.endswith("__")
     return is_special and (type(value) is not types.FunctionType or "__annotate" in name)

@@ -86,7 +86,11 @@ def get_checkpoint() -> Path | None:
 def get_context() -> Context:
     """The running trial's id, attempt, folder, seed and GPUs."""
     session = _session("get_context")
-    return session.context() if session else Context(0, 1, 0, (), scratch_directory())
+    return (
+        session.context()
+        if session
+        else Context(trial_id=0, attempt=1, seed=0, gpus=(), directory=scratch_directory())
+    )
 
 
 @functools.cache

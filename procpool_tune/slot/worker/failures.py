@@ -4,7 +4,7 @@ import os
 import re
 import traceback
 
-from ...model import limits
+from ... import limits
 from ...model.status import Status
 
 _OURS = os.path.dirname(__file__) + os.sep

@@ -5,9 +5,9 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...model import limits
+from ... import limits
 from ...model.objective import RETURNED, STEP
-from ...model.values import SCALARS, encode, is_plain, label
+from ...space.values import SCALARS, encode, is_plain, label
 
 _TOO_MANY = (
     f"holds more than {limits.REPORT_VALUES:,} values; report a summary, and save the rest "

@@ -1,6 +1,5 @@
 """A worker: runs one trial after another on its main thread."""
 
-import atexit
 import contextlib
 import faulthandler
 import gc
@@ -9,22 +8,20 @@ import os
 import pickle
 import select
 import signal
-import socket
 import sys
 import time
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from ...model.compact import to_json
 from ...model.errors import StopTrial
-from ...model.messages import Assignment
 from ...model.objective import RETURNED
-from ...model.space import Space
 from ...model.status import JOB_SIGNALS, Status
-from ...system import memory, tree
-from ...system.channel import Channel
+from ...space.space import Space
+from ...system import internals
+from ...system.compact import to_json
+from .. import wire
 from ..board import Board
 from ..isolation import seeding
 from ..isolation.baseline import Baseline
@@ -34,15 +31,13 @@ from ..job import Job
 from ..world import rebuilding
 from ..world.base import World
 from . import context
-from .lasting import Lasting
 from .metrics import check_size, is_small, plain_result
+from .once import OncePerWorker
 from .session import Session
 from .spawned import share_script_with_children
 
-AUTOPSY_SIGNAL = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
 
-
-class Inheritance(NamedTuple):
+class WorkerSetup(NamedTuple):
     """What a slot hands to each of its workers."""
 
     job: Job
@@ -54,61 +49,19 @@ class Inheritance(NamedTuple):
     gpus: tuple[str, ...]
 
 
-def fork_worker(slot: Inheritance, channel: int, output: int, leave: Callable[[], None]) -> int:
-    """Start a worker in a process group of its own. It calls `leave` to drop its parent's files."""
-    parent = os.getpid()
-    pid = os.fork()
-    if pid:
-        # Both sides set the group, so that it exists whichever runs first.
-        with contextlib.suppress(OSError):
-            os.setpgid(pid, pid)
-        return pid
-    try:
-        leave()
-        _detach(parent, output, slot.stacks)
-        Worker(slot, channel, output).serve()
-    except BaseException:
-        sys.__excepthook__(*sys.exc_info())
-    finally:
-        os._exit(1)
-
-
-def _detach(parent: int, output: int, stacks: int) -> None:
-    os.setpgid(0, 0)
-    tree.die_with_parent(parent)
-    tree.adopt_orphans()
-    memory.volunteer_for_kernel_kill()
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    faulthandler.enable(stacks)
-    # This handler runs even while C code holds the GIL. It then lets the signal end the process.
-    faulthandler.register(AUTOPSY_SIGNAL, stacks, chain=True)
-
-
-def as_in_a_new_process(job: Job) -> None:
-    """Undo what being a keeper's fork, and a spawn child, did to this process."""
-    signal.set_wakeup_fd(-1)
-    for number in (*JOB_SIGNALS, signal.SIGCHLD):
-        signal.signal(number, signal.SIG_DFL)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    # Left at "spawn", a DataLoader would pickle its dataset and import the main script.
-    multiprocessing.set_start_method(job.terms.start_method, force=True)
-    if any(job.caller.sources.values()):
-        import linecache
-
-        for name, lines in job.caller.sources.items():
-            linecache.cache[name] = (0, None, lines, name)
-
-
 class Worker:
-    def __init__(self, slot: Inheritance, channel: int, output: int) -> None:
+    def __init__(self, slot: WorkerSetup, ends: wire.StartWorker) -> None:
         self._slot = slot
-        self._output = output
+        self._output = ends.output
         self._pid = os.getpid()
-        self._space = Space(slot.job.terms.space)
-        link = Channel(socket.socket(fileno=channel))
+        self._space = Space(slot.job.options.space)
         self._session = Session(
-            link, slot.board, slot.imports, slot.job.terms, slot.root, slot.gpus
+            ends=ends,
+            board=slot.board,
+            imports=slot.imports,
+            options=slot.job.options,
+            root=slot.root,
+            gpus=slot.gpus,
         )
         self._signals, self._wakeup = os.pipe()
         os.set_blocking(self._wakeup, False)
@@ -125,7 +78,7 @@ class Worker:
             from .failures import describe, note_on
 
             text = describe(error)
-            self._session.send(to_json(["broken", text + note_on(world.lacking_for(text))]))
+            self._session.send(wire.LoadFailed(text + note_on(world.lacking_for(text))))
             os._exit(1)
 
     def _take_trials(self) -> NoReturn:
@@ -139,7 +92,7 @@ class Worker:
                     self._exit()
                 outcome = self._attempt(assignment)
                 self._send_notices()
-                self._session.send(to_json(outcome))
+                self._session.send(outcome)
         except BaseException:
             sys.__excepthook__(*sys.exc_info())
         os._exit(1)
@@ -151,18 +104,24 @@ class Worker:
         # Collections then skip the millions of objects that torch's import makes.
         gc.freeze()
         self._baseline = Baseline()
-        self._health = Health(slot.job.terms.limits.memory_limit)
-        lasting = Lasting(self._session, slot.world, slot.imports, self._baseline, self._health)
-        context.current, context.once_in_worker = self._session, lasting.call_once
+        self._health = Health(slot.job.options.limits.memory_limit)
+        once = OncePerWorker(
+            session=self._session,
+            world=slot.world,
+            imports=slot.imports,
+            baseline=self._baseline,
+            health=self._health,
+        )
+        context.current, context.once_in_worker = self._session, once.call
         self._send_notices()
-        self._session.send(to_json(["ready", self._pid]))
+        self._session.send(wire.Ready(self._pid))
 
     def _send_notices(self) -> None:
-        while self._slot.world.notices:
-            self._session.send(to_json(["notice", self._slot.world.notices.pop(0)]))
+        for text in self._slot.world.take_notices():
+            self._session.send(wire.Notice(text))
 
-    def _attempt(self, assignment: Assignment) -> list[Any]:
-        """Run a trial and clean up after it. Returns the fields of `Finished`."""
+    def _attempt(self, assignment: wire.Assignment) -> wire.Finished:
+        """Run a trial and clean up after it."""
         status, result, error, gpu_error, recycle = Status.COMPLETED, None, None, False, None
         began = time.monotonic()
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
@@ -184,16 +143,25 @@ class Worker:
         duration = self._session.end()
         peak = peak_gpu_memory()
         recycle = recycle or self._clean_up(began)
-        return ["end", status, duration, result, error, recycle, self._signalled(), gpu_error, peak]
+        return wire.Finished(
+            status=status,
+            duration=duration,
+            result=result,
+            error=error,
+            recycle=recycle,
+            signalled=self._signalled(),
+            gpu_error=gpu_error,
+            peak_gpu_memory=peak,
+        )
 
-    def _call(self, assignment: Assignment) -> Any:
+    def _call(self, assignment: wire.Assignment) -> Any:
         fn, objects = self._slot.world.load()
         given = {}
         if assignment.given:
             with rebuilding.only_adding():
                 given = pickle.loads(assignment.given)
         config = self._space.root.build(assignment.params, given, objects)
-        objectives = self._slot.job.terms.objectives
+        objectives = self._slot.job.options.objectives
         seeding.seed_all(assignment.seed)
         self._session.begin()
         result = fn(config)
@@ -212,7 +180,7 @@ class Worker:
         return result
 
     def _drain(self, steps: Any) -> Any:
-        objectives = self._slot.job.terms.objectives
+        objectives = self._slot.job.options.objectives
         with contextlib.closing(steps):
             while True:
                 try:
@@ -250,6 +218,6 @@ class Worker:
         """Let loggers and open files flush, but wait for no thread or child."""
         for child in multiprocessing.active_children():
             child.kill()
-        atexit._run_exitfuncs()
+        internals.run_exit_handlers()
         gc.collect()
         os._exit(0)

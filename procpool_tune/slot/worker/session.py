@@ -2,22 +2,20 @@
 
 import contextlib
 import errno
-import fcntl
 import math
 import os
-import pickle
-import threading
+import socket
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...model import layout, limits
-from ...model.compact import to_json
+from ... import limits
+from ...model import layout
 from ...model.errors import StopTrial
-from ...model.messages import Assignment
 from ...system.channel import Channel
-from ...system.cpus import Courtesy
+from ...system.cpus import BatchPriority
+from .. import wire
 from ..board import (
     DEADLINE,
     DISK_FULL,
@@ -34,9 +32,10 @@ from ..board import (
     Board,
 )
 from ..isolation.imports import ImportWatch
-from ..job import Terms
+from ..job import JobOptions
 from .context import Context
 from .metrics import check_size, plain_metrics
+from .report_lock import ReportLock
 
 _ATOMIC_BYTES = 4_000
 """A message this short is written whole or not at all."""
@@ -47,30 +46,36 @@ _NEARLY_NO_BYTES = 64 * 2**20
 class Session:
     """Carries reports from the trial, its threads and its forked children, one at a time."""
 
-    assignment: Assignment
+    assignment: wire.Assignment
 
     def __init__(
         self,
-        channel: Channel,
+        *,
+        ends: wire.StartWorker,
         board: Board,
         imports: ImportWatch,
-        terms: Terms,
+        options: JobOptions,
         root: Path,
         gpus: tuple[str, ...],
     ) -> None:
-        self._channel = channel
+        self._channel = Channel(socket.socket(fileno=ends.channel))
+        self._assignments = wire.Inbox(self._channel)
+        self._answers = wire.Inbox(Channel(socket.socket(fileno=ends.answers)))
         self._cells = board.cells
         self._imports = imports
-        self._terms = terms
+        self._options = options
         self._root = root
         self._gpus = gpus
         self._checkpoint: str | None = None
-        self._turn = _Turn(board.descriptor)
-        self._courtesy = Courtesy()
+        self._report_lock = ReportLock(board.descriptor)
+        self._batch_priority = BatchPriority()
 
-    def send(self, message: bytes) -> None:
+    def send(self, message: wire.FromWorker) -> None:
+        self._send_encoded(wire.encode(message))
+
+    def _send_encoded(self, message: bytes) -> None:
         if self._imports.digests:
-            self._send_whole(to_json(["code", self._imports.take_digests()]))
+            self._send_whole(wire.encode(wire.Imported(self._imports.take_digests())))
         self._send_whole(message)
 
     def _send_whole(self, message: bytes) -> None:
@@ -81,29 +86,27 @@ class Session:
         self._channel.send(message)
         self._cells[MID_MESSAGE] = False
 
-    def receive(self) -> Assignment:
+    def receive(self) -> wire.Assignment:
         """Wait for the next attempt. Raises EOFError when there will be none."""
         self._cells[DEADLINE] = math.inf
-        fields: tuple[Any, ...] = ()
-        with self._courtesy:
-            # An answer may be left over, for a reporter that was killed while it waited.
-            while len(fields) != len(Assignment._fields):
-                fields = pickle.loads(self._channel.wait()[-1])
-        self.assignment = assignment = Assignment._make(fields)
+        with self._batch_priority:
+            assignment = self._assignments.take()
+        assert isinstance(assignment, wire.Assignment)
+        self.assignment = assignment
         self._checkpoint = assignment.checkpoint
         self._restored = False
         cells = self._cells
         cells[STARTED] = now = time.monotonic()
         cells[SERIAL] = assignment.serial
         # Unpickling can hang too, but the trial's own clock starts with the function.
-        cells[DEADLINE] = now + self._terms.limits.startup_timeout
+        cells[DEADLINE] = now + self._options.limits.startup_timeout
         cells[STEP] = assignment.step
         cells[NEXT_DECISION] = assignment.next_decision
         cells[STOPPED] = cells[DISK_FULL] = cells[REPORTED] = False
         return assignment
 
     def begin(self) -> None:
-        cells, bounds = self._cells, self._terms.limits
+        cells, bounds = self._cells, self._options.limits
         cells[STARTED] = now = time.monotonic()
         cells[DEADLINE] = now + bounds.timeout
         cells[STALL_DEADLINE] = now + bounds.stall_timeout
@@ -112,7 +115,7 @@ class Session:
     def end(self) -> float:
         """Refuse further reports, and return how long the attempt took."""
         cells = self._cells
-        with self._turn:
+        with self._report_lock:
             cells[DEADLINE], cells[STALL_DEADLINE] = time.monotonic() + _CLEAN_UP_SECONDS, math.inf
             cells[OPEN] = False
         return round(time.monotonic() - cells[STARTED], 6)
@@ -125,10 +128,10 @@ class Session:
             yield
             return
         deadline, stall_deadline = cells[DEADLINE], cells[STALL_DEADLINE]
-        cells[DEADLINE] = began + self._terms.limits.startup_timeout
+        cells[DEADLINE] = began + self._options.limits.startup_timeout
         cells[STALL_DEADLINE], cells[IN_PER_WORKER] = math.inf, True
-        with self._turn:
-            self.send(to_json(["clock", False]))
+        with self._report_lock:
+            self.send(wire.ClockSwitched(running=False))
         try:
             yield
         finally:
@@ -136,8 +139,8 @@ class Session:
             cells[STARTED] += spent
             cells[DEADLINE], cells[STALL_DEADLINE] = deadline + spent, stall_deadline + spent
             cells[IN_PER_WORKER] = False
-            with self._turn:
-                self.send(to_json(["clock", True]))
+            with self._report_lock:
+                self.send(wire.ClockSwitched(running=True))
 
     @property
     def seed(self) -> int:
@@ -156,11 +159,11 @@ class Session:
         return bool(self._cells[DISK_FULL])
 
     def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
-        self.report_plain(plain_metrics(metrics, self._terms.objectives), checkpoint)
+        self.report_plain(plain_metrics(metrics, self._options.objectives), checkpoint)
 
     def report_plain(self, metrics: dict[str, Any], checkpoint: Any = None) -> None:
         cells = self._cells
-        with self._turn:
+        with self._report_lock:
             self._require_trial("report")
             if cells[STOPPED]:
                 raise StopTrial
@@ -173,21 +176,18 @@ class Session:
             published = None if checkpoint is None else self._publish(checkpoint, step)
             # A checkpoint counts once it is in the journal, so the trial waits for that.
             waits = step >= cells[NEXT_DECISION] or published is not None
-            message = to_json(["report", step, metrics, published, waits])
+            message = wire.encode(wire.Reported(step, metrics, published, waits))
             check_size(metrics, message)
             # Time spent waiting for the supervisor is not the trial's stall.
             cells[STALL_DEADLINE] = math.inf
             cells[STEP] = step
-            self.send(message)
-            answered = 0 if waits else step
-            while answered < step and not cells[STOPPED]:
-                answered, cells[STOPPED], cells[NEXT_DECISION] = pickle.loads(
-                    self._channel.wait()[-1]
-                )
+            self._send_encoded(message)
+            if waits:
+                self._await_answer(step)
             if cells[STOPPED]:
                 raise StopTrial
             if not cells[IN_PER_WORKER]:
-                cells[STALL_DEADLINE] = time.monotonic() + self._terms.limits.stall_timeout
+                cells[STALL_DEADLINE] = time.monotonic() + self._options.limits.stall_timeout
 
     def checkpoint(self) -> Path | None:
         self._restored = True
@@ -197,7 +197,22 @@ class Session:
         self._require_trial("get_context")
         trial = self.assignment
         directory = self._root / layout.trial(trial.trial_id)
-        return Context(trial.trial_id, trial.attempt, trial.seed, self._gpus, directory)
+        return Context(
+            trial_id=trial.trial_id,
+            attempt=trial.attempt,
+            seed=trial.seed,
+            gpus=self._gpus,
+            directory=directory,
+        )
+
+    def _await_answer(self, step: int) -> None:
+        cells, answered = self._cells, 0
+        while answered < step and not cells[STOPPED]:
+            answer = self._answers.take()
+            # Answers are left over by children that were killed while they waited.
+            if isinstance(answer, wire.Answer) and answer.serial == cells[SERIAL]:
+                answered = answer.step
+                cells[STOPPED], cells[NEXT_DECISION] = answer.stop, answer.next_decision
 
     def _require_trial(self, caller: str) -> None:
         if not self._cells[OPEN]:
@@ -218,40 +233,3 @@ class Session:
             raise
         self._checkpoint = path
         return path, size
-
-
-class _Turn:
-    """A lock over threads and, once there has been a fork, over processes.
-
-    A file lock is freed when its holder is killed, which a semaphore is not.
-    """
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._threads = threading.RLock()
-        self._forked = False
-        self._held = False
-        os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
-
-    def _before_fork(self) -> None:
-        # Wait out a report that another thread began without the file lock.
-        with self._threads:
-            self._forked = True
-
-    def _in_child(self) -> None:
-        self._threads, self._held = threading.RLock(), False
-
-    def __enter__(self) -> None:
-        self._threads.acquire()
-        if self._held:
-            self._threads.release()
-            raise RuntimeError("report() was called from a signal handler during another report")
-        self._held = True
-        if self._forked:
-            fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
-
-    def __exit__(self, *exception: object) -> None:
-        if self._forked:
-            fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
-        self._held = False
-        self._threads.release()

@@ -46,6 +46,11 @@ class World(ABC):
                 edit.apply()
         return loaded
 
+    def take_notices(self) -> list[str]:
+        taken = self.notices.copy()
+        self.notices.clear()
+        return taken
+
     def lacking_for(self, error: str) -> list[str]:
         """What the caller has and a trial has not, that might explain a trial's error."""
         headline = error.partition("\n")[0]

@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ...system.internals import enum_member_type
 from ...system.modules import is_users
 from ..state.places import ATTRIBUTE, Absent, put
 
@@ -119,7 +120,7 @@ def empty_enum(token: str, meta: Any, name: str, bases: Any, members: dict[str, 
     """`members` has each one's value, and the number or text that it is, if it is one."""
 
     def new(kind: Any, value: Any, *content: Any) -> Any:
-        member = kind._member_type_.__new__(kind, *content)
+        member = enum_member_type(kind).__new__(kind, *content)
         member._value_ = value
         return member
 

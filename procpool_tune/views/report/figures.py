@@ -5,14 +5,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ...model.dimensions import Options
 from ...model.errors import SweepError
-from ...model.nodes import Choice, Group, Node, walk
 from ...model.objective import STEP, Objective
-from ...model.state import SweepState, TrialState
+from ...model.state import SweepState
 from ...model.status import SUCCEEDED
 from ...model.trial import Trials
+from ...model.trial_state import TrialState
 from ...search.importance import importances
+from ...space.dimensions import Options
+from ...space.nodes import Choice, Group, Node, walk
 from ..text import value_text
 from .plotting import BLUE, GREY, ORANGE, Figure, axis, caption, figure
 

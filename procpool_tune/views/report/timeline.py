@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from ...model.state import Record
+from ...model.records import Change, Record
 from .plotting import BLUE, GREY, ORANGE, Figure, axis, caption, figure
 
 _COLOURS = {
@@ -14,7 +14,12 @@ _COLOURS = {
     "timed_out": ORANGE,
     "out_of_memory": "#805ad5",
 }
-_SYMBOLS = {"killed": "x", "died": "star", "lost": "square", "recycled": "triangle-down"}
+_SYMBOLS = {
+    Change.KILLED: "x",
+    Change.DIED: "star",
+    Change.LOST: "square",
+    Change.RECYCLED: "triangle-down",
+}
 
 
 class Timeline:
@@ -24,21 +29,20 @@ class Timeline:
         self._origin = self._now = 0.0
         self._open: dict[int, tuple[int, float]] = {}
         self._bars: dict[str, list[tuple[int, int, float, float]]] = defaultdict(list)
-        self._marks: dict[str, list[tuple[int, float, str]]] = defaultdict(list)
+        self._marks: dict[Change, list[tuple[int, float, str]]] = defaultdict(list)
 
     def take(self, record: Record) -> None:
-        kind = record["event"]
-        if kind == "session":
+        if record["event"] == "session":
             self._close_all("interrupted")
             # The time between a stop and a resume is left out.
             self._origin = record["time"] - self._now
         self._now = round(record["time"] - self._origin, 4)
-        if kind == "start":
+        if record["event"] == "start":
             self._open[record["trial"]] = record["slot"], self._now
-        elif kind == "end":
+        elif record["event"] == "end":
             self.ended[record["trial"]] = self._now
             self._close(record["trial"], record["status"])
-        elif kind == "worker" and record["change"] in _SYMBOLS:
+        elif record["event"] == "worker" and record["change"] in _SYMBOLS:
             self._marks[record["change"]].append((record["slot"], self._now, record["reason"]))
 
     def figure(self) -> Figure:

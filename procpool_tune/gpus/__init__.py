@@ -1,0 +1,1 @@
+"""Finds the GPUs, plans the pool on them, and watches them. It starts no CUDA."""

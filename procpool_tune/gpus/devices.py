@@ -1,0 +1,170 @@
+"""Which GPUs a sweep may use: NVML's survey, seen through the inherited mask."""
+
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..model.errors import ResourceError
+from . import nvml
+
+CUDA, HIP, ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+ORDER = "CUDA_DEVICE_ORDER"
+SURVEY_SECONDS = 30.0
+
+
+class Device(NamedTuple):
+    """Something that a worker can be pinned to."""
+
+    entry: str
+    """How a mask names it."""
+    gpu: nvml.Gpu | None = None
+    """The GPU behind it, where that can be told."""
+
+    @property
+    def is_mig(self) -> bool:
+        return self.entry.startswith("MIG-")
+
+
+class Inventory(NamedTuple):
+    """The devices on offer, and how they were found."""
+
+    survey: nvml.Survey
+    devices: tuple[Device, ...]
+    variable: str
+    mask: str | None
+    named: bool
+    """Whether the mask names any device."""
+    ignored: tuple[str, ...] = ()
+    """Why each device that is on the machine, or in the mask, is not on offer."""
+
+    def account(self) -> str:
+        """What was looked for and what was found."""
+        if self.survey.problem:
+            found = f"it failed: {self.survey.problem}"
+        else:
+            found = f"it lists {len(self.survey.gpus)} GPU(s)"
+        mask = "is not set" if self.mask is None else f"is {self.mask!r}"
+        lines = [
+            f"Looked for GPUs through NVML (libnvidia-ml.so.1, also in /usr/lib/wsl/lib); {found}.",
+            f"{self.variable} {mask}, which leaves {len(self.devices)} to use.",
+        ]
+        return "\n".join([*lines, *self.ignored])
+
+    def pin(self, entries: Sequence[str]) -> dict[str, str]:
+        """The variables that show a process these devices and no others."""
+        env = {self.variable: ",".join(entries)}
+        if self.variable == ROCR:
+            # HIP's mask indexes what ROCR's leaves.
+            env[HIP] = ",".join(map(str, range(len(entries))))
+        if self.variable != CUDA:
+            env[CUDA] = env[HIP]
+        elif self.mask is None and self.survey.gpus:
+            # The indices are NVML's, and CUDA would otherwise count the fastest first.
+            env[ORDER] = "PCI_BUS_ID"
+        return env
+
+
+def take_inventory(env: Mapping[str, str]) -> Inventory:
+    survey = _survey_with_deadline()
+    variable = CUDA
+    if not survey.has_driver and (HIP in env or ROCR in env):
+        variable = HIP if HIP in env or CUDA in env else ROCR
+    mask = env.get(variable, env.get(CUDA))
+    entries, ignored = _parse(mask or "")
+    named = bool(entries)
+    if survey.problem:
+        return Inventory(
+            survey=survey,
+            devices=tuple(map(Device, entries)),
+            variable=variable,
+            mask=mask,
+            named=named,
+            ignored=tuple(ignored),
+        )
+    in_pci_order = mask is None or env.get(ORDER) == "PCI_BUS_ID"
+    indices_agree = in_pci_order or len({gpu.name for gpu in survey.gpus}) == 1
+    if mask is None:
+        entries = [str(gpu.position) for gpu in survey.gpus]
+    devices: list[Device] = []
+    for entry in entries:
+        gpu = _find(entry, survey.gpus)
+        if gpu is None:
+            ignored.append(f"{entry} in the mask matches no single GPU, and so ends the list.")
+            break
+        if gpu.problem:
+            ignored.append(f"GPU {entry} cannot be used: {gpu.problem}.")
+        elif entry.startswith("MIG-") or (entry.isdigit() and not (indices_agree or gpu.mig)):
+            devices.append(Device(entry))
+        elif gpu.mig:
+            devices += map(Device, gpu.mig)
+        else:
+            devices.append(Device(entry, gpu))
+    return Inventory(
+        survey=survey,
+        devices=tuple(devices),
+        variable=variable,
+        mask=mask,
+        named=named,
+        ignored=tuple(ignored),
+    )
+
+
+def choose(inventory: Inventory, wanted: Sequence[str]) -> tuple[Device, ...]:
+    """The devices that `gpus=` names, as the mask does or by UUID."""
+    if inventory.survey.problem and inventory.mask is None:
+        return tuple(map(Device, wanted))
+    chosen = []
+    for entry in wanted:
+        matches = [
+            device
+            for device in inventory.devices
+            if device.entry == entry
+            or (device.gpu is not None and (device.gpu.uuid or "").startswith(entry))
+        ]
+        if len(matches) != 1 or matches[0] in chosen:
+            offered = ", ".join(device.entry for device in inventory.devices) or "none"
+            raise ResourceError(
+                f"gpus names {entry}, which is not a further one of the devices on offer "
+                f"({offered}).\n{inventory.account()}\nName those, or change {inventory.variable}."
+            )
+        chosen += matches
+    return tuple(chosen)
+
+
+def _parse(mask: str) -> tuple[list[str], list[str]]:
+    entries: list[str] = []
+    for entry in map(str.strip, mask.split(",") if mask.strip() else []):
+        entry = str(int(entry)) if re.fullmatch("[0-9]+", entry) else entry
+        if not re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", entry) or entry in entries:
+            return entries, [f"{entry!r} in the mask is invalid or repeated, and ends the list."]
+        entries.append(entry)
+    return entries, []
+
+
+def _find(entry: str, gpus: Sequence[nvml.Gpu]) -> nvml.Gpu | None:
+    if entry.isdigit():
+        matches = [gpu for gpu in gpus if gpu.position == int(entry)]
+    elif entry.startswith("MIG-"):
+        # Older drivers name an instance MIG-GPU-<uuid>/<gpu instance>/<compute instance>.
+        matches = [
+            gpu
+            for gpu in gpus
+            if any(uuid.startswith(entry) for uuid in gpu.mig)
+            or entry.startswith(f"MIG-{gpu.uuid}/")
+        ]
+        # A driver that cannot list instances cannot rule one out either.
+        if not any(gpu.mig for gpu in gpus):
+            matches = list(gpus[:1])
+    else:
+        matches = [gpu for gpu in gpus if (gpu.uuid or "").startswith(entry)]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _survey_with_deadline() -> nvml.Survey:
+    # A wedged driver blocks NVML's calls for ever.
+    answer: list[nvml.Survey] = []
+    thread = threading.Thread(target=lambda: answer.append(nvml.survey()), daemon=True)
+    thread.start()
+    thread.join(SURVEY_SECONDS)
+    return answer[0] if answer else nvml.Survey(problem=f"no answer in {SURVEY_SECONDS:g} s")

@@ -1,0 +1,179 @@
+"""Every record of the journal. docs/journal.md describes them for users.
+
+They are dicts, so a record is the same in memory and on disk. An enum that was read from disk is
+its plain text, so compare with `==`. Readers ignore events and fields that they do not know.
+"""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any, Literal, NotRequired, TypedDict
+
+from ..space.describe import Description
+from ..space.space import StoredPoint
+from .status import Status
+
+FORMAT = 1
+
+Metrics = dict[str, Any]
+
+
+class Again(StrEnum):
+    """Why a trial is to run again after an attempt."""
+
+    RETRY = "retry"
+    ALONE = "alone"
+    """It ran out of memory on a shared GPU."""
+    LOST = "lost"
+    """Its machine or its GPU went away."""
+    UNSTARTED = "unstarted"
+    """Its worker died before it began."""
+
+
+class Change(StrEnum):
+    """What happened to a slot's worker."""
+
+    STARTING = "starting"
+    READY = "ready"
+    RECYCLED = "recycled"
+    KILLED = "killed"
+    DIED = "died"
+    LOST = "lost"
+
+
+class Verdict(StrEnum):
+    """What a worker was killed for. The first four are arguments of `run`."""
+
+    TIMEOUT = "timeout"
+    STALL_TIMEOUT = "stall_timeout"
+    STARTUP_TIMEOUT = "startup_timeout"
+    MEMORY_LIMIT = "memory_limit"
+    KERNEL = "kernel"
+    """The kernel killed it for memory."""
+    OUTSIDE_THE_TRIAL = "outside the trial"
+    """It hung while loading the function, or cleaning up after it."""
+
+
+class Ending(StrEnum):
+    """Why a call of `run` ended."""
+
+    FINISHED = "finished"
+    TARGET_REACHED = "target reached"
+    TIME_BUDGET = "time_budget"
+    STOPPED_ON_REQUEST = "stopped on request"
+    INTERRUPTED = "interrupted"
+    ERROR = "error"
+
+
+class Header(TypedDict):
+    """The first line."""
+
+    event: Literal["sweep"]
+    format: int
+    name: str
+    time: float
+    seed: int
+    metrics: list[str]
+    modes: list[str]
+    points: list[StoredPoint]
+    space: Description
+
+
+class _Stamped(TypedDict):
+    time: NotRequired[float]
+    """Every record has it once it has been applied."""
+
+
+class Session(_Stamped):
+    """A call of `run`."""
+
+    event: Literal["session"]
+    total: int | None
+    time_budget: float | None
+    finished: int
+    timeout: NotRequired[float]
+    stall_timeout: NotRequired[float]
+    startup_timeout: NotRequired[float]
+    memory_limit: NotRequired[float]
+
+
+class NewTrial(_Stamped, StoredPoint):
+    event: Literal["trial"]
+    trial: int
+    seed: int
+
+
+class Start(_Stamped):
+    event: Literal["start"]
+    trial: int
+    slot: int
+    gpus: NotRequired[Sequence[str]]
+
+
+class Report(_Stamped):
+    event: Literal["report"]
+    trial: int
+    step: int
+    metrics: Metrics
+    checkpoint: NotRequired[tuple[str, int]]
+    """Its path in the sweep's folder, and its bytes."""
+
+
+class EndDetails(TypedDict, total=False):
+    result: Any
+    peak_gpu_memory: int
+    cut_short: bool
+    error: str
+    again: Again
+
+
+class End(_Stamped, EndDetails):
+    event: Literal["end"]
+    trial: int
+    status: Status
+    duration: float
+
+
+class Resume(_Stamped):
+    """A paused trial goes on, perhaps with another's checkpoint and a new point."""
+
+    event: Literal["resume"]
+    trial: int
+    parent: NotRequired[int]
+    params: NotRequired[dict[str, Any]]
+    given: NotRequired[dict[str, Any]]
+
+
+class Drop(_Stamped):
+    """A checkpoint was deleted."""
+
+    event: Literal["drop"]
+    trial: int
+    path: str
+
+
+class Worker(_Stamped):
+    event: Literal["worker"]
+    slot: int
+    change: Change
+    gpus: NotRequired[Sequence[str]]
+    reason: NotRequired[str]
+    pid: NotRequired[int]
+
+
+class Code(_Stamped):
+    event: Literal["code"]
+    digests: dict[str, str]
+
+
+class Warned(_Stamped):
+    event: Literal["warning"]
+    text: str
+
+
+class Close(_Stamped):
+    event: Literal["close"]
+    reason: Ending
+
+
+Record = Session | NewTrial | Start | Report | End | Resume | Drop | Worker | Code | Warned | Close
+"""Any line after the first."""

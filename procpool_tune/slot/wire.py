@@ -1,0 +1,198 @@
+"""Every message between the supervisor, a keeper, a template and a worker.
+
+A message travels as its tag and its fields by name. What a worker is sent is a pickle. All else is
+JSON, so that nothing that a trial writes is ever unpickled.
+"""
+
+import json
+import os
+import pickle
+import socket
+from collections import deque
+from typing import Any, NamedTuple, get_args
+
+from ..model.records import Metrics, Verdict
+from ..model.status import Status
+from ..system.channel import Channel
+from ..system.compact import to_json
+
+# From the supervisor to a keeper. A keeper passes `StartWorker` on to its template.
+
+
+class StartWorker(NamedTuple):
+    """The new worker's ends, as descriptors."""
+
+    channel: int
+    answers: int
+    """Apart from the channel, so that a forked child that awaits one takes no assignment."""
+    output: int
+
+    def close(self) -> None:
+        for descriptor in self:
+            os.close(descriptor)
+
+
+class KillWorker:
+    pass
+
+
+# From the supervisor to a worker.
+
+
+class Assignment(NamedTuple):
+    """One attempt at a trial. A worker runs these in the order that they were sent."""
+
+    serial: int
+    trial_id: int
+    attempt: int
+    seed: int
+    params: dict[str, Any]
+    given: bytes | None
+    """A pickle, which may need the script's classes, and so is loaded after the function."""
+    step: int
+    checkpoint: str | None
+    next_decision: float
+
+
+class Answer(NamedTuple):
+    """To a report that waits."""
+
+    serial: int
+    step: int
+    stop: bool
+    next_decision: float
+
+
+# From a worker to the supervisor. All but `LoadFailed` become the event of the same name.
+
+
+class Ready(NamedTuple):
+    pid: int
+
+
+class LoadFailed(NamedTuple):
+    error: str
+
+
+class Reported(NamedTuple):
+    step: int
+    metrics: Metrics
+    checkpoint: tuple[str, int] | None
+    waits: bool
+
+
+class ClockSwitched(NamedTuple):
+    running: bool
+
+
+class Finished(NamedTuple):
+    status: Status
+    duration: float
+    result: Any
+    error: str | None
+    recycle: str | None
+    signalled: bool
+    gpu_error: bool
+    peak_gpu_memory: int | None
+
+
+class Imported(NamedTuple):
+    digests: dict[str, str]
+
+
+class Notice(NamedTuple):
+    """A keeper sends these too."""
+
+    text: str
+
+
+# From a keeper to the supervisor.
+
+
+class Exited(NamedTuple):
+    """The worker and all its descendants are gone."""
+
+    code: int
+    serial: int | None = None
+    duration: float = 0.0
+    verdict: Verdict | None = None
+    stacks: str = ""
+
+
+# From a template to its keeper.
+
+
+class Forked(NamedTuple):
+    pid: int
+
+
+class Reaped(NamedTuple):
+    code: int
+
+
+class CannotFork(NamedTuple):
+    reason: str
+
+
+Order = StartWorker | KillWorker
+ToWorker = Assignment | Answer
+FromWorker = Ready | LoadFailed | Reported | ClockSwitched | Finished | Imported | Notice
+FromKeeper = Exited | Notice
+FromTemplate = Forked | Reaped | CannotFork
+Upward = FromWorker | FromKeeper | FromTemplate
+
+_UPWARD = {kind.__name__: kind for kind in get_args(Upward)}
+_TO_WORKER = {kind.__name__: kind for kind in get_args(ToWorker)}
+_START, _KILL = b"s", b"k"
+"""An order is one byte, since that is what descriptors are attached to."""
+_parse = json.JSONDecoder().raw_decode
+
+
+def encode(message: Upward) -> bytes:
+    return to_json((type(message).__name__, message._asdict()))
+
+
+def decode(data: bytes) -> Upward:
+    """Raises ValueError for what is no message. An enum arrives as its text."""
+    try:
+        tag, fields = _parse(data.decode())[0]
+        return _UPWARD[tag](**fields)  # type: ignore[no-any-return]
+    except (KeyError, TypeError, RecursionError) as error:
+        raise ValueError(f"not a message: {data[:100]!r}") from error
+
+
+def encode_for_worker(message: ToWorker) -> bytes:
+    return pickle.dumps((type(message).__name__, message._asdict()))
+
+
+class Inbox:
+    """A worker's end of a channel. It gives one message at a time, and keeps those behind it."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._arrived: deque[bytes] = deque()
+
+    def take(self) -> ToWorker:
+        """Blocks. Raises EOFError when there will be no more."""
+        if not self._arrived:
+            self._arrived += self._channel.wait()
+        tag, fields = pickle.loads(self._arrived.popleft())
+        return _TO_WORKER[tag](**fields)  # type: ignore[no-any-return]
+
+
+def send_order(link: socket.socket, order: Order) -> None:
+    if isinstance(order, StartWorker):
+        socket.send_fds(link, [_START], order)
+    else:
+        link.send(_KILL)
+
+
+def receive_order(link: socket.socket) -> Order | None:
+    """None once the other end has closed."""
+    try:
+        tag, descriptors, _, _ = socket.recv_fds(link, 1, len(StartWorker._fields))
+    except ConnectionError:
+        return None
+    if tag == _START:
+        return StartWorker(*descriptors)
+    return KillWorker() if tag == _KILL else None

@@ -1,0 +1,63 @@
+"""Makes a fork of a keeper, or of a template, into a worker."""
+
+import contextlib
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from ...model.status import JOB_SIGNALS
+from ...system import memory, tree
+from .. import wire
+from ..job import Job
+from .runner import Worker, WorkerSetup
+
+AUTOPSY_SIGNAL = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
+
+
+def fork_worker(slot: WorkerSetup, ends: wire.StartWorker, leave: Callable[[], None]) -> int:
+    """Start a worker in a process group of its own. It calls `leave` to drop its parent's files."""
+    parent = os.getpid()
+    pid = os.fork()
+    if pid:
+        # Both sides set the group, so that it exists whichever runs first.
+        with contextlib.suppress(OSError):
+            os.setpgid(pid, pid)
+        return pid
+    try:
+        leave()
+        _detach(parent, ends.output, slot.stacks)
+        Worker(slot, ends).serve()
+    except BaseException:
+        sys.__excepthook__(*sys.exc_info())
+    finally:
+        os._exit(1)
+
+
+def _detach(parent: int, output: int, stacks: int) -> None:
+    os.setpgid(0, 0)
+    tree.die_with_parent(parent)
+    tree.adopt_orphans()
+    memory.volunteer_for_kernel_kill()
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    faulthandler.enable(stacks)
+    # This handler runs even while C code holds the GIL. It then lets the signal end the process.
+    faulthandler.register(AUTOPSY_SIGNAL, stacks, chain=True)
+
+
+def as_in_a_new_process(job: Job) -> None:
+    """Undo what being a keeper's fork, and a spawn child, did to this process."""
+    signal.set_wakeup_fd(-1)
+    for number in (*JOB_SIGNALS, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Left at "spawn", a DataLoader would pickle its dataset and import the main script.
+    multiprocessing.set_start_method(job.options.start_method, force=True)
+    if any(job.caller.sources.values()):
+        import linecache
+
+        for name, lines in job.caller.sources.items():
+            linecache.cache[name] = (0, None, lines, name)

@@ -1,0 +1,1 @@
+"""Search spaces, their points, and values as JSON. No I/O, and only light imports."""

@@ -1,0 +1,84 @@
+"""Notices signs that a sweep is not doing what its author meant."""
+
+from ..model.errors import SweepError
+from ..model.status import FINISHED, SUCCEEDED, Status
+from ..model.trial_state import TrialState
+from .outbox import Outbox
+
+HOPELESS_TRIALS = 20
+
+
+class SanityChecks:
+    def __init__(self, outbox: Outbox, searcher_learns: bool, stop_names: set[str]) -> None:
+        self._outbox = outbox
+        self._state = outbox.state
+        self._searcher_learns = searcher_learns
+        self._unseen = {*self._state.objective.named, *stop_names}
+        self._names_checked = 0
+        counts = self._state.counts
+        # Whether any trial has ended in some other way than by raising or crashing.
+        self._any_hope = self._state.finished > counts[Status.FAILED] + counts[Status.CRASHED]
+        made = len(self._state.trials)
+        unfinished = [trial.id for trial in self._state.trials if trial.status not in FINISHED]
+        # By id, since failures are the first to finish.
+        self._on_probation = set(
+            [*unfinished, *range(made, made + HOPELESS_TRIALS)][:HOPELESS_TRIALS]
+        )
+
+    def reported(self) -> None:
+        """A near miss is told at once. Another name may simply come later in the trial."""
+        seen = self._state.objective.seen
+        if self._unseen and len(seen) > self._names_checked:
+            import difflib
+
+            self._names_checked = len(seen)
+            self._unseen -= seen.keys()
+            lower = [name.lower() for name in seen]
+            for name in sorted(self._unseen):
+                if difflib.get_close_matches(name.lower(), lower, cutoff=0.85):
+                    self._warn_unseen(name)
+
+    def finished(self, trial: TrialState) -> None:
+        objective = self._state.objective
+        if trial.status in SUCCEEDED:
+            if self._unseen:
+                self._unseen -= objective.seen.keys()
+                for name in sorted(self._unseen):
+                    self._warn_unseen(name)
+            if self._searcher_learns and not objective.seen:
+                text = f"trial {trial.id} gave no metric, so the searcher takes it for a failure"
+                self._outbox.warn(text, topic="no metric")
+            elif self._searcher_learns and not objective.metrics:
+                raise SweepError(
+                    "the searcher needs one metric to learn from, and the names that trials "
+                    f"report are: {objective.names_seen()}; name one with metric="
+                )
+        if self._any_hope:
+            return
+        self._any_hope = trial.status not in (Status.FAILED, Status.CRASHED)
+        self._on_probation.discard(trial.id)
+        if not (self._any_hope or self._on_probation):
+            raise SweepError(
+                f"the first {HOPELESS_TRIALS} trials all raised or crashed, so the sweep was "
+                f"stopped. Trial {trial.id}: {trial.error}"
+            )
+
+    def imported(self, digests: dict[str, str]) -> None:
+        """Compare code that a worker has loaded with the first that this sweep ran."""
+        known = self._state.code
+        if new := {name: digest for name, digest in digests.items() if name not in known}:
+            self._outbox.record({"event": "code", "digests": new})
+        for name, digest in digests.items():
+            if known[name] != digest:
+                self._outbox.warn(
+                    f"{name} has changed since this sweep first ran it, so later "
+                    "trials may not be comparable with earlier ones",
+                    topic=f"{name} {digest}",
+                )
+
+    def _warn_unseen(self, name: str) -> None:
+        self._outbox.warn(
+            f"no trial has reported {name!r} so far; the names seen are: "
+            f"{self._state.objective.names_seen()}",
+            topic=f"metric {name}",
+        )

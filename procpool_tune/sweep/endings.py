@@ -1,0 +1,160 @@
+"""Settles what becomes of a trial when its attempt is over."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from ..model.messages import Tell, Tidy
+from ..model.records import Again, End, EndDetails
+from ..model.status import FAILURES, FINISHED, SUCCEEDED, Status
+from ..model.trial_state import TrialState
+from ..schedulers.base import Decision
+from ..search.base import observe
+from .attempts import Attempt, Attempts
+from .backlog import Backlog
+from .checks import SanityChecks
+from .outbox import Outbox
+from .outcomes import Outcome
+from .pool import Slot
+from .retention import Retention
+from .scheduling import SchedulerGroup
+
+_GPU_CONFIRMATION_SECONDS = 0.5
+_MOST_LOSSES = 5
+
+
+class _Unconfirmed(NamedTuple):
+    due: float
+    attempt: Attempt
+    outcome: Outcome
+
+
+class Endings:
+    def __init__(
+        self,
+        *,
+        outbox: Outbox,
+        attempts: Attempts,
+        backlog: Backlog,
+        schedulers: SchedulerGroup,
+        retention: Retention,
+        checks: SanityChecks,
+        max_retries: int,
+        searcher_learns: bool,
+    ) -> None:
+        self._outbox = outbox
+        self._attempts = attempts
+        self._backlog = backlog
+        self._schedulers = schedulers
+        self._retention = retention
+        self._checks = checks
+        self._max_retries = max_retries
+        self._searcher_learns = searcher_learns
+        self.unconfirmed: list[_Unconfirmed] = []
+        """Outcomes that are held back, since a job's signal or a lost GPU may yet explain them."""
+        self.count = 0
+        self._losses: Counter[int] = Counter()
+
+    def end(self, slot: Slot, outcome: Outcome) -> None:
+        attempt = self._attempts.take(slot)
+        if attempt.told_to_stop:
+            if outcome.status is Status.FAILED and outcome.error:
+                headline = outcome.error.partition("\n")[0]
+                text = f"trial {attempt.trial.id} raised as it was being stopped: {headline}"
+                self._outbox.warn(text, topic="raised while stopping")
+            # However it then went, it had done all that was wanted of it.
+            outcome = Outcome(
+                attempt.status_once_stopped,
+                outcome.duration,
+                peak_gpu_memory=outcome.peak_gpu_memory,
+            )
+        wait = outcome.confirm_after
+        if slot.spec.watched and outcome.status in FAILURES:
+            # It may turn out that the GPU was at fault.
+            wait = max(wait, _GPU_CONFIRMATION_SECONDS)
+        if wait:
+            self.unconfirmed.append(_Unconfirmed(self._outbox.now + wait, attempt, outcome))
+        else:
+            self._settle(attempt, outcome)
+
+    def confirm_due(self) -> None:
+        for entry in [entry for entry in self.unconfirmed if entry.due <= self._outbox.now]:
+            self.unconfirmed.remove(entry)
+            self._settle(entry.attempt, entry.outcome)
+
+    def never_began(self, slot: Slot) -> None:
+        """Run a slot's attempt again, as if it had not been assigned."""
+        trial = self._attempts.take(slot).trial
+        self.conclude(trial, Status.INTERRUPTED, 0.0, {"again": Again.UNSTARTED})
+
+    def lose(self, slot: Slot) -> None:
+        """Run a lost slot's attempts again, at no cost to their trials."""
+        lost = [self._attempts.take(slot)] if slot.id in self._attempts.running else []
+        lost += [entry.attempt for entry in self.unconfirmed if entry.attempt.slot is slot]
+        self.unconfirmed = [entry for entry in self.unconfirmed if entry.attempt.slot is not slot]
+        for attempt in lost:
+            trial, duration = attempt.trial, self._outbox.now - attempt.started
+            self._losses[trial.id] += 1
+            if self._losses[trial.id] < _MOST_LOSSES:
+                self.conclude(trial, Status.INTERRUPTED, duration, {"again": Again.LOST})
+            else:
+                why = f"its machine or GPU was lost in {_MOST_LOSSES} attempts, so it is the cause"
+                self.conclude(trial, Status.CRASHED, duration, {"error": why})
+
+    def interrupt(self, by_signal: bool) -> None:
+        """End every attempt, because the sweep is ending. No scheduler is called any more."""
+        cut_off = [self._attempts.take(a.slot) for a in list(self._attempts.running.values())]
+        for _, attempt, outcome in self.unconfirmed:
+            if by_signal and outcome.confirm_after:
+                cut_off.append(attempt)
+            else:
+                details = self._details(attempt, outcome)
+                self._record(attempt.trial, outcome.status, outcome.duration, details)
+        self.unconfirmed.clear()
+        for attempt in cut_off:
+            status = attempt.status_once_stopped if attempt.told_to_stop else Status.INTERRUPTED
+            details = self._details(attempt, Outcome(status, 0.0))
+            self._record(attempt.trial, status, self._outbox.now - attempt.started, details)
+
+    def conclude(self, trial: TrialState, status: Status, seconds: float, more: EndDetails) -> None:
+        """Record an end, and send the trial wherever it goes next."""
+        self._record(trial, status, seconds, more)
+        self.count += 1
+        if status not in SUCCEEDED:
+            self._outbox.command(Tidy(trial.id))
+        self._retention.unpin(trial)
+        if trial.status not in FINISHED:
+            return self._backlog.add(trial)
+        if self._searcher_learns:
+            self._outbox.command(Tell(observe(trial, self._outbox.state.objective)))
+        self._schedulers.on_end(trial)
+        self._checks.finished(trial)
+
+    def _settle(self, attempt: Attempt, outcome: Outcome) -> None:
+        if attempt.decision is Decision.END_SWEEP and attempt.told_to_stop:
+            self._schedulers.end_sweep()
+        details = self._details(attempt, outcome)
+        self.conclude(attempt.trial, outcome.status, outcome.duration, details)
+        if attempt.decision is Decision.PAUSE and outcome.status is Status.COMPLETED:
+            # It ran to its end while the pause waited for a checkpoint.
+            self._attempts.require_checkpoints(attempt.trial)
+
+    def _details(self, attempt: Attempt, outcome: Outcome) -> EndDetails:
+        trial = attempt.trial
+        details: EndDetails = {}
+        if outcome.result is not None:
+            details["result"] = outcome.result
+        if outcome.peak_gpu_memory is not None:
+            details["peak_gpu_memory"] = outcome.peak_gpu_memory
+        if outcome.status is Status.STOPPED and attempt.decision is Decision.STOP:
+            details["cut_short"] = True
+        if outcome.error is not None:
+            details["error"] = outcome.error
+            if outcome.gpu_error and attempt.slot.spec.shared and not trial.alone:
+                details["again"] = Again.ALONE
+            elif trial.retries < self._max_retries:
+                details["again"] = Again.RETRY
+        return details
+
+    def _record(self, trial: TrialState, status: Status, seconds: float, more: EndDetails) -> None:
+        record: End = {"event": "end", "trial": trial.id, "status": status, "duration": seconds}
+        self._outbox.record({**record, **more})

@@ -1,0 +1,81 @@
+"""Every use of another project's private names. tests/system/test_internals.py checks each.
+
+`launch.py` has the one exception: multiprocessing's spawn protocol.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import abc
+import atexit
+import json.encoder
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+raw_signal: Any = _signal
+"""`signal` without its conversions to enums, which would cost more than a trivial trial does."""
+
+
+def raw_environment() -> dict[bytes, bytes]:
+    """The live dict behind `os.environ`, which can be copied without decoding each entry."""
+    return os.environ._data  # type: ignore[attr-defined, no-any-return]
+
+
+def compact_json_encoder() -> Callable[[Any, int], list[str]]:
+    """`json.dumps` builds one of these for each call, which adds half to a small record's time."""
+    default, text = json.JSONEncoder().default, json.encoder.encode_basestring_ascii
+    make: Any = json.encoder.c_make_encoder  # type: ignore[attr-defined]
+    return make(None, default, text, None, ":", ",", False, False, True)  # type: ignore[no-any-return]
+
+
+def warning_filters_changed() -> None:
+    """Without this, a warning that was once ignored stays ignored."""
+    warnings._filters_mutated()  # type: ignore[attr-defined]
+
+
+def run_exit_handlers() -> None:
+    atexit._run_exitfuncs()
+
+
+def keep_finalizers_from_running_at_exit() -> None:
+    import weakref
+
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False
+
+
+def interpreter_flags() -> list[str]:
+    """The options, such as -O and -W, that this interpreter was started with."""
+    import subprocess
+
+    return subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined, no-any-return]
+
+
+ABC_STATE = "_abc_impl"
+"""The attribute in which an abstract class keeps its caches."""
+
+
+def virtual_subclasses(kind: abc.ABCMeta) -> list[type]:
+    registered = abc._get_dump(kind)[0]  # type: ignore[attr-defined]
+    return [subclass for reference in registered if (subclass := reference())]
+
+
+def enum_member_type(kind: Any) -> Any:
+    """`int` for an IntEnum, and so on. `object` for a plain one."""
+    return kind._member_type_
+
+
+def gradient_hooks(tensor: Any) -> list[Any]:
+    return list((tensor._backward_hooks or {}).values())
+
+
+def torch_mode_counter(torch: Any) -> Callable[[], int]:
+    """Counts the function modes that are on, of which a default device is one."""
+    return torch._C._len_torch_function_stack  # type: ignore[no-any-return]
+
+
+def torch_precision_accessors(torch: Any) -> tuple[Any, Any]:
+    """A getter and a setter, by backend and operation. Both None before torch 2.9."""
+    names = ("_get_fp32_precision_getter", "_set_fp32_precision_setter")
+    getter, setter = (getattr(torch._C, name, None) for name in names)
+    return getter, setter

@@ -1,0 +1,95 @@
+"""These need an NVIDIA GPU with nothing else on it: `make test-gpu`."""
+
+import os
+from pathlib import Path
+
+import pytest
+from support.sweeps import statuses
+from support.waiting import hang, wait_until
+
+import procpool_tune as pt
+from procpool_tune.gpus import devices
+
+DEVICES = [device for device in devices.take_inventory(os.environ).devices if device.gpu]
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not DEVICES, reason="no NVIDIA GPU")]
+FIRST_IS_BAD = {"bad": pt.grid_search([True, False])}
+
+
+@pytest.fixture
+def run(warm_start):
+    def run(fn, space, **options):
+        options = {"gpus": [DEVICES[0].entry], **options}
+        return pt.run(fn, space, progress=False, warm_start=warm_start, **options)
+
+    return run
+
+
+def fill(share):
+    import torch
+
+    size = int(torch.cuda.get_device_properties(0).total_memory * share)
+    return torch.empty(size, dtype=torch.uint8, device="cuda")
+
+
+def test_torch_sees_exactly_the_pinned_gpu(run):
+    def train(config):
+        import torch
+
+        fill(0.01)
+        uuid = f"GPU-{torch.cuda.get_device_properties(0).uuid}"
+        return {"count": torch.cuda.device_count(), "uuid": uuid}
+
+    uuids = {device.entry: device.gpu.uuid for device in DEVICES}
+    for trial in run(train, {}, num_samples=2 * len(DEVICES), gpus=list(uuids)):
+        assert (trial.metrics["count"], trial.metrics["uuid"]) == (1, uuids[trial.gpus[0]])
+        assert trial.peak_gpu_memory > 0
+
+
+def test_memory_is_free_again_after_sigkill(run):
+    def train(config):
+        held = fill(0.7)
+        pt.report(bytes=len(held))
+        if config["bad"]:
+            hang()
+
+    results = run(train, FIRST_IS_BAD, stall_timeout=30)
+    assert statuses(results) == ["timed_out", "completed"] and results[0].step == 1
+
+
+def test_a_device_side_assert_costs_one_trial(run):
+    def train(config):
+        import torch
+
+        index = torch.tensor([99 if config["bad"] else 0], device="cuda")
+        return torch.ones(3, device="cuda")[index].item()
+
+    assert statuses(run(train, FIRST_IS_BAD)) == ["failed", "completed"]
+
+
+def test_out_of_memory_while_sharing_is_rerun_alone(run):
+    def train(config):
+        try:
+            held = fill(0.6)
+        finally:
+            Path(f"tried-{pt.get_context().trial_id}").touch()
+        wait_until(lambda: len(list(Path().glob("tried-*"))) == 2, seconds=120)
+        return len(held)
+
+    results = run(train, {}, num_samples=2, gpus_per_trial=0.5)
+    assert statuses(results) == ["completed"] * 2 and max(t.attempts for t in results) == 2
+
+
+def test_a_data_loader_feeds_cuda(run):
+    def train(config):
+        import torch
+
+        loader = torch.utils.data.DataLoader(range(100), 10, num_workers=2, pin_memory=True)
+        return sum(batch.cuda().sum() for batch in loader)
+
+    assert [trial.metrics["value"] for trial in run(train, {}, num_samples=2)] == [4_950] * 2
+
+
+def test_a_data_set_that_per_worker_keeps_on_the_gpu_is_no_leak(run):
+    data = pt.per_worker(lambda: fill(0.1))
+    results = run(lambda config: len(data()) and os.getpid(), {}, num_samples=3)
+    assert len({trial.metrics["value"] for trial in results}) == 1

@@ -1,0 +1,184 @@
+"""Real processes on simulated GPUs."""
+
+import os
+import threading
+from pathlib import Path
+
+import pytest
+from support import sweeps
+from support.processes import run_script
+from support.simulated_nvml import GB, SimulatedNvml
+from support.sweeps import records, statuses
+from support.waiting import hang, is_alive, wait_for_file, wait_until
+
+import procpool_tune as pt
+from procpool_tune.slot.worker.failures import classify
+
+CUDA = "CUDA_VISIBLE_DEVICES"
+
+
+def run(fn, space=None, **options):
+    return sweeps.run(fn, space, **{"gpus_per_trial": None, "max_workers": None, **options})
+
+
+def meet(count):
+    """Wait until that many trials have got here."""
+    Path(f"here-{pt.get_context().trial_id}").touch()
+    wait_until(lambda: len(list(Path().glob("here-*"))) >= count)
+
+
+def allocate(size=2 * GB):
+    Path(f"gpu-{os.environ[CUDA]}-{os.getpid()}").write_text(str(size))
+
+
+@pytest.mark.parametrize("mask", ["4,5", "GPU-44aa-bbbb,GPU-55aa-bbbb"])
+def test_a_worker_sees_only_its_own_device_from_its_first_import(monkeypatch, mask, warm_start):
+    SimulatedNvml(monkeypatch, count=6)
+    monkeypatch.setenv(CUDA, mask)
+    monkeypatch.setenv("SLURM_NTASKS", "1")
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("reads_mask.py").write_text(f"import os; SEEN = os.environ['{CUDA}']")
+
+    def train(config):
+        import reads_mask
+
+        meet(2)
+        return {"seen": reads_mask.SEEN, "slurm": os.environ.get("SLURM_NTASKS")}
+
+    results = run(train, num_samples=2, warm_start=warm_start)
+    assert sorted(t.metrics["seen"] for t in results) == mask.split(",")
+    assert all([t.metrics["seen"]] == t.gpus and not t.metrics["slurm"] for t in results)
+
+
+def test_shared_gpus_are_filled_evenly(monkeypatch):
+    SimulatedNvml(monkeypatch, count=2)
+    results = run(lambda config: meet(4), num_samples=4, gpus_per_trial=0.25)
+    assert sorted(trial.gpus[0] for trial in results) == ["0", "0", "1", "1"]
+
+
+@pytest.mark.parametrize("kind", ["bare", "like_wsl2", "like_a_container", "nothing supported"])
+def test_a_killed_trial_s_gpu_is_handed_over(monkeypatch, kind):
+    machine = SimulatedNvml(monkeypatch, count=1)
+    if kind == "nothing supported":
+        for fact in ("UUID", "Name", "ComputeMode", "MemoryInfo", "ComputeRunningProcesses"):
+            machine.refuse(f"nvmlDeviceGet{fact}", "FunctionNotFound")
+    elif kind != "bare":
+        getattr(machine, kind)()
+
+    def train(config):
+        allocate()
+        return pt.get_context().trial_id or hang()
+
+    results = run(train, num_samples=2, timeout=2)
+    assert statuses(results) == ["timed_out", "completed"]
+    assert results[0].peak_gpu_memory == (2 * GB if kind == "bare" else None)
+
+
+def test_the_next_trial_waits_until_the_memory_is_back(monkeypatch):
+    (gpu,) = SimulatedNvml(monkeypatch, count=1).gpus
+    gpu.keeps_dead_memory = True
+    monkeypatch.setattr("procpool_tune.gpus.watch._LOOKS_BEFORE_NOTICE", 50)
+
+    def give_back():
+        wait_until(lambda: records("out", "warning"))
+        Path("back").touch()
+        gpu.keeps_dead_memory = False
+
+    def train(config):
+        allocate()
+        return int(os.path.exists("back")) if pt.get_context().trial_id else os.abort()
+
+    (driver := threading.Thread(target=give_back)).start()
+    with pytest.warns(pt.SweepWarning, match="waiting for GPU 0"):
+        results = run(train, num_samples=2, path="out")
+    driver.join()
+    assert results[1].metrics["value"] == 1
+
+
+def test_a_gpu_that_does_not_come_back_is_set_aside(monkeypatch):
+    (gpu,) = SimulatedNvml(monkeypatch, count=1).gpus
+    gpu.keeps_dead_memory = True
+    monkeypatch.setattr("procpool_tune.sweep.pool.HANDOVER_SECONDS", 1)
+    with (
+        pytest.warns(pt.SweepWarning, match="GPU 0 was set aside"),
+        pytest.raises(pt.SweepError, match="no worker slot is left.*memory had not come back"),
+    ):
+        run(lambda config: allocate() or os.abort(), num_samples=2)
+
+
+def test_a_gpu_lost_mid_sweep_costs_no_trial(monkeypatch):
+    SimulatedNvml(monkeypatch, count=2)
+
+    def train(config):
+        if os.environ[CUDA] == "1":
+            Path("lose-gpu-1").touch()
+            hang()
+        wait_for_file("lose-gpu-1")
+
+    with pytest.warns(pt.SweepWarning, match="GPU 1 was set aside.*fallen off the bus"):
+        results = run(train, num_samples=4)
+    assert [(t.status, t.gpus) for t in results] == [("completed", ["0"])] * 4
+
+
+@pytest.mark.parametrize(("fits_alone", "status"), [(True, "completed"), (False, "out_of_memory")])
+def test_out_of_memory_on_a_shared_gpu_is_rerun_alone_once(monkeypatch, fits_alone, status):
+    SimulatedNvml(monkeypatch, count=1)
+
+    def train(config):
+        allocate()
+        meet(2)
+        holders = [path for path in Path().glob("gpu-0-*") if is_alive(path.name.split("-")[2])]
+        if config["big"] and not (fits_alone and len(holders) == 1):
+            raise RuntimeError("CUDA out of memory. Tried to allocate 20.00 GiB")
+
+    results = run(train, {"big": pt.grid_search([True, False, False])}, gpus_per_trial=0.5)
+    assert [(t.status, t.attempts) for t in results] == [(status, 2), *[("completed", 1)] * 2]
+
+
+def test_each_library_s_out_of_memory_is_recognised():
+    import torch
+
+    errors = [
+        torch.cuda.OutOfMemoryError("Tried to allocate"),
+        type("XlaRuntimeError", (RuntimeError,), {})("RESOURCE_EXHAUSTED: Out of memory while"),
+        type("ResourceExhaustedError", (Exception,), {})("failed to allocate memory"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"),
+    ]
+    assert {classify(error) for error in errors} == {("out_of_memory", True)}
+    assert classify(RuntimeError("RESOURCE_EXHAUSTED: quota for requests")) == ("failed", False)
+
+
+def test_cached_memory_is_given_back_and_growth_costs_the_worker():
+    def train(config):
+        import sys
+        from types import SimpleNamespace
+
+        held = vars(sys).setdefault("held", {"live": 0, "cache": 0})
+        found = held["cache"]
+        held.update(live=held["live"] + 100 * 2**20, cache=GB)
+        sys.modules["torch.cuda"] = SimpleNamespace(
+            is_initialized=lambda: True,
+            device_count=lambda: 1,
+            empty_cache=lambda: held.update(cache=0),
+            reset_peak_memory_stats=lambda device: None,
+            memory_allocated=lambda device: held["live"],
+            max_memory_reserved=lambda device: held["cache"],
+        )
+        return found
+
+    results = sweeps.run(train, num_samples=4, max_workers=1)
+    assert {(t.metrics["value"], t.peak_gpu_memory) for t in results} == {(0, GB)}
+    assert sweeps.recycle_reasons(results) == ["it kept 315 MB of GPU memory"]
+
+
+def test_a_launcher_that_reruns_the_script_starts_no_second_sweep():
+    done = run_script("""
+        import subprocess, sys
+        import procpool_tune as pt
+
+        results = pt.run(lambda c: subprocess.call([sys.executable, sys.argv[0]]), {},
+                         gpus_per_trial=0)
+        print(results[0].metrics["value"], results[0].log)
+    """)
+    assert done.stdout.startswith("1 ") and 'strategy="ddp_fork"' in done.stdout
+    assert len(list(Path("sweeps").iterdir())) == 1

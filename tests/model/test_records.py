@@ -1,0 +1,30 @@
+import re
+import typing
+
+from support.processes import ROOT
+from support.sweeps import records as stored
+
+from procpool_tune.model import records
+
+TYPES = {
+    typing.get_args(kind.__annotations__["event"])[0]: kind
+    for kind in (records.Header, *typing.get_args(records.Record))
+}
+
+
+def test_the_types_describe_the_stored_format():
+    for record in stored(ROOT / "tests/fixtures/format-1"):
+        kind = TYPES[record["event"]]
+        assert kind.__required_keys__ <= record.keys() <= kind.__annotations__.keys()
+
+
+def test_the_manual_has_every_record_field_and_value():
+    page = (ROOT / "docs/journal.md").read_text()
+    rows = {
+        event: set(re.findall("`(.*?)`", rest)) | {"event", "time"}
+        for event, rest in re.findall(r"^\| `(\w+)` \|(.*)", page, re.MULTILINE)
+    }
+    for event, kind in TYPES.items():
+        assert kind.__annotations__.keys() <= rows[event]
+    assert set(records.Again) <= rows["end"] and set(records.Ending) <= rows["close"]
+    assert {*records.Change, *records.Verdict} <= rows["worker"]

@@ -1,0 +1,94 @@
+"""Each of these fails when the private name that it is about goes, or changes its meaning."""
+
+import abc
+import ast
+import enum
+import json
+import math
+import signal
+import warnings
+
+from support.processes import ROOT, python
+
+from procpool_tune.system import internals
+
+IMPORT = "from procpool_tune.system import internals"
+DOCUMENTED = {"_current_frames", "_exit", "_replace", "_asdict", "_fields", "_make", "_value_"}
+
+
+def test_no_other_file_uses_a_private_attribute_that_is_not_the_project_s():
+    paths = [p for p in (ROOT / "procpool_tune").rglob("*.py") if p.name != "internals.py"]
+    nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    ours = {node.attr for node in attributes if ast.unparse(node.value) == "self"}
+    ours |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    used = {node.attr for node in attributes if node.attr[0] == "_" and node.attr[:2] != "__"}
+    assert used - ours - DOCUMENTED == set()
+
+
+def test_raw_signal():
+    assert internals.raw_signal.getsignal(signal.SIGUSR2) == signal.getsignal(signal.SIGUSR2)
+    mask = internals.raw_signal.pthread_sigmask(internals.raw_signal.SIG_BLOCK, ())
+    assert mask == signal.pthread_sigmask(signal.SIG_BLOCK, ())
+
+
+def test_raw_environment(monkeypatch):
+    live = internals.raw_environment()
+    monkeypatch.setenv("SET_LATER", "1")
+    assert live[b"SET_LATER"] == b"1"
+
+
+def test_compact_json_encoder():
+    value = {"é": [math.nan, None, (1, 2.5)], "b": "\n"}
+    encoded = "".join(internals.compact_json_encoder()(value, 0))
+    assert encoded == json.dumps(value, separators=(",", ":"))
+
+
+def test_warning_filters_changed():
+    with warnings.catch_warnings(record=True, action="default") as seen:
+        for round_ in range(3):
+            warnings.warn("again", stacklevel=1)
+            if round_ == 1:
+                internals.warning_filters_changed()
+    assert len(seen) == 2
+
+
+def test_run_exit_handlers():
+    source = "atexit.register(print, 'ran', flush=True); internals.run_exit_handlers(); os._exit(0)"
+    assert python("-c", f"{IMPORT}; import atexit, os; {source}").stdout == "ran\n"
+
+
+def test_keep_finalizers_from_running_at_exit():
+    source = f"{IMPORT}; import weakref; weakref.finalize(internals, print, 'ran')"
+    assert python("-c", source).stdout == "ran\n"
+    assert not python("-c", f"{source}; internals.keep_finalizers_from_running_at_exit()").stdout
+
+
+def test_interpreter_flags():
+    assert "'-O'" in python("-O", "-c", f"{IMPORT}; print(internals.interpreter_flags())").stdout
+
+
+def test_abstract_classes():
+    kind = abc.ABCMeta("Kind", (), {})
+    kind.register(int)
+    assert internals.virtual_subclasses(kind) == [int] and internals.ABC_STATE in vars(kind)
+
+
+def test_enum_member_type():
+    assert [internals.enum_member_type(kind) for kind in (enum.IntEnum, enum.Enum)] == [int, object]
+
+
+def test_torch():
+    import torch
+
+    tensor = torch.ones(1, requires_grad=True)
+    tensor.register_hook(abs_ := lambda gradient: gradient.abs())
+    assert internals.gradient_hooks(tensor) == [abs_]
+    with torch.device("cpu"):
+        assert internals.torch_mode_counter(torch)() == 1
+    get, set_ = internals.torch_precision_accessors(torch)
+    before = get("generic", "all")
+    set_("generic", "all", "tf32")
+    seen = torch.backends.fp32_precision
+    set_("generic", "all", before)
+    assert seen == "tf32"
