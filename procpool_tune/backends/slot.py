@@ -16,6 +16,7 @@ from ..slot import wire
 from ..slot.keeper import entry
 from ..system import tree
 from ..system.channel import Channel
+from ..system.hashing import with_hash_seed
 from ..system.launch import Spawned
 from ..system.poller import Poller
 
@@ -144,7 +145,7 @@ class SlotProcess:
                 entry.keep,
                 (theirs.fileno(), self._host.job, self._host.root, self.spec.gpus),
                 name=f"procpool_tune-{self.id}",
-                env={**self._host.env, **self.spec.env, tree.MARKER: self._marker},
+                env=with_hash_seed({**self._host.env, **self.spec.env, tree.MARKER: self._marker}),
                 fds=(theirs.fileno(), self._host.job),
                 output=output,
             )

@@ -10,6 +10,7 @@ from typing import Any
 from ..slot.state import places
 from ..slot.state.places import ATOMS, ITEM, Absent, Edit, Place, Step, place_by_name
 from .outline import Alias, Branch, Node, Outline, code_of, is_branch, kind_of, leaf, parts_of
+from .singletons import held_by
 
 _DEEPEST_IN_A_LEAF = 4
 
@@ -74,12 +75,14 @@ class Changes:
         if id(value) in self._places:
             return False
         if isinstance(node, Branch):
-            if not (is_branch(place, value) and _is_like(value, node) and _in_order(value, node)):
+            if not (
+                is_branch(place, value) and _is_like(value, node) and _can_be_edited(value, node)
+            ):
                 return False
             self._places[id(value)], self._matched[place] = (place, value), value
             self._compare_parts(place, value, node)
             return True
-        if kind_of(value) != node.kind or leaf(value) != node:
+        if kind_of(value) != node.kind or held_by(value) or leaf(value) != node:
             return False
         self._note_insides(place, value, _DEEPEST_IN_A_LEAF)
         return True
@@ -110,8 +113,10 @@ def _is_like(value: Any, node: Branch) -> bool:
     return type(loader) is not SourceFileLoader or code_of(value) == node.code
 
 
-def _in_order(value: Any, node: Branch) -> bool:
-    """Whether edits would leave a dict's keys in the order that they have."""
+def _can_be_edited(value: Any, node: Branch) -> bool:
+    """Whether edits would give a dict's keys their order, and leave no mixture of two shuffles."""
+    if type(value) is list and all(type(item) in ATOMS for item in value):
+        return list(map(leaf, value)) == list(node.parts.values())
     if not isinstance(value, dict):
         return True
     ours: dict[Step, Any] = {s: None for s in places.parts(value) if s[0] == ITEM}

@@ -4,6 +4,7 @@ That process has the caller's environment, and so the same GPUs. What it compute
 is left for each worker to compute, under its own mask.
 """
 
+import multiprocessing
 import os
 import pickle
 import subprocess
@@ -12,10 +13,12 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from ..slot.isolation.imports import ImportWatch
 from ..slot.job import Imports
 from ..slot.state.places import Place
 from ..slot.world.importing import import_each, take_surroundings
 from ..system import tree
+from ..system.hashing import with_hash_seed
 from ..system.launch import Spawned
 from ..system.modules import own_file
 from ..system.shared import anonymous_file
@@ -43,7 +46,7 @@ def import_afresh(
             _import_and_answer,
             (os.getpid(), answer.fileno(), imports, left_out),
             name="procpool_tune-imports",
-            env={**os.environ, tree.MARKER: marker},
+            env=with_hash_seed({**os.environ, tree.MARKER: marker}),
             fds=(answer.fileno(),),
         )
         try:
@@ -81,7 +84,9 @@ def _import_and_answer(
     tree.die_with_parent(parent)
     tree.adopt_orphans()
     take_surroundings(imports)
-    failures = import_each(imports.modules)
+    multiprocessing.set_start_method(None, force=True)
+    (watch := ImportWatch()).start()
+    failures = import_each(imports.modules, watch)
     loaded = [name for name in imports.files if own_file(name) and name in sys.modules]
     with open(descriptor, "wb") as file:
         pickle.dump((outline(loaded, left_out), failures), file)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import os
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,12 +15,14 @@ from ..slot.state.places import Edit, Place
 from ..system.modules import is_standard
 from . import libraries
 from .arrays import overlapping_views
+from .environment import first_values
 from .pickling import Origin, Pickler
 from .probing import can_send_unasked, culprit, obstacle
 from .reach import Reach
 from .references import Entry, Imported, References
+from .rerunning import or_rerun
 from .script import Script
-from .survey import LARGE_BYTES, Survey, variables_set
+from .survey import LARGE_BYTES, Survey
 
 _SMALL_BYTES = 16 * 1024
 """Each trial loads its own copy of the script's other values, though few will use them."""
@@ -57,9 +60,15 @@ def _to_rerun(script: Script, reach: Reach, objects: int, for_other_machines: bo
     argv, directory = script.launch()
     return Caller(
         main={**script.identity(), "__spec__": script.namespace.get("__spec__")},
-        imports=Imports([], {}, argv, variables_set() if for_other_machines else {}),
+        imports=Imports([], {}, argv, {} if for_other_machines else first_values()),
         named=reach.named,
-        rerun=Rerun(script.sources[script.file], directory, script.call_site, objects),
+        rerun=Rerun(
+            source=script.sources[script.file],
+            first_directory=directory,
+            last_directory=os.getcwd(),
+            call_site=script.call_site,
+            objects=objects,
+        ),
     )
 
 
@@ -83,6 +92,7 @@ class _Packer:
             definitions={},
             sources=self._sources,
             views=overlapping_views(reach.objects),
+            modules={id(vars(m)): m for m in reach.objects if type(m) is types.ModuleType},
             same_files=not for_other_machines,
         )
         self._find_statements_to_run_again()
@@ -94,10 +104,9 @@ class _Packer:
             pickler.dump((fn, list(objects)))
         except Exception as error:
             where = culprit({"fn": fn, "space": objects}, self._origin)
-            other_way = ", or pass rerun_script=True" if self._script.file else ""
             raise TypeError(
                 f"cannot send {where} to the workers: {error}. Create that object inside the "
-                f"function, or in a @per_worker function that it calls{other_way}."
+                f"function, or in a @per_worker function that it calls{or_rerun(self._script)}."
             ) from error
         own_edits = list(filter(self._can_carry, self._survey.changes.edits))
         library_edits = list(filter(self._can_carry, self._library_edits))
@@ -119,6 +128,7 @@ class _Packer:
             carried=list({Place(place.module, place.steps[:1]): None for place in owners}),
             left_behind=self._survey.left_behind,
             unsent_names=unsent,
+            or_rerun=or_rerun(self._script),
         ), parcels
 
     def _find_statements_to_run_again(self) -> None:
@@ -150,7 +160,7 @@ class _Packer:
             if edit.through_hooks or self._reach.includes(place.module, place.steps[0][1], None):
                 self._survey.notices.append(
                     f"trials have {place} as an import leaves it, since the script's cannot be "
-                    f"sent ({error}); if they need it, set it in fn, or pass rerun_script=True"
+                    f"sent ({error}); if they need it, set it in fn{or_rerun(self._script)}"
                 )
         return error is None
 

@@ -12,7 +12,7 @@ import pickle
 import sys
 import types
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -26,10 +26,10 @@ from .arrays import ArrayReducer
 from .bytecode import globals_used
 from .changes import Changes
 from .references import References, by_name
+from .singletons import CACHED, held_by
 from .statements import Definition
 
 _SMALLEST_SHARED_BUFFER = 64 * 1024
-_CACHED: Any = type(functools.cache(print))
 _DISPATCHER = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
 
 
@@ -50,6 +50,8 @@ class Origin(NamedTuple):
     """Gains the text of the notebook cells that are met."""
     views: Collection[int] = ()
     """The ids of the arrays that share their memory with another."""
+    modules: Mapping[int, Any] = {}
+    """Those that were reached, by the id of their globals."""
     same_files: bool = False
     """Whether workers are on this machine."""
 
@@ -68,8 +70,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.buffers: list[pickle.PickleBuffer] = []
         self.with_globals = True
         """Whether the script's functions bring along the globals that they use."""
+        self._with_extras = True
         self._origin = origin
-        self._arrays = ArrayReducer(origin.views, origin.same_files, self._can_send_hook)
+        self._arrays = ArrayReducer(origin.views, origin.same_files, self._can_send)
         self._namespaces: dict[int, Any] = {}
         super().__init__(file, protocol=5, buffer_callback=None if in_band else self._keep_in_band)
 
@@ -143,6 +146,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         is_alike = not own_file(module) or (changes is not None and module in changes.modules)
         if is_real and is_alike and not self._is_copied(module):
             return _Call(rebuilding.namespace, (module,))
+        if id(names) in self._origin.modules and (self._is_copied(module) or not is_real):
+            return _Call(vars, (self._origin.modules[id(names)],))
         identity = ("__name__", "__package__", "__file__", "__path__")
         return {name: names[name] for name in identity if name in names}
 
@@ -180,8 +185,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is types.CodeType:
             self._note_source(obj.co_filename)
             return marshal.loads, (marshal.dumps(obj),)
-        if kind is _CACHED and (self._is_copied(obj.__module__) or by_name(obj) is not obj):
-            return rebuilding.cached, (obj.__wrapped__, obj.cache_parameters())
+        if kind is CACHED:
+            held = held_by(obj) if self.with_globals and self._origin.changes else ()
+            held = held if held and self._can_send(held) else ()
+            if held or self._is_copied(obj.__module__) or by_name(obj) is not obj:
+                return rebuilding.cached, (obj.__wrapped__, obj.cache_parameters(), held)
         if kind is functools.cached_property:
             # Before Python 3.12 it holds a lock.
             return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
@@ -197,12 +205,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return weakref.proxy, (obj.__repr__.__self__,)
         return self._arrays.reduce(obj)
 
-    def _can_send_hook(self, hook: Any) -> bool:
-        """One that writes to a file, say, is left behind, as torch leaves them all."""
+    def _can_send(self, extra: Any) -> bool:
+        """For a hook or a cache's contents, which stay behind if need be."""
+        if not self._with_extras:
+            return False
         trial = Pickler(io.BytesIO(), self._origin)
-        trial._arrays = ArrayReducer((), False, can_send=lambda _: False)
+        trial._with_extras = False
         try:
-            trial.dump(hook)
+            trial.dump(extra)
         except Exception:
             return False
         return True

@@ -130,7 +130,7 @@ class Reach:
         if not _LOOK_UP_ANY_GLOBAL.isdisjoint(names.globals) or {"sys", "modules"} <= names.every:
             self._opened.add(module)
             self.may_use_any_global |= function.__globals__ is self._main
-        self.may_use_any_global |= "__main__" in names.every
+        self.may_use_any_global |= "__main__" in (*names.every, *code.co_consts)
         if not names.every.isdisjoint(("getattr", "vars", "__dict__")):
             self._opened.update(str(namespace_of(v).get("__name__")) for v in used.values())
         for part in nested_code(code):

@@ -11,7 +11,7 @@ from ..slot.world import rerun
 from ..system.tree import MARKER
 from .script import Script
 
-_has_run = False
+_calls_of_run = 0
 
 
 def refuse_accidental_rerun() -> None:
@@ -25,23 +25,27 @@ def refuse_accidental_rerun() -> None:
 
 def arrive(fn: Callable[..., Any], objects: Sequence[Any], *, rerun_script: bool) -> None:
     """In a worker that is running the script, this takes trials and never returns."""
-    global _has_run
+    global _calls_of_run
+    _calls_of_run += 1
     if rerun.waiting is not None:
         rerun.waiting.arrive(fn, list(objects), Script().call_site)
-    if rerun_script and (reason := _why_not()):
+    if rerun_script and (reason := _why_not(Script())):
         raise ValueError(
             f"rerun_script=True cannot be used here: {reason}. Without it, do the set-up in a "
             "@per_worker function that fn calls."
         )
-    _has_run = True
 
 
-def _why_not() -> str | None:
-    script = Script()
+def or_rerun(script: Script) -> str:
+    """To follow a piece of advice, where this other way is open."""
+    return "" if _why_not(script) else ", or pass rerun_script=True"
+
+
+def _why_not(script: Script) -> str | None:
     if script.file is None:
         where = "a notebook" if script.is_notebook else "a prompt or an installed program"
         return f"there is no script to run again, since run was called from {where}"
-    if _has_run or context.current is not None:
+    if _calls_of_run > 1 or context.current is not None:
         return "this is not the script's first call of run, so workers would repeat the other sweep"
     if threading.current_thread() is not threading.main_thread():
         return "run was called from a side thread, and trials must run on the main one"

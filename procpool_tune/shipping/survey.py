@@ -1,8 +1,6 @@
 """Finds out what the caller has imported, and what it has changed since."""
 
-import contextlib
 import linecache
-import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,14 +10,14 @@ import cloudpickle
 from ..slot.job import Imports
 from ..slot.state.measures import is_larger
 from ..slot.state.places import Edit, Place, parts
-from ..slot.world.importing import SLOT_VARIABLES
 from ..system.modules import namespace_of, own_file
-from ..system.tree import MARKER
 from . import libraries
 from .changes import Changes
+from .environment import variables_set
 from .fresh_import import NoFreshImport, import_afresh
 from .reach import Reach
 from .references import Imported
+from .rerunning import or_rerun
 from .script import Script
 from .statements import MODULE_LEVEL, Statements, Use
 
@@ -30,7 +28,7 @@ class Survey:
     def __init__(self, script: Script, reach: Reach, *, for_other_machines: bool) -> None:
         self.notices = [
             f"trials run without what {library} set up around this call, though fn uses "
-            f"{library}; if they need it, pass rerun_script=True"
+            f"{library}; if they need it, repeat it in a @per_worker function{or_rerun(script)}"
             for library in script.wrapped_by
             if reach.uses_library(library)
         ]
@@ -96,7 +94,7 @@ class Survey:
                 if may_be_silent and self._reach.uses_library(name.partition(".")[0]):
                     self.notices.append(
                         f"trials run without what {name}() did in the script; if they need it, "
-                        "call it in fn, or pass rerun_script=True"
+                        f"call it in fn{or_rerun(self._script)}"
                     )
         return list(edits.values())
 
@@ -125,21 +123,5 @@ class Survey:
         self.left_behind.append(f"the import of {names}")
         self.notices.append(
             f"a new process cannot import {names} ({reason}), so trials run without what that "
-            "import did and what the script changed there; if they need it, pass rerun_script=True"
+            "import did and what the script changed there; if they need it, mend that import"
         )
-
-
-def variables_set() -> dict[str, str]:
-    """What the caller has put in its environment, less what is a slot's or Ray's to set."""
-    import psutil
-
-    at_start = {}
-    with contextlib.suppress(psutil.Error):
-        at_start = psutil.Process().environ()
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if at_start.get(name) != value
-        and name not in (*SLOT_VARIABLES, MARKER)
-        and not name.startswith("RAY_")
-    }

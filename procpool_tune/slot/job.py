@@ -36,8 +36,8 @@ class Imports(NamedTuple):
     files: dict[str, str]
     """The source of each of the user's own modules, which may not be on `sys.path`."""
     argv: list[str]
-    environment: dict[str, str]
-    """The variables that the caller has set since it started."""
+    environment: Mapping[str, str | None]
+    """The variables to set, or with None to remove."""
 
 
 class Named(NamedTuple):
@@ -67,7 +67,8 @@ class Rerun(NamedTuple):
     """How to run the script again, as far as its call of `run`."""
 
     source: str
-    directory: str
+    first_directory: str
+    last_directory: str
     call_site: tuple[str, int]
     objects: int
     """How many objects the space holds."""
@@ -89,6 +90,8 @@ class Caller(NamedTuple):
     left_behind: Sequence[str] = ()
     unsent_names: Sequence[str] = ()
     """The script's globals that a worker has only if `fn` is seen to use them."""
+    or_rerun: str = ""
+    """The end of a piece of advice: it names `rerun_script` if that could be used."""
     rerun: Rerun | None = None
 
 

@@ -152,7 +152,7 @@ def test_each_fix_for_an_object_that_cannot_be_sent_works():
 )
 def test_a_trial_that_lacks_a_library_s_state_names_fixes_that_work(imports, set_up, value):
     source = f"{imports}\n{set_up}\ndef train(config):\n    return {value}"
-    assert "pass rerun_script=True, or repeat that set-up in a @per_worker" in sweep(source).stdout
+    assert "@per_worker function that fn calls, or pass rerun_script=True" in sweep(source).stdout
     assert sweep(source, "rerun_script=True").stdout == "[5, 5]\n"
     per_worker = f"import procpool_tune as pt\n@pt.per_worker\ndef set_up():\n    {set_up}"
     source = f"{imports}\n{per_worker}\ndef train(config):\n    set_up()\n    return {value}"
@@ -212,3 +212,12 @@ def test_a_precision_never_reaches_the_next_trial(precision):
 
     results = run(train, {"owner": pt.grid_search([0, 1, 0, 2, 0])}, max_workers=1)
     assert len({str(trial.metrics["seen"]) for trial in results}) == 1
+
+
+def test_a_setting_that_a_helper_leaves_changed_is_a_warning_whose_fixes_work():
+    helper = "CFG = dict(lr=1)\ndef double():\n    CFG['lr'] *= 2\n    return CFG['lr']"
+    write_script(helper, "config.py")
+    source = "import config as c\ndef train(config):\n    return c.double()"
+    assert "a trial changed config.CFG, and later trials" in sweep(source).stderr
+    for done in (sweep(source, "max_trials_per_worker=1"), sweep(source + " + 0 * len(c.CFG)")):
+        assert (done.stdout, done.stderr) == ("[2, 2]\n", "")

@@ -25,8 +25,7 @@ class Search:
         searcher = pt.OptunaSearcher() if name == "optuna" else searcher_for(name)
         searcher.setup(self.space, objectives, seed)
         self.proposer = Proposer(self.space, Plan(self.space, None, points), searcher, seed)
-        self.warnings, self.told = [], []
-        self.proposer.warn = self.warnings.append
+        self.told = []
 
     def run(self, judge, trials, in_flight=1, first=0):
         """`judge` gives a loss, or the fields of an observation after its params."""
@@ -119,7 +118,8 @@ def test_it_repeats_no_config_while_others_are_untried(name, in_flight):
     search = Search(name, {"a": pt.randint(0, 3), "b": pt.quniform(0, 1, 1)})
     configs = search.run(lambda config: config["a"], 40, in_flight)
     assert len({tuple(config.values()) for config in configs[:6]}) == 6
-    assert len(search.warnings) == 1 and "all 6 configs" in search.warnings[0]
+    (warning,) = search.proposer.take_warnings()
+    assert "all 6 configs" in warning
 
 
 @pytest.mark.parametrize("name", WITH_CHOICES)

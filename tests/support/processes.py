@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -36,6 +37,8 @@ def start_script(source, *arguments, **options):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # A test run that a shell put in the background ignores Ctrl-C, and would pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **options,
     )
 

@@ -22,21 +22,21 @@ class ImportWatch:
         self.digests: dict[str, str] = {}
         self.around: Callable[[str], AbstractContextManager[object]] = contextlib.nullcontext
         """Entered, with the file's path, for each outermost import on the main thread."""
+        self.around_library: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+        """Entered for each library that one of the user's modules imports."""
         self.after: list[Callable[[str], None]] = []
         """Called with each module's name."""
-        self._inside = False
+        self._is_own: list[bool] = []
+        """For each import that the main thread is in."""
 
     def start(self) -> None:
         execute = SourceFileLoader.exec_module
 
         def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
             self._note(loader.name, loader.path)
-            outermost = not self._inside and threading.current_thread() is threading.main_thread()
             with contextlib.ExitStack() as stack:
-                if outermost:
-                    self._inside = True
-                    stack.callback(setattr, self, "_inside", False)
-                    stack.enter_context(self.around(loader.path))
+                if threading.current_thread() is threading.main_thread():
+                    self._begin(loader.path, stack)
                 execute(loader, module)
                 for hook in list(self.after):
                     hook(loader.name)
@@ -46,6 +46,14 @@ class ImportWatch:
     def take_digests(self) -> dict[str, str]:
         digests, self.digests = self.digests, {}
         return digests
+
+    def _begin(self, path: str, stack: contextlib.ExitStack) -> None:
+        self._is_own.append(is_own_file(path))
+        stack.callback(self._is_own.pop)
+        if len(self._is_own) == 1:
+            stack.enter_context(self.around(path))
+        elif self._is_own[-2:] == [True, False]:
+            stack.enter_context(self.around_library())
 
     def _note(self, name: str, path: str) -> None:
         if is_library_file(path):

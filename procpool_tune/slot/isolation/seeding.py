@@ -10,7 +10,7 @@ from typing import Any
 from .imports import ImportWatch
 
 _SEEDERS = {"random": "seed", "numpy.random": "seed", "torch": "manual_seed"}
-_SHARED_SEED = 0
+SHARED = 0
 
 
 def seed_all(seed: int) -> None:
@@ -32,8 +32,8 @@ def seed_one(name: str, seed: int) -> None:
 
 @contextlib.contextmanager
 def alike_in_every_worker(imports: ImportWatch) -> Iterator[None]:
-    hook = partial(seed_one, seed=_SHARED_SEED)
-    seed_all(_SHARED_SEED)
+    hook = partial(seed_one, seed=SHARED)
+    seed_all(SHARED)
     imports.after.append(hook)
     try:
         yield

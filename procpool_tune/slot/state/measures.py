@@ -114,8 +114,9 @@ class _ValuePickler(pickle.Pickler):
         if obj is tuple:
             return NotImplemented
         if kind is types.FunctionType:
-            wrapped = vars(obj).get("__wrapped__")
-            return tuple, (f"{obj.__module__} {obj.__code__.co_qualname}", wrapped)
+            # A `singledispatch` function has a registry.
+            inside = map(vars(obj).get, ("__wrapped__", "registry"))
+            return tuple, (f"{obj.__module__} {obj.__code__.co_qualname}", *inside)
         if issubclass(kind, type):
             return tuple, (f"{obj.__module__} {obj.__qualname__}",)
         if issubclass(kind, types.ModuleType):

@@ -111,6 +111,13 @@ class Snapshot:
             if value.checksum is not None:
                 yield Edit(value.place, value.live)
 
+    def replacements(self) -> Iterator[tuple[Place, Any, Any]]:
+        """Each entry of a container that is now another object, with the old and the new."""
+        for container in self._containers:
+            for step, item in container.now().items():
+                if container.parts.get(step, item) is not item:
+                    yield container.place.then(step), container.parts[step], item
+
     def release(self, value: Any) -> None:
         """Stop watching an array or the like."""
         self._values.pop(id(value), None)

@@ -55,7 +55,7 @@ def as_in_a_new_process(job: Job) -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Left at "spawn", a DataLoader would pickle its dataset and import the main script.
-    multiprocessing.set_start_method(job.options.start_method, force=True)
+    multiprocessing.set_start_method(None, force=True)
     if any(job.caller.sources.values()):
         import linecache
 

@@ -36,16 +36,6 @@ def describe(error: BaseException) -> str:
     return limits.shorten(f"{headline}\n{details}".rstrip(), limits.ERROR_CHARACTERS)
 
 
-def note_on(left_behind: list[str]) -> str:
-    """To follow a trial's error, which may be for want of one of these."""
-    if not left_behind:
-        return ""
-    return (
-        f"\nWorkers do not have {', '.join(left_behind[:5])}. If this call works in your script, "
-        "pass rerun_script=True, or repeat that set-up in a @per_worker function that fn calls."
-    )
-
-
 def classify(error: BaseException) -> tuple[Status, bool]:
     """The status for an exception, and whether it is the GPU that ran out of memory."""
     cause: BaseException | None = error

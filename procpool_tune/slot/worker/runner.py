@@ -75,10 +75,9 @@ class Worker:
                 self._take_trials()
             world.enter(self._take_trials)
         except BaseException as error:
-            from .failures import describe, note_on
+            from .failures import describe
 
-            text = describe(error)
-            self._session.send(wire.LoadFailed(text + note_on(world.lacking_for(text))))
+            self._session.send(wire.LoadFailed(world.explain(describe(error))))
             os._exit(1)
 
     def _take_trials(self) -> NoReturn:
@@ -99,6 +98,8 @@ class Worker:
 
     def _get_ready(self) -> None:
         slot = self._slot
+        # Not before the imports, which may set it themselves, and can do so only once.
+        multiprocessing.set_start_method(slot.job.options.start_method, force=True)
         if slot.job.caller.rerun is None:
             share_script_with_children(slot.job.descriptor)
         # Collections then skip the millions of objects that torch's import makes.
@@ -131,10 +132,10 @@ class Worker:
             status = Status.STOPPED
         except BaseException as exception:
             self._leave_if_forked(exception)
-            from .failures import classify, describe, note_on
+            from .failures import classify, describe
 
             (status, gpu_error), error = classify(exception), describe(exception)
-            error += note_on(self._slot.world.lacking_for(error))
+            error = self._slot.world.explain(error)
             if self._session.hit_a_full_disk(error):
                 status = Status.INTERRUPTED
             # A CUDA error, for one, poisons the process.

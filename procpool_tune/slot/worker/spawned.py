@@ -49,7 +49,8 @@ def _receive(duplicate: Any, names: set[str]) -> None:
 
     def load_on_first_use(name: str) -> Any:
         if name in names and main.pop("__getattr__", None):
-            SentWorld(Job(descriptor), ImportWatch()).prepare()
+            (watch := ImportWatch()).start()
+            SentWorld(Job(descriptor), watch).prepare()
         if name not in main:
             raise AttributeError(f"module '__main__' has no attribute {name!r}")
         return main[name]

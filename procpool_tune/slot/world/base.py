@@ -11,7 +11,9 @@ from ..isolation.imports import ImportWatch
 from ..job import Job
 from ..state.places import ATTRIBUTE, Edit, Place, parts
 from ..state.snapshot import Snapshot
+from .leftovers import Leftovers
 
+_TRIALS_CHECKED = 4
 Loaded = tuple[Callable[..., Any], list[Any]]
 """The function, and the space's objects."""
 
@@ -29,6 +31,8 @@ class World(ABC):
         self._watched: list[tuple[Place, Any]] = []
         self._modules_seen: set[str] = set()
         self._kept: list[Edit] = []
+        self._leftovers: Leftovers | None = None
+        self._trials = 0
 
     @abstractmethod
     def enter(self, then: Callable[[], NoReturn]) -> NoReturn:
@@ -44,6 +48,9 @@ class World(ABC):
             # What it changed may have been the earlier trial's own.
             with contextlib.suppress(AttributeError, LookupError, TypeError):
                 edit.apply()
+        self._trials += 1
+        if self._trials <= _TRIALS_CHECKED:
+            self._check_for_leftovers()
         return loaded
 
     def take_notices(self) -> list[str]:
@@ -51,11 +58,16 @@ class World(ABC):
         self.notices.clear()
         return taken
 
-    def lacking_for(self, error: str) -> list[str]:
-        """What the caller has and a trial has not, that might explain a trial's error."""
-        headline = error.partition("\n")[0]
-        names = [name for name in self._job.caller.unsent_names if repr(name) in headline]
-        return [*(f"the script's {name}" for name in names), *self.left_behind]
+    def explain(self, error: str) -> str:
+        """Adds what the caller has and a trial has not, in case the error is for want of that."""
+        caller, headline = self._job.caller, error.partition("\n")[0]
+        names = [f"the script's {name}" for name in caller.unsent_names if repr(name) in headline]
+        if not (lacking := [*names, *self.left_behind][:5]):
+            return error
+        return (
+            f"{error}\nWorkers do not have {', '.join(lacking)}. If this call works in your "
+            f"script, repeat that set-up in a @per_worker function that fn calls{caller.or_rerun}."
+        )
 
     def put_back(self) -> Place | None:
         """Undo a trial's changes. Returns the place of one that could not be undone."""
@@ -79,6 +91,18 @@ class World(ABC):
             self._snapshot.release(edit.value)
             self._kept.append(edit)
         self._watch_named()
+        if self._leftovers and not containers_only:
+            self._leftovers = Leftovers()
+
+    def _check_for_leftovers(self) -> None:
+        found = self._leftovers.overwritten() if self._leftovers else ()
+        if place := next(iter(found), None):
+            name = Place(place.module, place.steps[:1])
+            self.notices.append(
+                f"a trial changed {name}, and later trials in its worker find it so; to have it "
+                "put back, name it in fn, or pass max_trials_per_worker=1"
+            )
+        self._leftovers = Leftovers() if self._trials < _TRIALS_CHECKED else None
 
     def _watch(self, place: Place, value: Any) -> None:
         self._watched.append((place, value))

@@ -1,6 +1,7 @@
 """Does the caller's imports again, in a process that has its own GPU mask."""
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import os
@@ -10,6 +11,9 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from ...system.cpus import THREAD_VARIABLES
+from ...system.hashing import forget_hash_seed
+from ..isolation import seeding
+from ..isolation.imports import ImportWatch
 from ..job import Imports
 
 SLOT_VARIABLES = (
@@ -37,20 +41,32 @@ class _OwnFiles:
 
 def take_surroundings(imports: Imports) -> None:
     sys.argv[:] = imports.argv
-    os.environ.update(imports.environment)
+    forget_hash_seed()
+    for name, value in imports.environment.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
     if imports.files:
         sys.meta_path.append(_OwnFiles(imports.files))
 
 
-def import_each(names: list[str]) -> dict[str, str]:
-    """Returns why each import that failed did so."""
+def import_each(names: list[str], watch: ImportWatch) -> dict[str, str]:
+    """Returns why each import that failed did so.
+
+    The caller's edits describe one new import, so every process must come to that same one. Each
+    module therefore draws the same random numbers, whichever libraries were imported before it.
+    """
     failures = {}
     environment, directory = dict(os.environ), os.getcwd()
+    watch.around_library = functools.partial(seeding.apart_from_the_trial, watch, seeding.SHARED)
     for name in names:
         try:
-            importlib.import_module(name)
+            with seeding.alike_in_every_worker(watch):
+                importlib.import_module(name)
         except BaseException as error:
             failures[name] = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+    watch.around_library = contextlib.nullcontext
     # These came from the caller, which had done the same imports and may have gone on from there.
     os.environ.update({k: v for k, v in environment.items() if os.environ.get(k) != v})
     os.chdir(directory)

@@ -81,8 +81,15 @@ def fill_tensor(tensor: Any, state: tuple[Any, list[Any]]) -> None:
         tensor.register_hook(hook)
 
 
-def cached(wrapped: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(wrapped)
+def cached(wrapped: Callable[..., Any], parameters: dict[str, Any], held: tuple[Any, ...]) -> Any:
+    """`held` is what a function of no arguments has returned, if it has."""
+    if not held:
+        return functools.lru_cache(**parameters)(wrapped)
+    waiting = list(held)
+    first_from_held = functools.wraps(wrapped)(lambda: waiting.pop() if waiting else wrapped())
+    made = functools.lru_cache(**parameters)(first_from_held)
+    made()
+    return made
 
 
 def dispatcher(default: Callable[..., Any], registry: dict[type, Any]) -> Any:

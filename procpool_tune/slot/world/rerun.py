@@ -25,7 +25,7 @@ class RerunWorld(World):
         source, file = caller.rerun.source, caller.main["__file__"]
         take_surroundings(caller.imports)
         with contextlib.suppress(OSError):
-            os.chdir(caller.rerun.directory)
+            os.chdir(caller.rerun.first_directory)
         # The file may be edited during the sweep, or be on another machine.
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
         main = vars(sys.modules["__main__"])
@@ -50,6 +50,8 @@ class RerunWorld(World):
                 f"at line {site[1]} of {site[0]}. The script must take the same path each time."
             )
         self._until_run.close()
+        with contextlib.suppress(OSError):
+            os.chdir(wanted.last_directory)
         self._loaded = fn, objects
         self._watch_module("__main__", None)
         self._watch_named()

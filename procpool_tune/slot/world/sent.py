@@ -35,7 +35,7 @@ class SentWorld(World):
         take_surroundings(caller.imports)
         self._main.update(self._bare_main)
         with slot_variables_held():
-            for name, reason in import_each(caller.imports.modules).items():
+            for name, reason in import_each(caller.imports.modules, self._imports).items():
                 self.left_behind.append(f"the import of {name}")
                 self.notices.append(
                     f"a worker cannot import {name} ({reason}), so trials run without whatever "
@@ -89,7 +89,7 @@ class SentWorld(World):
         if index == 0:
             self.notices.append(
                 f"a worker cannot load the script's changes to modules ({error!r:.300}), so "
-                "trials run without them; pass rerun_script=True if they matter"
+                f"trials run without them; make them in fn{self._job.caller.or_rerun}"
             )
 
     def _apply(self, edits: list[Edit]) -> None:
@@ -102,7 +102,7 @@ class SentWorld(World):
                 if not self.is_entered:
                     self.notices.append(
                         f"a worker cannot set {edit.place} as the script did ({error!r:.300}); "
-                        "pass rerun_script=True if trials need it"
+                        f"if trials need it, set it in fn{self._job.caller.or_rerun}"
                     )
 
     def _find_references(self) -> None:

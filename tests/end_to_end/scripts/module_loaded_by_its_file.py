@@ -8,8 +8,11 @@ spec = importlib.util.spec_from_file_location("chosen", Path("configs/small.py")
 chosen = sys.modules["chosen"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(chosen)
 chosen.WIDTH = 8
+unlisted = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(unlisted)
 
 
 def train(config):
     chosen.WIDTH += config["x"]
-    return chosen.width()
+    unlisted.WIDTH *= config["x"]
+    return chosen.width(), unlisted.width()
