@@ -19,11 +19,11 @@ benchmarks: programs .venv/has-dev
 	$(BIN)/python -m benchmarks.overhead
 
 programs:
-	tests/support/install_programs.sh
+	PYTHON=$(PYTHON) tests/support/install_programs.sh
 
-$(BIN)/python:
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/has-%: pyproject.toml | $(BIN)/python
+.venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet -e '.[$*]'
 	touch $@

@@ -28,6 +28,7 @@ def _namespace():
         prefix = ["unshare", *user, "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
         if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
             return prefix
+    print("No network namespace can be made, so only settings confine Ray.", file=sys.stderr)
     return []
 
 

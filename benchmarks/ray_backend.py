@@ -6,7 +6,7 @@ import time
 from statistics import median
 
 import procpool_tune as pt
-from procpool_tune.model import messages as m
+from procpool_tune.model import events as m
 from procpool_tune.supervisor import supervise
 
 from .common import print_setting, print_table, scratch

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .model.errors import ResourceError as ResourceError
     from .model.errors import SweepError as SweepError
     from .model.errors import SweepWarning as SweepWarning
-    from .model.messages import Observation as Observation
+    from .model.events import Observation as Observation
     from .model.status import Status as Status
     from .model.trial import Trial as Trial
     from .replaying import replay as replay
@@ -61,7 +61,7 @@ _MODULES = {
     "space.distributions": "choice grid_search lograndint loguniform qlograndint qloguniform "
     "qrandint qrandn quniform randint randn sample_from uniform",
     "model.errors": "ResourceError SweepError SweepWarning",
-    "model.messages": "Observation",
+    "model.events": "Observation",
     "model.status": "Status",
     "model.trial": "Trial",
     "replaying": "replay",

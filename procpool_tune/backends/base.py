@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from ..model.messages import Event, WorkerCommand
+from ..model.events import Event, WorkerCommand
 
 
 class Backend(Protocol):

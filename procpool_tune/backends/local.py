@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from ..gpus.watch import GpuWatch
-from ..model import messages as m
+from ..model import events as m
 from ..model.errors import SweepError
 from ..system.poller import Poller
 from .slot import KEEPER_REPLY_SECONDS, Host, Log, SlotProcess

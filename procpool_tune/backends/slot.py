@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from .. import limits
-from ..model import messages as m
+from ..model import events as m
 from ..model.records import Verdict
 from ..shipping.pickling import pickle_given
 from ..slot import wire

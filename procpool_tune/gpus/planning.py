@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..model.errors import ResourceError
-from ..model.messages import SlotSpec
+from ..model.events import SlotSpec
 from ..model.options import Resources, format_size
 from ..system import cpus
 from ..system.ports import unused_ports

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ..model.messages import Event, Notice, Released, SlotLost, SlotSpec
+from ..model.events import Event, Notice, Released, SlotLost, SlotSpec
 from . import nvml
 
 _EVERY_SECONDS = 0.2

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..model.messages import Observation
+from ..model.events import Observation
 from ..model.objective import Objective
 from ..model.status import SUCCEEDED
 from ..model.trial_state import TrialState

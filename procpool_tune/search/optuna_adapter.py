@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..model.errors import needs_extra
-from ..model.messages import Observation
+from ..model.events import Observation
 from ..space.nodes import Params
 from ..space.space import Space
 from .studies import StudySearcher, require_numbers

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..model.messages import Observation
+from ..model.events import Observation
 from ..model.trial_state import TrialState
 from ..space.dimensions import Options, Range, multiple
 from ..space.nodes import Params

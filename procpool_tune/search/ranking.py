@@ -2,7 +2,7 @@
 
 import math
 
-from ..model.messages import Observation
+from ..model.events import Observation
 
 _WORSE_THAN_ANY_RESULT = 1e200
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import rustuna
 
-from ..model.messages import Observation
+from ..model.events import Observation
 from ..space.nodes import Params
 from ..space.space import Space
 from .axes import Axes

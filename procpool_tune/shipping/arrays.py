@@ -1,7 +1,6 @@
 """Keeps what the pickles of arrays and tensors drop: shared memory, files, gradients and hooks."""
 
 import collections
-import itertools
 import mmap
 import os
 import sys
@@ -13,8 +12,6 @@ from ..slot.state.measures import is_tensor
 from ..slot.world import rebuilding
 from ..system.internals import gradient_hooks
 
-_MOST_VIEWS_COMPARED = 100
-
 
 def overlapping_views(objects: Iterable[Any]) -> set[int]:
     """The ids of the numpy arrays among these that share memory with another of them.
@@ -24,13 +21,22 @@ def overlapping_views(objects: Iterable[Any]) -> set[int]:
     families = collections.defaultdict(list)
     for array in filter(_is_array, objects):
         families[id(_base_of(array))].append(array)
-    return {
-        id(array)
-        for family in families.values()
-        for pair in itertools.combinations(family[:_MOST_VIEWS_COMPARED], 2)
-        if sys.modules["numpy"].may_share_memory(*pair)
-        for array in pair
-    }
+    found: set[int] = set()
+    for family in families.values():
+        furthest, its_end = 0, 0
+        for start, end, key in sorted((*_bounds(array), id(array)) for array in family):
+            if start < min(end, its_end):
+                found |= {key, furthest}
+            if end > its_end:
+                furthest, its_end = key, end
+    return found
+
+
+def _bounds(array: Any) -> tuple[int, int]:
+    """The addresses that it lies between."""
+    spans = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    start = array.ctypes.data + sum(span for span in spans if span < 0)
+    return start, (start + sum(map(abs, spans)) + array.itemsize if array.size else start)
 
 
 class ArrayReducer:

@@ -111,7 +111,8 @@ class _Packer:
         own_edits = list(filter(self._can_carry, self._survey.changes.edits))
         library_edits = list(filter(self._can_carry, self._library_edits))
         pickler.dump([*own_edits, *self._library_contents(), *library_edits])
-        self._references.are_needed = pickler.with_globals = False
+        self._references.begin_extras()
+        pickler.begin_extras()
         code, values, unsent = self._other_names()
         pickler.dump(code)
         pickler.dump(values)
@@ -134,7 +135,7 @@ class _Packer:
     def _find_statements_to_run_again(self) -> None:
         """For what a library's decorator made, if that cannot be pickled."""
         assert self._origin.definitions is not None
-        for name, definition in self._survey.statements.definitions.items():
+        for name, definition in self._survey.statements.definitions():
             value = self._script.namespace.get(name)
             if callable(value) and not self._can_send_alone(value):
                 self._origin.definitions[id(value)] = name, definition
@@ -156,12 +157,13 @@ class _Packer:
         error = obstacle(edit, self._origin)
         if error is not None:
             place = edit.place
-            self._survey.left_behind.append(f"the script's {place}")
-            if edit.through_hooks or self._reach.includes(place.module, place.steps[0][1], None):
-                self._survey.notices.append(
-                    f"trials have {place} as an import leaves it, since the script's cannot be "
-                    f"sent ({error}); if they need it, set it in fn{or_rerun(self._script)}"
-                )
+            notice = (
+                f"trials have {place} as an import leaves it, since the script's cannot be "
+                f"sent ({error}); if they need it, set it in fn{or_rerun(self._script)}"
+            )
+            is_used = self._reach.includes(place.module, place.steps[0][1], None)
+            matters = is_used or edit.through_hooks
+            self._survey.leave_behind(f"the script's {place}", notice if matters else None)
         return error is None
 
     def _library_contents(self) -> Iterator[Edit]:
@@ -173,7 +175,7 @@ class _Packer:
                 edits := list(libraries.contents(place, value)), self._origin, LARGE_BYTES
             ):
                 if not isinstance(error, OverflowError):
-                    self._survey.left_behind.append(f"what the script did to {place}")
+                    self._survey.leave_behind(f"what the script did to {place}")
             else:
                 yield from edits
 
@@ -182,10 +184,7 @@ class _Packer:
         code, values, unsent = {}, {}, []
         everything = self._reach.may_use_any_global
         for name, value in self._script.names().items():
-            is_code = isinstance(value, type | types.FunctionType) or hasattr(
-                type(value), "__get__"
-            )
-            is_code = is_code and getattr(value, "__module__", None) == "__main__"
+            is_code = _is_script_s_code(value)
             room = math.inf if everything else LARGE_BYTES if is_code else _SMALL_BYTES
             value = self._references.for_global(name, value)
             if not can_send_unasked(
@@ -211,6 +210,12 @@ class _Packer:
             return entry.reference
         parcels.append(_parcel(stream, pickler))
         return entry.reference._replace(spare=len(parcels) - 1)
+
+
+def _is_script_s_code(value: Any) -> bool:
+    # What a decorator makes of a function binds as a function does.
+    is_code = isinstance(value, type | types.FunctionType) or hasattr(type(value), "__get__")
+    return is_code and getattr(value, "__module__", None) == "__main__"
 
 
 def _parcel(stream: io.BytesIO, pickler: Pickler) -> Parcel:

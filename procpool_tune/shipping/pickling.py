@@ -30,6 +30,8 @@ from .singletons import CACHED, held_by
 from .statements import Definition
 
 _SMALLEST_SHARED_BUFFER = 64 * 1024
+_MADE_AT_RUN_TIME = 1 << 9
+"""A type's flag: Py_TPFLAGS_HEAPTYPE."""
 _DISPATCHER = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
 
 
@@ -68,8 +70,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self, file: Any, origin: Origin, *, in_band: bool = False) -> None:
         self.buffers: list[pickle.PickleBuffer] = []
-        self.with_globals = True
-        """Whether the script's functions bring along the globals that they use."""
+        self._with_globals = True
         self._with_extras = True
         self._origin = origin
         self._arrays = ArrayReducer(origin.views, origin.same_files, self._can_send)
@@ -93,7 +94,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, type):
             if self._goes_by_name(obj):
                 return NotImplemented
-            if obj.__module__ == "builtins" and not obj.__flags__ & 1 << 9:
+            if obj.__module__ == "builtins" and not obj.__flags__ & _MADE_AT_RUN_TIME:
                 return super().reducer_override(obj)
             return definitions.reduce_class(obj, self._is_global(obj))
         if issubclass(kind, types.ModuleType):
@@ -121,6 +122,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         registered = cloudpickle.list_registry_pickle_by_value()
         return any(f"{module}.".startswith(f"{package}.") for package in registered)
 
+    def begin_extras(self) -> None:
+        """From here on, the script's functions do not bring along the globals that they use."""
+        self._with_globals = False
+
     def _is_global(self, obj: Any) -> bool:
         return self._origin.main.get(obj.__name__) is obj
 
@@ -133,7 +138,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._namespaces[id(names)] = self._namespace_for(names)
         namespace = self._namespaces[id(names)]
         used = {} if type(namespace) is _Call else globals_used(code, names)
-        if names is self._origin.main and self.with_globals:
+        if names is self._origin.main and self._with_globals:
             used = self._script_globals(code)
         return definitions.reduce_function(function, namespace, used, self._is_global(function))
 
@@ -185,8 +190,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is types.CodeType:
             self._note_source(obj.co_filename)
             return marshal.loads, (marshal.dumps(obj),)
+        home = obj.__self__ if kind is types.BuiltinFunctionType else None
+        if type(home) is types.ModuleType and getattr(home, obj.__name__, obj) is not obj:
+            # It has been replaced at its name since it was looked up, as Ray does to `print`.
+            return getattr, (home, obj.__name__)
         if kind is CACHED:
-            held = held_by(obj) if self.with_globals and self._origin.changes else ()
+            held = held_by(obj) if self._with_globals and self._origin.changes else ()
             held = held if held and self._can_send(held) else ()
             if held or self._is_copied(obj.__module__) or by_name(obj) is not obj:
                 return rebuilding.cached, (obj.__wrapped__, obj.cache_parameters(), held)

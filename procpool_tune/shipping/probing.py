@@ -15,6 +15,10 @@ from .pickling import Origin, Pickler
 
 _MOST_STEPS = 20
 
+_OURS_THAT_ARE_INERT = tuple(
+    f"procpool_tune.{name}." for name in ("schedulers", "search", "shipping", "slot", "space")
+)
+
 
 class _Discard(io.RawIOBase):
     def write(self, data: Any) -> int:
@@ -34,7 +38,7 @@ class _Probe(Pickler):
                 raise OverflowError("it is too large")
             if self.inert_only and not _is_inert(obj):
                 raise TypeError("loading it might have effects")
-            if not self.with_globals and _home(obj) in self._origin.failing:
+            if not self._with_globals and _home(obj) in self._origin.failing:
                 raise ImportError("a worker would have to import what it cannot")
         return number
 
@@ -49,7 +53,8 @@ def obstacle(value: Any, origin: Origin, most_bytes: float = math.inf) -> Except
 def can_send_unasked(value: Any, origin: Origin, most_bytes: float, *, inert_only: bool) -> bool:
     """For a name of the script that `fn` is not seen to use."""
     probe = _Probe(_Discard(), origin)
-    probe.room, probe.inert_only, probe.with_globals = most_bytes, inert_only, False
+    probe.room, probe.inert_only = most_bytes, inert_only
+    probe.begin_extras()
     return _error_of(probe, value) is None
 
 
@@ -90,7 +95,7 @@ def _is_inert(obj: Any) -> bool:
     if hasattr(kind, "__del__"):
         return False
     module = kind.__module__
-    return is_users(module) or is_standard(module) or module.startswith("procpool_tune.s")
+    return is_users(module) or is_standard(module) or module.startswith(_OURS_THAT_ARE_INERT)
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:

@@ -35,8 +35,7 @@ class References:
         """`imported` is what the script's `from` imports bound, by name."""
         self.entries: list[Entry] = []
         """Those that pickles refer to, by their numbers."""
-        self.are_needed = True
-        """False once `fn`, and the changes to modules, have been pickled."""
+        self._are_needed = True
         self._changes = changes
         self._imported = imported
         self._patches = {id(edit.value) for edit in library_edits if callable(edit.value)}
@@ -47,13 +46,17 @@ class References:
             if not is_users(place.module) and _is_instance(value):
                 self._in_libraries[id(value)] = place, value
 
+    def begin_extras(self) -> None:
+        """`fn`, and the changes to modules, have been pickled. No trial needs what follows."""
+        self._are_needed = False
+
     def number_for(self, value: Any) -> int | None:
         if id(value) not in self._numbers:
             reference = self._reference_to(value)
             if reference is None:
                 return None
             self._numbers[id(value)] = len(self.entries)
-            self.entries.append(Entry(value, reference, self.are_needed))
+            self.entries.append(Entry(value, reference, self._are_needed))
         return self._numbers[id(value)]
 
     def for_global(self, name: str, value: Any) -> Any:
@@ -82,17 +85,18 @@ class References:
 
     def _reference_to(self, value: Any) -> Reference | None:
         if type(value) is Imported:
-            return Reference(value.place, put_back=self.are_needed)
+            return Reference(value.place, put_back=self._are_needed)
         if issubclass(type(value), _CODE):
             named = by_name(value)
             if named is value:
                 return None
+            # A library's original, whose name the script has given to a replacement.
             if named is not None and id(named) in self._patches and not is_users(value.__module__):
                 return Reference(place_by_name(value))
         elif place := self.library_place(value):
             return Reference(place, type_name=type(value).__qualname__)
         place = self._changes.place_of(value)
-        return None if place is None else Reference(place, put_back=self.are_needed)
+        return None if place is None else Reference(place, put_back=self._are_needed)
 
 
 def by_name(value: Any) -> Any:

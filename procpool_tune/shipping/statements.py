@@ -3,8 +3,10 @@
 import ast
 import collections
 import contextlib
+import gc
 import importlib.util
 import sys
+import types
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -12,6 +14,7 @@ from typing import Any, NamedTuple
 from ..slot.state.places import ATTRIBUTE, ITEM, Place, Step
 
 MODULE_LEVEL = "<module>"
+_WRAPPER_DEPTH, _WRAPPER_WIDTH = 5, 1_000
 
 
 class Use(NamedTuple):
@@ -27,6 +30,11 @@ class Definition(NamedTuple):
     file: str
     statement: ast.stmt
 
+    @property
+    def first_line(self) -> int:
+        decorators = getattr(self.statement, "decorator_list", None)
+        return (decorators[0] if decorators else self.statement).lineno
+
 
 class Statements:
     def __init__(self, sources: Mapping[str, str], namespace: Mapping[str, Any]) -> None:
@@ -37,7 +45,7 @@ class Statements:
         """Where each name that an import binds is from."""
         self.assignments: list[Use] = []
         self.calls: list[Use] = []
-        self.definitions: dict[str, Definition] = {}
+        self._definitions: dict[str, list[Definition]] = collections.defaultdict(list)
         """The statements at the top level that make a name by wrapping a function or a class."""
         self._rebound: collections.Counter[str] = collections.Counter()
         for file, text in sources.items():
@@ -50,6 +58,16 @@ class Statements:
     def only_imported(self) -> dict[str, Place]:
         """The names that nothing but an import binds."""
         return {name: place for name, place in self.imported.items() if not self._rebound[name]}
+
+    def definitions(self) -> Iterator[tuple[str, Definition]]:
+        """For each wrapped name, the statement that made it, where that can be told."""
+        for name, candidates in self._definitions.items():
+            # A notebook's later cell replaces an earlier one. An `if` may go either way.
+            possible = [one for one in candidates if one.file == candidates[-1].file]
+            if lines := _first_lines(self.namespace.get(name), name):
+                possible = [one for one in possible if one.first_line in lines]
+            if len(possible) == 1:
+                yield name, possible[0]
 
     def _read(self, node: ast.AST, function: str, file: str) -> None:
         at_top = function == MODULE_LEVEL
@@ -76,10 +94,10 @@ class Statements:
                 if is_import and arguments and isinstance(arguments[0], ast.Constant):
                     self.modules.append(str(arguments[0].value))
             case ast.FunctionDef(name) | ast.ClassDef(name) if at_top and node.decorator_list:
-                self.definitions[name] = Definition(file, node)
+                self._definitions[name].append(Definition(file, node))
             case ast.Assign([ast.Name(name)], ast.Call(args=[ast.Name(wrapped), *_])) if at_top:
                 if wrapped != name and hasattr(self.namespace.get(wrapped), "__code__"):
-                    self.definitions[name] = Definition(file, node)
+                    self._definitions[name].append(Definition(file, node))
 
     def _read_from(self, module: str, names: list[ast.alias]) -> None:
         self.modules.append(module)
@@ -90,6 +108,23 @@ class Statements:
         for name, bound in pairs:
             self.modules.append(f"{module}.{name}")
             self.imported[bound] = Place(module).attribute(name)
+
+
+def _first_lines(wrapper: Any, name: str) -> set[int]:
+    """Where the script's functions of that name begin, of those that a wrapper holds."""
+    starts, level = set(), [wrapper]
+    for _ in range(_WRAPPER_DEPTH):
+        inner: list[Any] = []
+        for item in level[:_WRAPPER_WIDTH]:
+            if type(item) is types.FunctionType:
+                code = item.__code__
+                if code.co_name == name and item.__globals__.get("__name__") == "__main__":
+                    starts.add(code.co_firstlineno)
+                inner += [vars(item), *(item.__closure__ or ())]
+            elif not issubclass(type(item), type | types.ModuleType):
+                inner += gc.get_referents(item)
+        level = [] if starts else inner
+    return starts
 
 
 def _walk(node: ast.AST, function: str) -> Iterator[tuple[ast.AST, str]]:

@@ -71,6 +71,11 @@ class Survey:
         for name, reason in fresh.failures.items():
             self._leave_unimported([name], reason)
 
+    def leave_behind(self, what: str, notice: str | None = None) -> None:
+        """`what` is named if a trial fails. A notice is given in any case."""
+        self.left_behind.append(what)
+        self.notices += [notice] if notice else []
+
     def imported_names(self) -> dict[str, Imported]:
         """Those that still hold what `from ... import` gave them."""
         found = {}

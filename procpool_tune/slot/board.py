@@ -8,7 +8,7 @@ import math
 import mmap
 import os
 
-from ..model.messages import NO_ATTEMPT
+from ..model.events import NO_ATTEMPT
 from ..system.shared import anonymous_file
 
 SERIAL, STARTED, DEADLINE, STALL_DEADLINE, STEP, NEXT_DECISION = range(6)

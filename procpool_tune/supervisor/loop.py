@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.base import Backend
+from ..model import events as m
 from ..model import layout
-from ..model import messages as m
 from ..model.records import Ending
 from ..search.proposer import Proposer
 from ..store.journal import JournalWriter

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ..model.errors import SweepError
-from ..model.messages import Ask, Event, Notice, Suggested, Tell
+from ..model.events import Ask, Event, Notice, Suggested, Tell
 from ..search.proposer import Proposer
 
 _SLOW_SECONDS = 60.0

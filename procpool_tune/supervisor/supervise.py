@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..backends.choosing import prepared
+from ..model import events as m
 from ..model import layout
-from ..model import messages as m
 from ..model.errors import SweepWarning
 from ..model.state import SweepState
 from ..model.status import FINISHED

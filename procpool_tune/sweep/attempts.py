@@ -3,7 +3,7 @@
 import math
 
 from ..model.errors import SweepError
-from ..model.messages import Answer, Assign, Assignment, Reported
+from ..model.events import Answer, Assign, Assignment, Reported
 from ..model.options import Limits
 from ..model.records import Report, Start, Verdict
 from ..model.status import Status

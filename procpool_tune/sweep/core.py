@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..model import messages as m
+from ..model import events as m
 from ..model.errors import SweepError
 from ..model.options import Policy
 from ..model.records import Ending, NewTrial, Record, Session

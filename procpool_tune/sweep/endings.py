@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from ..model.messages import Tell, Tidy
+from ..model.events import Tell, Tidy
 from ..model.records import Again, End, EndDetails
 from ..model.status import FAILURES, FINISHED, SUCCEEDED, Status
 from ..model.trial_state import TrialState

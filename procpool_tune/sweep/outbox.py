@@ -1,6 +1,6 @@
 """Where the core puts its output."""
 
-from ..model.messages import Command, Warn
+from ..model.events import Command, Warn
 from ..model.records import Record
 from ..model.state import SweepState
 

@@ -5,7 +5,7 @@ import signal
 from typing import Any, NamedTuple
 
 from .. import limits
-from ..model.messages import Exited, Finished
+from ..model.events import Exited, Finished
 from ..model.options import Limits, format_size
 from ..model.records import Verdict
 from ..model.status import JOB_SIGNALS, Status

@@ -4,7 +4,7 @@ import math
 from enum import StrEnum, auto
 
 from ..model.errors import SweepError
-from ..model.messages import NO_ATTEMPT, Exited, Kill, Retire, SlotSpec, StartWorker
+from ..model.events import NO_ATTEMPT, Exited, Kill, Retire, SlotSpec, StartWorker
 from ..model.options import Limits
 from ..model.records import Change, Worker
 from .outbox import Outbox

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from ..model.messages import Delete
+from ..model.events import Delete
 from ..model.options import Policy, format_size
 from ..model.status import FAILURES, FINISHED
 from ..model.trial import best_checkpoint

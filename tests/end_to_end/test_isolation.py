@@ -118,7 +118,7 @@ def test_a_leak_is_bounded_by_recycling(run, leak, reason):
     results = run(train, num_samples=2_000, mode="max")
     assert set(statuses(results)) == {"completed"}
     assert results.best.metrics["value"] < 150
-    assert all(reason in text for text in recycle_reasons(results))
+    assert {reason in text for text in recycle_reasons(results)} == {True}
 
 
 def test_an_instant_trial_that_keeps_its_copy_of_an_argument_is_bounded_too(run):

@@ -5,6 +5,7 @@ from support.processes import ROOT
 from support.sweeps import records as stored
 
 from procpool_tune.model import records
+from procpool_tune.store.reader import JournalReader
 
 TYPES = {
     typing.get_args(kind.__annotations__["event"])[0]: kind
@@ -28,3 +29,8 @@ def test_the_manual_has_every_record_field_and_value():
         assert kind.__annotations__.keys() <= rows[event]
     assert set(records.Again) <= rows["end"] and set(records.Ending) <= rows["close"]
     assert {*records.Change, *records.Verdict} <= rows["worker"]
+
+
+def test_the_state_has_a_handler_for_every_record():
+    state = JournalReader(ROOT / "tests/fixtures/format-1").new_state()
+    assert state._handlers.keys() == TYPES.keys() - {"sweep"}

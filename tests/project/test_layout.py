@@ -56,6 +56,16 @@ def test_each_layer_imports_only_from_those_below_it():
             assert allowed or (ours, theirs) == ("api", "results"), f"{module} imports {imported}"
 
 
+def test_a_slot_s_folders_import_only_from_those_below_them():
+    order = ["isolation", "world", "worker", "keeper"]
+
+    def height(module):
+        return next((n for n, name in enumerate(order) if module.startswith(f"slot.{name}.")), -1)
+
+    for module in (name for name in MODULES if name.startswith("slot.")):
+        assert all(height(imported) <= height(module) for imported in imports(module)), module
+
+
 def test_no_imports_form_a_cycle():
     order = graphlib.TopologicalSorter({name: set(imports(name)) for name in MODULES})
     assert set(order.static_order()) == set(MODULES)

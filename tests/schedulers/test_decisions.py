@@ -7,7 +7,7 @@ import pytest
 from support.simulator import Simulation
 
 import procpool_tune as pt
-from procpool_tune.model.messages import SlotSpec
+from procpool_tune.model.events import SlotSpec
 
 
 def simulate(scheduler, curves, steps, **options):

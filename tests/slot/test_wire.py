@@ -10,7 +10,7 @@ from support.waiting import wait_until
 
 import procpool_tune as pt
 from procpool_tune.backends.local import LocalBackend
-from procpool_tune.model import messages as m
+from procpool_tune.model import events as m
 from procpool_tune.model.options import Limits
 from procpool_tune.model.records import Verdict
 from procpool_tune.shipping.packing import pack

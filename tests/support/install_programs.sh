@@ -1,21 +1,24 @@
 #!/bin/sh
-# Installs whichever are missing: a browser to test the report, and ip and unshare to confine Ray.
+# Installs whichever are missing: Python's venv, git, a browser to test the report, and ip and
+# unshare to confine Ray.
 set -eu
 
 has() { command -v "$1" >/dev/null; }
 
 missing=
+"${PYTHON:-python3}" -c "import ensurepip" 2>/dev/null || missing="$missing python3-venv"
+has git || missing="$missing git"
 has chromium || has chromium-browser || has google-chrome || missing="$missing chromium"
 has ip || missing="$missing iproute2"
 has unshare || missing="$missing util-linux"
 [ -n "$missing" ] || exit 0
 
-if ! has apt-get; then
-  echo "The tests need these packages, and there is no apt-get to install them:$missing" >&2
+as_root=
+[ "$(id -u)" = 0 ] || as_root=sudo
+if ! has apt-get || ! has "${as_root:-sh}"; then
+  echo "The tests need these packages, and there is no apt-get or sudo to install them:$missing" >&2
   exit 1
 fi
 echo "Installing$missing"
-as_root=
-[ "$(id -u)" = 0 ] || as_root=sudo
 $as_root apt-get update -qq
 $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y $missing >/dev/null

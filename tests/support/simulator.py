@@ -5,8 +5,8 @@ import itertools
 import json
 import random
 
+from procpool_tune.model import events as m
 from procpool_tune.model import layout
-from procpool_tune.model import messages as m
 from procpool_tune.model.options import Limits, Policy
 from procpool_tune.model.records import Verdict
 from procpool_tune.model.state import SweepState

@@ -4,7 +4,7 @@ import pytest
 from support.simulator import Simulation
 
 import procpool_tune as pt
-from procpool_tune.model.messages import SlotSpec
+from procpool_tune.model.events import SlotSpec
 from procpool_tune.model.options import Limits
 from procpool_tune.sweep.outbox import Outbox
 from procpool_tune.sweep.pool import TRANSITIONS, Phase, Pool

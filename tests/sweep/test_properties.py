@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.simulator import Simulation
 
 import procpool_tune as pt
-from procpool_tune.model.messages import SlotSpec
+from procpool_tune.model.events import SlotSpec
 from procpool_tune.model.status import FINISHED
 
 SCHEDULERS = [

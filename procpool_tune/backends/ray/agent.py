@@ -13,8 +13,8 @@ import ray
 
 from ...gpus import devices
 from ...gpus.planning import SHARING_ENV, hidden_gpus, rendezvous
+from ...model import events as m
 from ...model import layout
-from ...model import messages as m
 from ...system.ports import unused_ports
 from ...system.shared import anonymous_file
 from ..local import LocalBackend

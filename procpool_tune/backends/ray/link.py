@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import ray
 from ray.exceptions import OutOfMemoryError, RayError
 
+from ...model import events as m
 from ...model import layout
-from ...model import messages as m
 from ...model.records import Verdict
 from ...slot.worker.checkpoints import sealed
 from ...store.logs import TrialLog
@@ -155,13 +155,13 @@ class Link:
             batch = self._call("pull", source, skip)
 
     def _as_ours(self, event: m.Event) -> m.Event:
-        if isinstance(event, m.Imported | m.Notice | m.Suggested):
+        if "slot" not in event._fields:
             return event
         if isinstance(event, m.Exited) and (event.load_error or "").startswith("ModuleNotFound"):
             event = event._replace(load_error=f"{event.load_error}{_HOW_TO_SEND}")
         elif isinstance(event, m.Finished) and (event.error or "").startswith("ModuleNotFound"):
             event = event._replace(error=f"{event.error}{_HOW_TO_SEND}")
-        return event._replace(slot=self.slot)
+        return event._replace(slot=self.slot)  # type: ignore[call-arg]
 
     def _last_words(self, error: Exception) -> list[m.Event]:
         reason = f"a Ray actor or its node was lost ({type(error).__name__})"

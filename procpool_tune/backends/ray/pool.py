@@ -9,7 +9,7 @@ from pathlib import Path
 import ray
 from ray.exceptions import RayError
 
-from ...model import messages as m
+from ...model import events as m
 from ...model.errors import ResourceError, SweepError
 from ...shipping.pickling import pickle_given
 from ...system.poller import Poller

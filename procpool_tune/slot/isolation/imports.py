@@ -7,7 +7,7 @@ must outlive the trial that happened to import it, and its code may differ from 
 import contextlib
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
@@ -22,8 +22,7 @@ class ImportWatch:
         self.digests: dict[str, str] = {}
         self.around: Callable[[str], AbstractContextManager[object]] = contextlib.nullcontext
         """Entered, with the file's path, for each outermost import on the main thread."""
-        self.around_library: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
-        """Entered for each library that one of the user's modules imports."""
+        self._around_library: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
         self.after: list[Callable[[str], None]] = []
         """Called with each module's name."""
         self._is_own: list[bool] = []
@@ -43,6 +42,17 @@ class ImportWatch:
 
         SourceFileLoader.exec_module = exec_module  # type: ignore[assignment, method-assign]
 
+    @contextlib.contextmanager
+    def entering_for_libraries(
+        self, manager: Callable[[], AbstractContextManager[object]]
+    ) -> Iterator[None]:
+        """Meanwhile, it is entered for each library that one of the user's modules imports."""
+        self._around_library = manager
+        try:
+            yield
+        finally:
+            self._around_library = contextlib.nullcontext
+
     def take_digests(self) -> dict[str, str]:
         digests, self.digests = self.digests, {}
         return digests
@@ -53,7 +63,7 @@ class ImportWatch:
         if len(self._is_own) == 1:
             stack.enter_context(self.around(path))
         elif self._is_own[-2:] == [True, False]:
-            stack.enter_context(self.around_library())
+            stack.enter_context(self._around_library())
 
     def _note(self, name: str, path: str) -> None:
         if is_library_file(path):

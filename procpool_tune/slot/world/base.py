@@ -91,8 +91,9 @@ class World(ABC):
             self._snapshot.release(edit.value)
             self._kept.append(edit)
         self._watch_named()
-        if self._leftovers and not containers_only:
-            self._leftovers = Leftovers()
+        if not containers_only:
+            # What this trial changed can no longer be told from what is meant to stay.
+            self._leftovers = None
 
     def _check_for_leftovers(self) -> None:
         found = self._leftovers.overwritten() if self._leftovers else ()

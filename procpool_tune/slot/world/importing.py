@@ -59,14 +59,13 @@ def import_each(names: list[str], watch: ImportWatch) -> dict[str, str]:
     """
     failures = {}
     environment, directory = dict(os.environ), os.getcwd()
-    watch.around_library = functools.partial(seeding.apart_from_the_trial, watch, seeding.SHARED)
+    apart = functools.partial(seeding.apart_from_the_trial, watch, seeding.SHARED)
     for name in names:
         try:
-            with seeding.alike_in_every_worker(watch):
+            with watch.entering_for_libraries(apart), seeding.alike_in_every_worker(watch):
                 importlib.import_module(name)
         except BaseException as error:
             failures[name] = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
-    watch.around_library = contextlib.nullcontext
     # These came from the caller, which had done the same imports and may have gone on from there.
     os.environ.update({k: v for k, v in environment.items() if os.environ.get(k) != v})
     os.chdir(directory)
@@ -81,10 +80,13 @@ def slot_variables_held() -> Iterator[None]:
     assign, delete = kind.__setitem__, kind.__delitem__
     kind.__setitem__ = lambda self, key, value: None if key in held else assign(self, key, value)
     kind.__delitem__ = lambda self, key: None if key in held else delete(self, key)
+    # The inherited one would pop the same held name for ever.
+    kind.clear = lambda self: [self.pop(key) for key in list(self)] and None
     try:
         yield
     finally:
         kind.__setitem__, kind.__delitem__ = assign, delete
+        del kind.clear
     threads = os.environ.get("OMP_NUM_THREADS", "")
     if threads.isdigit() and hasattr(torch := sys.modules.get("torch"), "set_num_threads"):
         assert torch is not None
