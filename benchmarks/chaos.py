@@ -1,24 +1,23 @@
-"""A tenth of the trials misbehave, while workers and the supervisor are killed at random."""
+"""A tenth of the trials misbehave, while workers and the supervisor are killed at random.
+
+The supervisor is also suspended for longer than the timeout. Then sweeps under each scheduler get
+the same treatment, and are compared with undisturbed ones.
+"""
 
 import argparse
-import contextlib
 import os
-import random
-import subprocess
 import sys
 import time
 from collections import Counter
-from pathlib import Path
-
-import psutil
 
 import procpool_tune as pt
 
-from .common import QUIET, ROOT, print_setting, print_table, scratch
+from . import chaos_schedulers
+from .common import QUIET, print_setting, print_table, scratch
+from .tormentor import Tormentor, calls, note_call
 
 EXPECTED = {"hang": "timed_out", "segfault": "crashed", "raise": "failed"}
 FAULTS = [*EXPECTED, "leak", "fork"]
-TAG = "PROCPOOL_TUNE_CHAOS"
 
 
 def fault_of(config):
@@ -28,9 +27,8 @@ def fault_of(config):
 
 def sweep(trials, seed, timeout):
     def train(config):
-        context, fault = pt.get_context(), fault_of(config)
-        with open("calls", "a") as calls:
-            calls.write(f"{context.trial_id} {context.attempt} {os.getpid()}\n")
+        fault = fault_of(config)
+        note_call()
         pt.report(loss=config["x"])
         if fault == "leak":
             vars(sys).setdefault("leaked", []).append((b"x" * 5_000_000, os.dup(0)))
@@ -45,28 +43,6 @@ def sweep(trials, seed, timeout):
 
     options = {"timeout": timeout, "max_workers": 8, "path": "sweep", "resume": True}
     pt.run(train, {"x": pt.uniform(0, 1)}, num_samples=trials, seed=seed, **options, **QUIET)
-
-
-def calls():
-    """Each call of the function so far, as a trial, an attempt and a process."""
-    text = Path("calls").read_text() if Path("calls").exists() else ""
-    return [tuple(map(int, line.split())) for line in text.split("\n")[:-1]]
-
-
-def tagged(tag):
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process.environ().get(TAG) == tag and process.status() != psutil.STATUS_ZOMBIE:
-                yield process
-
-
-def kill_a_worker(supervisor, dice):
-    with contextlib.suppress(psutil.Error, IndexError):
-        keepers = psutil.Process(supervisor.pid).children()
-        worker = dice.choice([child for keeper in keepers for child in keeper.children()])
-        worker.kill()
-        return worker.pid
-    return None
 
 
 def finished_trials():
@@ -84,23 +60,10 @@ def has_wrong_label(trial, victims, pids):
 
 def chaos(trials, restarts, seed, timeout):
     """Run in the current folder, and return counts of what went wrong and of what was done."""
-    dice, tag = random.Random(seed), os.urandom(8).hex()
     source = f"from benchmarks.chaos import sweep; sweep({trials}, {seed}, {timeout})"
-    env = {**os.environ, TAG: tag, "PYTHONPATH": str(ROOT)}
-    announced, victims, left, kills = {}, set(), 0, 0
-    for point in [*sorted(dice.sample(range(1, trials * 9 // 10), restarts)), None]:
-        before = len(calls())
-        supervisor = subprocess.Popen([sys.executable, "-c", source], env=env)
-        while supervisor.poll() is None:
-            time.sleep(dice.uniform(0, 0.1))
-            if len(made := calls()) > before:
-                if point is not None and made[-1][0] >= point:
-                    announced = {**finished_trials(), **announced}
-                    supervisor.kill()
-                    kills += supervisor.wait() == -9
-                elif dice.random() < 0.2:
-                    victims.add(kill_a_worker(supervisor, dice))
-        left += len(psutil.wait_procs(list(tagged(tag)), timeout=5)[1] and list(tagged(tag)))
+    announced, tormentor = {}, Tormentor(seed, timeout)
+    tormentor.run(source, trials, restarts, lambda: announced.update(finished_trials() | announced))
+    victims = tormentor.victims
     final, made = finished_trials(), calls()
     pids = {(trial, attempt): pid for trial, attempt, pid in made}
     results = pt.load("sweep")
@@ -110,10 +73,9 @@ def chaos(trials, restarts, seed, timeout):
         - len(pids)
         + sum(n in announced and attempt > announced[n][1] for n, attempt in pids),
         "wrong labels": sum(has_wrong_label(trial, victims, pids) for trial in results),
-        "processes left": left,
+        "processes left": tormentor.left,
     }
-    done = {"supervisors killed": kills, "workers killed": len(victims - {None})}
-    return wrong, {**done, **Counter(str(trial.status) for trial in results)}
+    return wrong, {**tormentor.done, **Counter(str(trial.status) for trial in results)}
 
 
 if __name__ == "__main__":
@@ -123,7 +85,14 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timeout", type=float, default=1.5)
     print_setting()
+    options, harm = parser.parse_args(), 0
     with scratch():
-        wrong, done = chaos(**vars(parser.parse_args()))
+        wrong, done = chaos(**vars(options))
     print_table(["", "count"], {**wrong, **done}.items())
-    sys.exit(any(wrong.values()))
+    harm += sum(wrong.values())
+    for name in chaos_schedulers.CASES:
+        with scratch():
+            wrong, done = chaos_schedulers.chaos(name, 60, options.restarts, options.seed)
+        print_table([name, "count"], {**wrong, **done}.items())
+        harm += sum(wrong.values())
+    sys.exit(harm > 0)

@@ -20,6 +20,7 @@ from .search.registry import searcher_for
 from .shipping import rerunning
 from .shipping.bytecode import leading_imports
 from .space.space import Space
+from .space.undrawn import bound_arguments, is_drawn_by_us
 from .supervisor.request import Request
 from .supervisor.supervise import supervise
 from .views.callbacks import Callback
@@ -124,6 +125,10 @@ def _check_function(fn: Any) -> None:
         raise TypeError(f"fn must be a function of a config, not {fn!r:.100}")
     if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
         raise TypeError("fn is async; pass lambda config: asyncio.run(fn(config))")
+    for name, value in bound_arguments(fn):
+        # A dict of them may be the space of a sweep that `fn` runs.
+        if any(map(is_drawn_by_us, value[:1_000] if type(value) in (list, tuple) else [value])):
+            raise TypeError(f"fn's argument {name} would not be drawn; move it to the space")
     try:
         inspect.signature(fn, follow_wrapped=False).bind(None)
     except TypeError as error:

@@ -20,6 +20,9 @@ class _Replay:
     def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
         pass
 
+    def wind_down(self) -> None:
+        pass
+
     def checkpoint(self) -> Path | None:
         return None
 

@@ -48,7 +48,7 @@ class Results(Trials):
     @property
     def pareto_front(self) -> list[Trial]:
         """The trials that no other matches on every objective and beats on one, in id order."""
-        return [self[i] for i in sorted(trial.id for trial in self._state.pareto_front())]
+        return [self[i] for i in sorted(self._state.pareto_front())]
 
     def importances(self, metric: str | None = None) -> dict[str, float]:
         """Each dimension's share in what sets the best trials apart, the largest first.
@@ -96,13 +96,14 @@ def load(path: str | os.PathLike[str], space: Any = None) -> Results:
     """
     folder = Path(path).expanduser().absolute()
     reader = JournalReader(folder)
-    state = reader.new_state()
+    given = None
     if space is not None:
-        given = Space.of(translate(space))
-        if differences := state.space.differences(given):
+        stored = reader.new_state().space
+        given = Space.of(translate(space)).in_order_of(stored)
+        if differences := stored.differences(given):
             listed = "".join(f"\n  {line[:500]}" for line in differences[:20])
             raise ValueError(f"space is not the one that {folder} was run with:{listed}")
-        state = reader.new_state(given)
+    state = reader.state_for_reading(given)
     reader.bring_up_to_date(state)
     files = SweepFiles(folder)
     files.freeze(reader.offset)
@@ -113,12 +114,12 @@ def _why_none(state: SweepState) -> str:
     objective = state.objective
     if not any(state.counts[status] for status in SUCCEEDED):
         counts = ", ".join(f"{count} {status}" for status, count in state.counts.items() if count)
-        first = next(iter(state.first_failures.values()), None)
+        first = next(iter(state.tallies.first_failures.values()), None)
         example = f" Trial {first[0]}: {first[1]}" if first else ""
         return f"none has completed ({counts or 'there are no trials'}).{example}"
     seen = f"the names reported are: {objective.names_seen()}"
     if not objective.metrics:
         return f"there is no single objective; {seen}. Name one with metric="
-    if objective.metrics[0] not in objective.seen:
+    if not objective.has_seen(objective.metrics[0]):
         return f"no trial reported {objective.metrics[0]!r}; {seen}"
     return f"no completed trial ended with a finite number for {objective.metrics[0]!r}"

@@ -19,12 +19,16 @@ Opener = Callable[[int, Path], Backend]
 
 @contextlib.contextmanager
 def prepared(
-    ray: RayBackend | None, asked: Resources, trials: float, limits: Limits
+    ray: RayBackend | None, asked: Resources, trials: float, limits: Limits, sweep: str
 ) -> Iterator[tuple[Opener, list[str]]]:
     """An opener, and warnings. Raises ResourceError for what can never be had."""
     if ray is None:
         slots, warnings = plan_pool(asked, trials, os.environ)
-        yield (lambda job, to: LocalBackend(slots, job, str(to), partial(TrialLog, to))), warnings
+
+        def open_local(job: int, folder: Path) -> Backend:
+            return LocalBackend(slots, job, str(folder), partial(TrialLog, folder), sweep)
+
+        yield open_local, warnings
         return
     from .ray.cluster import connected, plan_demand
     from .ray.pool import RayPool

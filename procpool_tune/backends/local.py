@@ -18,7 +18,12 @@ _MOST_STARTED_IN_TURN, _MOST_STARTED_AT_ONCE = 4, 32
 
 class LocalBackend:
     def __init__(
-        self, specs: Sequence[m.SlotSpec], job: int, root: str, open_log: Callable[[int], Log]
+        self,
+        specs: Sequence[m.SlotSpec],
+        job: int,
+        root: str,
+        open_log: Callable[[int], Log],
+        sweep: str = "unmarked",
     ) -> None:
         self._poller = Poller()
         self.wake = self._poller.wake
@@ -30,7 +35,13 @@ class LocalBackend:
         # A trial is not a SLURM task. Lightning, told that it is, would requeue the whole job.
         env = {name: value for name, value in os.environ.items() if name != "SLURM_NTASKS"}
         host = Host(
-            job=job, root=root, env=env, poller=self._poller, emit=self._emit, open_log=open_log
+            job=job,
+            root=root,
+            sweep=sweep,
+            env=env,
+            poller=self._poller,
+            emit=self._emit,
+            open_log=open_log,
         )
         self._slots = [SlotProcess(index, spec, host) for index, spec in enumerate(specs)]
         self._to_start: list[SlotProcess] = []

@@ -13,6 +13,7 @@ from ..model import events as m
 from ..model.records import Verdict
 from ..shipping.pickling import pickle_given
 from ..slot import wire
+from ..slot.board import OUTPUT_READS, Board
 from ..slot.keeper import entry
 from ..system import tree
 from ..system.channel import Channel
@@ -35,6 +36,8 @@ class Host(NamedTuple):
 
     job: int
     root: str
+    sweep: str
+    """Marks the processes, so that a resumed sweep can find any that are left."""
     env: dict[str, str]
     poller: Poller
     emit: Callable[[m.Event], None]
@@ -46,7 +49,8 @@ class SlotProcess:
         self.id = id
         self.spec = spec
         self._host = host
-        self._marker = os.urandom(8).hex()
+        self._marker = f"{host.sweep} {os.urandom(8).hex()}"
+        self._board: Board | None = None
         self._keeper: Spawned | None = None
         self._control: Channel | None = None
         self._channel: Channel | None = None
@@ -127,28 +131,33 @@ class SlotProcess:
     def end_keeper(self, grace: float = 0.0) -> None:
         """For a keeper that has closed its socket, or does not answer."""
         if self._keeper is None or self._control is None:
-            return
+            # A launch that failed leaves the worker's pipes open.
+            return self._worker_gone(wire.Exited(-1))
         self._host.poller.forget(self._control.socket.fileno())
         self._control.close()
         session, code = self.session, self._keeper.end(grace)
-        self._keeper = self._control = None
+        self._keeper = self._control = self._board = None
         # The worker dies with its keeper, but its children have nobody left to kill them.
-        deadline = time.monotonic() + 2
-        while code and tree.kill_strays(session, self._marker) and time.monotonic() < deadline:
-            time.sleep(0.005)
+        if code:
+            tree.kill_strays(session, self._marker)
         self._worker_gone(wire.Exited(code))
 
     def _start_keeper(self, output: int) -> Channel:
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+            on_failure.callback(ours.close)
+            self._board = board = Board()
+            always.callback(os.close, board.descriptor)
+            descriptors = (theirs.fileno(), self._host.job, board.descriptor)
             self._keeper = Spawned(
                 entry.keep,
-                (theirs.fileno(), self._host.job, self._host.root, self.spec.gpus),
+                (*descriptors, self._host.root, self.spec.gpus),
                 name=f"procpool_tune-{self.id}",
                 env=with_hash_seed({**self._host.env, **self.spec.env, tree.MARKER: self._marker}),
-                fds=(theirs.fileno(), self._host.job),
+                fds=descriptors,
                 output=output,
             )
+            on_failure.pop_all()
         ours.setblocking(False)
         self._control = Channel(ours)
         self._host.poller.watch(ours.fileno(), self._read_from_keeper)
@@ -197,6 +206,10 @@ class SlotProcess:
                 self.is_idle = True
                 kind: Any = m.Ready if type(message) is wire.Ready else m.Finished
                 event = kind(self.id, **message._asdict())
+            case wire.Saving():
+                event = m.Saving(self.id)
+            case wire.WindingDown():
+                event = m.WindingDown(self.id)
             case wire.ClockSwitched():
                 event = m.ClockSwitched(self.id, message.running)
             case wire.Imported():
@@ -220,6 +233,8 @@ class SlotProcess:
             data = os.read(self._output, _PIPE_BYTES)
         except BlockingIOError:
             return False
+        if self._board is not None:
+            self._board.cells[OUTPUT_READS] += 1
         if not data:
             self._host.poller.forget(self._output)
         elif self._trial_id is not None:
@@ -230,7 +245,7 @@ class SlotProcess:
 
     def _end_log(self) -> None:
         # The trial's output is all in the pipe by now. A child that still writes cannot hold us.
-        for _ in range(16):
+        for _ in range(17):
             if not self._read_output():
                 break
         if self._log is not None:

@@ -16,7 +16,9 @@ from ..model import layout
 from ..model.errors import SweepError
 from ..model.state import SweepState
 from ..results import load
+from ..store.digest import Digest
 from ..store.lock import is_live
+from ..store.paths import direct
 from ..store.reader import JournalReader
 from ..views import summary as summaries
 from ..views import table
@@ -57,10 +59,10 @@ def _print_json(value: Any, indent: int | None = 2) -> None:
 @_json_option
 def status(folder: Path, watch: bool, as_json: bool) -> None:
     """Show whether the sweep is alive, and how it is doing."""
-    reader = JournalReader(folder)
-    state = reader.new_state()
+    digest = Digest(folder)
+    reader, state = digest.reader, digest.state
     with contextlib.closing(screen_for(sys.stdout)) as screen:
-        while (live := reader.bring_up_to_date(state)) and watch:
+        while (live := digest.bring_up_to_date()) and watch:
             summary = summaries.summarise(state, time.time())
             if as_json:
                 _print_json(_status_json(state, summary, live), indent=None)
@@ -85,7 +87,6 @@ def status(folder: Path, watch: bool, as_json: bool) -> None:
 
 
 def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> dict[str, Any]:
-    failures = summaries.failures_by_cause(state)
     return {
         "name": summary.name,
         "live": live,
@@ -97,7 +98,7 @@ def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> d
         "seconds_left": summary.seconds_left,
         "best": summary.best and summary.best._asdict(),
         "workers": [row._asdict() for row in summary.workers],
-        "failures": {cause: len(ids) for cause, ids in failures},
+        "failures": {cause: group.trials for cause, group in state.tallies.failures_by_cause()},
         "warnings": state.warnings,
     }
 
@@ -140,10 +141,8 @@ def logs(folder: Path, trial: int) -> None:
 )
 def export(folder: Path, form: str) -> None:
     """Write every trial's config and last metrics to stdout."""
-    if form == "csv":
-        table.write_csv(load(folder), sys.stdout)
-    else:
-        _print_json([table.as_json(trial) for trial in load(folder)])
+    write = table.write_csv if form == "csv" else table.write_json
+    write(load(folder), sys.stdout)
 
 
 @_command
@@ -157,7 +156,7 @@ def report(folder: Path, output: Path | None) -> None:
     """Write one HTML file of charts, which opens offline."""
     from ..views.report.page import render
 
-    output = output or folder / "report.html"
+    output = output or direct(folder, "report.html")
     if output.resolve() == (folder / layout.JOURNAL).resolve():
         raise SweepError("that would overwrite the sweep's journal; choose another file")
     output.write_text(render(folder), encoding="utf-8", errors="replace")
@@ -180,7 +179,7 @@ def stop(folder: Path) -> None:
     JournalReader(folder)
     if not is_live(folder):
         raise SweepError(f"{folder} is not running")
-    (folder / layout.STOP).touch()
+    direct(folder, layout.STOP).touch()
     deadline = time.monotonic() + _STOP_SECONDS
     while is_live(folder):
         if time.monotonic() > deadline:

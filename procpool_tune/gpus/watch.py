@@ -52,13 +52,16 @@ class GpuWatch:
 
     def take_peak(self, slot: int) -> int | None:
         """The most that a slot's processes were seen to hold since this was last called."""
-        worker = self._workers[slot]
+        if (worker := self._workers.get(slot)) is None:
+            # Its launch failed, or that of a slot which was started with it.
+            return None
         peak, worker.peak = worker.peak, None
         return peak
 
     def exited(self, slot: int) -> None:
-        self._workers[slot].looks_since_exit = 0
-        self._nudge.set()
+        if worker := self._workers.get(slot):
+            worker.looks_since_exit = 0
+            self._nudge.set()
 
     def close(self) -> None:
         self._closed = True

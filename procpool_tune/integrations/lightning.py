@@ -1,21 +1,15 @@
 """Reports from a Lightning `Trainer`."""
 
+import contextlib
+import importlib
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import get_checkpoint, report
 from ..model.errors import StopTrial, needs_extra
-
-if TYPE_CHECKING:
-    from lightning.pytorch.callbacks import EarlyStopping
-else:
-    with needs_extra("ReportCallback", "lightning"):
-        try:
-            from lightning.pytorch.callbacks import EarlyStopping
-        except ModuleNotFoundError:
-            from pytorch_lightning.callbacks import EarlyStopping
+from ..slot.worker.context import wind_down
 
 __all__ = ["ReportCallback", "checkpoint_file"]
 
@@ -23,8 +17,20 @@ _FILE = "checkpoint.ckpt"
 _MOMENTS = ("train_epoch_end", "validation_end")
 
 
-class ReportCallback(EarlyStopping):
+def _early_stopping_classes() -> list[type]:
+    """A `Trainer` calls its own package's last, after the module's hook has logged its values."""
+    classes = []
+    with needs_extra("ReportCallback", "lightning"):
+        for package in ("lightning.pytorch", "pytorch_lightning"):
+            with contextlib.suppress(ImportError):
+                classes.append(importlib.import_module(f"{package}.callbacks").EarlyStopping)
+        return classes or [importlib.import_module("lightning.pytorch.callbacks").EarlyStopping]
+
+
+class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
     """Reports what the module has logged, and ends `fit` cleanly when the sweep stops the trial.
+
+    Each value is reported once, so an epoch with no validation has no validation metrics.
 
     Args:
         metrics: The logged names to report, or `{reported name: logged name}`. By default all.
@@ -33,6 +39,7 @@ class ReportCallback(EarlyStopping):
     """
 
     _file = _FILE
+    _repeats_old_values = False
 
     def __init__(
         self,
@@ -41,8 +48,8 @@ class ReportCallback(EarlyStopping):
         checkpoint: bool = False,
         on: str = "train_epoch_end",
     ) -> None:
-        # Lightning calls an EarlyStopping after the module's own hook, so its logs are complete.
-        super().__init__(monitor=f"procpool_tune {on} {metrics}")
+        # Its bases' constructors cannot be chained. These two name its state in a checkpoint.
+        self.monitor, self.mode = f"procpool_tune {on} {metrics}", "min"
         if on not in _MOMENTS:
             raise ValueError(f"on must be one of {_MOMENTS}, not {on!r}")
         if metrics is not None and not isinstance(metrics, Mapping):
@@ -50,6 +57,19 @@ class ReportCallback(EarlyStopping):
         self._names = metrics
         self._checkpoint = checkpoint
         self._on = on
+        self._reported: dict[str, Any] = {}
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        pass
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        pass
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        wind_down()
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if self._on == "train_epoch_end":
@@ -60,7 +80,10 @@ class ReportCallback(EarlyStopping):
             self._report(trainer)
 
     def _report(self, trainer: Any) -> None:
-        logged = trainer.callback_metrics
+        # Lightning keeps an old value, as the same object, until it is logged again.
+        earlier = {} if self._repeats_old_values else self._reported
+        self._reported = dict(trainer.callback_metrics)
+        logged = {k: v for k, v in self._reported.items() if earlier.get(k) is not v}
         names = self._names or {name: name for name in logged}
         metrics = {ours: logged[theirs] for ours, theirs in names.items() if theirs in logged}
         stopped = False

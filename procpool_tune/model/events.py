@@ -1,5 +1,6 @@
 """What the core is told (events), and what it asks for (commands)."""
 
+import math
 from typing import Any, NamedTuple
 
 from ..space.space import Point
@@ -78,6 +79,26 @@ class Reported(NamedTuple):
     metrics: Metrics
     checkpoint: tuple[str, int] | None
     waits: bool
+    charged: float = math.inf
+    """The seconds on the trial's own clock, at most."""
+
+
+class Saving(NamedTuple):
+    """A trial's clock stands still until its next report, while its checkpoint is copied."""
+
+    slot: int
+
+
+class WindingDown(NamedTuple):
+    """A trial that was told to stop has left its training, and goes on to what follows it."""
+
+    slot: int
+
+
+class HeldUp(NamedTuple):
+    """The supervisor was suspended or busy for that long, and could hear and answer nobody."""
+
+    seconds: float
 
 
 class ClockSwitched(NamedTuple):
@@ -141,6 +162,9 @@ Event = (
     | SlotLost
     | Ready
     | Reported
+    | Saving
+    | WindingDown
+    | HeldUp
     | ClockSwitched
     | Finished
     | Exited

@@ -1,13 +1,18 @@
 """Where things are in a sweep's folder, as paths relative to it."""
 
+import re
+
 JOURNAL = "journal.jsonl"
 LOCK = "lock"
 STOP = "stop"
-TRASH = ".trash"
+DIGEST = ".status.json"
+SET_ASIDE = "set-aside"
 TENSORBOARD = "tensorboard"
 TRIALS = "trials"
 LOG = "output.log"
 CHECKPOINTS = "checkpoints"
+DISCARDED = ".discarded"
+_CHECKPOINT = re.compile(r"step-[0-9]+-attempt-[0-9]+")
 
 
 def trial(trial_id: int) -> str:
@@ -24,3 +29,31 @@ def checkpoints(trial_id: int) -> str:
 
 def checkpoint(trial_id: int, step: int, attempt: int) -> str:
     return f"{checkpoints(trial_id)}/step-{step}-attempt-{attempt}"
+
+
+def is_checkpoint(path: str, trial_id: int) -> bool:
+    """Whether `checkpoint` could have given that path. A journal may have been edited."""
+    parent, _, name = path.rpartition("/")
+    return parent == checkpoints(trial_id) and _CHECKPOINT.fullmatch(name) is not None
+
+
+def owner(checkpoint: str) -> int:
+    """The id of the trial that saved it."""
+    return int(checkpoint.split("/")[1])
+
+
+def partial(name: str) -> str:
+    """What a checkpoint is called while it is being written."""
+    return f".{name}.partial"
+
+
+def discarded(name: str) -> str:
+    """What it is called while it is being deleted."""
+    return f".{name.removeprefix('.')}{DISCARDED}"
+
+
+def is_made_by_a_sweep(name: str) -> bool:
+    """For a name among a trial's checkpoints, where its function or its user may put others."""
+    whole = name.removeprefix(".").partition(".")[0]
+    stages = (whole, partial(whole), discarded(whole), discarded(partial(whole)))
+    return name in stages and _CHECKPOINT.fullmatch(whole) is not None

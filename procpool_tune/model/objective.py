@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import limits
+from .metrics import RETURNED, names_in, value_at
 
-RETURNED = "value"
-STEP = "training_iteration"
 _LARGEST = sys.float_info.max
 
 
@@ -22,25 +21,36 @@ class Objective:
         """Empty while there is no way to tell."""
         self.seen: dict[str, None] = {}
         self._signs = [1 if mode == "min" else -1 for mode in modes]
-        self._returns_number = False
+        self._returns_number = self._is_hyperopt_s = False
 
     def notice(self, metrics: Mapping[str, Any], returned_number: bool = False) -> None:
         """Learn which names the trials report."""
         if metrics.keys() <= self.seen.keys() and self._returns_number >= returned_number:
             return
         if len(self.seen) < limits.METRIC_NAMES:
-            self.seen.update(dict.fromkeys(metrics))
+            self.seen.update(dict.fromkeys(names_in(metrics)))
         self._returns_number |= returned_number
+        self._is_hyperopt_s |= "loss" in metrics and metrics.get("status") in ("ok", "fail")
         if not self.named:
-            own = (RETURNED,) if self._returns_number else tuple(self.seen)
-            self.metrics = own if len(own) == 1 else ()
+            self.metrics = self._inferred()
+
+    def has_seen(self, name: str) -> bool:
+        spelt_alike = (seen.replace("/", ".") == name.replace("/", ".") for seen in self.seen)
+        return name in self.seen or ("/" in name and any(spelt_alike))
+
+    def _inferred(self) -> tuple[str, ...]:
+        if self._returns_number:
+            return (RETURNED,)
+        if self._is_hyperopt_s:
+            return ("loss",)
+        return tuple(self.seen) if len(self.seen) == 1 else ()
 
     def loss(self, metrics: Mapping[str, Any], index: int = 0) -> float | None:
         """One objective, signed so that lower is better.
 
         None where it is missing, and infinity where it is not a finite number.
         """
-        return self.signed(metrics.get(self.metrics[index]), index) if self.metrics else None
+        return self.signed(value_at(metrics, self.metrics[index]), index) if self.metrics else None
 
     def signed(self, value: Any, index: int = 0) -> float | None:
         """`loss`, for a bare value."""

@@ -53,6 +53,15 @@ class Verdict(StrEnum):
     """It hung while loading the function, or cleaning up after it."""
 
 
+class Halt(StrEnum):
+    """The decision that a trial was told to stop for. Each is named as its `Decision` is."""
+
+    PAUSE = "pause"
+    STOP = "stop"
+    FINISH = "finish"
+    END_SWEEP = "end_sweep"
+
+
 class Ending(StrEnum):
     """Why a call of `run` ended."""
 
@@ -81,6 +90,8 @@ class Header(TypedDict):
 class _Stamped(TypedDict):
     time: NotRequired[float]
     """Every record has it once it has been applied."""
+    more: NotRequired[bool]
+    """It counts only together with the next record."""
 
 
 class Session(_Stamped):
@@ -116,6 +127,7 @@ class Report(_Stamped):
     metrics: Metrics
     checkpoint: NotRequired[tuple[str, int]]
     """Its path in the sweep's folder, and its bytes."""
+    halt: NotRequired[Halt]
 
 
 class EndDetails(TypedDict, total=False):
@@ -124,6 +136,7 @@ class EndDetails(TypedDict, total=False):
     cut_short: bool
     error: str
     again: Again
+    ends_sweep: bool
 
 
 class End(_Stamped, EndDetails):

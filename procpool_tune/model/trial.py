@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol, overload
 
+from .metrics import STEP, with_step
 from .records import Metrics
-from .state import SweepState, with_step
+from .state import SweepState
 from .status import Status
 from .trial_state import Checkpoint, TrialState
 
@@ -19,6 +20,7 @@ class Files(Protocol):
     def reports(self, trial_id: int) -> list[Metrics]: ...
     def log(self, trial_id: int) -> str: ...
     def directory(self, trial_id: int) -> Path: ...
+    def checkpoint(self, path: str) -> Path | None: ...
 
 
 class Trial:
@@ -65,11 +67,7 @@ class Trial:
     @property
     def best_metrics(self) -> Metrics | None:
         """The report with the best finite value of the (first) objective."""
-        loss, metrics = min(
-            ((self._loss(metrics), metrics) for metrics in [*self.history, self.metrics]),
-            key=lambda pair: pair[0],
-        )
-        return metrics if loss < math.inf else None
+        return self._best()[0]
 
     @property
     def error(self) -> str | None:
@@ -93,8 +91,8 @@ class Trial:
 
     @property
     def best_checkpoint(self) -> Path | None:
-        """The checkpoint that came with the best finite value of the (first) objective."""
-        return self._path(best_checkpoint(self._state, self._sweep))
+        """The checkpoint that came with `best_metrics`. None if that had none, or it is gone."""
+        return self._path(self._best()[1]) if self._state.checkpoints else None
 
     @property
     def seed(self) -> int:
@@ -131,18 +129,35 @@ class Trial:
         """`(step, parent)` for each time that it took over another trial's checkpoint."""
         return list(self._state.lineage)
 
+    def _best(self) -> tuple[Metrics | None, Checkpoint | None]:
+        reports = self.history
+        lowest = min(map(self._loss, reports), default=math.inf)
+        if self._loss(self.metrics) < lowest:
+            # The function returned it.
+            reports, lowest = [self.metrics], self._loss(self.metrics)
+        if lowest == math.inf:
+            return None, None
+        saved = {c.step: c for c in self._state.checkpoints if self._loss(c.metrics) == lowest}
+        for report in reports:
+            if report.keys() == {STEP} and report[STEP] in saved:
+                # A report of nothing but a checkpoint goes with the one before it.
+                saved.setdefault(report[STEP] - 1, saved[report[STEP]])
+        tied = [report for report in reports if self._loss(report) == lowest]
+        best = next((report for report in tied if report[STEP] in saved), tied[0])
+        return best, saved.get(best[STEP])
+
     def _loss(self, metrics: Metrics) -> float:
         loss = self._sweep.objective.loss(metrics)
         return math.inf if loss is None else loss
 
     def _path(self, checkpoint: Checkpoint | None) -> Path | None:
-        return self._files.path / checkpoint.path if checkpoint else None
+        return self._files.checkpoint(checkpoint.path) if checkpoint else None
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Trial) and other._state is self._state
+        return isinstance(other, Trial) and other._sweep is self._sweep and other.id == self.id
 
     def __hash__(self) -> int:
-        return id(self._state)
+        return hash((id(self._sweep), self.id))
 
     def __repr__(self) -> str:
         fields = f"status={self.status.value!r}, config={self.config!r}, metrics={self.metrics!r}"
@@ -165,11 +180,5 @@ class Trials(Sequence[Trial]):
     def __getitem__(self, index: slice) -> list[Trial]: ...
     def __getitem__(self, index: int | slice) -> Trial | list[Trial]:
         if isinstance(index, slice):
-            return [Trial(trial, self._state, self._files) for trial in self._state.trials[index]]
+            return [self[trial_id] for trial_id in range(len(self))[index]]
         return Trial(self._state.trials[index], self._state, self._files)
-
-
-def best_checkpoint(trial: TrialState, sweep: SweepState) -> Checkpoint | None:
-    ranked = [(sweep.objective.loss(c.metrics), c) for c in trial.checkpoints]
-    finite = [(loss, c.step, c) for loss, c in ranked if loss is not None and loss < math.inf]
-    return min(finite, key=lambda entry: entry[:2])[2] if finite else None

@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 
 from ..space.space import Point
 from ..space.values import decode
-from .records import Metrics
-from .status import Status
+from . import layout, records
+from .metrics import ABSENT, RETURNED, value_at
+from .objective import Objective
+from .records import Again, Halt, Metrics
+from .status import FINISHED, SUCCEEDED, Status
 
 NOTHING: dict[str, Any] = {}
+Lineage = tuple[tuple[int, int], ...]
 
 
 class Checkpoint(NamedTuple):
@@ -43,12 +47,16 @@ class TrialState:
     cut_short = False
     alone = False
     was_paused = False
+    halt: Halt | None = None
+    """What its attempt has been told to stop for, until that attempt's end is recorded."""
+    place_in_queue = 0
+    """Among the trials that wait to run again. A new one goes first."""
     checkpoints: tuple[Checkpoint, ...] = ()
+    abandoned: tuple[Checkpoint, ...] = ()
+    """Those of steps that have since been done again. They are only waiting to be deleted."""
     resume_from: Checkpoint | None = None
-    lineage: tuple[tuple[int, int], ...] = ()
-    untried_since: tuple[dict[str, Any], Mapping[str, Any], tuple[tuple[int, int], ...]] | None = (
-        None
-    )
+    lineage: Lineage = ()
+    untried_since: tuple[dict[str, Any], Mapping[str, Any], Lineage] | None = None
     """What it had before a restart that has yet to report: params, given and lineage."""
 
     def __init__(self, id: int, params: dict[str, Any], seed: int) -> None:
@@ -59,3 +67,112 @@ class TrialState:
     @property
     def point(self) -> Point:
         return Point(self.params, {name: decode(value) for name, value in self.given.items()})
+
+    @property
+    def on_disk(self) -> tuple[Checkpoint, ...]:
+        return self.abandoned + self.checkpoints
+
+    def start(self, record: records.Start) -> None:
+        if self.attempts:
+            # What came after the checkpoint is done again.
+            checkpoint = self.resume_from
+            self.step = checkpoint.step if checkpoint else 0
+            self.metrics = self.last = checkpoint.metrics if checkpoint else NOTHING
+            self.error = self.halt = None
+            self._go_back_to(self.step)
+        self.attempts += 1
+        self.slot = record["slot"]
+        self.started = record["time"]
+        if self.gpus or "gpus" in record:
+            self.gpus = tuple(record.get("gpus", ()))
+
+    def report(self, record: records.Report, objective: Objective) -> None:
+        if record["step"] <= self.step:
+            # It has begun again, without its checkpoint.
+            self.metrics, self.resume_from = NOTHING, None
+            self._go_back_to(record["step"] - 1)
+        self.step, self.reported = record["step"], record["time"]
+        self.last = NOTHING
+        self._merge(record["metrics"], objective)
+        if "checkpoint" in record:
+            path, size = record["checkpoint"]
+            if layout.is_checkpoint(path, self.id):
+                self.resume_from = Checkpoint(path, self.step, self.metrics, int(size))
+                self.checkpoints += (self.resume_from,)
+        if "halt" in record:
+            self.halt = Halt(record["halt"])
+
+    def end(self, record: records.End, objective: Objective) -> Status:
+        """Returns its new status."""
+        status = Status(record["status"])
+        self.duration += record["duration"]
+        if "result" in record:
+            self._take_result(record["result"], objective)
+        if "error" in record:
+            self.error = record["error"]
+        if "peak_gpu_memory" in record:
+            self.peak_gpu_memory = max(self.peak_gpu_memory or 0, record["peak_gpu_memory"])
+        if "cut_short" in record:
+            self.cut_short = True
+        if self.halt:
+            self.halt = None
+        if self.untried_since and status in SUCCEEDED:
+            # It had no step left to run, so its metrics are still those of its earlier config.
+            (self.params, self.given, self.lineage) = self.untried_since
+            self.untried_since = None
+        if "again" not in record:
+            return status
+        self.retries += record["again"] == Again.RETRY
+        self.alone |= record["again"] == Again.ALONE
+        self.attempts -= record["again"] == Again.UNSTARTED
+        return Status.PENDING
+
+    def resume(self, record: records.Resume, inherited: Checkpoint | None) -> None:
+        self.was_paused = True
+        if "params" in record:
+            self.untried_since = self.untried_since or (self.params, self.given, self.lineage)
+            self.params, self.given = record["params"], record.get("given", NOTHING)
+        if "parent" in record:
+            assert inherited is not None
+            self.resume_from = inherited._replace(step=self.step, metrics=self.metrics)
+            self.lineage += ((self.step, record["parent"]),)
+
+    def drop(self, path: str) -> None:
+        self.checkpoints = tuple(c for c in self.checkpoints if c.path != path)
+        if self.abandoned:
+            self.abandoned = tuple(c for c in self.abandoned if c.path != path)
+        if self.resume_from is not None and self.resume_from.path == path:
+            # One from before it took over another trial's is not of the model that it now has.
+            since = self.lineage[-1][0] if self.lineage else 0
+            usable = [c for c in self.checkpoints if c.step > since]
+            self.resume_from = usable[-1] if usable and self.status not in FINISHED else None
+
+    def _go_back_to(self, step: int) -> None:
+        if later := tuple(c for c in self.checkpoints if c.step > step):
+            self.abandoned += later
+            self.checkpoints = tuple(c for c in self.checkpoints if c.step <= step)
+        if self.lineage and not step:
+            self.lineage = ()
+
+    def _take_result(self, result: Any, objective: Objective) -> None:
+        if self.step == 0:
+            self.step, self.only_returned = 1, True
+        if type(result) is dict:
+            self._merge(result, objective)
+        elif self.only_returned and len(objective.named) == 1:
+            self._merge({RETURNED: result, objective.named[0]: result}, objective, True)
+        else:
+            self._merge({RETURNED: result}, objective, True)
+
+    def _merge(self, metrics: Metrics, objective: Objective, returned_number: bool = False) -> None:
+        objective.notice(metrics, returned_number)
+        if self.untried_since:
+            self.untried_since = None
+        earlier = self.metrics
+        self.metrics = self.last = {**self.last, **metrics} if self.last else metrics
+        # Training and validation metrics often come in separate reports, so the objective is
+        # carried over. Other names are not: a trial may make up a new one at every step.
+        for name in reversed(objective.metrics) if earlier else ():
+            lacks_it = value_at(self.last, name, ABSENT) is ABSENT
+            if lacks_it and (value := value_at(earlier, name, ABSENT)) is not ABSENT:
+                self.metrics = {name: value, **self.metrics}

@@ -1,6 +1,7 @@
 """How PBT changes a config."""
 
 import functools
+import math
 import operator
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from ..space.dimensions import Normal, Range
 from ..space.distributions import Distribution
 from ..space.nodes import Choice, Group, Node, Number
 from ..space.space import Space
+from ..space.undrawn import refuse_undrawn
 from ..space.values import unwrap_scalar
 
 _Path = tuple[Any, ...]
@@ -52,13 +54,26 @@ def _drawn(source: Any, dice: random.Random) -> Any:
 
 def _nudged(value: Any, source: Any, dice: random.Random, factor: float) -> Any:
     if isinstance(source, list) and value in source:
-        neighbour = source.index(value) + dice.choice([-1, 1])
-        return source[min(max(neighbour, 0), len(source) - 1)]
+        index, way = source.index(value), dice.choice([-1, 1])
+        neighbours = (n for n in (index + way, index - way) if 0 <= n < len(source))
+        return source[next(neighbours, index)]
     if isinstance(source, list) or type(value) not in (int, float):
         return _drawn(source, dice)
-    if isinstance(source, Range | Normal):
-        return source.nearest(value * factor)
-    return round(value * factor) if type(value) is int else value * factor
+    is_dimension = isinstance(source, Range | Normal)
+    nearest = source.nearest if is_dimension else round if type(value) is int else float
+    step = source.step if is_dimension else 1 if type(value) is int else None
+    if step is not None:
+        change = math.copysign(step, (factor - 1) * (value or 1))
+    else:
+        # No factor moves a zero.
+        scale = value or (source.at(0.6) - source.at(0.4) if is_dimension else 0)
+        change = (factor - 1) * scale
+    # A small number rounds back to itself, and one at a bound can only go the other way.
+    moves = (nearest(value * factor), nearest(value + change), nearest(value - change))
+    if step == 1 and not is_dimension:
+        # Nothing says that zero is allowed.
+        moves = tuple(move for move in moves if move)  # type: ignore[assignment]
+    return value if factor == 1 else next((move for move in moves if move != value), value)
 
 
 def _continuous(node: Node, path: _Path) -> Iterator[tuple[_Path, Any]]:
@@ -90,6 +105,7 @@ def _given(entry: Any, node: Node, path: _Path) -> Iterator[tuple[_Path, Any]]:
         else:
             raise ValueError(f"{where} must be a range of numbers or a choice among constants")
     elif isinstance(entry, list | tuple) and entry:
+        refuse_undrawn(entry, where)
         yield path, list(entry)
     elif callable(entry):
         yield path, entry

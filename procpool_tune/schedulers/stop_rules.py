@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..model import options
-from ..model.objective import STEP
+from ..model.metrics import STEP, value_at
 from ..model.status import SUCCEEDED
 from ..model.trial import Trial
 from .base import Decision, Scheduler, SweepView, require_one_objective
+from .only_name import OnlyName
 
 
 class Thresholds(Scheduler):
@@ -23,20 +24,32 @@ class Thresholds(Scheduler):
 
     def setup(self, sweep: SweepView) -> None:
         self._modes = sweep.modes
+        self._only_name = OnlyName() if "" in sweep.modes else None
 
     def next_decision(self, trial: Trial) -> float:
         return self.thresholds[STEP] if self.thresholds.keys() == {STEP} else trial.step + 1
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
-        metrics = trial.metrics
+        metrics, only = trial.metrics, self._only_name
+        if only is not None and loss is not None:
+            only.note(trial, loss)
         for name, threshold in self.thresholds.items():
-            value = metrics.get(name)
-            is_inferred_objective = "" in self._modes and name != STEP and loss is not None
-            minimised = self._modes.get("" if is_inferred_objective else name) == "min"
-            if isinstance(value, int | float) and (
-                value <= threshold if minimised else value >= threshold
-            ):
+            value = value_at(metrics, name)
+            if not isinstance(value, int | float):
+                continue
+            minimised = self._modes.get(name) == "min"
+            if only and loss is not None and name != STEP and self._modes[""] == "min":
+                # It is the only name so far, which does not yet make it the objective.
+                met = value <= threshold if only.is_objective else only.has_reached(threshold)
+            else:
+                met = value <= threshold if minimised else value >= threshold
+            if met:
                 return Decision.FINISH
+        return Decision.CONTINUE
+
+    def on_end(self, trial: Trial, loss: float | None) -> Decision:
+        if self._only_name is not None:
+            self._only_name.end(trial)
         return Decision.CONTINUE
 
 
@@ -92,9 +105,19 @@ class Target(Scheduler):
     def setup(self, sweep: SweepView) -> None:
         require_one_objective(self, sweep)
         self._loss = self.value if "min" in sweep.modes.values() else -self.value
+        self._only_name = OnlyName() if "" in sweep.modes else None
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
-        return Decision.END_SWEEP if loss is not None and loss <= self._loss else Decision.CONTINUE
+        if self._only_name is not None and loss is not None:
+            self._only_name.note(trial, loss)
+            if not self._only_name.is_objective:
+                return Decision.CONTINUE
+        return self._judge(loss)
 
     def on_end(self, trial: Trial, loss: float | None) -> Decision:
-        return self.on_report(trial, loss if trial.status in SUCCEEDED else None)
+        if self._only_name is not None:
+            self._only_name.end(trial)
+        return self._judge(loss if trial.status in SUCCEEDED else None)
+
+    def _judge(self, loss: float | None) -> Decision:
+        return Decision.END_SWEEP if loss is not None and loss <= self._loss else Decision.CONTINUE

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..space.dimensions import Dimension, Normal, Options
+from ..space.dimensions import Dimension, Normal, Options, Rounded
 from ..space.space import Space
 
 
@@ -17,7 +17,7 @@ class Axis:
         self._arguments: dict[str, Any]
         if isinstance(dimension, Options):
             self._kind, self._arguments = "categorical", {"choices": list(range(dimension.size))}
-        elif isinstance(dimension, Normal):
+        elif isinstance(dimension, Normal | Rounded):
             self._kind, self._arguments = "float", {"low": 0.0, "high": 1.0}
         elif dimension.step not in (None, 1) and not dimension.log:
             self._counts_steps = True
@@ -37,7 +37,7 @@ class Axis:
         theirs: float = getattr(trial, f"suggest_{self._kind}")(name, **self._arguments)
         if isinstance(dimension, Options):
             return theirs
-        if isinstance(dimension, Normal):
+        if isinstance(dimension, Normal | Rounded):
             return dimension.at(theirs)
         if dimension.step is None:
             return max(dimension.low, min(theirs, math.nextafter(dimension.high, -math.inf)))
@@ -49,7 +49,7 @@ class Axis:
         dimension = self._dimension
         if isinstance(dimension, Options):
             return value
-        if isinstance(dimension, Normal):
+        if isinstance(dimension, Normal | Rounded):
             return dimension.position(value)
         value = dimension.nearest(value)
         if self._counts_steps:

@@ -35,6 +35,13 @@ class Searcher:
         """Learn from a finished trial. After a resume, this searcher may not have suggested it."""
 
 
+class Repeatable(Searcher):
+    """A built-in one that is quick, and has no effects but its answers.
+
+    A resumed sweep can ask it everything again, and so get the uninterrupted sweep's trials.
+    """
+
+
 def observe(trial: TrialState, objective: Objective) -> Observation:
     losses = objective.losses(trial.metrics) if trial.status in SUCCEEDED else None
     return Observation(

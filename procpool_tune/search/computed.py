@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ..model.errors import SweepError
-from ..space.distributions import Distribution
 from ..space.generators import seeded_generators
-from ..space.nodes import Choice, Computed, Group, Node, walk
+from ..space.nodes import Choice, Computed, Group, Node
 from ..space.space import Point, Space
+from ..space.undrawn import find_undrawn
 from ..space.values import unwrap_scalar
+from .hyperopt_spaces import translate
 from .randomness import RandomDraws
 
 
@@ -36,7 +37,7 @@ class _Evaluation:
             if isinstance(node, Group):
                 if node.kind != "dict":
                     return node.sequence(self.value(item, lazily) for item in node.children())
-                if lazily and any(isinstance(inner, Computed) for inner in walk(node)):
+                if lazily and node.has_computed:
                     return _Config(self, node)
                 items = {key: self.value(item, lazily) for key, item in node.items.items()}
                 return _Section(items) if lazily else items
@@ -52,9 +53,9 @@ class _Evaluation:
         function = self._space.functions[node.index]
         try:
             argument = self.value(node.inputs or self._space.root, lazily=True)
-            result = function(argument) if _takes_argument(function) else function()
-            if isinstance(result, Distribution):
-                inner = Space.of({"value": result})
+            result = _plain(function(argument) if _takes_argument(function) else function())
+            if find_undrawn(result) is not None:
+                inner = Space.of({"value": translate(result)})
                 params = RandomDraws(inner, random.getrandbits(64)).draw(0, {})
                 result = _Evaluation(inner, Point(params, {})).value(inner.root, False)["value"]
             return _plain(result)

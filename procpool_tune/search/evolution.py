@@ -11,6 +11,7 @@ from ..model.events import Observation
 from ..space.dimensions import Options
 from ..space.nodes import Params
 from ..space.space import Space
+from .base import Repeatable
 from .ranking import rankable_losses
 from .studies import StudySearcher, require_numbers
 
@@ -18,7 +19,7 @@ _POPULATION = 24
 _STRIDE = 0.08
 
 
-class _Evolution(StudySearcher):
+class _Evolution(StudySearcher, Repeatable):
     def _finish(self, trial: Any, observation: Observation) -> None:
         self._study.tell(trial.number, rankable_losses(observation, self._objectives))
 

@@ -85,4 +85,7 @@ def _parameter(parameter: Any, pyll: Any) -> Distribution:
         arguments.insert(0, 0)
     if prior.name.endswith("loguniform"):
         arguments[:2] = map(math.exp, arguments[:2])
-    return Distribution(prior.name.replace("normal", "randn"), *arguments, name=label)
+    kind = prior.name.replace("normal", "randn")
+    if kind in ("quniform", "qloguniform"):
+        kind = f"rounded_{kind[1:]}"
+    return Distribution(kind, *arguments, name=label)

@@ -12,11 +12,11 @@ from ..model.events import Observation
 from ..space.dimensions import Dimension, Options
 from ..space.nodes import Params
 from ..space.space import Space
-from .base import Searcher
+from .base import Repeatable
 from .ranking import rankable_losses
 
 
-class HyperoptSearcher(Searcher):
+class HyperoptSearcher(Repeatable):
     """hyperopt models each dimension apart, from the trials in which it was active.
 
     So conditions need no translation: every dimension is suggested, and inactive ones are dropped.

@@ -3,24 +3,28 @@
 import rustuna
 
 from ..model.errors import SweepError
+from ..model.events import Observation
 from ..model.objective import Objective
 from ..model.state import SweepState
+from ..system.sample import Sample
 from .axes import Axes
 from .base import observe
 from .ranking import rankable_losses
 
 _FEWEST_TRIALS = 4
 _FEWEST_GOOD = 5
+_MOST_TRIALS = 100_000
 
 
 def importances(state: SweepState, metric: str | None = None) -> dict[str, float]:
     known = state.objective
     metric = metric or next(iter(known.metrics), None)
-    if metric is None or (metric not in known.seen and metric not in known.metrics):
+    if metric is None or not (known.has_seen(metric) or metric in known.metrics):
         raise SweepError(f"importances need the name of a metric, one of: {known.names_seen()}")
     mode = known.modes[known.metrics.index(metric) if metric in known.metrics else 0]
     objective = Objective([metric], [mode])
-    usable = [seen for trial in state.trials if (seen := observe(trial, objective)).losses]
+    observations = (observe(trial, objective) for trial in state.trials)
+    usable = Sample[Observation](_MOST_TRIALS).of(seen for seen in observations if seen.losses)
     if len(usable) < _FEWEST_TRIALS:
         raise SweepError(
             f"importances need at least {_FEWEST_TRIALS} trials that ended with a finite value of "

@@ -1,7 +1,7 @@
 """Joins the plan and a searcher into one config for each trial."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..model.events import Observation
@@ -31,6 +31,7 @@ class Proposer:
         self._last_draw: tuple[int, Params] = (-1, {})
         self._tried: set[frozenset[tuple[str, Any]]] = set()
         self._exhausted: set[frozenset[tuple[str, Any]]] = set()
+        self._enumerations: dict[frozenset[tuple[str, Any]], Iterator[Params]] = {}
         self._warnings: list[str] = []
         self.is_quick = searcher is None and not space.functions
         """Whether `propose` runs none of the user's code, and beats a hand-over to a thread."""
@@ -39,22 +40,25 @@ class Proposer:
         taken, self._warnings = self._warnings, []
         return taken
 
-    def remember(self, trials: Sequence[TrialState]) -> None:
+    def remember(self, trials: Iterable[TrialState]) -> None:
         """Take note of a resumed sweep's trials."""
         if self.searcher is not None:
             for trial in trials:
                 self._note(self._plan.settled(trial.id)[0], trial.params)
 
     def propose(self, trial_id: int) -> Point | None:
+        point = self.suggest(trial_id)
+        return None if point is None else self.complete(trial_id, point)
+
+    def suggest(self, trial_id: int) -> Point | None:
+        """Without the results of the space's functions."""
         draw, settled = self._plan.settled(trial_id)
         if self.searcher is None:
-            params = self._random.draw(draw, settled.params)
-        elif (suggested := self._consult(self.searcher, trial_id, draw, settled.params)) is None:
+            return Point(self._random.draw(draw, settled.params), settled.given)
+        if (params := self._consult(self.searcher, trial_id, draw, settled.params)) is None:
             return None
-        else:
-            params = suggested
-            self._note(draw, params)
-        return self.complete(trial_id, Point(params, settled.given))
+        self._note(draw, params)
+        return Point(params, settled.given)
 
     def complete(self, trial_id: int, point: Point) -> Point:
         """Add the results of the space's functions."""
@@ -92,8 +96,7 @@ class Proposer:
         spares = (
             self._spares.draw(trial_id * _RANDOM_TRIES + n, fixed) for n in range(_RANDOM_TRIES)
         )
-        everything = itertools.islice(_enumerate(self._space, fixed), _MOST_ENUMERATED)
-        for spare in itertools.chain(spares, everything):
+        for spare in itertools.chain(spares, self._not_yet_enumerated(fixed)):
             if frozenset(spare.items()) not in self._tried:
                 return ask(spare)
         if not self._exhausted and not self._space.functions:
@@ -103,6 +106,13 @@ class Proposer:
             )
         self._exhausted.add(frozenset(fixed.items()))
         return params
+
+    def _not_yet_enumerated(self, fixed: Params) -> Iterator[Params]:
+        """It goes on from where it was, since what has been tried stays tried."""
+        if (key := frozenset(fixed.items())) not in self._enumerations:
+            everything = _enumerate(self._space, fixed)
+            self._enumerations[key] = itertools.islice(everything, _MOST_ENUMERATED)
+        return self._enumerations[key]
 
     def _checked(self, params: Mapping[str, Any], fixed: Params) -> Params:
         def pick(name: str, dimension: Any) -> float:

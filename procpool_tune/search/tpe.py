@@ -11,7 +11,7 @@ from ..model.events import Observation
 from ..space.nodes import Params
 from ..space.space import Space
 from .axes import Axes
-from .base import Searcher
+from .base import Repeatable
 from .ranking import rankable_losses, worst_losses
 
 _RANDOM_TRIALS = 5
@@ -20,7 +20,7 @@ _BEST_KEPT = 200
 _EXACT_UNTIL = 200
 
 
-class TpeSearcher(Searcher):
+class TpeSearcher(Repeatable):
     """A trial in flight counts as the worst, which steers the next suggestion elsewhere.
 
     A study cannot take such a guess back, so it is built anew once enough of them are stale.

@@ -7,6 +7,7 @@ JSON, so that nothing that a trial writes is ever unpickled.
 import json
 import os
 import pickle
+import select
 import socket
 from collections import deque
 from typing import Any, NamedTuple, get_args
@@ -79,6 +80,15 @@ class Reported(NamedTuple):
     metrics: Metrics
     checkpoint: tuple[str, int] | None
     waits: bool
+    charged: int
+
+
+class Saving(NamedTuple):
+    pass
+
+
+class WindingDown(NamedTuple):
+    pass
 
 
 class ClockSwitched(NamedTuple):
@@ -136,7 +146,8 @@ class CannotFork(NamedTuple):
 
 Order = StartWorker | KillWorker
 ToWorker = Assignment | Answer
-FromWorker = Ready | LoadFailed | Reported | ClockSwitched | Finished | Imported | Notice
+FromTrial = Reported | Saving | WindingDown | ClockSwitched | Finished
+FromWorker = Ready | LoadFailed | FromTrial | Imported | Notice
 FromKeeper = Exited | Notice
 FromTemplate = Forked | Reaped | CannotFork
 Upward = FromWorker | FromKeeper | FromTemplate
@@ -171,6 +182,11 @@ class Inbox:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._arrived: deque[bytes] = deque()
+        self._poll = select.poll()
+        self._poll.register(channel.socket, select.POLLIN)
+
+    def has_one_within(self, seconds: float) -> bool:
+        return bool(self._arrived or self._poll.poll(seconds * 1000))
 
     def take(self) -> ToWorker:
         """Blocks. Raises EOFError when there will be no more."""

@@ -2,13 +2,13 @@
 
 import math
 import numbers
-import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .. import limits
 from .dimensions import multiple
 from .distributions import Distribution
+from .undrawn import is_another_library_s, refuse_undrawn
 from .values import encode, is_plain, label
 
 Description = dict[str, Any]
@@ -36,27 +36,23 @@ class Describer:
         if isinstance(entry, Distribution):
             node = self._distribution(entry, where, depth)
             return {**node, "name": entry.name} if entry.name else node
-        if type(entry).__module__.startswith(("ray.tune.search", "optuna.distributions")):
+        if is_another_library_s(entry) and depth:
+            name = "{'grid_search': ...}" if type(entry) is dict else type(entry).__name__
             raise TypeError(
-                f"{where}: {type(entry).__name__} is another library's distribution; write it "
+                f"{where}: {name} is another library's distribution; write it "
                 "with procpool_tune.uniform, choice and their kin"
             )
-        if isinstance(entry, Mapping) and (depth == 0 or _varies(entry) or _is_section(entry)):
+        if isinstance(entry, Mapping) and (depth == 0 or varies(entry) or _is_section(entry)):
             return self._dict(entry, where, depth)
-        if isinstance(entry, list | tuple) and _varies(entry):
+        if isinstance(entry, list | tuple) and varies(entry):
             items = [self.describe(v, f"{where}[{i}]", depth + 1) for i, v in enumerate(entry)]
             return {"kind": "list" if isinstance(entry, list) else "tuple", "items": items}
+        refuse_undrawn(entry, where)
         try:
             if is_plain(entry):
                 return {"kind": "constant", "value": encode(entry, depth=depth)}
         except ValueError as error:
             raise ValueError(f"{where}: {error}") from None
-        inside = list(entry) if isinstance(entry, set) else getattr(entry, "__dict__", None)
-        if not isinstance(entry, types.ModuleType) and _varies(inside):
-            raise TypeError(
-                f"{where}: a distribution inside a {type(entry).__name__} would not be drawn; "
-                "use a dict or a list, and build the object in the function"
-            )
         self.objects.append(entry)
         return {"kind": "object", "index": len(self.objects) - 1, "label": str(label(entry))}
 
@@ -88,6 +84,8 @@ class Describer:
             node = {"kind": "computed", "index": len(self.functions) - 1}
             return {**node, "inputs": self._dict(inputs[0], where, depth)} if inputs else node
         try:
+            if entry.kind.startswith("rounded_"):
+                return _rounded(entry)
             return _normal(entry) if entry.kind.endswith("randn") else _range(entry)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{where}: {entry!r}: {error}") from None
@@ -98,7 +96,7 @@ def _is_section(entry: Mapping[Any, Any]) -> bool:
     return type(entry) is dict and len(entry) <= 1_000 and all(map(is_plain, entry))
 
 
-def _varies(entry: Any) -> bool:
+def varies(entry: Any) -> bool:
     seen = set()
     waiting = [entry]
     while waiting:
@@ -164,3 +162,26 @@ def _range(entry: Distribution) -> Description:
             raise ValueError("no multiple of q lies between the bounds; use a smaller q")
         low, high = multiple(first, step), multiple(last, step)
     return {"kind": "range", "low": low, "high": high, "log": log, "step": step}
+
+
+def _rounded(entry: Distribution) -> Description:
+    """As hyperopt's are: drawn between the bounds, and then rounded, perhaps out of them."""
+    log = "log" in entry.kind
+    low, high, step = _numbers(entry, whole=False)
+    _range(Distribution("loguniform" if log else "uniform", low, high))
+    first = math.floor(low / step + 0.5)
+    last = max(math.ceil(high / step - 0.5), first)
+    bounds = {"low": multiple(first, step), "high": multiple(last, step)}
+    drawn = [low, high, log]
+    return {"kind": "range", **bounds, "log": log and first > 0, "step": step, "drawn": drawn}
+
+
+def with_even_ends(rounded: Description) -> Description | None:
+    """How a sweep that was stored without `drawn` describes the same hyperopt expression."""
+    low, high, log = rounded["drawn"]
+    try:
+        return _range(
+            Distribution("qloguniform" if log else "quniform", low, high, rounded["step"])
+        )
+    except ValueError:
+        return None

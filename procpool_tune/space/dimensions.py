@@ -66,6 +66,20 @@ class Range(NamedTuple):
         return (math.log(low), math.log(high)) if self.log else (low, high)
 
 
+class Rounded(Range):
+    """Drawn from another range and then rounded, so that its end values are less likely."""
+
+    drawn: Range
+
+    def at(self, position: float) -> float:
+        return self.nearest(self.drawn.at(position))
+
+    def position(self, value: float) -> float:
+        """The middle of the positions that give it."""
+        half = (self.step or 0) / 2
+        return (self.drawn.position(value - half) + self.drawn.position(value + half)) / 2
+
+
 class Normal(NamedTuple):
     """A normal distribution, or with `log` its exponential, rounded to `step` if there is one."""
 

@@ -1,10 +1,11 @@
 """A space as a tree, read from its description."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from .describe import Description
-from .dimensions import Dimension, Normal, Options, Range
+from .dimensions import Dimension, Normal, Options, Range, Rounded
 from .values import Label, decode
 
 Params = dict[str, Any]
@@ -21,6 +22,10 @@ class Node:
 
     def children(self) -> Iterable["Node"]:
         return ()
+
+    @functools.cached_property
+    def has_computed(self) -> bool:
+        return isinstance(self, Computed) or any(child.has_computed for child in self.children())
 
     def draw(self, pick: Pick, params: Params) -> None:
         """Fill in whichever of this entry's active parameters `params` lacks."""
@@ -49,11 +54,11 @@ class Constant(Node):
 class Object(Node):
     def __init__(self, name: str, index: int, label: str) -> None:
         super().__init__(name)
-        self._index = index
+        self.index = index
         self._label = Label(label)
 
     def _build(self, params: Params, given: Mapping[str, Any], objects: Sequence[Any]) -> Any:
-        return objects[self._index] if objects else self._label
+        return objects[self.index] if objects else self._label
 
 
 class Number(Node):
@@ -137,6 +142,10 @@ def parse(description: Description, name: str, taken: set[str]) -> Node:
             return Constant(name, description["value"])
         case "object":
             return Object(name, description["index"], description["label"])
+        case "range" if "drawn" in description:
+            rounded = Rounded(*(description[field] for field in Range._fields))
+            rounded.drawn = Range(*description["drawn"])
+            return Number(name, rounded)
         case "range" | "normal":
             shape: Any = Range if kind == "range" else Normal
             return Number(name, shape(*(description[field] for field in shape._fields)))

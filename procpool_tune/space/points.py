@@ -9,11 +9,13 @@ from typing import Any
 from .dimensions import Range
 from .nodes import Choice, Computed, Group, Node, Number
 from .space import Point, Space
+from .undrawn import refuse_undrawn
 from .values import label, unwrap_scalar
 
 
 def locate(space: Space, config: Any, where: str) -> Point:
     """The parameters that `config` fixes. Raises ValueError if the space cannot give it."""
+    refuse_undrawn(config, where, ValueError)
     point = Point({}, {})
     _match(space, space.root, config, where, point, exact=False)
     return point
@@ -21,6 +23,7 @@ def locate(space: Space, config: Any, where: str) -> Point:
 
 def changed(space: Space, point: Point, changes: Mapping[Any, Any]) -> Point:
     """`point` with some entries of its config replaced, by any values at all."""
+    refuse_undrawn(changes, "config", ValueError)
     result = Point(dict(point.params), dict(point.given))
 
     def replace(node: Node, value: Any, where: str) -> None:

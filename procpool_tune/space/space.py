@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
+from .alignment import aligned
 from .describe import Describer, Description
 from .dimensions import Dimension
 from .distributions import Distribution
-from .nodes import Choice, Node, Number, Params, Pick, parse, walk
+from .nodes import Choice, Node, Number, Object, Params, Pick, parse, walk
 from .values import encode
 
 
@@ -75,6 +76,13 @@ class Space:
         """The config that a trial receives."""
         return self.root.build(point.params, point.given, self.objects)
 
+    def in_order_of(self, stored: "Space") -> "Space":
+        return Space(aligned(self.description, stored.description), self.objects, self.functions)
+
+    def objects_in_order(self) -> list[tuple[str, Any]]:
+        """Each with the name of its entry."""
+        return [(n.name, self.objects[n.index]) for n in walk(self.root) if isinstance(n, Object)]
+
     def differences(self, other: "Space") -> list[str]:
         """A line for each entry that is not the same in `other`."""
         here, there = dict(_entries(self.description)), dict(_entries(other.description))
@@ -117,7 +125,7 @@ def _entries(description: Description, where: str = "space") -> Iterator[tuple[s
 def _text(description: Description) -> str:
     kind = description["kind"]
     if kind == "constant":
-        return json.dumps(description["value"], ensure_ascii=False)
+        return json.dumps(description["value"], ensure_ascii=False, sort_keys=True)
     if kind == "object":
         return str(description["label"])
     if kind == "dict":

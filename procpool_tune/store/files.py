@@ -2,27 +2,45 @@
 
 import io
 import json
+import math
 from array import array
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from ..model import layout
-from ..model.records import Metrics
-from ..model.state import with_step
-from .reader import parse_lines
+from ..model.metrics import with_step
+from ..model.records import Metrics, Record, Report
+from .paths import is_direct
+from .reader import JournalReader, parse_lines
 
 _LARGEST_KEPT_JOURNAL = 32 * 2**20
+
+
+class Writer(Protocol):
+    @property
+    def unwritten(self) -> Sequence[Record]: ...
 
 
 class SweepFiles:
     """The supervisor keeps no reports, so that a flood of them cannot exhaust its memory."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, reader: JournalReader | None = None) -> None:
+        """With a `reader`, it knows only what that has read."""
         self.path = path
-        self._offsets: dict[int, array[int]] = {}
+        self._reader = reader
+        self._writer: Writer | None = None
+        self._offsets = array("q")
+        """Of each report. The two below chain a trial's together, by their places in here."""
+        self._earlier = array("q")
+        self._latest = array("q")
         self._indexed = 0
-        self._end: int | None = None
+        self._end: float = math.inf
         self._copy: bytes | None = None
+
+    def keep_up_with(self, writer: Writer) -> None:
+        """From now on, know the whole journal and the records that are on their way to it."""
+        self._reader, self._writer = None, writer
 
     def freeze(self, end: int) -> None:
         """Ignore later records. A small journal is kept, so that results outlive their folder."""
@@ -33,35 +51,50 @@ class SweepFiles:
 
     def reports(self, trial_id: int) -> list[Metrics]:
         history: list[Metrics] = []
-        with self._open() as file:
-            self._index(file)
-            for offset in self._offsets.get(trial_id, ()):
-                file.seek(offset)
-                record = json.loads(file.readline())
-                # A retry goes over the steps after its checkpoint again.
-                del history[record["step"] - 1 :]
-                history.append(with_step(record["metrics"], record["step"]))
+        for record in self._reports(trial_id):
+            # A retry goes over the steps after its checkpoint again.
+            del history[record["step"] - 1 :]
+            history.append(with_step(record["metrics"], record["step"]))
         return history
 
     def log(self, trial_id: int) -> str:
-        try:
-            return (self.path / layout.log(trial_id)).read_bytes().decode(errors="replace")
-        except FileNotFoundError:
-            return ""
+        path = layout.log(trial_id)
+        if is_direct(self.path, path) and (self.path / path).is_file():
+            return (self.path / path).read_bytes().decode(errors="replace")
+        return ""
 
     def directory(self, trial_id: int) -> Path:
         return self.path / layout.trial(trial_id)
 
+    def checkpoint(self, path: str) -> Path | None:
+        return self.path / path if is_direct(self.path, path) else None
+
     def _open(self) -> BinaryIO:
         return io.BytesIO(self._copy) if self._copy else open(self.path / layout.JOURNAL, "rb")
 
+    def _reports(self, trial_id: int) -> Iterator[Report]:
+        with self._open() as file:
+            self._index(file)
+            offsets, place = [], self._latest[trial_id] if trial_id < len(self._latest) else -1
+            while place >= 0:
+                offsets.append(self._offsets[place])
+                place = self._earlier[place]
+            for offset in reversed(offsets):
+                file.seek(offset)
+                yield json.loads(file.readline())
+        for record in self._writer.unwritten if self._writer else ():
+            if record["event"] == "report" and record["trial"] == trial_id:
+                yield record
+
     def _index(self, file: BinaryIO) -> None:
+        end = self._reader.offset if self._reader else self._end
         file.seek(self._indexed)
-        for line in file:
-            if not line.endswith(b"\n") or self._indexed == self._end:
-                break
+        while self._indexed < end and (line := file.readline()).endswith(b"\n"):
             # The search spares parsing most other lines.
             record = parse_lines([line])[0] if b'"report"' in line else None
             if record is not None and record["event"] == "report":
-                self._offsets.setdefault(record["trial"], array("q")).append(self._indexed)
+                self._latest.extend([-1] * (record["trial"] + 1 - len(self._latest)))
+                self._earlier.append(self._latest[record["trial"]])
+                self._latest[record["trial"]] = len(self._offsets)
+                self._offsets.append(self._indexed)
             self._indexed += len(line)

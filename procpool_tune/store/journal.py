@@ -22,6 +22,8 @@ class JournalWriter:
         self._path = folder / layout.JOURNAL
         self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
         self._file.truncate(keep_bytes)
+        self._identity = os.fstat(self._file.fileno())
+        self._is_lost = False
         self._failure: OSError | None = None
         self._dirty = False
         self._closing = threading.Event()
@@ -30,7 +32,7 @@ class JournalWriter:
 
     def write(self, records: Sequence[Header | Record]) -> None:
         # After a failure nothing more is written, so a torn record is always the last.
-        if self._failure is None:
+        if self._failure is None and not self._is_lost:
             data = b"\n".join(map(to_json, records)) + b"\n"
             try:
                 while data:
@@ -40,8 +42,18 @@ class JournalWriter:
             self._dirty = True
         self._raise_failure()
 
+    def check_still_there(self) -> None:
+        """Writing to an open file goes on working, though nobody could find it afterwards."""
+        try:
+            self._is_lost |= not os.path.samestat(os.stat(self._path), self._identity)
+        except (FileNotFoundError, NotADirectoryError):
+            self._is_lost = True
+        except OSError as error:
+            self._failure = self._failure or error
+        self._raise_failure()
+
     def close(self) -> None:
-        already_raised = self._failure is not None
+        already_raised = self._is_lost or self._failure is not None
         self._closing.set()
         self._syncer.join()
         with contextlib.suppress(OSError):
@@ -50,6 +62,11 @@ class JournalWriter:
             self._raise_failure()
 
     def _raise_failure(self) -> None:
+        if self._is_lost:
+            raise SweepError(
+                f"{self._path} was moved, replaced or deleted while the sweep ran, so it has "
+                "stopped. If the folder was moved, run again with its new path and resume=True."
+            )
         if self._failure is not None:
             raise SweepError(
                 f"cannot write {self._path}: {self._failure.strerror}. Earlier results are whole; "

@@ -3,20 +3,23 @@
 import contextlib
 import fcntl
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from ..model import layout
 from ..model.errors import SweepError
+from .paths import direct
 
 _RETRY_FOR_SECONDS = 0.5
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    with open(folder / layout.LOCK, "a+b", buffering=0) as file:
+def locked(folder: Path) -> Iterator["Lock"]:
+    with open(direct(folder, layout.LOCK), "a+b", buffering=0) as file:
         deadline = time.monotonic() + _RETRY_FOR_SECONDS
         while not _try(file.fileno(), fcntl.LOCK_EX):
             # A reader that checks whether the sweep is live holds the lock for an instant.
@@ -32,19 +35,44 @@ def locked(folder: Path) -> Iterator[None]:
             with contextlib.suppress(OSError):
                 file.truncate(0)
                 file.write(f"process {os.getpid()} on {socket.gethostname()}\n".encode())
-            yield
+            yield Lock(file.fileno())
         finally:
             # Closing would not free it if the caller has forked meanwhile.
             fcntl.flock(file, fcntl.LOCK_UN)
 
 
+class Lock(NamedTuple):
+    descriptor: int
+
+    @property
+    def identity(self) -> str:
+        """The same for each run of the sweep in this folder, and not for a copy's."""
+        status = os.fstat(self.descriptor)
+        return f"{status.st_dev}:{status.st_ino}"
+
+    def release_early(self) -> None:
+        fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+
+
+def is_a_sweep_s(folder: Path) -> bool:
+    """Whether the file with the lock's name was made by a sweep."""
+    path = folder / layout.LOCK
+    is_small_file = not path.is_symlink() and path.is_file() and path.stat().st_size < 1_000
+    return is_small_file and re.fullmatch(rb"process \d+ on .*\n", path.read_bytes()) is not None
+
+
 def is_live(folder: Path) -> bool:
     """Whether a supervisor has the folder now."""
     try:
-        with open(folder / layout.LOCK, "rb") as file:
-            return not _try(file.fileno(), fcntl.LOCK_SH)
+        descriptor = os.open(folder / layout.LOCK, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
         return False
+    try:
+        return not _try(descriptor, fcntl.LOCK_SH)
+    except OSError:
+        return False
+    finally:
+        os.close(descriptor)
 
 
 def _try(descriptor: int, kind: int) -> bool:

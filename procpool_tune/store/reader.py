@@ -1,17 +1,25 @@
 """Reads a journal, while it is being written too. A reader takes no lock and holds no file open."""
 
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from ..model import layout
 from ..model.errors import SweepError
 from ..model.records import FORMAT, Header, Record
-from ..model.state import SweepState
+from ..model.state import Shelf, SweepState
 from ..space.space import Space
 from .lock import is_live
+from .paths import direct
+from .shelves import OnDisk
 
+T = TypeVar("T")
+_FROM_A_BAD_RECORD = (AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _BATCH_BYTES = 256 * 1024
+LARGE_JOURNAL_BYTES = 64 * 2**20
+"""The trials of one this size take about 150 MB as objects."""
 
 
 class JournalReader:
@@ -19,8 +27,8 @@ class JournalReader:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.path = folder / layout.JOURNAL
-        self._line = 1
+        self.path = direct(folder, layout.JOURNAL)
+        self.line = 1
         self.time = 0.0
         """That of the last record read."""
         try:
@@ -44,11 +52,20 @@ class JournalReader:
                 "upgrade procpool_tune to open it"
             )
 
-    def new_state(self, space: Space | None = None) -> SweepState:
+    def new_state(self, space: Space | None = None, shelf: Shelf | None = None) -> SweepState:
         try:
-            return SweepState(self.header, space)
+            return SweepState(self.header, space, shelf)
         except (KeyError, TypeError, ValueError, RecursionError) as error:
             raise self._damaged(repr(error)) from None
+
+    def state_for_reading(self, space: Space | None = None) -> SweepState:
+        """A new state, which keeps a large sweep's finished trials in a temporary file."""
+        is_large = self.path.stat().st_size > LARGE_JOURNAL_BYTES
+        return self.new_state(space, OnDisk() if is_large else None)
+
+    def skip_to(self, offset: int, line: int, time: float) -> None:
+        """For a state that has the records up to there already."""
+        self.offset, self.line, self.time = offset, line, time
 
     def bring_up_to_date(
         self, state: SweepState, each: Callable[[Record], None] | None = None
@@ -61,16 +78,28 @@ class JournalReader:
             state.interrupt_running()
         return live
 
-    def catch_up(self, state: SweepState, each: Callable[[Record], None] | None = None) -> None:
+    def catch_up(
+        self,
+        state: SweepState,
+        each: Callable[[Record], None] | None = None,
+        most: int | None = None,
+    ) -> None:
         """Apply the records written since the last call, calling `each` after every one."""
-        for record in self._records():
+        for record in itertools.islice(self._records(), most):
             try:
                 state.apply(record)
                 self.time = record["time"]
-            except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+            except _FROM_A_BAD_RECORD as error:
                 raise self._damaged(repr(error)) from None
             if each is not None:
                 each(record)
+
+    def feed(self, make: Callable[[Iterator[Record]], T]) -> T:
+        """What `make` gives for the records from here on."""
+        try:
+            return make(self._records())
+        except _FROM_A_BAD_RECORD as error:
+            raise self._damaged(repr(error)) from None
 
     def _records(self) -> Iterator[Record]:
         with open(self.path, "rb") as file:
@@ -86,7 +115,7 @@ class JournalReader:
                     # A power cut can leave a last line that is whole, but garbage.
                     if record is None and self.offset + len(line) >= end > 0:
                         return
-                    self._line += 1
+                    self.line += 1
                     if record is None:
                         raise self._damaged("it is not JSON")
                     self.offset += len(line)
@@ -94,7 +123,7 @@ class JournalReader:
 
     def _damaged(self, detail: str) -> SweepError:
         return SweepError(
-            f"{self.path} is damaged at line {self._line} ({detail}); keep a copy, then cut the "
+            f"{self.path} is damaged at line {self.line} ({detail}); keep a copy, then cut the "
             "file off before that line to recover what precedes it"
         )
 

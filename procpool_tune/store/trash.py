@@ -9,6 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..model import layout
+from .paths import is_direct
 
 
 class Trash:
@@ -16,35 +17,39 @@ class Trash:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._bin = folder / layout.TRASH
         self._queue: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
     def discard(self, checkpoint: str) -> None:
-        # The path comes from the journal, which someone else may have written.
-        if ".." in checkpoint or not checkpoint.startswith(f"{layout.TRIALS}/"):
+        if not is_direct(self._folder, checkpoint):
             return
+        path = self._folder / checkpoint
         with contextlib.suppress(OSError):
-            self._bin.mkdir(exist_ok=True)
-            self._queue.put((self._folder / checkpoint).rename(self._bin / os.urandom(8).hex()))
+            self._queue.put(path.rename(path.with_name(layout.discarded(path.name))))
         if self._thread is None:
             self._thread = threading.Thread(target=self._empty, daemon=True)
             self._thread.start()
 
     def tidy(self, trial_id: int, keep: Collection[str]) -> None:
-        """Discard what is among a trial's checkpoints and not in `keep`."""
-        parent = layout.checkpoints(trial_id)
-        with contextlib.suppress(OSError):
-            for name in os.listdir(self._folder / parent):
-                if f"{parent}/{name}" not in keep and "-attempt-" in name:
-                    self.discard(f"{parent}/{name}")
+        for path in strays(self._folder, trial_id, keep):
+            if not path.endswith(layout.DISCARDED):
+                self.discard(path)
 
     def close(self) -> None:
         if self._thread is not None:
             self._queue.put(None)
             self._thread.join()
-        shutil.rmtree(self._bin, ignore_errors=True)
 
     def _empty(self) -> None:
         while path := self._queue.get():
             shutil.rmtree(path, ignore_errors=True)
+
+
+def strays(folder: Path, trial_id: int, keep: Collection[str]) -> list[str]:
+    """What a sweep made among a trial's checkpoints, and is not in `keep`."""
+    parent = layout.checkpoints(trial_id)
+    with contextlib.suppress(OSError):
+        if is_direct(folder, parent):
+            ours = filter(layout.is_made_by_a_sweep, os.listdir(folder / parent))
+            return [path for name in ours if (path := f"{parent}/{name}") not in keep]
+    return []

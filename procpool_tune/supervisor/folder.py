@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ..model import layout
+from ..model.errors import SweepError
 from ..model.records import FORMAT, Header
 from ..space.space import Space, encode_point
-from ..store.lock import locked
+from ..store.lock import Lock, is_a_sweep_s, is_live, locked
+from ..store.paths import direct
 from ..store.reader import JournalReader
 from ..system.compact import to_json
 from .request import Request
@@ -46,14 +48,26 @@ def new_header(request: Request) -> Header:
     }
 
 
+def in_stored_order(request: Request, folder: Path) -> Request:
+    """With its space's keys as the sweep to resume has them."""
+    with contextlib.suppress(SweepError):
+        if request.resume:
+            space = request.space.in_order_of(JournalReader(folder).new_state().space)
+            return request._replace(space=space, plan=request.plan.for_space(space))
+    return request
+
+
 @contextlib.contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def claimed(folder: Path, request: Request) -> Iterator[Lock]:
     """Make the folder, and hold its lock. If nothing gets written, nothing is left behind."""
     with contextlib.ExitStack() as stack:
         try:
+            # Taking the lock writes to the folder, which may be the user's own.
+            if folder.is_dir() and not is_live(folder) and not earlier_sweep(folder, request):
+                _refuse_if_in_the_way(folder)
             made = [path for path in (folder, *folder.parents) if not path.exists()]
             folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(locked(folder))
+            lock = stack.enter_context(locked(folder))
             (folder / layout.STOP).unlink(missing_ok=True)
         except OSError as error:
             reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
@@ -61,7 +75,20 @@ def claimed(folder: Path) -> Iterator[None]:
                 f"path: cannot write to {folder}: {reason}; choose another path"
             ) from error
         stack.callback(_remove_if_unused, folder, made)
-        yield
+        yield lock
+
+
+def _refuse_if_in_the_way(folder: Path) -> None:
+    names = [layout.TRIALS, layout.TENSORBOARD]
+    if not is_a_sweep_s(folder):
+        names += [layout.STOP, layout.LOCK]
+    for name in names:
+        if os.path.lexists(folder / name):
+            kind = "folder" if (folder / name).is_dir() else "file"
+            raise ValueError(
+                f"path: {folder} has a {name!r} {kind} in it, and a sweep needs that name; "
+                "choose another path, such as a new folder inside it"
+            )
 
 
 def _remove_if_unused(folder: Path, made: list[Path]) -> None:
@@ -75,16 +102,13 @@ def _remove_if_unused(folder: Path, made: list[Path]) -> None:
 def earlier_sweep(folder: Path, request: Request) -> JournalReader | None:
     """The sweep to resume, if there is one."""
     try:
-        with open(folder / layout.JOURNAL, "rb") as file:
+        with open(direct(folder, layout.JOURNAL), "rb") as file:
             first = file.readline()
     except FileNotFoundError:
         first = b""
     # A kill during the very first write leaves nothing worth keeping.
     opening = to_json(new_header(request)).partition(b",")[0]
     if not first.endswith(b"\n") and opening.startswith(first[: len(opening)]):
-        for name in (layout.TRIALS, layout.TENSORBOARD):
-            if (folder / name).exists():
-                raise ValueError(f"path: {folder} has a {name!r} folder in it; choose another path")
         return None
     if not request.resume:
         raise ValueError(

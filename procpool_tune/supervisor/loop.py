@@ -1,6 +1,8 @@
 """The one loop that does a sweep's I/O."""
 
+import math
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,11 +16,13 @@ from ..search.proposer import Proposer
 from ..store.journal import JournalWriter
 from ..store.trash import Trash
 from ..sweep.core import Sweep
+from ..sweep.scheduling import CallAbandoned
 from ..views.base import View
 from .searching import SearchThread
 from .signals import Signals
 
 _TICK_SECONDS = 0.2
+_ORDINARY_DELAY_SECONDS = 0.25
 
 
 class Clock:
@@ -39,6 +43,7 @@ class Loop:
         sweep: Sweep,
         backend: Backend,
         proposer: Proposer,
+        untold: Sequence[m.Observation],
         journal: JournalWriter,
         views: Sequence[View],
         folder: Path,
@@ -55,6 +60,7 @@ class Loop:
         self._now = clock.now
         signals.wake_with(backend.wake)
         self._trash = Trash(folder)
+        self._closing, self._is_closed = threading.Lock(), False
         self._search: SearchThread | None = None
         self._handlers: dict[type, Callable[[Any], None]] = {
             m.Delete: lambda command: self._trash.discard(command.checkpoint),
@@ -64,22 +70,38 @@ class Loop:
         if not proposer.is_quick:
             self._search = SearchThread(proposer, backend.wake)
             self._handlers[m.Ask] = self._handlers[m.Tell] = self._search.request
+            for observation in untold:
+                self._search.request(m.Tell(observation))
 
     def run(self, events: list[m.Event], beat: Callable[[], None]) -> None:
         """Run until the sweep is over. However that comes about, the journal says so."""
         reason = None
         try:
             reason = self._turn_until_over(events, beat)
+        except CallAbandoned:
+            reason = Ending.STOPPED_ON_REQUEST
         finally:
-            self._close(reason or (Ending.INTERRUPTED if self._signals.received else Ending.ERROR))
+            self.close(reason or (Ending.INTERRUPTED if self._signals.received else Ending.ERROR))
+
+    def is_asked_to_stop(self) -> bool:
+        return os.path.lexists(self._folder / layout.STOP)
+
+    def close(self, reason: Ending) -> None:
+        """Another thread may call this while the loop's own is stuck in a scheduler."""
+        with self._closing:
+            if not self._is_closed:
+                self._is_closed = True
+                self._close(reason)
 
     def _turn_until_over(self, events: list[m.Event], beat: Callable[[], None]) -> Ending:
         sweep, backend, search = self._sweep, self._backend, self._search
-        next_tick = 0.0
+        next_tick, due = 0.0, math.inf
         events += backend.poll(0)
         while True:
             failure = search and search.take_answers(events)
             now = self._now()
+            if (delay := now - due - _ORDINARY_DELAY_SECONDS) > 0:
+                events.insert(0, m.HeldUp(delay))
             sweep.step(events, now)
             if failure:
                 raise failure
@@ -91,14 +113,20 @@ class Loop:
             if now >= next_tick:
                 next_tick = now + _TICK_SECONDS
                 beat()
-                if os.path.exists(self._folder / layout.STOP):
+                self._journal.check_still_there()
+                if self.is_asked_to_stop():
                     return Ending.STOPPED_ON_REQUEST
                 self._refresh_views(now)
-            events = backend.poll(min(sweep.next_deadline, next_tick) - now)
+            due = max(min(sweep.next_deadline, next_tick), now)
+            events = backend.poll(due - now)
 
     def _flush(self, start_nothing: bool = False) -> None:
         """Write the records, and only then act on them."""
         records, commands = self._sweep.take_output()
+        for record in records:
+            if "error" in record or record["event"] == "close":
+                # A trial that failed because its folder has gone must not be blamed.
+                self._journal.check_still_there()
         if records:
             self._journal.write(records)
         for command in commands:
@@ -115,7 +143,7 @@ class Loop:
 
     def _tidy(self, command: m.Tidy) -> None:
         trial = self._sweep.state.trials[command.trial_id]
-        self._trash.tidy(trial.id, {checkpoint.path for checkpoint in trial.checkpoints})
+        self._trash.tidy(trial.id, {checkpoint.path for checkpoint in trial.on_disk})
 
     def _close(self, reason: Ending) -> None:
         self._signals.acknowledge()

@@ -20,6 +20,7 @@ class Signals:
         self._wake: Callable[[], None] = lambda: None
         self.shutting_down = False
         self._first_at = math.inf
+        self._errand: Callable[[], None] | None = None
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> "Signals":
@@ -41,7 +42,17 @@ class Signals:
         """The shutdown has begun, so no further signal breaks into it."""
         self.shutting_down = True
 
+    def call_on_main_thread(self, call: Callable[[], None]) -> bool:
+        """As a handler, which breaks into a sleep or a wait. False if there are no handlers."""
+        if self._previous:
+            self._errand = call
+            signal.pthread_kill(threading.main_thread().ident or 0, next(iter(self._previous)))
+        return bool(self._previous)
+
     def _note(self, number: int, frame: object) -> None:
+        if (errand := self._errand) is not None:
+            self._errand = None
+            return errand()
         self.received.append(number)
         self._first_at = min(self._first_at, time.monotonic())
         if not self.shutting_down and time.monotonic() - self._first_at > _STUCK_AFTER_SECONDS:

@@ -3,34 +3,32 @@
 import contextlib
 import multiprocessing
 import os
-import sys
 import time
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..backends.choosing import prepared
+from ..backends.choosing import Opener, prepared
 from ..model import events as m
 from ..model import layout
-from ..model.errors import SweepWarning
+from ..model.records import Ending
 from ..model.state import SweepState
-from ..model.status import FINISHED
-from ..search.proposer import Proposer
-from ..search.randomness import mix
 from ..shipping.fingerprint import fingerprint, object_fingerprints
 from ..shipping.packing import pack
 from ..slot.job import JobOptions
-from ..space.space import Point
-from ..space.values import has_label
+from ..space.undrawn import bound_arguments, find_undrawn, holds_scipy_s
 from ..store.files import SweepFiles
 from ..store.journal import JournalWriter
+from ..store.lock import Lock
+from ..store.reconciling import Reconciled
 from ..sweep.core import Sweep
-from ..sweep.scheduling import SchedulerGroup
+from ..system import tree
+from ..system.streams import standard_descriptors_filled
 from ..views.base import View
 from ..views.callbacks import CallbackView
-from ..views.text import inert
-from .folder import choose_folder, claimed, earlier_sweep, function_name, new_header
+from .folder import choose_folder, claimed, function_name, in_stored_order
 from .loop import Clock, Loop
+from .messenger import Messenger
+from .opening import open_sweep
 from .request import Request
 from .signals import Signals
 from .watchdog import Watchdog
@@ -43,76 +41,140 @@ def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
     """Whatever can be refused is refused before a process starts or a record is written."""
     folder = choose_folder(request)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(standard_descriptors_filled())
+        messenger = stack.enter_context(Messenger())
+        request = in_stored_order(request, folder)
         job, differences = pack(
             request.fn,
             request.space.objects,
             _options(request),
             rerun_script=request.rerun_script,
             for_other_machines=request.backend is not None,
-            say=_say,
+            say=messenger.say,
         )
         stack.callback(os.close, job)
-        stack.enter_context(claimed(folder))
-        files = SweepFiles(folder)
-        state, schedulers, proposer, kept_bytes = _open(request, files)
-        wanted = (request.resources, request.plan.total, request.policy.limits)
+        lock = stack.enter_context(claimed(folder, request))
+        run = _Run(request, folder, lock, messenger)
+        wanted = (request.resources, request.plan.total, request.policy.limits, lock.identity)
         open_backend, notices = stack.enter_context(prepared(request.backend, *wanted))
-        name = f"the function {function_name(request.fn)}"
-        events: list[m.Event] = [
-            *map(m.Notice, [*notices, *differences]),
-            m.Imported(
-                {name: fingerprint(request.fn), **object_fingerprints(request.space.objects)}
-            ),
-        ]
-        clock = Clock()
+        run.until_over(open_backend, job, [*notices, *differences, *_doubts(request)])
+        files = SweepFiles(folder)
+        files.freeze((folder / layout.JOURNAL).stat().st_size)
+    return run.state, files
+
+
+class _Run:
+    def __init__(self, request: Request, folder: Path, lock: Lock, messenger: Messenger) -> None:
+        self._request = request
+        self._folder = folder
+        self._lock = lock
+        self._messenger = messenger
+        self._opened = open_sweep(request, folder)
+        self.state = self._opened.outbox.state
+        self._signals = Signals()
+        self._clock = Clock()
+        if self._opened.kept_bytes and not self.state.closed:
+            # Before GPUs are looked at, since they may hold some.
+            tree.kill_strays_of_sweep(lock.identity)
+
+    def until_over(self, open_backend: Opener, job: int, notices: list[str]) -> None:
+        request, folder, opened, signals = self._request, self._folder, self._opened, self._signals
+        reconciled = Reconciled(folder, self.state)
         sweep = Sweep(
-            state=state,
-            schedulers=schedulers,
+            outbox=opened.outbox,
+            schedulers=opened.schedulers,
             policy=request.policy,
             total=request.plan.total,
             searcher_learns=request.searcher is not None,
-            propose=proposer.propose if proposer.is_quick else None,
-            now=clock.now(),
+            propose=opened.proposer.propose if opened.proposer.is_quick else None,
+            now=self._clock.now(),
+            missing_checkpoints=reconciled.missing,
         )
-        signals = Signals()
-        stack.callback(_say_how_to_continue, signals, folder)
-        with signals, contextlib.closing(JournalWriter(folder, kept_bytes)) as journal:
-            if not kept_bytes:
-                journal.write([state.header])
-            with _views(request, state, folder, kept_bytes, signals, clock) as views:
-                loop = Loop(
-                    sweep=sweep,
-                    backend=open_backend(job, folder),
-                    proposer=proposer,
-                    journal=journal,
-                    views=views,
-                    folder=folder,
-                    signals=signals,
-                    clock=clock,
-                    warn=warn,
-                )
-                with Watchdog(signals, _say) as watchdog:
-                    loop.run(events, watchdog.beat)
+        events: list[m.Event] = [*map(m.Notice, notices + reconciled.notices), _code(request)]
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._say_how_to_continue)
+            stack.enter_context(signals)
+            journal = JournalWriter(folder, opened.kept_bytes)
+            stack.callback(journal.close)
+            if not opened.kept_bytes:
+                journal.write([self.state.header])
+            views = stack.enter_context(self._views())
+            loop = Loop(
+                sweep=sweep,
+                backend=open_backend(job, folder),
+                proposer=opened.proposer,
+                untold=opened.untold,
+                journal=journal,
+                views=views,
+                folder=folder,
+                signals=signals,
+                clock=self._clock,
+                warn=self._messenger.warn,
+            )
+            loop.run(events, stack.enter_context(self._watchdog(loop)).beat)
         if signals.received:
             raise signals.exception()
         (folder / layout.STOP).unlink(missing_ok=True)
-        files.freeze((folder / layout.JOURNAL).stat().st_size)
-    return state, files
 
+    def _watchdog(self, loop: Loop) -> Watchdog:
+        def take_over() -> None:
+            loop.close(Ending.STOPPED_ON_REQUEST)
+            self._lock.release_early()
 
-def warn(text: str) -> None:
-    # Attributed to the library as a whole: the line in here that raised it would tell nobody much.
-    warnings.warn_explicit(inert(text), SweepWarning, "procpool_tune", 0, module="procpool_tune")
+        return Watchdog(
+            signals=self._signals,
+            schedulers=self._opened.schedulers,
+            say=self._messenger.say,
+            is_asked_to_stop=loop.is_asked_to_stop,
+            take_over=take_over,
+        )
 
+    def _say_how_to_continue(self) -> None:
+        if self._signals.received:
+            how = f"run again with path={str(self._folder)!r}, resume=True"
+            self._messenger.say(f"Stopped. To continue, {how}.")
 
-def _say(text: str) -> None:
-    with contextlib.suppress(OSError, ValueError):
-        print(text, file=sys.stderr, flush=True)
+    @contextlib.contextmanager
+    def _views(self) -> Iterator[list[View]]:
+        request, views = self._request, list[View]()
+        try:
+            if request.progress:
+                from ..views.progress import Progress
 
+                views.append(Progress(self._folder, self.state))
+            if request.tensorboard:
+                from ..views.tensorboard import TensorBoard
 
-def _say_how_to_continue(signals: Signals, folder: Path) -> None:
-    if signals.received:
-        _say(f"Stopped. To continue, run again with path={str(folder)!r}, resume=True.")
+                views.append(TensorBoard(self._folder))
+            views += (
+                CallbackView(
+                    callback=callback,
+                    folder=self._folder,
+                    space=request.space,
+                    past_bytes=self._opened.kept_bytes,
+                    results=request.results,
+                )
+                for callback in request.callbacks
+            )
+            yield views
+        finally:
+            for view in views:
+                view.finish(self.state, self._clock.now())
+            for view in views:
+                self._wait_for(view)
+            for view in views:
+                for problem in view.take_problems():
+                    self._messenger.warn(problem)
+
+    def _wait_for(self, view: View) -> None:
+        began, announced = time.monotonic(), False
+        while not view.wait(0.1):
+            waited = time.monotonic() - began
+            if self._signals.received and waited > _VIEWS_AFTER_SIGNAL_SECONDS:
+                return view.abandon()
+            if waited > _VIEWS_NOTICE_SECONDS and not announced:
+                announced = True
+                self._messenger.say(f"The sweep is saved. Waiting for {view.name} to catch up.")
 
 
 def _options(request: Request) -> JobOptions:
@@ -125,72 +187,23 @@ def _options(request: Request) -> JobOptions:
     )
 
 
-def _open(request: Request, files: SweepFiles) -> tuple[SweepState, SchedulerGroup, Proposer, int]:
-    """The sweep as it stands, and how many bytes of its journal hold whole records."""
-    reader = earlier_sweep(files.path, request)
-    state = SweepState(reader.header if reader else new_header(request), request.space)
-    schedulers = SchedulerGroup(request.schedulers, state, files, request.plan.total)
-    if reader is not None:
-        reader.catch_up(state, schedulers.replay if request.schedulers else None)
-    seed = state.header["seed"]
-    if request.searcher is not None:
-        # With the seed it had at first, a resumed searcher would make its first draws again.
-        request.searcher.setup(
-            request.space, len(request.modes), mix(seed, len(state.trials)) >> 33
-        )
-    proposer = Proposer(request.space, request.plan, request.searcher, seed)
-    proposer.remember(state.trials)
-    for trial in state.trials:
-        if trial.status not in FINISHED and has_label(trial.given):
-            # The journal has only labels for these, so they are computed again.
-            given = request.plan.settled(trial.id)[1].given | {
-                k: v for k, v in trial.point.given.items() if not has_label(trial.given[k])
-            }
-            state.keep_objects(trial.id, proposer.complete(trial.id, Point(trial.params, given)))
-    return state, schedulers, proposer, reader.offset if reader else 0
+def _code(request: Request) -> m.Imported:
+    objects = [value for _, value in request.space.objects_in_order()]
+    name = f"the function {function_name(request.fn)}"
+    return m.Imported({name: fingerprint(request.fn), **object_fingerprints(objects)})
 
 
-@contextlib.contextmanager
-def _views(
-    request: Request, state: SweepState, folder: Path, seen: int, signals: Signals, clock: Clock
-) -> Iterator[list[View]]:
-    views: list[View] = []
-    try:
-        if request.progress:
-            from ..views.progress import Progress
-
-            views.append(Progress(folder, state))
-        if request.tensorboard:
-            from ..views.tensorboard import TensorBoard
-
-            views.append(TensorBoard(folder))
-        views += (
-            CallbackView(
-                callback=callback,
-                folder=folder,
-                space=request.space,
-                past_bytes=seen,
-                results=request.results,
-            )
-            for callback in request.callbacks
-        )
-        yield views
-    finally:
-        for view in views:
-            view.finish(state, clock.now())
-        for view in views:
-            _wait_for(view, signals)
-        for view in views:
-            for problem in view.take_problems():
-                warn(problem)
-
-
-def _wait_for(view: View, signals: Signals) -> None:
-    began, announced = time.monotonic(), False
-    while not view.wait(0.1):
-        waited = time.monotonic() - began
-        if signals.received and waited > _VIEWS_AFTER_SIGNAL_SECONDS:
-            return view.abandon()
-        if waited > _VIEWS_NOTICE_SECONDS and not announced:
-            announced = True
-            _say(f"The sweep is saved. Waiting for {view.name} to catch up.")
+def _doubts(request: Request) -> list[str]:
+    """Distributions that reach trials undrawn, but may be meant to."""
+    names = [name for name, value in request.space.objects_in_order() if holds_scipy_s(value)]
+    doubts = [
+        f"space: {name!r} is one of SciPy's distributions, which trials get as it is; to draw from "
+        "it, write sample_from(lambda: distribution.rvs()), or use loguniform and its kin"
+        for name in names[:3]
+    ]
+    return doubts + [
+        f"trials get the distribution in fn's argument {name} as it is; to draw from it, move it "
+        "to the space"
+        for name, value in bound_arguments(request.fn)
+        if find_undrawn(value) is not None
+    ]

@@ -6,20 +6,34 @@ import threading
 import traceback
 from collections.abc import Callable
 
+from ..sweep.scheduling import CallAbandoned, SchedulerGroup
 from .signals import Signals
 
 _CHECK_SECONDS = 0.5
 # Counted in checks, since a clock runs on while the whole job is suspended.
 _CHECKS_BEFORE_NOTICE = 20
 _CHECKS_BEFORE_BREAKING_IN = 6
+_CHECKS_BEFORE_TAKING_OVER = 4
 
 
 class Watchdog:
-    """Says where the thread that made it is stuck, and breaks in if a signal goes unheeded."""
+    """Says where the thread that made it is stuck, and breaks in if a stop goes unheeded."""
 
-    def __init__(self, signals: Signals, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        *,
+        signals: Signals,
+        schedulers: SchedulerGroup,
+        say: Callable[[str], None],
+        is_asked_to_stop: Callable[[], bool],
+        take_over: Callable[[], None],
+    ) -> None:
+        """`take_over` closes the sweep, in place of a thread that cannot be got back."""
         self._signals = signals
+        self._schedulers = schedulers
         self._say = say
+        self._is_asked_to_stop = is_asked_to_stop
+        self._take_over = take_over
         self._watched = threading.get_ident()
         self._silent_checks = 0
         self._over = threading.Event()
@@ -42,10 +56,29 @@ class Watchdog:
             if self._signals.received and self._silent_checks >= _CHECKS_BEFORE_BREAKING_IN:
                 # A cluster sends its SIGTERM only once, and the handler raises on a repeat.
                 signal.pthread_kill(self._watched, self._signals.received[0])
+            elif self._silent_checks >= _CHECKS_BEFORE_BREAKING_IN and self._is_asked_to_stop():
+                if self._schedulers.abandon():
+                    return self._break_in()
             elif self._silent_checks == _CHECKS_BEFORE_NOTICE:
                 stack = traceback.format_stack(sys._current_frames()[self._watched], limit=5)
                 self._say(
                     "The sweep is held up in the call below. Limits are still enforced, but no "
-                    "trial starts until it returns. After Ctrl-C the sweep can be resumed.\n"
-                    + "".join(stack).rstrip()
+                    "trial starts until it returns. After Ctrl-C or `procpool-tune stop`, the "
+                    "sweep can be resumed.\n" + "".join(stack).rstrip()
                 )
+
+    def _break_in(self) -> None:
+        if not self._signals.call_on_main_thread(self._leave_the_call):
+            import ctypes
+
+            raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
+            raise_in(ctypes.c_ulong(self._watched), ctypes.py_object(CallAbandoned))
+        # C code heeds neither, and Python code may catch the exception.
+        is_over = self._over.wait(_CHECKS_BEFORE_TAKING_OVER * _CHECK_SECONDS)
+        if not is_over and self._schedulers.is_in_a_call:
+            self._take_over()
+            self._say("The sweep is stopped and saved. `run` returns once the stuck call does.")
+
+    def _leave_the_call(self) -> None:
+        if self._schedulers.is_in_a_call:
+            raise CallAbandoned

@@ -5,8 +5,7 @@ import math
 from ..model.errors import SweepError
 from ..model.events import Answer, Assign, Assignment, Reported
 from ..model.options import Limits
-from ..model.records import Report, Start, Verdict
-from ..model.status import Status
+from ..model.records import Halt, Report, Start, Verdict
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision
 from .checks import SanityChecks
@@ -36,10 +35,7 @@ class Attempt:
         self.slot = slot
         self.serial = serial
         self.started = started
-
-    @property
-    def status_once_stopped(self) -> Status:
-        return Status.PAUSED if self.decision is Decision.PAUSE else Status.STOPPED
+        """Moved later by time that is not charged to the trial."""
 
     @property
     def may_go_on(self) -> bool:
@@ -68,6 +64,7 @@ class Attempts:
         self.running: dict[int, Attempt] = {}
         """By slot."""
         self._serial = 0
+        self._being_judged: Report | None = None
         self._any_checkpoint = any(trial.resume_from for trial in self._state.trials)
 
     def start(self, trial: TrialState, slot: Slot) -> None:
@@ -113,17 +110,41 @@ class Attempts:
             record["checkpoint"] = event.checkpoint
         self._outbox.record(record)
         self._checks.reported()
-        if event.checkpoint:
-            self._any_checkpoint = True
-            self._retention.published(trial)
+        self._being_judged = record
         decision = self._schedulers.on_report(trial, event.metrics)
+        self._being_judged = None
         # A decision stands until a more final one comes.
         if decision is not Decision.CONTINUE and decision.value > attempt.decision.value:
             attempt.decision, attempt.decided_at = decision, event.step
+        attempt.started = max(attempt.started, self._outbox.now - event.charged)
+        if event.checkpoint:
+            self._any_checkpoint = True
+            self._retention.published(trial)
         if attempt.may_go_on:
             self._set_backstop(attempt)
             if event.waits:
-                self._answer(attempt, has_checkpoint=bool(event.checkpoint))
+                self._answer(attempt, record)
+
+    def give_up_judging(self) -> None:
+        """A resumed trial must not go on from a step whose scheduler raised, or hung."""
+        if self._being_judged is not None and "checkpoint" in self._being_judged:
+            self._outbox.disown_checkpoint(self._being_judged)
+
+    def saving(self, attempt: Attempt) -> None:
+        if attempt.may_go_on:
+            self._set_backstop(attempt, extra=self._limits.startup_timeout)
+
+    def wind_down(self, attempt: Attempt) -> None:
+        """One that has trained enough gets its usual limits for what follows, such as a test."""
+        has_trained_enough = attempt.decision in (Decision.FINISH, Decision.END_SWEEP)
+        if attempt.told_to_stop and has_trained_enough and attempt.slot.phase is Phase.BUSY:
+            self._set_backstop(attempt)
+
+    def postpone(self, seconds: float) -> None:
+        for attempt in self.running.values():
+            attempt.started += seconds
+            if attempt.clock_stopped_at is not None:
+                attempt.clock_stopped_at += seconds
 
     def switch_clock(self, attempt: Attempt, running: bool) -> None:
         if attempt.clock_stopped_at is not None:
@@ -149,17 +170,18 @@ class Attempts:
                 "none."
             )
 
-    def _answer(self, attempt: Attempt, has_checkpoint: bool) -> None:
+    def _answer(self, attempt: Attempt, report: Report) -> None:
         trial = attempt.trial
         if attempt.decision is Decision.CONTINUE:
             next_decision = self._schedulers.next_decision(trial)
-        elif attempt.decision is Decision.PAUSE and not has_checkpoint:
+        elif attempt.decision is Decision.PAUSE and "checkpoint" not in report:
             # A pause waits for the next checkpoint, but not for one that will never come.
             if trial.step >= max(_STEPS_TO_A_CHECKPOINT, 3 * attempt.decided_at):
                 self.require_checkpoints(trial)
             next_decision = trial.step + 1
         else:
             attempt.told_to_stop, next_decision = True, math.inf
+            self._outbox.halt(report, Halt[attempt.decision.name])
             self._pool.set_deadline(attempt.slot, STOP_GRACE_SECONDS)
         answer = Answer(
             slot=attempt.slot.id,
@@ -170,7 +192,7 @@ class Attempts:
         )
         self._outbox.command(answer)
 
-    def _set_backstop(self, attempt: Attempt) -> None:
+    def _set_backstop(self, attempt: Attempt, extra: float = 0.0) -> None:
         limits = self._limits
         left = min(attempt.started + limits.timeout - self._outbox.now, limits.stall_timeout)
         if attempt.clock_stopped_at is not None:
@@ -180,4 +202,4 @@ class Attempts:
         loading = 2 * attempt.slot.start_seconds + (
             checkpoint.size / _SLOW_LINK if checkpoint else 0
         )
-        self._pool.set_deadline(attempt.slot, left + loading + BACKSTOP_SECONDS)
+        self._pool.set_deadline(attempt.slot, left + loading + extra + BACKSTOP_SECONDS)

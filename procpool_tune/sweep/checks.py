@@ -32,7 +32,7 @@ class SanityChecks:
             import difflib
 
             self._names_checked = len(seen)
-            self._unseen -= seen.keys()
+            self._forget_those_seen()
             lower = [name.lower() for name in seen]
             for name in sorted(self._unseen):
                 if difflib.get_close_matches(name.lower(), lower, cutoff=0.85):
@@ -42,7 +42,7 @@ class SanityChecks:
         objective = self._state.objective
         if trial.status in SUCCEEDED:
             if self._unseen:
-                self._unseen -= objective.seen.keys()
+                self._forget_those_seen()
                 for name in sorted(self._unseen):
                     self._warn_unseen(name)
             if self._searcher_learns and not objective.seen:
@@ -75,6 +75,9 @@ class SanityChecks:
                     "trials may not be comparable with earlier ones",
                     topic=f"{name} {digest}",
                 )
+
+    def _forget_those_seen(self) -> None:
+        self._unseen = {name for name in self._unseen if not self._state.objective.has_seen(name)}
 
     def _warn_unseen(self, name: str) -> None:
         self._outbox.warn(

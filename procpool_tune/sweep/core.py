@@ -1,7 +1,7 @@
 """The sweep's decisions, one event at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ..model import events as m
@@ -9,12 +9,11 @@ from ..model.errors import SweepError
 from ..model.options import Policy
 from ..model.records import Ending, NewTrial, Record, Session
 from ..model.state import SweepState
-from ..model.status import FINISHED, Status
-from ..search.base import observe
+from ..model.status import Status
 from ..search.randomness import trial_seed
 from ..space.space import Point, encode_point
-from . import outcomes
-from .attempts import Attempts
+from . import outcomes, recovery
+from .attempts import Attempt, Attempts
 from .backlog import Backlog
 from .checks import SanityChecks
 from .endings import Endings
@@ -37,16 +36,17 @@ class Sweep:
     def __init__(
         self,
         *,
-        state: SweepState,
+        outbox: Outbox,
         schedulers: SchedulerGroup,
         policy: Policy,
         total: float,
         searcher_learns: bool,
         propose: Callable[[int], Point | None] | None,
         now: float,
+        missing_checkpoints: Collection[str] = (),
     ) -> None:
         """`propose` gives each trial's point, if that is quick and pure. Else `Ask` goes out."""
-        self.state = state
+        self.state = state = outbox.state
         self.ending: Ending | None = None
         self._schedulers = schedulers
         self._policy = policy
@@ -54,12 +54,11 @@ class Sweep:
         self._propose = propose
         self._asked = len(state.trials)
         self._budget_ends = now + policy.time_budget
-        self._outbox = outbox = Outbox(state, now)
+        self._outbox = outbox
+        outbox.advance_to(now)
         outbox.record(_session_record(state, policy, total))
-        for trial in state.trials if searcher_learns else ():
-            if trial.status in FINISHED:
-                outbox.command(m.Tell(observe(trial, state.objective)))
-        self._unfinished = [trial for trial in state.trials if trial.status not in FINISHED]
+        recovery.drop_missing(outbox, missing_checkpoints)
+        self._unfinished = recovery.in_queue_order(state.trials)
         self._pool = pool = Pool(outbox, policy.limits)
         self._backlog = backlog = Backlog(pool)
         checks = SanityChecks(outbox, searcher_learns, schedulers.names_in_thresholds)
@@ -68,7 +67,8 @@ class Sweep:
             "schedulers": schedulers,
             "retention": Retention(outbox, policy),
         }
-        self._attempts = Attempts(**shared, pool=pool, checks=checks, limits=policy.limits)
+        attempts = Attempts(**shared, pool=pool, checks=checks, limits=policy.limits)
+        self._attempts = attempts
         self._endings = Endings(
             **shared,
             attempts=self._attempts,
@@ -84,7 +84,12 @@ class Sweep:
             m.SlotLost: self._slot_lost,
             m.Ready: self._ready,
             m.Reported: self._reported,
-            m.ClockSwitched: self._clock_switched,
+            m.ClockSwitched: self._about_attempt(
+                lambda attempt, event: attempts.switch_clock(attempt, event.running)
+            ),
+            m.Saving: self._about_attempt(lambda attempt, _: attempts.saving(attempt)),
+            m.WindingDown: self._about_attempt(lambda attempt, _: attempts.wind_down(attempt)),
+            m.HeldUp: self._held_up,
             m.Finished: self._finished,
             m.Exited: self._exited,
             m.Released: self._released,
@@ -118,9 +123,10 @@ class Sweep:
             self._endings.confirm_due()
         if now >= self._pool.next_deadline:
             self._expire()
-        if self._backlog.paused and (self._pauses.has_news or self._stalled()):
-            self._review_paused()
-        if self._schedulers.has_ended_sweep:
+        # If a review only stops trials, no event will come to prompt the next one.
+        while self._backlog.paused and (self._pauses.has_news or self._stalled()):
+            self._pauses.review(self._stalled())
+        if self._schedulers.has_ended_sweep or self.state.is_told_to_end:
             self.ending = Ending.TARGET_REACHED
         elif now >= self._budget_ends:
             self.ending = Ending.TIME_BUDGET
@@ -133,15 +139,15 @@ class Sweep:
 
     def close(self, reason: Ending, now: float, by_signal: bool = False) -> None:
         self._outbox.advance_to(now)
+        self._attempts.give_up_judging()
         self._endings.interrupt(by_signal)
         self._outbox.record({"event": "close", "reason": reason})
 
     def _take_up_unfinished(self) -> None:
         """Not until the first slots are known, since a trial's queue depends on them."""
-        for trial in self._unfinished:
-            self._outbox.command(m.Tidy(trial.id))
-            self._backlog.add(trial)
-        self._unfinished = []
+        unfinished, self._unfinished = self._unfinished, []
+        for trial in unfinished:
+            self._endings.take_up(trial)
 
     def _stalled(self) -> bool:
         """Whether nothing but paused trials is left."""
@@ -152,11 +158,6 @@ class Sweep:
             or self._endings.unconfirmed
             or self._placement.holds_trials
         )
-
-    def _review_paused(self) -> None:
-        # If a review only stops trials, no event will come to prompt the next one.
-        while self._pauses.review(self._stalled()) and self._backlog.paused and self._stalled():
-            pass
 
     def _fill_slots(self) -> None:
         made, slots = len(self.state.trials), len(self._pool.slots)
@@ -183,7 +184,7 @@ class Sweep:
             seed = trial_seed(self.state.header["seed"], trial_id)
             record: NewTrial = {"event": "trial", "trial": trial_id, "seed": seed, "params": {}}
             self._outbox.record({**record, **encode_point(point)})
-            self.state.keep_objects(trial_id, point)
+            self.state.keep_objects(self.state.trials[trial_id], point)
             self._backlog.add(self.state.trials[trial_id])
 
     def _ready(self, event: m.Ready) -> None:
@@ -198,9 +199,13 @@ class Sweep:
         if attempt := self._attempts.running.get(event.slot):
             self._attempts.report(attempt, event)
 
-    def _clock_switched(self, event: m.ClockSwitched) -> None:
-        if attempt := self._attempts.running.get(event.slot):
-            self._attempts.switch_clock(attempt, event.running)
+    def _about_attempt(self, handle: Callable[[Attempt, Any], None]) -> Callable[[Any], None]:
+        running = self._attempts.running
+        return lambda event: handle(running[event.slot], event) if event.slot in running else None
+
+    def _held_up(self, event: m.HeldUp) -> None:
+        self._pool.postpone(event.seconds)
+        self._attempts.postpone(event.seconds)
 
     def _finished(self, event: m.Finished) -> None:
         if (attempt := self._attempts.running.get(event.slot)) is None:

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ..model.events import Tell, Tidy
-from ..model.records import Again, End, EndDetails
+from ..model.records import Again, End, EndDetails, Halt
 from ..model.status import FAILURES, FINISHED, SUCCEEDED, Status
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision
@@ -62,9 +62,12 @@ class Endings:
                 text = f"trial {attempt.trial.id} raised as it was being stopped: {headline}"
                 self._outbox.warn(text, topic="raised while stopping")
             # However it then went, it had done all that was wanted of it.
+            status = _status_after(attempt.trial.halt)
+            keeps_result = status is Status.STOPPED and outcome.status is Status.COMPLETED
             outcome = Outcome(
-                attempt.status_once_stopped,
+                status,
                 outcome.duration,
+                result=outcome.result if keeps_result else None,
                 peak_gpu_memory=outcome.peak_gpu_memory,
             )
         wait = outcome.confirm_after
@@ -81,6 +84,15 @@ class Endings:
             self.unconfirmed.remove(entry)
             self._settle(entry.attempt, entry.outcome)
 
+    def take_up(self, trial: TrialState) -> None:
+        """For a resumed sweep's unfinished trial, which may have been told to stop already."""
+        is_saved = trial.resume_from is not None and trial.resume_from.step == trial.step
+        if trial.halt is None or (trial.halt is Halt.PAUSE and not is_saved):
+            self._backlog.add(trial)
+        else:
+            seconds = trial.reported - trial.started
+            self.conclude(trial, _status_after(trial.halt), seconds, details_of(trial.halt))
+
     def never_began(self, slot: Slot) -> None:
         """Run a slot's attempt again, as if it had not been assigned."""
         trial = self._attempts.take(slot).trial
@@ -94,7 +106,9 @@ class Endings:
         for attempt in lost:
             trial, duration = attempt.trial, self._outbox.now - attempt.started
             self._losses[trial.id] += 1
-            if self._losses[trial.id] < _MOST_LOSSES:
+            if trial.halt is not None:
+                self.conclude(trial, _status_after(trial.halt), duration, details_of(trial.halt))
+            elif self._losses[trial.id] < _MOST_LOSSES:
                 self.conclude(trial, Status.INTERRUPTED, duration, {"again": Again.LOST})
             else:
                 why = f"its machine or GPU was lost in {_MOST_LOSSES} attempts, so it is the cause"
@@ -108,20 +122,28 @@ class Endings:
                 cut_off.append(attempt)
             else:
                 details = self._details(attempt, outcome)
-                self._record(attempt.trial, outcome.status, outcome.duration, details)
+                self.record(attempt.trial, outcome.status, outcome.duration, details)
         self.unconfirmed.clear()
         for attempt in cut_off:
-            status = attempt.status_once_stopped if attempt.told_to_stop else Status.INTERRUPTED
+            status = _status_after(attempt.trial.halt)
             details = self._details(attempt, Outcome(status, 0.0))
-            self._record(attempt.trial, status, self._outbox.now - attempt.started, details)
+            self.record(attempt.trial, status, self._outbox.now - attempt.started, details)
 
     def conclude(self, trial: TrialState, status: Status, seconds: float, more: EndDetails) -> None:
         """Record an end, and send the trial wherever it goes next."""
-        self._record(trial, status, seconds, more)
+        self.record(trial, status, seconds, more)
+        self.pass_on(trial)
+
+    def record(self, trial: TrialState, status: Status, seconds: float, more: EndDetails) -> None:
+        record: End = {"event": "end", "trial": trial.id, "status": status, "duration": seconds}
+        self._outbox.record({**record, **more})
+
+    def pass_on(self, trial: TrialState) -> None:
+        """Once its end is recorded."""
         self.count += 1
-        if status not in SUCCEEDED:
+        if trial.status not in SUCCEEDED:
             self._outbox.command(Tidy(trial.id))
-        self._retention.unpin(trial)
+        self._retention.attempt_ended(trial)
         if trial.status not in FINISHED:
             return self._backlog.add(trial)
         if self._searcher_learns:
@@ -130,8 +152,6 @@ class Endings:
         self._checks.finished(trial)
 
     def _settle(self, attempt: Attempt, outcome: Outcome) -> None:
-        if attempt.decision is Decision.END_SWEEP and attempt.told_to_stop:
-            self._schedulers.end_sweep()
         details = self._details(attempt, outcome)
         self.conclude(attempt.trial, outcome.status, outcome.duration, details)
         if attempt.decision is Decision.PAUSE and outcome.status is Status.COMPLETED:
@@ -140,13 +160,11 @@ class Endings:
 
     def _details(self, attempt: Attempt, outcome: Outcome) -> EndDetails:
         trial = attempt.trial
-        details: EndDetails = {}
+        details = details_of(trial.halt)
         if outcome.result is not None:
             details["result"] = outcome.result
         if outcome.peak_gpu_memory is not None:
             details["peak_gpu_memory"] = outcome.peak_gpu_memory
-        if outcome.status is Status.STOPPED and attempt.decision is Decision.STOP:
-            details["cut_short"] = True
         if outcome.error is not None:
             details["error"] = outcome.error
             if outcome.gpu_error and attempt.slot.spec.shared and not trial.alone:
@@ -155,6 +173,14 @@ class Endings:
                 details["again"] = Again.RETRY
         return details
 
-    def _record(self, trial: TrialState, status: Status, seconds: float, more: EndDetails) -> None:
-        record: End = {"event": "end", "trial": trial.id, "status": status, "duration": seconds}
-        self._outbox.record({**record, **more})
+
+def details_of(halt: Halt | None) -> EndDetails:
+    if halt is Halt.STOP:
+        return {"cut_short": True}
+    return {"ends_sweep": True} if halt is Halt.END_SWEEP else {}
+
+
+def _status_after(halt: Halt | None) -> Status:
+    if halt is None:
+        return Status.INTERRUPTED
+    return Status.PAUSED if halt is Halt.PAUSE else Status.STOPPED

@@ -1,16 +1,19 @@
 """Where the core puts its output."""
 
+import contextlib
+from collections.abc import Iterator, Sequence
+
 from ..model.events import Command, Warn
-from ..model.records import Record
+from ..model.records import Halt, Record, Report
 from ..model.state import SweepState
 
 
 class Outbox:
     """State changes only through `record`, so the journal always rebuilds it exactly."""
 
-    def __init__(self, state: SweepState, now: float) -> None:
+    def __init__(self, state: SweepState) -> None:
         self.state = state
-        self.now = now
+        self.now = 0.0
         self._records: list[Record] = []
         self._commands: list[Command] = []
         self._warned: set[str] = set()
@@ -22,6 +25,27 @@ class Outbox:
         record["time"] = self.now
         self.state.apply(record)
         self._records.append(record)
+
+    @property
+    def unwritten(self) -> Sequence[Record]:
+        return self._records
+
+    def halt(self, report: Report, halt: Halt) -> None:
+        """Add the answer to a report that is not yet written, so that no kill can part them."""
+        report["halt"] = self.state.trials[report["trial"]].halt = halt
+
+    def disown_checkpoint(self, report: Report) -> None:
+        """For a report that is not yet written. Its step will be done again."""
+        path, _ = report.pop("checkpoint")
+        self.record({"event": "drop", "trial": report["trial"], "path": path})
+
+    @contextlib.contextmanager
+    def all_or_none(self) -> Iterator[None]:
+        """A resumed sweep ignores the records made in here, unless every one was written."""
+        first = len(self._records)
+        yield
+        for record in self._records[first:-1]:
+            record["more"] = True
 
     def command(self, command: Command) -> None:
         self._commands.append(command)

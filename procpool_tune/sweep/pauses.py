@@ -1,14 +1,14 @@
 """Puts paused trials before the scheduler, and carries out what it decides."""
 
 from ..model.errors import SweepError
-from ..model.records import EndDetails, Resume
+from ..model.records import Halt, Resume
 from ..model.status import Status
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision, Restart
 from ..space.points import changed
 from ..space.space import encode_point
 from .backlog import Backlog
-from .endings import Endings
+from .endings import Endings, details_of
 from .outbox import Outbox
 from .retention import Retention
 from .scheduling import SchedulerGroup
@@ -37,25 +37,31 @@ class Pauses:
         """Whether an attempt has ended since the last review."""
         return self._endings.count != self._endings_reviewed
 
-    def review(self, stalled: bool) -> bool:
-        """Returns whether anything was decided."""
+    def review(self, stalled: bool) -> None:
         self._endings_reviewed = self._endings.count
-        decisions = self._schedulers.review(sorted(self._backlog.paused), stalled)
-        for trial_id, decision in decisions.items():
-            self._carry_out(self._backlog.take_paused(trial_id), decision)
-        return bool(decisions)
+        decisions = self._schedulers.review(self._backlog.paused, stalled)
+        trials = list(map(self._backlog.take_paused, decisions))
+        # Half of a generation's decisions would leave the rest to be made among other rivals.
+        with self._outbox.all_or_none():
+            for trial in trials:
+                self._record(trial, decisions[trial.id])
+        # Heirs first, since a parent that was stopped lets go of its checkpoint.
+        self._retention.restarted([trial for trial in trials if trial.untried_since])
+        for trial in trials:
+            if trial.status is Status.PENDING:
+                self._backlog.add(trial)
+            else:
+                self._endings.pass_on(trial)
 
-    def _carry_out(self, trial: TrialState, decision: Decision | Restart) -> None:
+    def _record(self, trial: TrialState, decision: Decision | Restart) -> None:
         if isinstance(decision, Restart):
             self._restart(trial, decision)
         elif decision is Decision.CONTINUE:
             self._outbox.record({"event": "resume", "trial": trial.id})
+        elif isinstance(decision, Decision):
+            self._endings.record(trial, Status.STOPPED, 0.0, details_of(Halt[decision.name]))
         else:
-            if decision is Decision.END_SWEEP:
-                self._schedulers.end_sweep()
-            details: EndDetails = {"cut_short": True} if decision is Decision.STOP else {}
-            return self._endings.conclude(trial, Status.STOPPED, 0.0, details)
-        self._backlog.add(trial)
+            raise SweepError(f"review must give a Decision or a Restart, not {decision!r}")
 
     def _restart(self, trial: TrialState, restart: Restart) -> None:
         parent = self._state.trials[restart.parent]
@@ -69,5 +75,4 @@ class Pauses:
         if parent is not trial:
             record["parent"] = parent.id
         self._outbox.record({**record, **encode_point(point)})
-        self._state.keep_objects(trial.id, point)
-        self._retention.unpin(trial)
+        self._state.keep_objects(trial, point)

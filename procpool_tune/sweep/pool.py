@@ -97,6 +97,12 @@ class Pool:
         if slot.deadline < self.next_deadline:
             self.next_deadline = slot.deadline
 
+    def postpone(self, seconds: float) -> None:
+        self.next_deadline += seconds
+        for slot in self.slots.values():
+            slot.deadline += seconds
+            slot.asked_at += seconds
+
     def start(self, slot: Slot) -> None:
         slot.trials_assigned, slot.start_timed_out, slot.asked_at = 0, False, self._outbox.now
         self._enter(slot, Phase.STARTING, self._limits.startup_timeout)

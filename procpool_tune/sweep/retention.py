@@ -1,14 +1,19 @@
 """Decides which checkpoints to keep."""
 
+import heapq
 import math
 from collections import Counter
 
+from ..model import layout
 from ..model.events import Delete
+from ..model.front import Front
 from ..model.options import Policy, format_size
-from ..model.status import FAILURES, FINISHED
-from ..model.trial import best_checkpoint
+from ..model.records import Metrics
+from ..model.status import FAILURES, FINISHED, SUCCEEDED
 from ..model.trial_state import Checkpoint, TrialState
 from .outbox import Outbox
+
+_Merit = tuple[bool, bool, float, int]
 
 
 class Retention:
@@ -16,59 +21,99 @@ class Retention:
 
     def __init__(self, outbox: Outbox, policy: Policy) -> None:
         self._outbox = outbox
-        self._state = outbox.state
+        self._state = state = outbox.state
         self._policy = policy
-        self._holders = {t.id: t for t in self._state.trials if t.checkpoints}
-        self._bytes = sum(c.size for t in self._holders.values() for c in t.checkpoints)
+        self._bytes = sum(c.size for trial in state.trials for c in trial.on_disk)
         self._pins: dict[int, str] = {}
+        """The checkpoint that each unfinished trial starts from, which may be another's."""
         self._pinned: Counter[str] = Counter()
-        for trial in self._state.trials:
-            if trial.status not in FINISHED:
-                self._pin(trial)
-
-    def _pin(self, trial: TrialState) -> None:
-        """Hold the checkpoint that a trial starts from, which may be another's, until `unpin`."""
-        if trial.resume_from is not None and trial.id not in self._pins:
-            self._pins[trial.id] = trial.resume_from.path
-            self._pinned[trial.resume_from.path] += 1
-
-    def unpin(self, trial: TrialState) -> None:
-        """Call when an attempt is over. The next attempt's checkpoint is held in its place."""
-        if not (trial.resume_from or trial.checkpoints or trial.id in self._pins):
-            return
-        if (path := self._pins.pop(trial.id, None)) is not None:
-            self._pinned -= Counter([path])
-        if trial.status not in FINISHED:
+        self._finished: list[_Merit] = []
+        """A heap of those that the budget may take from, the worst first."""
+        self._unfinished: set[int] = set()
+        self._front = Front()
+        self._on_front: set[int] = set()
+        for trial in state.trials:
             self._pin(trial)
-        for owner in {trial.id, *(parent for _, parent in trial.lineage[-2:])}:
-            self._prune(self._state.trials[owner])
+            self._join_front(trial)
+        for trial in state.trials:
+            self._prune(trial)
         self._meet_budget()
 
     def published(self, trial: TrialState) -> None:
-        self._holders[trial.id] = trial
         self._bytes += trial.checkpoints[-1].size
         self._prune(trial)
         self._meet_budget()
 
+    def attempt_ended(self, trial: TrialState) -> None:
+        self._join_front(trial)
+        if trial.resume_from or trial.on_disk or trial.id in self._pins:
+            self.restarted([trial])
+
+    def restarted(self, trials: list[TrialState]) -> None:
+        """Hold what each now starts from, and only then let go of what they did before."""
+        released = [self._pins.pop(trial.id) for trial in trials if trial.id in self._pins]
+        for trial in trials:
+            self._pin(trial)
+        for path in released:
+            self._pinned[path] -= 1
+            if not self._pinned[path]:
+                del self._pinned[path]
+        for trial_id in sorted({*map(layout.owner, released), *(trial.id for trial in trials)}):
+            self._prune(self._state.trials[trial_id])
+        self._meet_budget()
+
+    def _pin(self, trial: TrialState) -> None:
+        if trial.resume_from is not None and trial.status not in FINISHED:
+            self._pins[trial.id] = trial.resume_from.path
+            self._pinned[trial.resume_from.path] += 1
+
+    def _join_front(self, trial: TrialState) -> None:
+        objective = self._state.objective
+        if self._policy.checkpoint_budget == math.inf or len(objective.modes) == 1:
+            return
+        if trial.status in SUCCEEDED and (losses := objective.losses(trial.metrics)):
+            self._on_front.add(trial.id)
+            for beaten in self._front.add(trial.id, losses, trial.cut_short):
+                self._on_front.remove(beaten)
+                self._offer(self._state.trials[beaten])
+
     def _prune(self, trial: TrialState) -> None:
-        best = best_checkpoint(trial, self._state)
-        for checkpoint in trial.checkpoints[: -self._policy.checkpoints_per_trial]:
-            if checkpoint is not best:
-                self._drop(trial, checkpoint)
+        if trial.on_disk:
+            best = min(trial.checkpoints, key=self._loss_at, default=None)
+            best = best if best and self._loss_at(best) < math.inf else None
+            for old in trial.abandoned + trial.checkpoints[: -self._policy.checkpoints_per_trial]:
+                if old is not best:
+                    self._drop(trial, old)
+            self._offer(trial)
+
+    def _offer(self, trial: TrialState) -> None:
+        if self._policy.checkpoint_budget == math.inf:
+            return
+        if trial.status not in FINISHED:
+            self._unfinished.add(trial.id)
+        else:
+            self._unfinished.discard(trial.id)
+            if trial.checkpoints and trial.id not in self._on_front:
+                heapq.heappush(self._finished, self._merit(trial))
 
     def _meet_budget(self) -> None:
-        budget = self._policy.checkpoint_budget
+        budget, trials, best = self._policy.checkpoint_budget, self._state.trials, self._state.best
         if self._bytes <= budget:
             return
-        worst_first = sorted(self._holders.values(), key=self._badness, reverse=True)
-        # The leader may still be running, and so not be `best` yet.
-        spared = {worst_first[-1], self._state.best}
-        if len(self._state.objective.modes) > 1:
-            spared.update(self._state.pareto_front())
-        for trial in worst_first:
-            for checkpoint in () if trial in spared else trial.checkpoints:
-                if self._bytes > budget:
-                    self._drop(trial, checkpoint)
+        contenders = sorted(self._merit(trials[trial_id]) for trial_id in self._unfinished)
+        # The leader may still be running. While no trial is best, the least bad stands in.
+        rivals = [self._merit(best)] if best else self._finished
+        leader = max([*contenders, *rivals], default=None)
+        spared, held = {best and best.id, leader and -leader[-1]}, set()
+        while self._bytes > budget and self._finished:
+            trial = trials[-(merit := heapq.heappop(self._finished))[-1]]
+            if trial.id in spared or not self._empty(trial):
+                held.add(merit)
+        for merit in held:
+            heapq.heappush(self._finished, merit)
+        for trial in (trials[-merit[-1]] for merit in contenders):
+            if trial.id not in spared and self._empty(trial):
+                self._unfinished.remove(trial.id)
         if self._bytes > budget:
             self._outbox.warn(
                 f"checkpoints take {format_size(self._bytes)}, over checkpoint_budget="
@@ -76,21 +121,28 @@ class Retention:
                 topic="checkpoint_budget",
             )
 
-    def _badness(self, trial: TrialState) -> tuple[bool, bool, float, int]:
-        loss = self._state.objective.loss(trial.metrics)
-        return (
-            trial.status in FAILURES,
-            trial.cut_short,
-            math.inf if loss is None else loss,
-            trial.id,
-        )
+    def _empty(self, trial: TrialState) -> bool:
+        """Drop its worst checkpoints first. False if the budget was met before the last."""
+        for checkpoint in sorted(trial.checkpoints, key=self._loss_at, reverse=True):
+            if self._bytes <= self._policy.checkpoint_budget:
+                return False
+            self._drop(trial, checkpoint)
+        return True
+
+    def _merit(self, trial: TrialState) -> _Merit:
+        failed = trial.status in FAILURES
+        return not failed, not trial.cut_short, -self._loss(trial.metrics), -trial.id
+
+    def _loss_at(self, checkpoint: Checkpoint) -> float:
+        return self._loss(checkpoint.metrics)
+
+    def _loss(self, metrics: Metrics) -> float:
+        loss = self._state.objective.loss(metrics)
+        return math.inf if loss is None else loss
 
     def _drop(self, trial: TrialState, checkpoint: Checkpoint) -> None:
         needed = trial.status not in FINISHED and checkpoint is trial.resume_from
-        if needed or checkpoint.path in self._pinned:
-            return
-        self._outbox.record({"event": "drop", "trial": trial.id, "path": checkpoint.path})
-        self._outbox.command(Delete(checkpoint.path))
-        self._bytes -= checkpoint.size
-        if not trial.checkpoints:
-            del self._holders[trial.id]
+        if not needed and checkpoint.path not in self._pinned:
+            self._outbox.record({"event": "drop", "trial": trial.id, "path": checkpoint.path})
+            self._outbox.command(Delete(checkpoint.path))
+            self._bytes -= checkpoint.size

@@ -1,20 +1,27 @@
 """Puts each report before the stop rules and the scheduler."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ..model.errors import SweepError
-from ..model.objective import STEP, Objective
+from ..model.metrics import STEP
+from ..model.objective import Objective
 from ..model.records import Metrics, Record
 from ..model.state import SweepState
 from ..model.status import FINISHED
 from ..model.trial import Files, Trials
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision, Restart, Scheduler, SweepView
+from ..schedulers.pbt import PBT
 from ..schedulers.stop_rules import Predicate, Thresholds
+from .recovery import Hindsight
 
 T = TypeVar("T")
+
+
+class CallAbandoned(BaseException):
+    """Ends a call to a scheduler that has been given up on."""
 
 
 class SchedulerGroup:
@@ -24,12 +31,13 @@ class SchedulerGroup:
         self, schedulers: Sequence[Scheduler], state: SweepState, files: Files, total: float
     ) -> None:
         self._schedulers = schedulers
-        self.has_ended_sweep = False
+        self.has_ended_sweep = self.is_in_a_call = self._is_abandoned = False
         self.name = type(schedulers[-1]).__name__ if schedulers else ""
         """The scheduler's, which comes after the stop rules."""
         rules = [rule for rule in schedulers if isinstance(rule, Thresholds)]
         self.names_in_thresholds = {name for rule in rules for name in rule.thresholds} - {STEP}
         self._state = state
+        self._replayed = 0
         self._trials = Trials(state, files)
         self._needs_objective = [s for s in schedulers if s.needs_metric]
         objective = state.objective
@@ -47,10 +55,13 @@ class SchedulerGroup:
                 )
             )
 
-    def replay(self, record: Record) -> None:
-        """Let the schedulers see a resumed sweep's past."""
+    def replay(self, record: Record, hindsight: Hindsight) -> None:
+        """Let the schedulers see a resumed sweep's past. Call it for every record, in order."""
+        self._replayed += 1
+        if hindsight.was_undone(self._replayed - 1, record):
+            return
         if record["event"] == "report":
-            remembering = [s for s in self._schedulers if not isinstance(s, Thresholds | Predicate)]
+            remembering = [s for s in self._schedulers if not isinstance(s, Predicate)]
             self._report(self._state.trials[record["trial"]], record["metrics"], remembering)
         elif record["event"] == "end" and self._state.trials[record["trial"]].status in FINISHED:
             self.on_end(self._state.trials[record["trial"]])
@@ -58,7 +69,7 @@ class SchedulerGroup:
     def next_decision(self, trial: TrialState) -> float:
         step = math.inf
         for scheduler in self._schedulers:
-            step = min(step, _guarded(scheduler.next_decision, self._trials[trial.id]))
+            step = min(step, self._call(scheduler.next_decision, self._trials[trial.id]))
         return step
 
     def on_report(self, trial: TrialState, metrics: Metrics) -> Decision:
@@ -67,25 +78,27 @@ class SchedulerGroup:
     def on_end(self, trial: TrialState) -> None:
         for scheduler in self._schedulers:
             loss = self._state.objective.loss(trial.metrics)
-            if _guarded(scheduler.on_end, self._trials[trial.id], loss) is Decision.END_SWEEP:
-                self.end_sweep()
+            if self._call(scheduler.on_end, self._trials[trial.id], loss) is Decision.END_SWEEP:
+                self.has_ended_sweep = True
 
-    def end_sweep(self) -> None:
-        """An `END_SWEEP` has taken effect."""
-        self.has_ended_sweep = True
-
-    def review(self, paused: Sequence[int], stalled: bool) -> Mapping[int, Decision | Restart]:
-        views = [self._trials[trial_id] for trial_id in paused]
+    def review(self, paused: Collection[int], stalled: bool) -> Mapping[int, Decision | Restart]:
+        # Listing a large population after each of its pauses would make a generation quadratic.
+        idle = (Scheduler.review,) if stalled else (Scheduler.review, PBT.review)
+        asked = [s for s in self._schedulers if getattr(s.review, "__func__", None) not in idle]
+        views = [self._trials[trial_id] for trial_id in sorted(paused)] if asked else []
         decisions: dict[int, Decision | Restart] = {}
-        for scheduler in self._schedulers:
-            decisions.update(_guarded(scheduler.review, views, stalled))
-        if strangers := decisions.keys() - set(paused):
-            raise SweepError(
-                f"the scheduler decided on trial {min(strangers)}, which is not paused"
-            )
+        for scheduler in asked:
+            decisions.update(self._call(scheduler.review, views, stalled))
+        if strangers := [trial_id for trial_id in decisions if trial_id not in paused]:
+            raise SweepError(f"the scheduler decided on trial {strangers[0]}, which is not paused")
         decisions = {k: v for k, v in decisions.items() if v is not Decision.PAUSE}
         # If the scheduler waits while nothing runs, it would wait for ever.
-        return decisions or dict.fromkeys(paused if stalled else (), Decision.CONTINUE)
+        return decisions or dict.fromkeys(sorted(paused) if stalled else (), Decision.CONTINUE)
+
+    def abandon(self) -> bool:
+        """From any thread. Returns whether a call is under way, which then cannot return."""
+        self._is_abandoned = True
+        return self.is_in_a_call
 
     def _report(
         self, trial: TrialState, metrics: Metrics, schedulers: Sequence[Scheduler]
@@ -101,7 +114,7 @@ class SchedulerGroup:
             )
         view, loss = self._trials[trial.id], self._reported.loss(metrics)
         for scheduler in schedulers:
-            own = _guarded(scheduler.on_report, view, loss)
+            own = self._call(scheduler.on_report, view, loss)
             if not isinstance(own, Decision):
                 name = type(scheduler).__name__
                 raise SweepError(f"{name}.on_report must return a Decision, not {own!r}")
@@ -109,11 +122,15 @@ class SchedulerGroup:
                 decision = own
         return decision
 
-
-def _guarded(method: Callable[..., T], *arguments: Any) -> T:
-    try:
-        return method(*arguments)
-    except Exception as error:
-        owner = getattr(method, "__self__", None)
-        who = "stop" if isinstance(owner, Predicate) else f"the scheduler's {method.__name__}"
-        raise SweepError(f"{who} raised {error!r}") from error
+    def _call(self, method: Callable[..., T], *arguments: Any) -> T:
+        self.is_in_a_call = True
+        try:
+            return method(*arguments)
+        except Exception as error:
+            owner = getattr(method, "__self__", None)
+            who = "stop" if isinstance(owner, Predicate) else f"the scheduler's {method.__name__}"
+            raise SweepError(f"{who} raised {error!r}") from error
+        finally:
+            self.is_in_a_call = False
+            if self._is_abandoned:
+                raise CallAbandoned

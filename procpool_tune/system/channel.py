@@ -11,7 +11,8 @@ import struct
 _HEADER = struct.Struct("<I")
 _READ_BYTES = 64 * 1024
 # Without this, a caller who restored SIGPIPE's default action would die with a worker.
-_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
+_NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))
+_NO_WAIT = int(socket.MSG_DONTWAIT)
 
 
 class Channel:
@@ -23,15 +24,16 @@ class Channel:
         self._incoming = bytearray()
         self._outgoing = bytearray()
 
-    def send(self, message: bytes) -> bool:
+    def send(self, message: bytes, wait: bool = True) -> bool:
         """Queue a message. False means that `flush` is owed once the socket can be written."""
         self._outgoing += _HEADER.pack(len(message)) + message
-        return self.flush()
+        return self.flush(wait)
 
-    def flush(self) -> bool:
+    def flush(self, wait: bool = True) -> bool:
+        flags = _NO_SIGNAL if wait else _NO_SIGNAL | _NO_WAIT
         try:
             while self._outgoing:
-                del self._outgoing[: self.socket.send(self._outgoing, _NO_SIGNAL)]
+                del self._outgoing[: self.socket.send(self._outgoing, flags)]
         except BlockingIOError:
             return False
         except ConnectionError:

@@ -2,18 +2,24 @@
 
 import contextlib
 import os
+import resource
 import signal
 import sys
+import time
+import zlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import psutil
 
 MARKER = "PROCPOOL_TUNE_SLOT"
-"""In the environment of everything that a slot starts, with a value of that slot's own."""
+"""In the environment of everything that a slot starts, as "SWEEP SLOT"."""
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_RLIMIT_LOCKS = 10
+_STRAYS_SECONDS = 2.0
 
 
 def _prctl(option: int, value: int) -> None:
@@ -77,21 +83,51 @@ def send(pid: int, number: int = signal.SIGKILL) -> None:
         os.kill(pid, number)
 
 
-def kill_strays(session: int, marker: str) -> int:
-    """Kill what a dead keeper left: its session, and whatever inherited its marker.
+def mark_descendants() -> None:
+    """For those that are started with an environment of their own, or that overwrite theirs.
 
-    Returns how many were still alive.
+    The mark is the value of a limit that every process inherits, and that Linux does not enforce.
     """
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, ValueError):
+            hard = resource.getrlimit(_RLIMIT_LOCKS)[1]
+            resource.setrlimit(_RLIMIT_LOCKS, (_mark(os.environ[MARKER].split()[0]), hard))
+
+
+def kill_strays(session: int, marker: str) -> None:
+    """Kill what a dead keeper left: its session, and whatever inherited its marker."""
+    _kill_all(lambda p: os.getsid(p.pid) == session or p.environ().get(MARKER) == marker)
+
+
+def kill_strays_of_sweep(sweep: str) -> None:
+    """Kill what was left when a supervisor and its keepers were killed together."""
     import psutil
 
-    found = 0
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
-            ours = os.getsid(process.pid) == session or process.environ().get(MARKER) == marker
-            if ours and is_alive(process):
-                process.kill()
-                found += 1
-    return found
+    def is_stray(process: psutil.Process) -> bool:
+        if sys.platform == "linux" and process.rlimit(_RLIMIT_LOCKS)[0] == _mark(sweep):
+            return True
+        return process.environ().get(MARKER, "").startswith(f"{sweep} ")
+
+    spared = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+    _kill_all(lambda process: process.pid not in spared and is_stray(process))
+
+
+def _mark(sweep: str) -> int:
+    return zlib.crc32(sweep.encode()) << 30 | zlib.crc32(sweep[::-1].encode()) >> 2
+
+
+def _kill_all(is_wanted: Callable[["psutil.Process"], bool]) -> None:
+    import psutil
+
+    found, deadline = True, time.monotonic() + _STRAYS_SECONDS
+    while found and time.monotonic() < deadline:
+        found = False
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if is_wanted(process) and is_alive(process):
+                    process.kill()
+                    found = True
+        time.sleep(0.005 * found)
 
 
 def awaits_cpu_for(pid: int, number: int) -> bool:

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..model.metrics import with_step
 from ..model.records import Record
-from ..model.state import SweepState, with_step
+from ..model.state import SweepState
 from ..model.status import FINISHED
 from ..model.trial import Trial, Trials
 from ..space.space import Space
@@ -56,7 +57,7 @@ class CallbackView(View):
         self._callback = callback
         self._reader = JournalReader(folder)
         self._state = self._reader.new_state(space)
-        self._trials = results(self._state, SweepFiles(folder))
+        self._trials = results(self._state, SweepFiles(folder, self._reader))
         self._past_bytes = past_bytes
         self._open: dict[int, Trial] = {}
         self._problems: deque[str] = deque()

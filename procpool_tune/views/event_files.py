@@ -6,7 +6,7 @@ Importing this imports tensorboardX, so a sweep does it in a helper process.
 import contextlib
 import math
 import os
-import shutil
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,16 @@ from tensorboardX.proto import api_pb2, plugin_hparams_pb2
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from ..model import layout
-from ..model.objective import STEP
+from ..model.metrics import STEP
 from ..model.records import Record
 from ..model.status import FINISHED, SUCCEEDED
 from ..model.trial_state import TrialState
 from ..space.values import decode, flatten
+from ..store.paths import direct
 from ..store.reader import JournalReader
 from .text import value_text
 
+_FILE = "events.out.tfevents"
 _LARGEST_FLOAT32 = 3.4028234e38
 _MOST_HELD_EVENTS = 20_000
 
@@ -33,14 +35,19 @@ class EventFiles:
 
     def __init__(self, folder: Path) -> None:
         self._reader = JournalReader(folder)
-        self._state = self._reader.new_state()
-        self.root = folder / layout.TENSORBOARD
+        self._state = self._reader.state_for_reading()
+        self.root = direct(folder, layout.TENSORBOARD)
         self._held: dict[int, list[bytes]] = {}
         self._held_count = 0
         self._begun: set[int] = set()
         # Everything is written anew, so that a resumed sweep has no step twice.
-        shutil.rmtree(self.root, ignore_errors=True)
         self.root.mkdir(exist_ok=True)
+        for name in os.listdir(self.root):
+            if number := re.fullmatch("trial_([0-9]+)", name):
+                run = direct(self.root, name)
+                with contextlib.suppress(OSError):
+                    (run / f"{_FILE}.{number[1]}").unlink()
+                    run.rmdir()
 
     def catch_up(self) -> int:
         """Write what the journal has gained. Returns how many runs there are."""
@@ -107,7 +114,7 @@ class EventFiles:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(run)
             self._begun.add(trial_id)
-            writer = _Appender(f"{run}/events.out.tfevents.{trial_id}")
+            writer = _Appender(f"{run}/{_FILE}.{trial_id}")
             try:
                 for event in events:
                     writer.write(event)

@@ -36,7 +36,8 @@ class PlainScreen:
             self.say(progress_line(summary))
 
     def say(self, text: str) -> None:
-        print(text, file=self._stream, flush=True)
+        self._stream.write(text + "\n")
+        self._stream.flush()
 
     def close(self) -> None:
         pass
@@ -63,7 +64,7 @@ class Progress(View):
     def __init__(self, folder: Path, state: SweepState) -> None:
         self._folder = folder
         self._screen = screen_for(sys.stderr)
-        self._failures_shown = len(state.first_failures)
+        self._failures_shown = len(state.tallies.first_failures)
         self._latest: tuple[Summary, list[str] | None] | None = None
         self._finished_at = 0.0
         self._news = threading.Event()

@@ -1,12 +1,11 @@
 """A sweep at a glance. Taking one costs the same at 10 trials and at 100,000."""
 
 import math
-from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..model.state import SweepState, cause
-from ..model.status import FAILURES
+from ..model.metrics import value_at
+from ..model.state import SweepState
 from .text import config_text, duration_text, inert, value_text
 
 _ENDINGS = {
@@ -55,7 +54,7 @@ def summarise(state: SweepState, now: float) -> Summary:
             estimates.append((total - finished) * seconds / done_here)
     best = None
     if trial := state.best:
-        objectives = {name: trial.metrics[name] for name in state.objective.metrics}
+        objectives = {name: value_at(trial.metrics, name) for name in state.objective.metrics}
         best = Best(trial.id, objectives, state.space.config(state.point(trial)))
     return Summary(
         name=state.header["name"],
@@ -66,7 +65,7 @@ def summarise(state: SweepState, now: float) -> Summary:
         seconds_left=max(min(estimates), 0) if estimates else None,
         best=best,
         workers=_workers(state, now),
-        first_failures=list(state.first_failures.values()),
+        first_failures=list(state.tallies.first_failures.values()),
     )
 
 
@@ -121,16 +120,6 @@ def failure_text(trial_id: int, error: str) -> str:
     return f"Trial {trial_id} is the first to fail this way: " + inert(error, keep="\n\t")
 
 
-def failures_by_cause(state: SweepState) -> list[tuple[str, list[int]]]:
-    """The commonest cause first."""
-    groups: dict[str, list[int]] = {}
-    for trial in state.trials:
-        if trial.status in FAILURES:
-            groups.setdefault(cause(trial.status, trial.error or ""), []).append(trial.id)
-    sizes = Counter({name: len(ids) for name, ids in groups.items()})
-    return [(name, groups[name]) for name, _ in sizes.most_common()]
-
-
 def condition(state: SweepState, live: bool) -> str:
     if state.closed is None:
         return "running" if live else "dead (killed, or unable to write; it can be resumed)"
@@ -145,15 +134,15 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
         f"{counts_text(summary) or 'no trials'}"
     ]
     if summary.best and len(summary.best.objectives) > 1:
-        lines.append(f"Pareto front: {len(state.pareto_front()):,} trials, among them")
+        lines.append(f"Pareto front: {len(state.tallies.front):,} trials, among them")
     if summary.best:
         extreme = "lowest" if state.objective.modes[0] == "min" else "highest"
         lines.append(f"Best: {best_text(summary.best)}, the {extreme}")
         lines += [f"  {config_text(summary.best.config)}"] if summary.best.config else []
-    groups = failures_by_cause(state) if state.first_failures else []
-    for name, ids in groups[:8]:
-        examples = ", ".join(map(str, ids[:5])) + (", ..." if len(ids) > 5 else "")
-        lines.append(f"{len(ids):,} {inert(name)} (trial{'s' * (len(ids) > 1)} {examples})")
+    groups = state.tallies.failures_by_cause()
+    for name, (count, ids) in groups[:8]:
+        examples = ", ".join(map(str, ids)) + (", ..." if count > len(ids) else "")
+        lines.append(f"{count:,} {inert(name)} (trial{'s' * (count > 1)} {examples})")
     if len(groups) > 8:
-        lines.append(f"{sum(len(ids) for _, ids in groups[8:]):,} failed in other ways")
+        lines.append(f"{sum(group.trials for _, group in groups[8:]):,} failed in other ways")
     return [*lines, f"Folder: {inert(str(folder))}"]

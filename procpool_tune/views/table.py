@@ -2,6 +2,7 @@
 
 import csv
 import html
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
@@ -22,26 +23,40 @@ def config_cells(config: Any) -> dict[str, Any]:
 
 def table(trials: Iterable[Trial]) -> tuple[list[str], list[dict[str, Any]]]:
     """The columns, and the rows. A row lacks the columns that its trial has no value for."""
-    rows = []
-    metric_names: dict[str, Any] = {}
-    config_names: dict[str, Any] = {}
+    rows = list(map(row_of, trials))
+    return columns_of(rows), rows
+
+
+def row_of(trial: Trial) -> dict[str, Any]:
+    metrics = {
+        f"metrics/{name}" if name in _FIRST + _LAST or name.startswith(CONFIG) else name: value
+        for name, value in flatten(trial.metrics).items()
+    }
+    facts = {name: getattr(trial, name) for name in _LAST} | {"gpus": ",".join(trial.gpus)}
+    first = {"trial_id": trial.id, "status": str(trial.status)}
+    return {**first, **metrics, **config_cells(trial.config), **facts}
+
+
+def columns_of(rows: Iterable[dict[str, Any]]) -> list[str]:
+    names: dict[str, Any] = {}
+    for row in rows:
+        names |= row
+    own = (name for name in names if name not in _FIRST + _LAST)
+    return [*_FIRST, *sorted(own, key=lambda name: name.startswith(CONFIG)), *_LAST]
+
+
+def write_csv(trials: Sequence[Trial], stream: TextIO) -> None:
+    """Each row is made twice, so that none has to be kept."""
+    write_rows(columns_of(map(row_of, trials)), map(row_of, trials), stream)
+
+
+def write_json(trials: Iterable[Trial], stream: TextIO) -> None:
+    opening = "["
     for trial in trials:
-        metrics = {
-            f"metrics/{name}" if name in _FIRST + _LAST or name.startswith(CONFIG) else name: value
-            for name, value in flatten(trial.metrics).items()
-        }
-        config = config_cells(trial.config)
-        metric_names |= metrics
-        config_names |= config
-        facts = {name: getattr(trial, name) for name in _LAST} | {"gpus": ",".join(trial.gpus)}
-        rows.append(
-            {"trial_id": trial.id, "status": str(trial.status), **metrics, **config, **facts}
-        )
-    return [*_FIRST, *metric_names, *config_names, *_LAST], rows
-
-
-def write_csv(trials: Iterable[Trial], stream: TextIO) -> None:
-    write_rows(*table(trials), stream)
+        text = json.dumps(strict_json(as_json(trial)), indent=2)
+        stream.write(opening + f"\n{text}".replace("\n", "\n  "))
+        opening = ","
+    stream.write("[]\n" if opening == "[" else "\n]\n")
 
 
 def write_rows(columns: list[str], rows: Iterable[Mapping[str, Any]], stream: TextIO) -> None:

@@ -1,3 +1,4 @@
+from benchmarks import chaos_schedulers
 from benchmarks.chaos import chaos
 
 
@@ -5,3 +6,8 @@ def test_a_small_chaos_run_loses_nothing():
     wrong, done = chaos(trials=400, restarts=3, seed=1, timeout=4)
     assert wrong == dict.fromkeys(wrong, 0)
     assert done["supervisors killed"] >= 2 and done["failed"] and done["crashed"]
+
+
+def test_a_tormented_pbt_sweep_comes_to_what_an_undisturbed_one_does():
+    wrong, done = chaos_schedulers.chaos("PBT", trials=8, restarts=2, seed=0)
+    assert set(wrong.values()) == {0} and done["supervisors killed"] > 0

@@ -1,6 +1,9 @@
 """Real processes on simulated GPUs."""
 
+import errno
+import gc
 import os
+import subprocess
 import threading
 from pathlib import Path
 
@@ -182,3 +185,21 @@ def test_a_launcher_that_reruns_the_script_starts_no_second_sweep():
     """)
     assert done.stdout.startswith("1 ") and 'strategy="ddp_fork"' in done.stdout
     assert len(list(Path("sweeps").iterdir())) == 1
+
+
+def test_a_launch_that_fails_raises_its_own_error_and_leaves_nothing_open(monkeypatch):
+    SimulatedNvml(monkeypatch)
+    launch, launched = subprocess.Popen, []
+
+    def runs_out(*arguments, **options):
+        if launched:
+            raise OSError(errno.EAGAIN, "no more processes")
+        launched.append(launch(*arguments, **options))
+        return launched[0]
+
+    monkeypatch.setattr(subprocess, "Popen", runs_out)
+    before = len(os.listdir("/proc/self/fd"))
+    with pytest.raises(pt.SweepError, match="cannot start a worker: .*no more processes"):
+        run(repr, num_samples=4)
+    gc.collect()
+    assert len(os.listdir("/proc/self/fd")) <= before

@@ -1,9 +1,12 @@
+import importlib
 import os
+import time
 
 import pytest
 from support.sweeps import run
 
 import procpool_tune as pt
+from procpool_tune.sweep import attempts
 
 
 def fit(config):
@@ -55,3 +58,46 @@ def test_the_callback_reports_checkpoints_and_stops_cleanly(devices, crashes):
     assert [(r["done"], r["world"]) for r in trial.history] == [(n, devices) for n in (1, 2, 3, 4)]
     assert trial.log.count("fit ended cleanly") == devices
     assert (trial.checkpoint / "checkpoint.ckpt").is_file()
+
+
+@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
+def test_each_value_comes_once_and_on_time_and_work_after_fit_counts(package, monkeypatch):
+    monkeypatch.setattr(attempts, "STOP_GRACE_SECONDS", 2)
+
+    def train(config):
+        import torch
+
+        from procpool_tune.integrations.lightning import ReportCallback
+
+        lightning = importlib.import_module(package)
+
+        class Net(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.weight = torch.nn.Parameter(torch.ones(1))
+
+            def training_step(self, x):
+                self.log("same", 1.0, on_step=False, on_epoch=True, batch_size=1)
+                return self.weight.sum()
+
+            def validation_step(self, x):
+                self.log("checked", self.current_epoch + 1.0, batch_size=1)
+
+            def on_train_epoch_end(self):
+                self.log("done", self.current_epoch + 1.0)
+
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0.1)
+
+        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        data = torch.utils.data.DataLoader([0.0])
+        trainer = lightning.Trainer(check_val_every_n_epoch=2, callbacks=ReportCallback(), **quiet)
+        trainer.fit(Net(), data, data)
+        # A test set takes longer than the grace for a trial that ignores its stop.
+        time.sleep(2.5)
+        return {"tested": 0.75}
+
+    (trial,) = run(train, metric="checked", mode="max", scheduler=pt.ASHA(max_t=4))
+    seen = [(r["done"], r["same"], r.get("checked")) for r in trial.history]
+    assert seen == [(1, 1, None), (2, 1, 2), (3, 1, None), (4, 1, 4)], trial.error
+    assert (trial.status, trial.metrics["tested"]) == ("stopped", 0.75)

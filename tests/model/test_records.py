@@ -22,12 +22,13 @@ def test_the_types_describe_the_stored_format():
 def test_the_manual_has_every_record_field_and_value():
     page = (ROOT / "docs/journal.md").read_text()
     rows = {
-        event: set(re.findall("`(.*?)`", rest)) | {"event", "time"}
+        event: set(re.findall("`(.*?)`", rest)) | {"event", "time", "more"}
         for event, rest in re.findall(r"^\| `(\w+)` \|(.*)", page, re.MULTILINE)
     }
     for event, kind in TYPES.items():
         assert kind.__annotations__.keys() <= rows[event]
     assert set(records.Again) <= rows["end"] and set(records.Ending) <= rows["close"]
+    assert set(records.Halt) <= rows["report"]
     assert {*records.Change, *records.Verdict} <= rows["worker"]
 
 

@@ -22,7 +22,9 @@ from procpool_tune.system.channel import Channel
 UPWARD = [
     wire.Ready(7),
     wire.LoadFailed("ImportError: é\n\udcff"),
-    wire.Reported(3, {"loss": math.inf, "nested": {"a": [1]}}, ["trials/0/step-3", 10], True),
+    wire.Reported(3, {"loss": math.inf, "nested": {"a": [1]}}, ["trials/0/step-3", 10], True, 2),
+    wire.Saving(),
+    wire.WindingDown(),
     wire.ClockSwitched(False),
     wire.Finished(pt.Status.FAILED, 0.5, {"loss": 1}, "error", "it leaked", False, True, 2**40),
     wire.Imported({"the module model": "0a"}),

@@ -1,19 +1,25 @@
 """Drives the pure core with a simulated backend and clock, and checks every command it gives."""
 
 import heapq
+import io
 import itertools
 import json
 import random
+from pathlib import Path
 
 from procpool_tune.model import events as m
 from procpool_tune.model import layout
 from procpool_tune.model.options import Limits, Policy
 from procpool_tune.model.records import Verdict
 from procpool_tune.model.state import SweepState
+from procpool_tune.model.trial import Trials
 from procpool_tune.search.plan import Plan
 from procpool_tune.search.proposer import Proposer
 from procpool_tune.space.space import Space
+from procpool_tune.store.files import SweepFiles
 from procpool_tune.sweep.core import Sweep
+from procpool_tune.sweep.outbox import Outbox
+from procpool_tune.sweep.recovery import Hindsight
 from procpool_tune.sweep.scheduling import SchedulerGroup
 
 TIMEOUT = 1_000
@@ -22,8 +28,24 @@ WAIT = object()
 ONE_SLOT = (m.SlotSpec({}),)
 
 
+class FilesInMemory(SweepFiles):
+    def __init__(self):
+        super().__init__(Path())
+        self.data = bytearray()
+
+    def _open(self):
+        return io.BytesIO(self.data)
+
+    def checkpoint(self, path):
+        return path
+
+
 class Simulation:
-    """`curve(config, step)` is a trial's loss. With `past`, it resumes from those records."""
+    """`curve(config, step)` is a trial's loss, its metrics, or None for a step without.
+
+    Each report names its model, and `disk` has the model in each checkpoint. With `past`, it
+    resumes from those records, and has lost the checkpoints in `missing`.
+    """
 
     def __init__(
         self,
@@ -37,38 +59,49 @@ class Simulation:
         fault_rate=0.0,
         checkpoint_every=1,
         per_worker=False,
+        restores=True,
+        metrics=("loss",),
+        is_quick=False,
         seed=0,
         past=(),
+        missing=(),
         **policy,
     ):
         self.space, self.curve, self.steps = Space.of(space), curve, steps
         self.specs, self.fault_rate, self.checkpoint_every = specs, fault_rate, checkpoint_every
-        self.per_worker = per_worker
+        self.per_worker, self.restores, self.metrics = per_worker, restores, list(metrics)
         self.dice = random.Random(seed)
-        self.state = self.new_state()
-        group = SchedulerGroup(schedulers, self.state, None, trials)
-        self.journal = list(past)
-        for record in past:
+        self.state, self._files = self.new_state(), FilesInMemory()
+        self.trials = Trials(self.state, self._files)
+        group = SchedulerGroup(schedulers, self.state, self._files, trials)
+        self.journal, hindsight = [], Hindsight(past)
+        for record in past[: hindsight.whole]:
+            self._write([record])
             self.state.apply(record)
-            group.replay(record)
-        self.disk = {c.path for trial in self.state.trials for c in trial.checkpoints}
+            group.replay(record, hindsight)
+        saved = {r["checkpoint"][0]: r["metrics"]["model"] for r in past if "checkpoint" in r}
+        kept = {c.path for trial in self.state.trials for c in trial.on_disk} - set(missing)
+        self.disk = {path: saved[path] for path in kept}
         self.now = 0.0
+        self.proposer = Proposer(self.space, Plan(self.space, trials), None, 0)
+        self._files.keep_up_with(outbox := Outbox(self.state))
         self.sweep = Sweep(
-            state=self.state,
+            outbox=outbox,
             schedulers=group,
             policy=Policy(Limits(TIMEOUT), **policy),
             total=trials,
-            searcher_learns=True,
-            propose=None,
+            searcher_learns=not is_quick,
+            propose=self.proposer.propose if is_quick else None,
             now=0.0,
+            missing_checkpoints=missing,
         )
-        self.proposer = Proposer(self.space, Plan(self.space, trials), None, 0)
         self.workers, self.running, self.lost, self.told = {}, {}, set(), []
         self._agenda, self._order = [], itertools.count()
         self._last_suggestion, self._tidied = 0.0, set()
 
     def new_state(self):
-        header = {"metrics": ["loss"], "modes": ["min"], "seed": 0, "name": "simulated"}
+        modes = ["min"] * len(self.metrics)
+        header = {"metrics": self.metrics, "modes": modes, "seed": 0, "name": "simulated"}
         return SweepState(header, self.space)
 
     def run(self):
@@ -77,7 +110,11 @@ class Simulation:
             self.sweep.step(events, self.now)
             if self.sweep.ending:
                 self.sweep.close(self.sweep.ending, self.now)
-                self._flush()
+                cut_off = [job.trial_id for job in self.running.values()]
+                self.running.clear()
+                self._flush(closing=True)
+                for trial_id in cut_off:
+                    self._on_tidy(m.Tidy(trial_id))
                 return self
             self._flush()
             due = min(self.sweep.next_deadline, self._agenda[0][0] if self._agenda else 1e99)
@@ -87,11 +124,17 @@ class Simulation:
                 events += filter(None, [heapq.heappop(self._agenda)[2]()])
         raise AssertionError("the sweep does not end")
 
-    def _flush(self):
+    def _write(self, records):
+        for line in map(json.dumps, records):
+            self.journal.append(json.loads(line))
+            self._files.data += line.encode() + b"\n"
+
+    def _flush(self, closing=False):
         records, commands = self.sweep.take_output()
-        self.journal += json.loads(json.dumps(records))
+        self._write(records)
         for command in commands:
-            getattr(self, f"_on_{type(command).__name__.lower()}")(command)
+            if not (closing and isinstance(command, m.WorkerCommand)):
+                getattr(self, f"_on_{type(command).__name__.lower()}")(command)
 
     def _later(self, action, slot=None, delay=None):
         """An action for a slot lapses if its worker is replaced meanwhile."""
@@ -156,19 +199,29 @@ class Simulation:
         next_decision, status = job.next_decision, "completed"
         fault = self.dice.choice(FAULTS) if self._unlucky() else None
         fault_at = self.dice.randint(job.step, max(self.steps, job.step)) if fault else self.steps
+        if fault == "leak" and self.checkpoint_every > 1:
+            # To end before its first checkpoint would be an error under a scheduler that pauses.
+            fault_at = self.steps
         if self.per_worker and self.dice.random() < 0.5:
             yield m.ClockSwitched(slot, running=False), None
             if fault is None or self.dice.random() < 0.5:
                 yield m.ClockSwitched(slot, running=True), None
             else:
                 fault_at = job.step
-        for step in range(job.step + 1, fault_at + 1):
+        first = job.step + 1
+        if not self.restores and job.step:
+            first, next_decision = 1, 0
+        for step in range(first, fault_at + 1):
+            value, model = self.curve(config, step), f"{job.trial_id} {job.attempt} {step}"
+            values = value if isinstance(value, dict) else {} if value is None else {"loss": value}
             checkpoint = None
             if self.checkpoint_every and step % self.checkpoint_every == 0:
+                yield m.Saving(slot), None
                 checkpoint = [layout.checkpoint(job.trial_id, step, job.attempt), 10]
-                self.disk.add(checkpoint[0])
+                assert checkpoint[0] not in self.disk
+                self.disk[checkpoint[0]] = model
             waits = step >= next_decision or checkpoint is not None
-            report = m.Reported(slot, step, {"loss": self.curve(config, step)}, checkpoint, waits)
+            report = m.Reported(slot, step, {**values, "model": model}, checkpoint, waits)
             answer = yield report, WAIT if waits else None
             if waits:
                 next_decision = answer.next_decision
@@ -216,15 +269,16 @@ class Simulation:
     def _on_delete(self, command):
         in_use = {job.checkpoint for slot, job in self.running.items() if slot not in self.lost}
         assert command.checkpoint not in in_use
-        assert command.checkpoint in self.disk | self._tidied
-        self.disk.discard(command.checkpoint)
+        assert command.checkpoint in self.disk.keys() | self._tidied
+        self.disk.pop(command.checkpoint, None)
         self._tidied.discard(command.checkpoint)
 
     def _on_tidy(self, command):
-        kept = {checkpoint.path for checkpoint in self.state.trials[command.trial_id].checkpoints}
-        folder = layout.checkpoints(command.trial_id)
-        self._tidied |= {path for path in self.disk - kept if path.startswith(folder)}
-        self.disk -= self._tidied
+        kept = {checkpoint.path for checkpoint in self.state.trials[command.trial_id].on_disk}
+        for path in self.disk.keys() - kept:
+            if layout.owner(path) == command.trial_id:
+                self._tidied.add(path)
+                del self.disk[path]
 
     def _on_warn(self, command):
         assert command.text in self.state.warnings

@@ -16,7 +16,7 @@ def test_every_phase_can_be_reached_and_left():
 
 def test_a_slot_with_no_worker_cannot_take_a_trial():
     state = Simulation({"x": pt.uniform(0, 1)}, None, trials=1, steps=1).new_state()
-    pool = Pool(Outbox(state, 0.0), Limits())
+    pool = Pool(Outbox(state), Limits())
     pool.add(0, SlotSpec({}))
     with pytest.raises(AssertionError, match="cannot go from empty to busy"):
         pool.occupy(pool.slots[0])

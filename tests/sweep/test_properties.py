@@ -4,93 +4,138 @@ import itertools
 import math
 from collections import Counter
 
-from hypothesis import HealthCheck, given, settings
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from support.invariants import check_attempts, check_everything
 from support.simulator import Simulation
 
 import procpool_tune as pt
 from procpool_tune.model.events import SlotSpec
-from procpool_tune.model.status import FINISHED
+from procpool_tune.schedulers.registry import rules_for
 
-SCHEDULERS = [
-    lambda: [],
-    lambda: [pt.ASHA(max_t=5, reduction_factor=2, brackets=2)],
-    lambda: [pt.MedianStopping(min_samples=1)],
-    lambda: [pt.HyperBand(max_t=4, reduction_factor=2)],
-    lambda: [pt.PBT(interval=2, quantile=0.5)],
-    lambda: [pt.Plateau(2), pt.PBT()],
-]
+
+class Counting(pt.Scheduler):
+    """A user's, which would be misled by a report that came twice, and answers late."""
+
+    def setup(self, sweep):
+        self.reports = 0
+
+    def next_decision(self, trial):
+        return trial.step + 2
+
+    def on_report(self, trial, loss):
+        self.reports += 1
+        if self.reports == 23:
+            return pt.Decision.END_SWEEP
+        return pt.Decision.CONTINUE if self.reports % 9 else pt.Decision.STOP
+
+
+def has_risen(trial, metrics):
+    assert trial.history[-1]["model"] == metrics["model"] and len(trial.history) == trial.step
+    values = [report["loss"] for report in trial.history if "loss" in report]
+    return len(values) > 1 and values[-1] > values[-2]
+
+
+SCHEDULERS = {
+    "none": lambda: [],
+    "asha": lambda: [pt.ASHA(max_t=5, reduction_factor=2, brackets=2)],
+    "median": lambda: [pt.MedianStopping(min_samples=1)],
+    "hyperband": lambda: [pt.HyperBand(max_t=4, reduction_factor=2)],
+    "pbt": lambda: [pt.PBT(interval=2, quantile=0.5)],
+    "counting": lambda: [Counting()],
+}
+STOPS = {
+    "none": lambda: None,
+    "steps": lambda: {"training_iteration": 3},
+    "threshold": lambda: {"loss": 0.6},
+    "function": lambda: has_risen,
+    "plateau": lambda: pt.Plateau(2),
+    "target": lambda: pt.Target(0.3),
+}
 POOLS = [
     [SlotSpec({})],
     [SlotSpec({})] * 3,
     [SlotSpec({}, (str(n),), watched=(n,)) for n in range(2)],
     [SlotSpec({}, (str(n % 2),), shared=True, watched=(n % 2,)) for n in range(5)],
 ]
-SWEEPS = st.fixed_dictionaries(
-    {
-        "trials": st.integers(1, 15),
-        "steps": st.integers(1, 7),
-        "schedulers": st.sampled_from(SCHEDULERS),
-        "specs": st.sampled_from(POOLS),
-        "fault_rate": st.sampled_from([0, 0.1, 0.4]),
-        "per_worker": st.booleans(),
-        "seed": st.integers(0, 10**6),
-        "max_retries": st.integers(0, 2),
-        "max_trials_per_worker": st.sampled_from([1, 3, math.inf]),
-        "checkpoint_budget": st.sampled_from([15, 60, math.inf]),
+
+
+@st.composite
+def sweeps(draw):
+    def one_of(*values):
+        return draw(st.sampled_from(values))
+
+    several = one_of(False, False, False, True)
+    scheduler = one_of("none", "counting") if several else one_of(*SCHEDULERS)
+    pauses = scheduler in ("hyperband", "pbt")
+    every = one_of(1, 1, 2) if pauses else one_of(0, 1, 1, 3)
+    return {
+        "trials": draw(st.integers(1, 15)),
+        "steps": draw(st.integers(max(every, 1), 7)),
+        "scheduler": scheduler,
+        "stop": one_of("none", "steps", "function") if several else one_of(*STOPS),
+        "metrics": ["loss", "cost"] if several else ["loss"],
+        "specs": one_of(*POOLS),
+        "fault_rate": one_of(0, 0.1, 0.4),
+        "per_worker": one_of(False, True),
+        "is_quick": one_of(False, True),
+        "restores": pauses or one_of(True, True, False),
+        "checkpoint_every": every,
+        "evaluate_every": one_of(1, 1, 2),
+        "seed": draw(st.integers(0, 10**6)),
+        "max_retries": draw(st.integers(0, 2)),
+        "max_trials_per_worker": one_of(1, 3, math.inf),
+        "checkpoints_per_trial": one_of(1, 2),
+        "checkpoint_budget": one_of(15, 60, math.inf),
     }
-)
+
+
 quick = settings(
     max_examples=400,
     derandomize=True,
     database=None,
     deadline=None,
+    phases=[Phase.generate, Phase.shrink],
     suppress_health_check=list(HealthCheck),
 )
 
 
 def simulate(options, **more):
+    options = {**options, **more}
+    evaluate_every = options.pop("evaluate_every", 1)
+
     def curve(config, step):
-        return math.nan if config["x"] > 0.9 else config["x"] + 1 / step
+        x = config["x"]
+        if step % evaluate_every == 0:
+            loss = math.nan if x > 0.9 else round(x + 1 / step + math.sin(90 * x * step) / 5, 1)
+            return {"loss": loss, "cost": round(math.cos(9 * x), 1)}
 
-    options = {**options, "schedulers": options["schedulers"](), **more}
-    return Simulation({"x": pt.uniform(0, 1)}, curve, **options).run()
+    schedulers = [*rules_for(STOPS[options.pop("stop")]()), *SCHEDULERS[options.pop("scheduler")]()]
+    done = Simulation({"x": pt.uniform(0, 1)}, curve, schedulers=schedulers, **options).run()
+    policy = {name: value for name, value in options.items() if name.startswith("checkpoint")}
+    policy.pop("checkpoint_every", None)
+    check_everything(done, **policy, lost_some=bool(options.get("missing")))
+    return done
 
 
-def check_attempts(journal):
-    """Each attempt has one outcome, no slot holds two, and a finished trial never starts again."""
-    slots, finished = {}, set()
-    for record in journal:
-        if record["event"] == "session":
-            slots.clear()
-        elif record["event"] == "start":
-            assert record["trial"] not in slots and record["trial"] not in finished
-            slots[record["trial"]] = record["slot"]
-        elif record["event"] == "report":
-            assert record["trial"] in slots
-        elif record["event"] == "end":
-            # A paused trial is stopped without running.
-            assert slots.pop(record["trial"], None) is not None or record["status"] == "stopped"
-            assert record["trial"] not in finished
-            if record["status"] in FINISHED and "again" not in record:
-                finished.add(record["trial"])
-    assert not slots
-    return finished
+def configs(done):
+    return [record["params"] for record in done.journal if record["event"] == "trial"]
 
 
 @quick
-@given(SWEEPS)
+@given(sweeps())
 def test_the_sweep_ends_with_one_outcome_for_each_attempt(options):
     done = simulate(options)
-    assert check_attempts(done.journal) == set(range(options["trials"]))
-    assert Counter(o.trial_id for o in done.told) == Counter(range(options["trials"]))
+    finished = check_attempts(done.journal)
+    assert finished == set(range(options["trials"])) or done.sweep.ending == "target reached"
+    if not options["is_quick"] and done.sweep.ending == "finished":
+        assert Counter(o.trial_id for o in done.told) == Counter(finished)
     assert all(trial.retries <= options["max_retries"] for trial in done.state.trials)
-    assert {c.path for trial in done.state.trials for c in trial.checkpoints} <= done.disk
-    assert done.state.best is None or done.state.best.checkpoints
 
 
 @quick
-@given(SWEEPS)
+@given(sweeps())
 def test_the_journal_rebuilds_the_state(options):
     done = simulate(options)
     rebuilt = done.new_state()
@@ -100,18 +145,56 @@ def test_the_journal_rebuilds_the_state(options):
 
 
 @quick
-@given(SWEEPS, st.floats(0, 1))
-def test_any_prefix_of_a_journal_resumes(options, share):
-    whole = simulate(options).journal
-    resumed = simulate(options, past=whole[: round(share * len(whole))])
-    assert check_attempts(resumed.journal) == set(range(options["trials"]))
-    made = [[r["params"] for r in j if r["event"] == "trial"] for j in (whole, resumed.journal)]
-    assert made[0] == made[1]
+@given(sweeps(), st.floats(0, 1), st.sampled_from([0, 0, 1, 3]))
+def test_any_prefix_of_a_journal_resumes_though_checkpoints_are_lost(options, share, lose_every):
+    whole = simulate(options)
+    past = whole.journal[: round(share * len(whole.journal))]
+    saved = [record["checkpoint"][0] for record in past if "checkpoint" in record]
+    resumed = simulate(options, past=past, missing=saved[::lose_every] if lose_every else ())
+    is_whole = check_attempts(resumed.journal) == set(range(options["trials"]))
+    assert is_whole or resumed.sweep.ending == "target reached"
+    assert all(
+        ours == theirs for ours, theirs in zip(configs(whole), configs(resumed), strict=False)
+    )
+
+
+def decisions(done):
+    """All that came of the sweep, but for how many attempts it took."""
+    trials = [
+        (t.config, t.status, t.lineage, [(r.get("loss"), r.get("cost")) for r in t.history])
+        for t in done.trials
+    ]
+    made = [
+        (r["event"], r["trial"], r.get("status"), r.get("cut_short"), r.get("params"))
+        for r in done.journal
+        if r["event"] in ("trial", "end", "resume")
+    ]
+    return repr((trials, made, done.sweep.ending))
+
+
+@pytest.mark.parametrize("stop", STOPS)
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+@pytest.mark.parametrize(("checkpoint_every", "evaluate_every"), [(1, 1), (3, 2)])
+def test_with_one_slot_a_cut_after_any_record_changes_no_decision(
+    scheduler, stop, checkpoint_every, evaluate_every
+):
+    options = {"scheduler": scheduler, "stop": stop, "trials": 6, "steps": 6, "is_quick": True}
+    options |= {"checkpoint_every": checkpoint_every, "evaluate_every": evaluate_every}
+    whole = simulate(options)
+    for cut in range(len(whole.journal)):
+        past = whole.journal[:cut]
+        resumed = simulate(options, past=past)
+        assert decisions(resumed) == decisions(whole), past[-1:]
+        if cut % 7 == 0:
+            twice = simulate(
+                options, past=resumed.journal[: min(cut + 6, len(resumed.journal) - 1)]
+            )
+            assert decisions(twice) == decisions(whole)
 
 
 def test_a_large_pool_is_kept_supplied_a_little_ahead():
-    options = {"trials": 300, "steps": 3, "schedulers": list, "specs": [SlotSpec({})] * 8}
-    journal = simulate(options, max_retries=1, fault_rate=0.1).journal
+    options = {"trials": 300, "steps": 3, "scheduler": "none", "stop": "none"}
+    journal = simulate(options, specs=[SlotSpec({})] * 8, max_retries=1, fault_rate=0.1).journal
     assert check_attempts(journal) == set(range(300))
     changes = (
         1 if r["event"] == "trial" else -(r["event"] == "end" and "again" not in r) for r in journal

@@ -9,6 +9,8 @@ from .refusals import refuse
 
 
 class TuneReportCheckpointCallback(ReportCallback):
+    _repeats_old_values = True
+
     def __init__(
         self,
         metrics: Any = None,

@@ -3,8 +3,8 @@
 import os
 
 
-def keep(control: int, job: int, root: str, gpus: tuple[str, ...]) -> None:
+def keep(control: int, job: int, board: int, root: str, gpus: tuple[str, ...]) -> None:
     from .keeper import Keeper
 
-    Keeper(control, job, root, gpus).serve()
+    Keeper(control, job, board, root, gpus).serve()
     os._exit(0)

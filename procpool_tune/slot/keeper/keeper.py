@@ -26,6 +26,7 @@ from ..worker.runner import WorkerSetup
 from ..world.rerun import RerunWorld
 from ..world.sent import SentWorld
 from . import template
+from .excuses import LOOK_EVERY_SECONDS, Excuses
 from .memory_guard import MemoryGuard
 from .stacks import readable_stacks
 
@@ -36,12 +37,15 @@ _MEMORY_EVERY_SECONDS = 0.05
 
 
 class Keeper:
-    def __init__(self, control: int, job: int, root: str, gpus: tuple[str, ...]) -> None:
+    def __init__(
+        self, control: int, job: int, board: int, root: str, gpus: tuple[str, ...]
+    ) -> None:
         # A job's signals are for the supervisor to act on. This process must outlast the workers.
         for number in JOB_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         tree.adopt_orphans()
+        tree.mark_descendants()
         self._supervisor = os.getppid()
         self._control = socket.socket(fileno=control)
         self._wakeups, self._wakeup = _pipe()
@@ -54,13 +58,15 @@ class Keeper:
         self._slot = WorkerSetup(
             job=opened,
             world=world,
-            board=Board(),
+            board=Board(board),
             imports=imports,
             stacks=stacks,
             root=Path(root),
             gpus=gpus,
         )
         os.set_inheritable(job, False)
+        os.set_inheritable(board, False)
+        self._excuses = Excuses(self._slot.board)
         self._limits = self._slot.job.options.limits
         self._warm = self._slot.job.options.preload is not None
         self._template: Channel | None = None
@@ -75,7 +81,9 @@ class Keeper:
     def serve(self) -> None:
         try:
             while os.getppid() == self._supervisor:
-                has_order = self._wait(self._seconds_to_next_check(), self._control)
+                seconds = max(self._seconds_to_next_check(), 0)
+                has_order = self._wait(seconds, self._control)
+                self._excuses.look(slept=seconds)
                 if has_order and not self._take_order():
                     break
                 if self._exit_code is not None:
@@ -119,7 +127,10 @@ class Keeper:
 
     def _set_worker(self, pid: int) -> None:
         self._worker = pid
+        self._excuses.forget()
         if self._request:
+            if pid:
+                self._excuses.watch(self._request.output)
             self._request.close()
             self._request = None
 
@@ -193,24 +204,27 @@ class Keeper:
         return also is not None and also.fileno() in ready
 
     def _seconds_to_next_check(self) -> float:
-        cells, limits = self._slot.board.cells, self._limits
+        board, limits = self._slot.board, self._limits
         if not (self._worker or self._request):
             return 1.0
         # A deadline that is posted during this sleep cannot fall due before it ends.
-        longest = max(min(limits.timeout, limits.stall_timeout, limits.startup_timeout, 1.0), 0.005)
+        soonest = min(limits.timeout, limits.stall_timeout, limits.startup_timeout)
+        longest = min(max(soonest, 0.005), LOOK_EVERY_SECONDS)
         if limits.memory_limit < math.inf:
             longest = min(longest, _MEMORY_EVERY_SECONDS)
-        return min(longest, min(cells[DEADLINE], cells[STALL_DEADLINE]) - time.monotonic())
+        left = min(board.cells[DEADLINE], board.cells[STALL_DEADLINE]) - board.now()
+        return min(longest, max(left, 0.005) if board.is_held else left)
 
     def _enforce(self) -> None:
-        cells, now = self._slot.board.cells, time.monotonic()
-        serial = cells[SERIAL]
+        board = self._slot.board
+        cells, serial = board.cells, board.cells[SERIAL]
+        now = -math.inf if board.is_held else board.now()
         if cells[DEADLINE] <= now:
             verdict = Verdict.TIMEOUT if cells[OPEN] else Verdict.OUTSIDE_THE_TRIAL
             verdict = Verdict.STARTUP_TIMEOUT if cells[IN_PER_WORKER] else verdict
         elif cells[STALL_DEADLINE] <= now:
             verdict = Verdict.STALL_TIMEOUT
-        elif serial >= 0 and self._memory.is_over_limit(now, leaving_out=self._template_pid):
+        elif serial >= 0 and self._memory.is_over_limit(leaving_out=self._template_pid):
             verdict = Verdict.MEMORY_LIMIT
         else:
             return
@@ -234,7 +248,7 @@ class Keeper:
     def _finish(self, verdict: Verdict | None = None, serial: float | None = None) -> None:
         """End the worker's tree, and tell the supervisor once all of it is gone."""
         cells = self._slot.board.cells
-        duration = time.monotonic() - cells[STARTED]
+        duration = max(self._slot.board.now() - cells[STARTED], 0.0)
         if self._exit_code == -signal.SIGKILL and memory.kernel_kills() > self._kernel_kills:
             verdict = verdict or Verdict.KERNEL
         self._clear_tree()

@@ -11,7 +11,8 @@ class MemoryGuard:
         self._limit = limit
         self._weigh_at = 0.0
 
-    def is_over_limit(self, now: float, leaving_out: int) -> bool:
+    def is_over_limit(self, leaving_out: int) -> bool:
+        now = time.monotonic()
         if self._limit == math.inf or now < self._weigh_at:
             return False
         processes = [process for process in tree.descendants() if process.pid != leaving_out]

@@ -36,7 +36,7 @@ def publish(source: str | os.PathLike[str], target: Path) -> int:
 @contextlib.contextmanager
 def sealed(target: Path) -> Iterator[Path]:
     """Gives a folder to make and fill, which becomes `target` once all of it is on disk."""
-    partial = target.with_name(f".{target.name}.partial")
+    partial = target.with_name(layout.partial(target.name))
     try:
         yield partial
         for path in [*partial.rglob("*"), partial]:

@@ -39,6 +39,7 @@ class Session(Protocol):
     def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None: ...
     def checkpoint(self) -> Path | None: ...
     def context(self) -> Context: ...
+    def wind_down(self) -> None: ...
 
 
 current: Session | None = None
@@ -75,6 +76,15 @@ def report(
         more = {**metrics, **more}
     if session := _session("report"):
         session.report(more, checkpoint)
+
+
+def wind_down() -> None:
+    """For an integration that has turned an early stop into the clean end of a training loop.
+
+    If the trial was stopped for having trained enough, the code after the loop is given its time.
+    """
+    if current is not None:
+        current.wind_down()
 
 
 def get_checkpoint() -> Path | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ... import limits
-from ...model.objective import RETURNED, STEP
+from ...model.metrics import RETURNED, STEP, value_at
 from ...space.values import SCALARS, encode, is_plain, label
 
 _TOO_MANY = (
@@ -28,9 +28,10 @@ def plain_metrics(metrics: Mapping[Any, Any], objectives: Sequence[str]) -> dict
         plain[name] = value
     plain.pop(STEP, None)
     for name in objectives:
-        if not isinstance(plain.get(name), int | float | None):
+        if not isinstance(value := value_at(plain, name), int | float | None):
+            given = label(value_at(metrics, name, value))
             raise TypeError(
-                f"the objective {name!r} must be a single number, not {label(metrics[name])}; "
+                f"the objective {name!r} must be a single number, not {given}; "
                 "convert text with float(), and reduce a vector with a mean"
             )
     return plain

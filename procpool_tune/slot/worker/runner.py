@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from ...model.errors import StopTrial
-from ...model.objective import RETURNED
+from ...model.metrics import RETURNED
 from ...model.status import JOB_SIGNALS, Status
 from ...space.space import Space
 from ...system import internals
@@ -35,6 +35,8 @@ from .metrics import check_size, is_small, plain_result
 from .once import OncePerWorker
 from .session import Session
 from .spawned import share_script_with_children
+
+_HYPEROPT_S_FAILURE = "fail"
 
 
 class WorkerSetup(NamedTuple):
@@ -128,6 +130,11 @@ class Worker:
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         try:
             result = self._call(assignment)
+            if type(result) is dict and result.get("status") == _HYPEROPT_S_FAILURE:
+                status, error = (
+                    Status.FAILED,
+                    f"it returned hyperopt's STATUS_FAIL\n{result!r:.2000}",
+                )
         except StopTrial:
             status = Status.STOPPED
         except BaseException as exception:

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import math
 import os
 import socket
 import time
@@ -17,7 +16,6 @@ from ...system.channel import Channel
 from ...system.cpus import BatchPriority
 from .. import wire
 from ..board import (
-    DEADLINE,
     DISK_FULL,
     IN_PER_WORKER,
     MID_MESSAGE,
@@ -25,21 +23,21 @@ from ..board import (
     OPEN,
     REPORTED,
     SERIAL,
-    STALL_DEADLINE,
-    STARTED,
     STEP,
     STOPPED,
     Board,
 )
 from ..isolation.imports import ImportWatch
 from ..job import JobOptions
+from .clock import CHARGED_SECONDS, TrialClock
 from .context import Context
 from .metrics import check_size, plain_metrics
 from .report_lock import ReportLock
 
 _ATOMIC_BYTES = 4_000
 """A message this short is written whole or not at all."""
-_CLEAN_UP_SECONDS = 60.0
+_LARGE_REPORT_BYTES = 64 * 1024
+"""From this size on, the time in `report` is mostly ours, and not a wait for a GPU."""
 _NEARLY_NO_BYTES = 64 * 2**20
 
 
@@ -62,6 +60,8 @@ class Session:
         self._assignments = wire.Inbox(self._channel)
         self._answers = wire.Inbox(Channel(socket.socket(fileno=ends.answers)))
         self._cells = board.cells
+        self._clock = TrialClock(board, options.limits)
+        self.begin = self._clock.begin
         self._imports = imports
         self._options = options
         self._root = root
@@ -83,12 +83,14 @@ class Session:
             os.write(2, b"[a large report was cut off halfway, by a kill or a signal handler]\n")
             os._exit(1)
         self._cells[MID_MESSAGE] = len(message) > _ATOMIC_BYTES
-        self._channel.send(message)
+        if not self._channel.send(message, wait=False):
+            with self._clock.held():
+                self._channel.flush()
         self._cells[MID_MESSAGE] = False
 
     def receive(self) -> wire.Assignment:
         """Wait for the next attempt. Raises EOFError when there will be none."""
-        self._cells[DEADLINE] = math.inf
+        self._clock.idle()
         with self._batch_priority:
             assignment = self._assignments.take()
         assert isinstance(assignment, wire.Assignment)
@@ -96,51 +98,39 @@ class Session:
         self._checkpoint = assignment.checkpoint
         self._restored = False
         cells = self._cells
-        cells[STARTED] = now = time.monotonic()
+        self._clock.loading()
         cells[SERIAL] = assignment.serial
-        # Unpickling can hang too, but the trial's own clock starts with the function.
-        cells[DEADLINE] = now + self._options.limits.startup_timeout
         cells[STEP] = assignment.step
         cells[NEXT_DECISION] = assignment.next_decision
         cells[STOPPED] = cells[DISK_FULL] = cells[REPORTED] = False
         return assignment
 
-    def begin(self) -> None:
-        cells, bounds = self._cells, self._options.limits
-        cells[STARTED] = now = time.monotonic()
-        cells[DEADLINE] = now + bounds.timeout
-        cells[STALL_DEADLINE] = now + bounds.stall_timeout
-        cells[OPEN] = True
-
     def end(self) -> float:
         """Refuse further reports, and return how long the attempt took."""
-        cells = self._cells
         with self._report_lock:
-            cells[DEADLINE], cells[STALL_DEADLINE] = time.monotonic() + _CLEAN_UP_SECONDS, math.inf
-            cells[OPEN] = False
-        return round(time.monotonic() - cells[STARTED], 6)
+            self._clock.end()
+        return round(self._clock.seconds, 6)
 
     @contextlib.contextmanager
     def clock_stopped(self) -> Iterator[None]:
-        """The time inside counts against `startup_timeout`, and not against the trial."""
-        cells, began = self._cells, time.monotonic()
-        if cells[IN_PER_WORKER] or not cells[OPEN]:
+        """For a call of a `per_worker` function."""
+        if self._cells[IN_PER_WORKER] or not self._cells[OPEN]:
             yield
             return
-        deadline, stall_deadline = cells[DEADLINE], cells[STALL_DEADLINE]
-        cells[DEADLINE] = began + self._options.limits.startup_timeout
-        cells[STALL_DEADLINE], cells[IN_PER_WORKER] = math.inf, True
-        with self._report_lock:
-            self.send(wire.ClockSwitched(running=False))
         try:
-            yield
+            with self._clock.in_per_worker():
+                with self._report_lock:
+                    self.send(wire.ClockSwitched(running=False))
+                yield
         finally:
-            spent = time.monotonic() - began
-            cells[STARTED] += spent
-            cells[DEADLINE], cells[STALL_DEADLINE] = deadline + spent, stall_deadline + spent
-            cells[IN_PER_WORKER] = False
             with self._report_lock:
                 self.send(wire.ClockSwitched(running=True))
+
+    def wind_down(self) -> None:
+        with self._report_lock:
+            if self._cells[OPEN] and self._cells[STOPPED]:
+                self._clock.progressed()
+                self.send(wire.WindingDown())
 
     @property
     def seed(self) -> int:
@@ -159,10 +149,14 @@ class Session:
         return bool(self._cells[DISK_FULL])
 
     def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
-        self.report_plain(plain_metrics(metrics, self._options.objectives), checkpoint)
+        began = time.monotonic()
+        self.report_plain(plain_metrics(metrics, self._options.objectives), checkpoint, began)
 
-    def report_plain(self, metrics: dict[str, Any], checkpoint: Any = None) -> None:
-        cells = self._cells
+    def report_plain(
+        self, metrics: dict[str, Any], checkpoint: Any = None, began: float | None = None
+    ) -> None:
+        cells, clock = self._cells, self._clock
+        converting = 0.0 if began is None else time.monotonic() - began
         with self._report_lock:
             self._require_trial("report")
             if cells[STOPPED]:
@@ -176,18 +170,19 @@ class Session:
             published = None if checkpoint is None else self._publish(checkpoint, step)
             # A checkpoint counts once it is in the journal, so the trial waits for that.
             waits = step >= cells[NEXT_DECISION] or published is not None
-            message = wire.encode(wire.Reported(step, metrics, published, waits))
-            check_size(metrics, message)
-            # Time spent waiting for the supervisor is not the trial's stall.
-            cells[STALL_DEADLINE] = math.inf
+            encoding_began = time.monotonic()
+            report = wire.Reported(step, metrics, published, waits, int(clock.seconds) + 1)
+            check_size(metrics, message := wire.encode(report))
+            if len(message) > _LARGE_REPORT_BYTES:
+                clock.excuse(converting + time.monotonic() - encoding_began)
             cells[STEP] = step
+            clock.progressed()
             self._send_encoded(message)
             if waits:
                 self._await_answer(step)
             if cells[STOPPED]:
+                clock.stopping()
                 raise StopTrial
-            if not cells[IN_PER_WORKER]:
-                cells[STALL_DEADLINE] = time.monotonic() + self._options.limits.stall_timeout
 
     def checkpoint(self) -> Path | None:
         self._restored = True
@@ -208,7 +203,12 @@ class Session:
     def _await_answer(self, step: int) -> None:
         cells, answered = self._cells, 0
         while answered < step and not cells[STOPPED]:
-            answer = self._answers.take()
+            # A usual wait leaves the deadlines up, in case another thread now takes the GIL.
+            is_prompt = self._answers.has_one_within(CHARGED_SECONDS)
+            with (
+                contextlib.nullcontext() if is_prompt else self._clock.held(waited=CHARGED_SECONDS)
+            ):
+                answer = self._answers.take()
             # Answers are left over by children that were killed while they waited.
             if isinstance(answer, wire.Answer) and answer.serial == cells[SERIAL]:
                 answered = answer.step
@@ -224,8 +224,11 @@ class Session:
         if not isinstance(folder, str | os.PathLike):
             raise TypeError(f"checkpoint must be a folder's path, not a {type(folder).__name__}")
         path = layout.checkpoint(self.assignment.trial_id, step, self.assignment.attempt)
+        source = os.fspath(folder)
+        self.send(wire.Saving())
         try:
-            size = publish(folder, self._root / path)
+            with self._clock.held(longest=self._options.limits.startup_timeout):
+                size = publish(source, self._root / path)
         except OSError as error:
             # `copytree` keeps only the text of the errors that it meets.
             codes = (errno.ENOSPC, errno.EDQUOT)

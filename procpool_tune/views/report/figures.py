@@ -2,34 +2,38 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ...model.errors import SweepError
-from ...model.objective import STEP, Objective
+from ...model.metrics import STEP, value_at
+from ...model.objective import Objective
 from ...model.state import SweepState
 from ...model.status import SUCCEEDED
 from ...model.trial import Trials
-from ...model.trial_state import TrialState
 from ...search.importance import importances
 from ...space.dimensions import Options
 from ...space.nodes import Choice, Group, Node, walk
+from ...system.sample import Sample
 from ..text import value_text
 from .plotting import BLUE, GREY, ORANGE, Figure, axis, caption, figure
 
 T = TypeVar("T")
 _MOST_POINTS, _MOST_CURVES, _POINTS_ON_A_CURVE = 1_500, 150, 300
-_LEADERS, _MOST_DIMENSIONS = 8, 24
+_LEADERS, _MOST_DIMENSIONS, _MOST_ON_FRONT = 8, 24, 20_000
 
 
 class _Scored(NamedTuple):
-    trial: TrialState
+    """Holds no trial, since there may be a million."""
+
+    cut_short: bool
     loss: float
+    id: int
     value: float
 
 
 class Figures:
-    def __init__(self, state: SweepState, trials: Trials, ended: Mapping[int, float]) -> None:
+    def __init__(self, state: SweepState, trials: Trials, ended: Sequence[float]) -> None:
         self._state, self._trials, self._ended = state, trials, ended
         self._objective = objective = state.objective
         if not objective.metrics:
@@ -38,20 +42,20 @@ class Figures:
             name = next((name for name, value in values if isinstance(value, int | float)), "value")
             self._objective = objective = Objective([name], list(objective.modes))
         self._metric = objective.metrics[0]
-        scored = [
-            _Scored(trial, losses[0], trial.metrics[self._metric])
+        self._ranked = sorted(
+            _Scored(trial.cut_short, losses[0], trial.id, value_at(trial.metrics, self._metric))
             for trial in state.trials
             if trial.status in SUCCEEDED and (losses := objective.losses(trial.metrics))
-        ]
-        self._ranked = sorted(scored, key=lambda entry: (entry.trial.cut_short, entry.loss))
+        )
         self._shown = _best_and_a_sample(self._ranked, _MOST_POINTS)
-        self._note = _sampling_note(len(self._shown), len(scored))
+        self._note = _sampling_note(len(self._shown), len(self._ranked))
+        self._params = {entry.id: state.trials[entry.id].params for entry in self._shown}
         self._choices = {n.name: n for n in walk(state.space.root) if isinstance(n, Choice)}
         self._shares: dict[str, float] = {}
         with contextlib.suppress(SweepError):
             self._shares = importances(state, self._metric)
         names = sorted(state.space.dimensions, key=lambda name: -self._shares.get(name, 0))
-        self._dimensions = [n for n in names if any(n in s.trial.params for s in self._shown)]
+        self._dimensions = [n for n in names if any(n in p for p in self._params.values())]
         del self._dimensions[_MOST_DIMENSIONS:]
 
     def all(self) -> Iterator[Figure]:
@@ -66,46 +70,57 @@ class Figures:
             yield self._importances()
         yield from map(self._against_metric, self._dimensions)
 
+    def worth_listing(self, most: int) -> list[int]:
+        """Every trial's id if there is room, or else the best and a sample."""
+        everything = range(len(self._trials))
+        if len(everything) <= most:
+            return list(everything)
+        best = (entry.id for entry in self._ranked[: most // 10])
+        return sorted({*best, *everything[:: math.ceil(len(everything) / (most // 2))]})
+
     def _dots(self, entries: Sequence[_Scored], x: list[Any], **marker: Any) -> dict[str, Any]:
-        colours = [GREY if entry.trial.cut_short else BLUE for entry in entries]
+        colours = [GREY if entry.cut_short else BLUE for entry in entries]
         return {
             "mode": "markers",
             "name": "",
             "x": x,
             "y": [entry.value for entry in entries],
-            "text": [f"trial {entry.trial.id}" for entry in entries],
+            "text": [f"trial {entry.id}" for entry in entries],
             "marker": {"color": colours, "size": 6, "opacity": 0.7, **marker},
         }
 
     def _best_over_time(self) -> Figure:
-        kind = self._ranked[0].trial.cut_short
-        contenders = [entry for entry in self._ranked if entry.trial.cut_short == kind]
-        contenders.sort(key=lambda entry: self._ended[entry.trial.id])
+        kind = self._ranked[0].cut_short
+        contenders = [entry for entry in self._ranked if entry.cut_short == kind]
+        contenders.sort(key=lambda entry: self._ended[entry.id])
         records = contenders[:1]
         for entry in contenders:
             if entry.loss < records[-1].loss:
                 records.append(entry)
-        times = [self._ended[entry.trial.id] for entry in records]
+        records = Sample[_Scored](_MOST_POINTS).of(records[::-1])[::-1]
+        times = [self._ended[entry.id] for entry in records]
         line = {
             "mode": "lines",
             "name": "best",
-            "x": [*times, max(self._ended.values())],
+            "x": [*times, max(self._ended)],
             "y": [entry.value for entry in (*records, self._ranked[0])],
             "line": {"shape": "hv", "color": ORANGE},
         }
-        dots = self._dots(self._shown, [self._ended[entry.trial.id] for entry in self._shown])
-        note = (
-            f"Grey trials were cut short. {self._note}" if self._ranked[-1].trial.cut_short else ""
-        )
+        dots = self._dots(self._shown, [self._ended[entry.id] for entry in self._shown])
+        note = f"Grey trials were cut short. {self._note}" if self._ranked[-1].cut_short else ""
         axes = {"xaxis": axis("seconds"), "yaxis": axis(self._metric)}
         return figure("Best value over time", [dots, line], note or self._note, "half", **axes)
 
     def _curves(self) -> Figure:
-        ids = [entry.trial.id for entry in self._ranked]
+        ids = [entry.id for entry in self._ranked]
         ids += [t.id for t in self._state.trials if t.step and t.status not in SUCCEEDED]
         traces = []
         for place, trial_id in enumerate(chosen := _best_and_a_sample(ids, _MOST_CURVES)):
-            reports = [r for r in self._trials[trial_id].history if self._metric in r]
+            reports = [
+                r
+                for r in self._trials[trial_id].history
+                if self._metric in r or value_at(r, self._metric) is not None
+            ]
             # Counted from the end, so that the last value is among those kept.
             reports = reports[:: -(1 + len(reports) // _POINTS_ON_A_CURVE)][::-1]
             colour = ORANGE if place == 0 else BLUE if place < _LEADERS else GREY
@@ -114,7 +129,7 @@ class Figures:
                     "name": f"trial {trial_id}",
                     "mode": "lines" if len(reports) > 1 else "markers",
                     "x": [report[STEP] for report in reports],
-                    "y": [_number(report[self._metric]) for report in reports],
+                    "y": [_number(value_at(report, self._metric)) for report in reports],
                     "line": {"color": colour, "width": 2.5 if place == 0 else 1},
                 }
             )
@@ -124,9 +139,12 @@ class Figures:
 
     def _pareto_front(self) -> Figure:
         other, on_front = self._objective.metrics[1], set(self._state.pareto_front())
-        front = [entry for entry in self._ranked if entry.trial in on_front]
+        front = Sample[_Scored](_MOST_ON_FRONT).of(e for e in self._ranked if e.id in on_front)
+        trials = self._state.trials
         traces = [
-            self._dots(entries, [entry.trial.metrics[other] for entry in entries], color=colour)
+            self._dots(
+                entries, [value_at(trials[e.id].metrics, other) for e in entries], color=colour
+            )
             for entries, colour in ((self._shown, GREY), (front, ORANGE))
         ]
         axes = {"xaxis": axis(other), "yaxis": axis(self._metric)}
@@ -150,7 +168,7 @@ class Figures:
 
     def _parallel_axis(self, name: str, entries: Sequence[_Scored]) -> dict[str, Any]:
         dimension = self._state.space.dimensions[name]
-        params = [entry.trial.params.get(name) for entry in entries]
+        params = [self._params[entry.id].get(name) for entry in entries]
         if isinstance(dimension, Options):
             places = {index: index / dimension.size for index in set(params) if index is not None}
             ticks = {places[index]: self._option(name, index) for index in sorted(places)[:30]}
@@ -182,8 +200,8 @@ class Figures:
 
     def _against_metric(self, name: str) -> Figure:
         dimension = self._state.space.dimensions[name]
-        entries = [entry for entry in self._shown if name in entry.trial.params][::-1]
-        x = [entry.trial.params[name] for entry in entries]
+        entries = [entry for entry in self._shown if name in self._params[entry.id]][::-1]
+        x = [self._params[entry.id][name] for entry in entries]
         if isinstance(dimension, Options):
             used = sorted(set(x))[:30]
             across = axis(name, tickvals=used, ticktext=[self._option(name, n) for n in used])

@@ -1,5 +1,6 @@
 """Puts the report's page together."""
 
+from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,14 @@ from ...model.state import SweepState
 from ...model.trial import Trials
 from ...store.files import SweepFiles
 from ...store.reader import JournalReader
-from ..summary import best_text, condition, counts_text, failures_by_cause, summarise
-from ..table import strict_json, table
+from ..summary import best_text, condition, counts_text, summarise
+from ..table import columns_of, row_of, strict_json
 from ..text import config_text, inert, value_text
 from .figures import Figures
 from .timeline import Timeline
 
 _MOST_CAUSES = 50
-_AUTOPSIES_FOR_A_CAUSE = 5
+_MOST_ROWS = 100_000
 _MOST_COLUMNS = 100
 
 
@@ -26,11 +27,13 @@ def render(folder: Path) -> str:
         import jinja2
         from plotly.offline import get_plotlyjs
 
-    state = reader.new_state()
+    state = reader.state_for_reading()
     live = reader.bring_up_to_date(state, timeline.take)
     trials = Trials(state, SweepFiles(folder))
     summary = summarise(state, reader.time)
-    figures = [*Figures(state, trials, timeline.ended).all(), timeline.figure()]
+    charts = Figures(state, trials, timeline.ended)
+    figures = [*charts.all(), timeline.figure()]
+    listed = charts.worth_listing(_MOST_ROWS)
     files = resources.files(__package__)
     template: jinja2.Template = jinja2.Template(
         (files / "page.html").read_text("utf-8"), autoescape=True
@@ -44,7 +47,8 @@ def render(folder: Path) -> str:
         warnings=[inert(text) for text in state.warnings[:100]],
         figures=figures,
         failures=_failures(state),
-        data=strict_json({"figures": figures, "table": _table(trials)}),
+        data=strict_json({"figures": figures, "table": _table(trials, listed)}),
+        left_out=len(trials) - len(listed),
         plotly=get_plotlyjs(),
         script=(files / "page.js").read_text("utf-8"),
     )
@@ -54,27 +58,29 @@ def _failures(state: SweepState) -> list[dict[str, Any]]:
     return [
         {
             "cause": inert(cause),
-            "count": len(ids),
+            "count": count,
             "autopsies": [
                 (trial_id, inert(state.trials[trial_id].error or "", keep="\n\t"))
-                for trial_id in ids[:_AUTOPSIES_FOR_A_CAUSE]
+                for trial_id in ids
             ],
         }
-        for cause, ids in failures_by_cause(state)[:_MOST_CAUSES]
+        for cause, (count, ids) in state.tallies.failures_by_cause()[:_MOST_CAUSES]
     ]
 
 
-def _table(trials: Trials) -> dict[str, Any]:
-    columns, rows = table(trials)
-    columns = [name for name in columns if any(row.get(name) not in (None, "") for row in rows)]
-    del columns[_MOST_COLUMNS:]
+def _table(trials: Trials, ids: list[int]) -> dict[str, Any]:
+    def rows() -> Iterator[dict[str, Any]]:
+        return (row_of(trials[trial_id]) for trial_id in ids)
 
-    def cell(value: Any) -> Any:
-        if value is None or (type(value) in (int, float) and abs(value) < 1e308):
-            return value
-        return value_text(value.partition("\n")[0] if isinstance(value, str) else value, 120)
-
+    filled = {name for row in rows() for name, value in row.items() if value not in (None, "")}
+    columns = [name for name in columns_of(rows()) if name in filled][:_MOST_COLUMNS]
     return {
         "columns": [inert(name) for name in columns],
-        "rows": [[cell(row.get(name)) for name in columns] for row in rows],
+        "rows": [[_cell(row.get(name)) for name in columns] for row in rows()],
     }
+
+
+def _cell(value: Any) -> Any:
+    if value is None or (type(value) in (int, float) and abs(value) < 1e308):
+        return value
+    return value_text(value.partition("\n")[0] if isinstance(value, str) else value, 120)

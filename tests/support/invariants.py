@@ -1,0 +1,92 @@
+"""What must hold after any simulated sweep, worked out without the library's own shortcuts."""
+
+import math
+
+from procpool_tune.model.status import FINISHED, SUCCEEDED
+
+
+def check_attempts(journal):
+    """Each attempt has one outcome, no slot holds two, and a finished trial never starts again."""
+    running, halted, finished = set(), set(), set()
+    for record in journal:
+        trial = record.get("trial")
+        if record["event"] == "session":
+            running.clear()
+        elif record["event"] == "start":
+            assert trial not in running | finished
+            running.add(trial)
+        elif record["event"] == "report":
+            assert trial in running
+            halted |= {trial} if "halt" in record else set()
+        elif record["event"] == "end":
+            # A paused trial is stopped without running.
+            assert trial in running | halted or record["status"] == "stopped"
+            assert trial not in finished
+            running, halted = running - {trial}, halted - {trial}
+            if record["status"] in FINISHED and "again" not in record:
+                finished.add(trial)
+    assert not running
+    return finished
+
+
+def losses(metrics, names):
+    values = tuple(metrics.get(name, math.nan) for name in names)
+    return values if all(map(math.isfinite, values)) else None
+
+
+def check_trial(trial, names, disk):
+    history = trial.history
+    assert [report["training_iteration"] for report in history] == [*range(1, trial.step + 1)]
+    attempts = [int(report["model"].split()[1]) for report in history]
+    assert attempts == sorted(attempts), "a dead attempt's step comes after a later attempt's"
+    if history:
+        assert trial.metrics["model"] == history[-1]["model"]
+        last = next((report for report in history[::-1] if names[0] in report), {})
+        assert repr(trial.metrics.get(names[0])) == repr(last.get(names[0]))
+    values = [found[0] for report in history if (found := losses(report, names[:1]))]
+    if values:
+        assert trial.best_metrics in history and trial.best_metrics[names[0]] == min(values)
+    else:
+        assert trial.best_metrics is None
+    if trial.best_checkpoint:
+        assert disk[trial.best_checkpoint] == trial.best_metrics["model"]
+    if trial.checkpoint:
+        assert disk[trial.checkpoint] in [report["model"] for report in history]
+
+
+def check_leaders(done):
+    names = done.metrics
+    scored = [
+        (state.cut_short, found, trial.id)
+        for trial, state in zip(done.trials, done.state.trials, strict=True)
+        if trial.status in SUCCEEDED and (found := losses(trial.metrics, names))
+    ]
+    tier = [(found, id) for cut_short, found, id in scored if cut_short == min(scored)[0]]
+    front = {
+        id
+        for ours, id in tier
+        if not any(o != ours and all(a <= b for a, b in zip(o, ours, strict=True)) for o, _ in tier)
+    }
+    assert set(done.state.pareto_front()) == front
+    best = done.state.best and done.state.best.id
+    assert best == min(((found[0], id) for found, id in tier), default=(None, None))[1]
+    return {best, *(front if len(names) > 1 else ())} - {None}
+
+
+def check_everything(done, checkpoints_per_trial=1, checkpoint_budget=math.inf, lost_some=False):
+    check_attempts(done.journal)
+    leaders = check_leaders(done)
+    for trial in done.trials:
+        check_trial(trial, done.metrics, done.disk)
+    assert done.disk.keys() == {c.path for trial in done.state.trials for c in trial.on_disk}
+    if done.state.closed["reason"] != "finished":
+        return
+    for trial in done.state.trials:
+        assert len(trial.on_disk) <= checkpoints_per_trial + 1
+        if done.checkpoint_every == 1 and trial.step and not lost_some:
+            view, is_spared = done.trials[trial.id], checkpoint_budget == math.inf
+            assert view.checkpoint or not (is_spared or trial.id in leaders)
+            assert view.best_checkpoint or not (is_spared and view.best_metrics)
+    if 10 * len(done.disk) > checkpoint_budget:
+        holders = {trial.id for trial in done.state.trials if trial.on_disk}
+        assert holders <= leaders or (not leaders and len(holders) == 1)
