@@ -6,7 +6,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, get_args
 
 from .. import limits
 from ..model import events as m
@@ -24,6 +24,7 @@ from ..system.poller import Poller
 KEEPER_REPLY_SECONDS = 10.0
 _TAIL_BYTES = 2_000
 _PIPE_BYTES = 64 * 1024
+_EVENTS = {kind: getattr(m, kind.__name__) for kind in (wire.Ready, *get_args(wire.FromTrial))}
 
 
 class Log(Protocol):
@@ -93,11 +94,12 @@ class SlotProcess:
             ends.close()
 
     def assign(self, assignment: m.Assignment) -> None:
-        fields = assignment._asdict()
-        fields["given"] = pickle_given(assignment.given) if assignment.given else None
+        message = wire.Assignment._make(assignment)
+        if assignment.given:
+            message = message._replace(given=pickle_given(assignment.given))
         self._trial_id, self._tail, self.is_idle = assignment.trial_id, b"", False
         channel = self._channel
-        if channel and not channel.send(wire.encode_for_worker(wire.Assignment(**fields))):
+        if channel and not channel.send(wire.encode_for_worker(message)):
             self._backlog = True
             self._host.poller.watch(channel.socket.fileno(), self._read_from_worker, write=True)
 
@@ -197,33 +199,21 @@ class SlotProcess:
         return False
 
     def _take(self, message: wire.Upward) -> None:
-        event: m.Event
-        match message:
-            case wire.Reported():
-                event = m.Reported(self.id, **message._asdict())
-            case wire.Finished() | wire.Ready():
+        if event := _EVENTS.get(type(message)):
+            if event is m.Finished or event is m.Ready:
                 self._end_log()
                 self.is_idle = True
-                kind: Any = m.Ready if type(message) is wire.Ready else m.Finished
-                event = kind(self.id, **message._asdict())
-            case wire.Saving():
-                event = m.Saving(self.id)
-            case wire.WindingDown():
-                event = m.WindingDown(self.id)
-            case wire.ClockSwitched():
-                event = m.ClockSwitched(self.id, message.running)
-            case wire.Imported():
-                event = m.Imported(message.digests)
-            case wire.Notice():
-                event = m.Notice(message.text)
-            case wire.LoadFailed():
-                self._load_error = message.error
-                return
-            case wire.Exited():
-                return self._worker_gone(message)
-            case _:
-                raise ValueError(f"{message} is not for the supervisor")
-        self._host.emit(event)
+            self._host.emit(event(self.id, *message))
+        elif isinstance(message, wire.Imported):
+            self._host.emit(m.Imported(message.digests))
+        elif isinstance(message, wire.Notice):
+            self._host.emit(m.Notice(message.text))
+        elif isinstance(message, wire.LoadFailed):
+            self._load_error = message.error
+        elif isinstance(message, wire.Exited):
+            self._worker_gone(message)
+        else:
+            raise ValueError(f"{message} is not for the supervisor")
 
     def _read_output(self) -> bool:
         """Returns whether there may be more to read."""

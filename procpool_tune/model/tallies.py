@@ -1,5 +1,6 @@
 """What is worth knowing of a sweep's finished trials, kept without going over them again."""
 
+import math
 from typing import NamedTuple
 
 from .front import Front
@@ -64,9 +65,10 @@ class Tallies:
                 return
             self.front.add(trial.id, losses, trial.cut_short)
         # While none is named, a later trial may yet make the returned number the objective.
-        for name in objective.named[:1] or {*objective.metrics, RETURNED}:
+        may_change = not objective.named and RETURNED not in objective.metrics
+        for name in (*objective.metrics, RETURNED) if may_change else objective.metrics[:1]:
             loss = objective.signed(value_at(trial.metrics, name))
-            if loss is not None and loss < float("inf"):
+            if loss is not None and loss < math.inf:
                 rank = (trial.cut_short, loss, trial.id)
                 if name not in self._leaders or rank < self._leaders[name][0]:
                     self._leaders[name] = rank, trial

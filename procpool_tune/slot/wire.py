@@ -1,7 +1,7 @@
 """Every message between the supervisor, a keeper, a template and a worker.
 
-A message travels as its tag and its fields by name. What a worker is sent is a pickle. All else is
-JSON, so that nothing that a trial writes is ever unpickled.
+A message travels as its tag and its fields, which only this file packs and unpacks. What a worker
+is sent is a pickle. All else is JSON, so that nothing that a trial writes is ever unpickled.
 """
 
 import json
@@ -64,7 +64,8 @@ class Answer(NamedTuple):
     next_decision: float
 
 
-# From a worker to the supervisor. All but `LoadFailed` become the event of the same name.
+# From a worker to the supervisor. All but `LoadFailed` become the event of the same name,
+# which has the same fields after its slot.
 
 
 class Ready(NamedTuple):
@@ -160,20 +161,20 @@ _parse = json.JSONDecoder().raw_decode
 
 
 def encode(message: Upward) -> bytes:
-    return to_json((type(message).__name__, message._asdict()))
+    return to_json((type(message).__name__, *message))
 
 
 def decode(data: bytes) -> Upward:
     """Raises ValueError for what is no message. An enum arrives as its text."""
     try:
-        tag, fields = _parse(data.decode())[0]
-        return _UPWARD[tag](**fields)  # type: ignore[no-any-return]
+        tag, *fields = _parse(data.decode())[0]
+        return _UPWARD[tag](*fields)  # type: ignore[no-any-return]
     except (KeyError, TypeError, RecursionError) as error:
         raise ValueError(f"not a message: {data[:100]!r}") from error
 
 
 def encode_for_worker(message: ToWorker) -> bytes:
-    return pickle.dumps((type(message).__name__, message._asdict()))
+    return pickle.dumps((type(message).__name__, *message))
 
 
 class Inbox:
@@ -192,8 +193,8 @@ class Inbox:
         """Blocks. Raises EOFError when there will be no more."""
         if not self._arrived:
             self._arrived += self._channel.wait()
-        tag, fields = pickle.loads(self._arrived.popleft())
-        return _TO_WORKER[tag](**fields)  # type: ignore[no-any-return]
+        tag, *fields = pickle.loads(self._arrived.popleft())
+        return _TO_WORKER[tag](*fields)  # type: ignore[no-any-return]
 
 
 def send_order(link: socket.socket, order: Order) -> None:

@@ -124,7 +124,7 @@ class Loop:
         """Write the records, and only then act on them."""
         records, commands = self._sweep.take_output()
         for record in records:
-            if "error" in record or record["event"] == "close":
+            if "error" in record or start_nothing:
                 # A trial that failed because its folder has gone must not be blamed.
                 self._journal.check_still_there()
         if records:

@@ -48,13 +48,9 @@ def test_every_message_comes_back_as_itself():
         assert (type(decoded), decoded) == (type(message), message)
 
 
-def test_fields_go_by_name():
-    assert wire.decode(b'["Exited", {"stacks": "s", "code": 1}]') == wire.Exited(1, stacks="s")
-
-
 @pytest.mark.parametrize(
     "data",
-    [b"", b"\xff", b"7", b'["Ready"]', b'["Ready", [1]]', b'["Ready", {}]', b'["Answer", {}]'],
+    [b"", b"\xff", b"7", b'["Ready"]', b'["Ready", 1, 2]', b"[[]]", b'["Answer", 1, 2, 3, 4]'],
 )
 def test_what_is_no_message_is_refused(data):
     with pytest.raises(ValueError):
@@ -125,3 +121,9 @@ def test_a_real_worker_runs_queued_assignments_while_its_children_await_answers(
         backend.close()
         os.close(job)
     assert (results, reports) == ([1, 2, 3], ["child", "thread"] * 3)
+
+
+def test_a_message_has_the_fields_of_its_event_or_command():
+    assert wire.Assignment._fields == m.Assignment._fields
+    for kind in (wire.Ready, *get_args(wire.FromTrial)):
+        assert getattr(m, kind.__name__)._fields == ("slot", *kind._fields)

@@ -92,7 +92,8 @@ class Worker:
                 except EOFError:
                     self._exit()
                 outcome = self._attempt(assignment)
-                self._send_notices()
+                if self._slot.world.notices:
+                    self._send_notices()
                 self._session.send(outcome)
         except BaseException:
             sys.__excepthook__(*sys.exc_info())

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NoReturn
 
 from ..isolation.carried import CarriedSettings
@@ -25,6 +26,8 @@ class SentWorld(World):
         self._found: dict[int, Any] = {}
         self._spares: dict[int, Any] = {}
         self._optional_parts = len(_OPTIONAL_PARTS)
+        self._constants: dict[str, Any] = {}
+        """From the last parts, if they hold nothing that a trial could change. They load once."""
 
     def enter(self, then: Callable[[], NoReturn]) -> NoReturn:
         self.prepare()
@@ -70,18 +73,20 @@ class SentWorld(World):
         rebuilding.begin_copy()
         reader = self._job.open(0, self._resolve)
         loaded: Loaded = reader.load()
-        edits: list[Edit] = []
+        parts: list[Any] = []
         for index in range(self._optional_parts):
             try:
-                part = reader.load()
+                parts.append(reader.load())
             except Exception as error:
                 self._give_up_from(index, error)
                 break
-            if index == 0:
-                edits = part
-            else:
-                self._main.update(part)
-        return loaded, edits
+            if index:
+                self._main.update(parts[-1])
+        while parts and not self.is_entered and _is_constant(parts[-1]):
+            self._constants.update(parts.pop())
+            self._optional_parts = len(parts)
+        self._main.update(self._constants)
+        return loaded, parts[0] if parts else []
 
     def _give_up_from(self, index: int, error: Exception) -> None:
         self._optional_parts = index
@@ -133,3 +138,13 @@ class SentWorld(World):
             with rebuilding.only_adding():
                 self._spares[number] = self._job.open(spare, self._resolve).load()
         return self._spares[number]
+
+
+def _is_constant(part: list[Edit] | dict[str, Any]) -> bool:
+    if isinstance(part, list):
+        return not part
+    return all(type(value) in ATOMS or _is_imported(value) for value in part.values())
+
+
+def _is_imported(value: Any) -> bool:
+    return type(value) is ModuleType and sys.modules.get(value.__name__) is value
