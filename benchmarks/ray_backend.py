@@ -57,7 +57,7 @@ class SimulatedSlots:
 
 def simulate(trials, trial_seconds, reports):
     slots = SimulatedSlots(trial_seconds, reports)
-    supervise.prepared = lambda *_: contextlib.nullcontext((lambda job, folder: slots, []))
+    supervise.prepared = lambda *_: contextlib.nullcontext((lambda *_: slots, []))
     with scratch():
         pt.run(print, {"x": pt.uniform(0, 1)}, num_samples=trials, timeout=60, progress=False)
     rate = (trials - SLOTS) / (slots.starts[-1] - slots.starts[SLOTS - 1])

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from .backends.ray.options import RayBackend, backend_for
 from .model import options
@@ -45,7 +45,7 @@ def run(
     time_budget: Seconds | None = None,
     memory_limit: float | str | None = None,
     max_workers: int | None = None,
-    gpus_per_trial: float | None = None,
+    gpus_per_trial: float | Literal["auto"] | None = None,
     gpus: Sequence[int | str] | None = None,
     cpus_per_trial: float | None = None,
     max_trials_per_worker: int | None = None,
@@ -61,6 +61,7 @@ def run(
     tensorboard: bool = False,
     backend: str | RayBackend = "local",
     rerun_script: bool = False,
+    take_turns: bool = True,
 ) -> Results:
     """Run `fn(config)` for configs from `space`, each in a worker process, and return the results.
 
@@ -93,6 +94,7 @@ def run(
         checkpoint_budget=options.size("checkpoint_budget", checkpoint_budget),
     )
     resources = options.resources(max_workers, gpus_per_trial, gpus, cpus_per_trial)
+    resources = resources._replace(take_turns=_flag("take_turns", take_turns))
     plan = Plan(checked, num_samples, points_to_evaluate, search == "independent")
     metrics, modes = options.objectives(metric, mode)
     request = Request(

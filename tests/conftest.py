@@ -14,6 +14,7 @@ from support.waiting import wait_until
 def no_process_is_left(tmp_path, monkeypatch):
     """Every test runs in an empty folder, and fails if anything that it started outlives it."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PROCPOOL_TUNE_LEASES", f"{tmp_path}-leases")
     monkeypatch.setenv(TAG, os.urandom(8).hex())
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
     yield

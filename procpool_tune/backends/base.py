@@ -9,7 +9,7 @@ class Backend(Protocol):
     """Announces its slots with `SlotAdded`, and follows each `StartWorker` with one `Exited`."""
 
     def execute(self, command: WorkerCommand) -> None:
-        """Must not block."""
+        """Must not block. One whose slots have `leases` also takes a `LeaseCommand`."""
 
     def poll(self, seconds: float) -> list[Event]:
         """What has happened, waiting at most that long for something to."""

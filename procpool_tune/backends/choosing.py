@@ -13,8 +13,8 @@ from .base import Backend
 from .local import LocalBackend
 from .ray.options import RayBackend
 
-Opener = Callable[[int, Path], Backend]
-"""Takes the job's descriptor and the sweep's folder."""
+Opener = Callable[[int, Path, str], Backend]
+"""Takes the job's descriptor, and the sweep's folder and name."""
 
 
 @contextlib.contextmanager
@@ -23,16 +23,17 @@ def prepared(
 ) -> Iterator[tuple[Opener, list[str]]]:
     """An opener, and warnings. Raises ResourceError for what can never be had."""
     if ray is None:
-        slots, warnings = plan_pool(asked, trials, os.environ)
+        pool = plan_pool(asked, trials, os.environ)
 
-        def open_local(job: int, folder: Path) -> Backend:
-            return LocalBackend(slots, job, str(folder), partial(TrialLog, folder), sweep)
+        def open_local(job: int, folder: Path, name: str) -> Backend:
+            return LocalBackend(pool, job, str(folder), partial(TrialLog, folder), sweep, name)
 
-        yield open_local, warnings
+        yield open_local, pool.warnings
         return
     from .ray.cluster import connected, plan_demand
     from .ray.pool import RayPool
 
     with connected(ray):
         wait = ray.autoscale_timeout or max(limits.startup_timeout, Limits().startup_timeout)
-        yield partial(RayPool, plan_demand(ray, asked, trials), wait), []
+        demand = plan_demand(ray, asked, trials)
+        yield (lambda job, folder, _: RayPool(demand, wait, job, folder)), []

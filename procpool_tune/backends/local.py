@@ -4,8 +4,10 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
+from ..gpus.planning import PoolPlan
+from ..gpus.turns import Turns
 from ..gpus.watch import GpuWatch
 from ..model import events as m
 from ..model.errors import SweepError
@@ -19,12 +21,15 @@ _MOST_STARTED_IN_TURN, _MOST_STARTED_AT_ONCE = 4, 32
 class LocalBackend:
     def __init__(
         self,
-        specs: Sequence[m.SlotSpec],
+        pool: PoolPlan,
         job: int,
         root: str,
         open_log: Callable[[int], Log],
         sweep: str = "unmarked",
+        name: str = "",
     ) -> None:
+        """`sweep` marks its processes. `name` is what other sweeps call it."""
+        specs = [*pool.slots, *pool.spares]
         self._poller = Poller()
         self.wake = self._poller.wake
         self._events: list[m.Event] = [m.SlotAdded(*pair) for pair in enumerate(specs)]
@@ -32,6 +37,10 @@ class LocalBackend:
         self._watch: GpuWatch | None = None
         if watched := {index: spec for index, spec in enumerate(specs) if spec.watched}:
             self._watch = GpuWatch(watched, self._emit_from_thread)
+        self._turns: Turns | None = None
+        if specs[0].leases:
+            fullness = self._watch.fullness if self._watch else lambda spec: 0.0
+            self._turns = Turns(pool, name, root, fullness, self._emit)
         # A trial is not a SLURM task. Lightning, told that it is, would requeue the whole job.
         env = {name: value for name, value in os.environ.items() if name != "SLURM_NTASKS"}
         host = Host(
@@ -42,12 +51,16 @@ class LocalBackend:
             poller=self._poller,
             emit=self._emit,
             open_log=open_log,
+            leases=self._turns.descriptors if self._turns else lambda spec: [],
         )
         self._slots = [SlotProcess(index, spec, host) for index, spec in enumerate(specs)]
         self._to_start: list[SlotProcess] = []
         self._force_at = math.inf
 
-    def execute(self, command: m.WorkerCommand) -> None:
+    def execute(self, command: m.WorkerCommand | m.LeaseCommand) -> None:
+        if isinstance(command, m.LeaseCommand):
+            assert self._turns is not None
+            return self._turns.execute(command)
         slot = self._slots[command.slot]
         if slot in self._to_start:
             self._start_workers()
@@ -66,14 +79,16 @@ class LocalBackend:
     def poll(self, seconds: float) -> list[m.Event]:
         if self._to_start:
             self._start_workers()
+        if self._turns is not None:
+            self._turns.act_if_due()
         self._poller.run(0 if self._events else seconds)
         if self._force_at < math.inf and time.monotonic() >= self._force_at:
             for slot in self._slots:
                 if slot.force_at <= time.monotonic():
                     slot.end_keeper()
             self._force_at = min(slot.force_at for slot in self._slots)
-        while self._from_watch:
-            self._events.append(self._from_watch.popleft())
+        if self._watch is not None:
+            self._hear_watch(self._watch)
         events, self._events = self._events, []
         return events
 
@@ -91,9 +106,19 @@ class LocalBackend:
         finally:
             for slot in self._slots:
                 slot.end_keeper()
-            if self._watch is not None:
-                self._watch.close()
+            for part in (self._turns, self._watch):
+                if part is not None:
+                    part.close()
             self._poller.close()
+
+    def _hear_watch(self, watch: GpuWatch) -> None:
+        watch.check_for_silence()
+        news = [self._from_watch.popleft() for _ in range(len(self._from_watch))]
+        self._events += news
+        if self._turns is not None and any(type(event) is m.Released for event in news):
+            # Before a new worker starts there, in case another program has filled the GPU.
+            self._turns.hurry()
+            self._turns.act_if_due()
 
     def _start_workers(self) -> None:
         slots, self._to_start = self._to_start, []
@@ -123,11 +148,9 @@ class LocalBackend:
 
     def _emit(self, event: m.Event) -> None:
         watch = self._watch
-        if (
-            watch
-            and isinstance(event, m.Finished | m.Exited)
-            and self._slots[event.slot].spec.watched
-        ):
+        if watch and isinstance(event, m.Ready):
+            watch.ready(event.slot, event.pid)
+        elif watch and isinstance(event, m.Finished | m.Exited):
             seen = watch.take_peak(event.slot)
             event = event._replace(peak_gpu_memory=event.peak_gpu_memory or seen)
             if isinstance(event, m.Exited):

@@ -43,6 +43,7 @@ class Host(NamedTuple):
     poller: Poller
     emit: Callable[[m.Event], None]
     open_log: Callable[[int], Log]
+    leases: Callable[[m.SlotSpec], list[int]]
 
 
 class SlotProcess:
@@ -156,7 +157,7 @@ class SlotProcess:
                 (*descriptors, self._host.root, self.spec.gpus),
                 name=f"procpool_tune-{self.id}",
                 env=with_hash_seed({**self._host.env, **self.spec.env, tree.MARKER: self._marker}),
-                fds=descriptors,
+                fds=(*descriptors, *self._host.leases(self.spec)),
                 output=output,
             )
             on_failure.pop_all()

@@ -6,13 +6,14 @@ import platform
 import resource
 import shutil
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 
 import click
 import psutil
 
 from .. import __version__
-from ..gpus import devices
+from ..gpus import devices, leases
 from ..gpus.nvml import Gpu
 from ..gpus.planning import PoolPlan, plan_pool
 from ..model import options
@@ -29,12 +30,12 @@ _MOST_SLOTS_LISTED = 16
 
 
 @click.command()
-@click.option("--gpus-per-trial", type=float, help="As in run().")
+@click.option("--gpus-per-trial", metavar="NUMBER|auto", help="As in run().")
 @click.option("--gpus", help="As in run(), with commas between devices.")
 @click.option("--max-workers", type=int, help="As in run().")
 @click.option("--cpus-per-trial", type=float, help="As in run().")
 def doctor(
-    gpus_per_trial: float | None,
+    gpus_per_trial: str | None,
     gpus: str | None,
     max_workers: int | None,
     cpus_per_trial: float | None,
@@ -45,7 +46,8 @@ def doctor(
     The exit code is 1 if run() would refuse to start.
     """
     try:
-        asked = options.resources(max_workers, gpus_per_trial, gpus, cpus_per_trial)
+        share = gpus_per_trial if gpus_per_trial in (None, "auto") else float(gpus_per_trial or "")
+        asked = options.resources(max_workers, share, gpus, cpus_per_trial)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     inventory = devices.take_inventory(os.environ)
@@ -54,9 +56,11 @@ def doctor(
         [f"Python {platform.python_version()}, {platform.platform()}"],
     )
     _section("GPUs", list(_gpu_facts(inventory)))
+    if sweeps := list(_sweeps(inventory)):
+        _section("Sweeps that use GPUs", sweeps)
     _section("Machine", list(_machine_facts()))
     try:
-        pool = plan_pool(asked, math.inf, os.environ)
+        pool = plan_pool(asked._replace(take_turns=True), math.inf, os.environ)
     except ResourceError as error:
         _section("Problems", [f"run() would raise ResourceError: {error}"])
         sys.exit(1)
@@ -84,6 +88,20 @@ def _gpu_line(gpu: Gpu) -> str:
     return f"GPU {gpu.position}: " + ", ".join(filter(None, [*facts, *gpu.mig]))
 
 
+def _sweeps(inventory: devices.Inventory) -> Iterator[str]:
+    entries = {inventory.identity(device): device.entry for device in inventory.devices}
+
+    def listed(groups: Iterable[tuple[str, ...]]) -> str:
+        return ", ".join(entries.get(gpu, gpu) for group in groups for gpu in group)
+
+    for claim in filter(None, leases.read_claims().values()):
+        facts = [f"holds GPU {listed(claim.held)}"] if claim.held else []
+        wanted = [group for group in claim.usable if group not in claim.held]
+        if wanted and len(claim.held) < claim.wants:
+            facts.append(f"is waiting for GPU {listed(wanted)}")
+        yield f"{claim.describe(time.time())}: {' and '.join(facts) or 'needs none now'}"
+
+
 def _machine_facts() -> Iterator[str]:
     count, why = cpus.allowance()
     memory = psutil.virtual_memory()
@@ -97,7 +115,8 @@ def _machine_facts() -> Iterator[str]:
 
 def _slots(pool: PoolPlan) -> Iterator[str]:
     for number, slot in enumerate(pool.slots[:_MOST_SLOTS_LISTED]):
-        where = f"GPU {','.join(slot.gpus)}{' (shared)' * slot.shared}" if slot.gpus else "no GPU"
+        sharing = " (shared, if that helps)" if slot.packed else " (shared)" * slot.shared
+        where = f"GPU {','.join(slot.gpus)}{sharing}" if slot.gpus else "no GPU"
         threads = {**os.environ, **slot.env}["OMP_NUM_THREADS"]
         yield f"worker {number}: {where}, {threads} thread(s)"
     if len(pool.slots) > _MOST_SLOTS_LISTED:
@@ -105,6 +124,11 @@ def _slots(pool: PoolPlan) -> Iterator[str]:
 
 
 def _problems(inventory: devices.Inventory, pool: PoolPlan) -> Iterator[str]:
+    try:
+        for gpu in {gpu for slot in (*pool.slots, *pool.spares) for gpu in slot.leases}:
+            leases.Lease(gpu).close()
+    except OSError as error:
+        yield leases.why_not(error)
     if not inventory.survey.has_driver and not any(slot.gpus for slot in pool.slots):
         yield (
             "No NVIDIA driver was found, so trials run on CPUs. If there is a GPU: install the "

@@ -71,7 +71,7 @@ def status(folder: Path, watch: bool, as_json: bool) -> None:
             time.sleep(0.5)
     summary = summaries.summarise(state, time.time() if live else reader.time)
     if not live:
-        summary = summary._replace(workers=[], seconds_left=None)
+        summary = summary._replace(workers=[], seconds_left=None, waiting="")
     if as_json:
         return _print_json(_status_json(state, summary, live), indent=None if watch else 2)
     condition = summaries.condition(state, live)
@@ -98,6 +98,7 @@ def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> d
         "seconds_left": summary.seconds_left,
         "best": summary.best and summary.best._asdict(),
         "workers": [row._asdict() for row in summary.workers],
+        "waiting": summary.waiting or None,
         "failures": {cause: group.trials for cause, group in state.tallies.failures_by_cause()},
         "warnings": state.warnings,
     }

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..model.errors import ResourceError
-from . import nvml
+from . import nvml, rocm
 
 CUDA, HIP, ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 ORDER = "CUDA_DEVICE_ORDER"
@@ -37,6 +37,21 @@ class Inventory(NamedTuple):
     """Whether the mask names any device."""
     ignored: tuple[str, ...] = ()
     """Why each device that is on the machine, or in the mask, is not on offer."""
+    outer_mask: tuple[str, ...] = ()
+    """ROCR's entries, where HIP's mask indexes them."""
+
+    @property
+    def is_rocm(self) -> bool:
+        return self.variable != CUDA
+
+    def identity(self, device: Device) -> str:
+        """What every sweep on this machine calls it, as far as that can be told."""
+        if device.gpu and device.gpu.uuid:
+            return device.gpu.uuid
+        entry = device.entry
+        if entry.isdigit() and int(entry) < len(self.outer_mask):
+            entry = self.outer_mask[int(entry)]
+        return f"index-{entry}" if entry.isdigit() else entry
 
     def account(self) -> str:
         """What was looked for and what was found."""
@@ -51,8 +66,12 @@ class Inventory(NamedTuple):
         ]
         return "\n".join([*lines, *self.ignored])
 
-    def pin(self, entries: Sequence[str]) -> dict[str, str]:
+    def pin(self, group: Sequence[Device]) -> dict[str, str]:
         """The variables that show a process these devices and no others."""
+        entries = [device.entry for device in group]
+        # MIG makes CUDA's indices shift. Elsewhere they are safer: some libraries call int().
+        if any(gpu.mig for gpu in self.survey.gpus):
+            entries = [(device.gpu and device.gpu.uuid) or device.entry for device in group]
         env = {self.variable: ",".join(entries)}
         if self.variable == ROCR:
             # HIP's mask indexes what ROCR's leaves.
@@ -70,10 +89,14 @@ def take_inventory(env: Mapping[str, str]) -> Inventory:
     variable = CUDA
     if not survey.has_driver and (HIP in env or ROCR in env):
         variable = HIP if HIP in env or CUDA in env else ROCR
+    elif not survey.has_driver and rocm.is_in_use(env):
+        variable = HIP
     mask = env.get(variable, env.get(CUDA))
     entries, ignored = _parse(mask or "")
     named = bool(entries)
     if survey.problem:
+        if variable == HIP and mask is None:
+            entries = rocm.indices()
         return Inventory(
             survey=survey,
             devices=tuple(map(Device, entries)),
@@ -81,8 +104,10 @@ def take_inventory(env: Mapping[str, str]) -> Inventory:
             mask=mask,
             named=named,
             ignored=tuple(ignored),
+            outer_mask=tuple(_parse(env.get(ROCR, ""))[0]) if variable == HIP else (),
         )
-    in_pci_order = mask is None or env.get(ORDER) == "PCI_BUS_ID"
+    has_mig = any(gpu.mig for gpu in survey.gpus)
+    in_pci_order = mask is None or env.get(ORDER) == "PCI_BUS_ID" or has_mig
     indices_agree = in_pci_order or len({gpu.name for gpu in survey.gpus}) == 1
     if mask is None:
         entries = [str(gpu.position) for gpu in survey.gpus]
@@ -94,7 +119,7 @@ def take_inventory(env: Mapping[str, str]) -> Inventory:
             break
         if gpu.problem:
             ignored.append(f"GPU {entry} cannot be used: {gpu.problem}.")
-        elif entry.startswith("MIG-") or (entry.isdigit() and not (indices_agree or gpu.mig)):
+        elif entry.startswith("MIG-") or (entry.isdigit() and not indices_agree):
             devices.append(Device(entry))
         elif gpu.mig:
             devices += map(Device, gpu.mig)

@@ -11,11 +11,13 @@ DEVICE_FILE = "/dev/nvidiactl"
 
 # NVML's own return codes and compute modes, from nvml.h.
 _DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND = 9, 12
-_LOST = (15, 16)
+# A GPU that has dropped off the bus commonly gives 999, "Unknown Error".
+_LOST = (15, 16, 999)
 _FIXES = {
     4: "give this user access to /dev/nvidia* (in Docker, run with --gpus all)",
     15: "the GPU has fallen off the bus; reboot the machine",
     18: "the driver was updated since the machine started; reboot it",
+    999: "the GPU may have fallen off the bus; see `dmesg`, and reboot or restart the container",
 }
 _EXCLUSIVE, _PROHIBITED = (1, 3), 2
 
@@ -72,14 +74,15 @@ def survey() -> Survey:
         return Survey(problem=_explain(error), has_driver=not absent or os.path.exists(DEVICE_FILE))
 
 
-def memory_used(nvml: Any, position: int) -> int | None:
-    """The bytes in use on a GPU, or None where NVML cannot tell."""
+def memory(nvml: Any, position: int) -> tuple[int, int] | tuple[None, None]:
+    """A GPU's bytes in use and in all, where NVML can tell."""
     try:
-        return int(nvml.nvmlDeviceGetMemoryInfo(nvml.nvmlDeviceGetHandleByIndex(position)).used)
+        figures = nvml.nvmlDeviceGetMemoryInfo(nvml.nvmlDeviceGetHandleByIndex(position))
+        return int(figures.used), int(figures.total)
     except Exception as error:
         if getattr(error, "value", None) in _LOST:
             raise GpuLostError(_explain(error)) from None
-        return None
+        return None, None
 
 
 def processes(nvml: Any, position: int) -> dict[int, int | None] | None:
@@ -93,7 +96,7 @@ def processes(nvml: Any, position: int) -> dict[int, int | None] | None:
 def _gpu(nvml: Any, position: int) -> Gpu:
     try:
         handle = nvml.nvmlDeviceGetHandleByIndex(position)
-        used = memory_used(nvml, position)
+        used, total = memory(nvml, position)
     except Exception as error:
         return Gpu(position, problem=_explain(error))
     mode = _optional(lambda: nvml.nvmlDeviceGetComputeMode(handle))
@@ -109,7 +112,7 @@ def _gpu(nvml: Any, position: int) -> Gpu:
         position,
         uuid=_optional(lambda: nvml.nvmlDeviceGetUUID(handle)),
         name=_optional(lambda: nvml.nvmlDeviceGetName(handle)) or "unknown GPU",
-        memory=_optional(lambda: nvml.nvmlDeviceGetMemoryInfo(handle).total),
+        memory=total,
         used=used,
         exclusive=mode in _EXCLUSIVE,
         mig=tuple(instances),

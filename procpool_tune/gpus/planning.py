@@ -1,8 +1,7 @@
 """Works out the local pool: how many slots, and each one's GPUs and thread counts."""
 
 import math
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..model.errors import ResourceError
@@ -10,11 +9,15 @@ from ..model.events import SlotSpec
 from ..model.options import Resources, format_size
 from ..system import cpus
 from ..system.ports import unused_ports
-from . import devices
+from . import devices, leases, rocm
 from .devices import Device, Inventory
 
 MOST_WORKERS = 4_096
-_FULL = 0.75
+FULL = 0.75
+"""The share of a GPU's memory at which it counts as another program's."""
+LEASED = "PROCPOOL_TUNE_LEASED"
+"""In a slot's environment: its GPUs, for which a trial's own sweep need not wait."""
+_MOST_PACKED = 16
 _OVERRIDES = (
     "Pass gpus_per_trial=0 to run on CPUs. `procpool-tune doctor` shows more. Where NVML is "
     "unavailable, gpus=[0] or CUDA_VISIBLE_DEVICES names the devices to take on trust."
@@ -26,6 +29,8 @@ SHARING_ENV = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GRO
 class PoolPlan(NamedTuple):
     slots: list[SlotSpec]
     warnings: list[str]
+    spares: Sequence[SlotSpec] = ()
+    """On further GPUs, to be used in place of those that are taken or lost."""
 
 
 def plan_pool(asked: Resources, trials: float, env: Mapping[str, str]) -> PoolPlan:
@@ -34,27 +39,25 @@ def plan_pool(asked: Resources, trials: float, env: Mapping[str, str]) -> PoolPl
     if (asked.max_workers or 0) > MOST_WORKERS:
         raise ResourceError(f"max_workers must be at most {MOST_WORKERS:,} on one machine")
     allowed, why = cpus.allowance()
-    slots = [] if asked.gpus_per_trial == 0 else _gpu_slots(asked, env, warnings)
+    fit = max(1, math.floor(allowed / (asked.cpus_per_trial or 1)))
+    slots, spares = ([], []) if asked.gpus_per_trial == 0 else _gpu_slots(asked, fit, env, warnings)
     if not slots:
         mask = hidden_gpus(env) if asked.gpus_per_trial == 0 else {}
-        fit = max(1, math.floor(allowed / (asked.cpus_per_trial or 1)))
         slots = [SlotSpec(mask)] * min(asked.max_workers or fit, MOST_WORKERS)
     if (asked.cpus_per_trial or 0) > allowed:
         warnings.append(f"cpus_per_trial is {asked.cpus_per_trial:g}, but {why} allows {allowed}")
     at_once = asked.max_workers or max(1, min(len(slots), trials))
     threads = cpus.thread_env(int(allowed // at_once), asked.cpus_per_trial, env)
-    return PoolPlan(
-        [
-            slot._replace(env={**threads, **slot.env, **rendezvous(port)})
-            for slot, port in zip(slots, unused_ports(len(slots)), strict=True)
-        ],
-        warnings,
-    )
+    every = [
+        slot._replace(env={**threads, **slot.env, **rendezvous(port)})
+        for slot, port in zip(slots + spares, unused_ports(len(slots + spares)), strict=True)
+    ]
+    return PoolPlan(every[: len(slots)], warnings, every[len(slots) :])
 
 
 def hidden_gpus(env: Mapping[str, str]) -> dict[str, str]:
-    rocm = [v for v in (devices.HIP, devices.ROCR) if v in env or os.path.exists("/dev/kfd")]
-    return dict.fromkeys([devices.CUDA, *rocm], "")
+    amd = [name for name in (devices.HIP, devices.ROCR) if name in env or rocm.DEVICE_FILE.exists()]
+    return dict.fromkeys([devices.CUDA, *amd], "")
 
 
 def rendezvous(port: int) -> dict[str, str]:
@@ -62,33 +65,23 @@ def rendezvous(port: int) -> dict[str, str]:
     return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
 
 
-def _gpu_slots(asked: Resources, env: Mapping[str, str], warnings: list[str]) -> list[SlotSpec]:
+def _gpu_slots(
+    asked: Resources, cpus_hold: int, env: Mapping[str, str], warnings: list[str]
+) -> tuple[list[SlotSpec], list[SlotSpec]]:
+    """The slots, and the spares."""
     inventory = devices.take_inventory(env)
-    survey = inventory.survey
-    if asked.gpus_per_trial is None and asked.gpus is None:
-        none_wanted = inventory.mask is not None and not inventory.named
-        if none_wanted or not survey.has_driver or not (survey.problem or survey.gpus):
-            return []
-        if survey.problem or not inventory.devices:
-            raise ResourceError(
-                f"there is an NVIDIA driver, but no GPU was found.\n{inventory.account()}\n"
-                f"{_OVERRIDES} That also needs gpus_per_trial=1."
-            )
-    usable = devices.choose(inventory, asked.gpus) if asked.gpus else inventory.devices
     share = asked.gpus_per_trial or 1
-    if len(usable) < math.ceil(share):
-        raise ResourceError(
-            f"gpus_per_trial={share:g} needs {math.ceil(share)} GPU(s), and {len(usable)} can be "
-            f"used.\n{inventory.account()}\n{_OVERRIDES}"
-        )
-    if survey.problem:
-        entries = ",".join(device.entry for device in usable)
-        warnings.append(f"NVML is unavailable ({survey.problem}); taking GPU {entries} on trust")
-    warnings += inventory.ignored if asked.gpus is None else ()
-    warnings += filter(None, map(occupied, usable))
-    usable = tuple(sorted(usable, key=lambda device: occupied(device) is not None))
-    groups = _whole(usable, int(share)) if share >= 1 else _shared(usable, share, warnings)
-    if (asked.max_workers or 0) > len(groups):
+    if asked.gpus_per_trial is None and asked.gpus is None:
+        if not _has_gpus_to_offer(inventory):
+            return [], []
+        if inventory.is_rocm and asked.max_workers:
+            share = 1 / math.ceil(asked.max_workers / len(inventory.devices))
+    usable = _usable(asked, inventory, warnings)
+    if asked.packs:
+        groups = _packed(usable, asked.max_workers or cpus_hold, warnings)
+    else:
+        groups = _whole(usable, int(share)) if share >= 1 else _shared(usable, share, warnings)
+    if (asked.max_workers or 0) > len(groups) and not asked.packs:
         assert asked.max_workers is not None
         fraction = f"1/{math.ceil(asked.max_workers / len(usable))}".removesuffix("/1")
         raise ResourceError(
@@ -97,8 +90,82 @@ def _gpu_slots(asked: Resources, env: Mapping[str, str], warnings: list[str]) ->
             f"fraction such as gpus_per_trial={fraction}, pass gpus_per_trial=0 to run on CPUs, "
             "or lower max_workers."
         )
-    groups = groups[: asked.max_workers]
-    return [_slot(group, groups.count(group) > 1, inventory, env) for group in groups]
+    chosen = groups[: asked.max_workers]
+    takes_turns = asked.take_turns and _can_take_turns(inventory, usable, env)
+
+    def slot(group: tuple[Device, ...]) -> SlotSpec:
+        shared = chosen.count(group) > 1
+        polite = {name: value for name, value in SHARING_ENV.items() if shared and name not in env}
+        names = tuple(map(inventory.identity, group))
+        return SlotSpec(
+            env={**inventory.pin(group), **polite, LEASED: ",".join(names)},
+            gpus=tuple(device.entry for device in group),
+            shared=shared,
+            watched=tuple(device.gpu.position for device in group if device.gpu),
+            leases=names if takes_turns else (),
+            packed=shared and asked.packs,
+        )
+
+    spares = [group for group in dict.fromkeys(groups) if takes_turns and group not in chosen]
+    return list(map(slot, chosen)), list(map(slot, spares))
+
+
+def _has_gpus_to_offer(inventory: Inventory) -> bool:
+    """To a sweep that has not asked for any."""
+    survey = inventory.survey
+    if inventory.is_rocm:
+        return bool(inventory.devices)
+    none_wanted = inventory.mask is not None and not inventory.named
+    if none_wanted or not survey.has_driver or not (survey.problem or survey.gpus):
+        return False
+    if survey.problem or not inventory.devices:
+        raise ResourceError(
+            f"there is an NVIDIA driver, but no GPU was found.\n{inventory.account()}\n"
+            f"{_OVERRIDES} That also needs gpus_per_trial=1."
+        )
+    return True
+
+
+def _usable(asked: Resources, inventory: Inventory, warnings: list[str]) -> tuple[Device, ...]:
+    """The idlest first."""
+    usable = devices.choose(inventory, asked.gpus) if asked.gpus else inventory.devices
+    share = asked.gpus_per_trial or 1
+    if len(usable) < math.ceil(share):
+        given = '"auto"' if asked.packs else f"{share:g}"
+        raise ResourceError(
+            f"gpus_per_trial={given} needs {math.ceil(share)} GPU(s), and {len(usable)} can be "
+            f"used.\n{inventory.account()}\n{_OVERRIDES}"
+        )
+    if (problem := inventory.survey.problem) and not inventory.is_rocm:
+        entries = ",".join(device.entry for device in usable)
+        warnings.append(f"NVML is unavailable ({problem}); taking GPU {entries} on trust")
+    warnings += inventory.ignored if asked.gpus is None else ()
+    for device in usable:
+        is_a_sweep_s = asked.take_turns and leases.is_taken(inventory.identity(device))
+        if device.gpu and _fullness(device) >= FULL and not is_a_sweep_s:
+            warnings.append(
+                f"GPU {device.entry} ({device.gpu.name}) is already {_fullness(device):.0%} full, "
+                f"of {format_size(device.gpu.memory or 0)}, with another job, so any other GPU is "
+                "preferred"
+            )
+    return tuple(sorted(usable, key=lambda device: in_tenths(_fullness(device))))
+
+
+def in_tenths(fullness: float) -> int:
+    """Coarse, so that the little that a display takes changes no order."""
+    return round(10 * fullness)
+
+
+def _fullness(device: Device) -> float:
+    gpu = device.gpu
+    return (gpu.used or 0) / gpu.memory if gpu and gpu.memory else 0.0
+
+
+def _can_take_turns(inventory: Inventory, usable: Sequence[Device], env: Mapping[str, str]) -> bool:
+    names = set(map(inventory.identity, usable))
+    # SLURM renumbers each job's GPUs, so there an index does not say which is meant.
+    is_ambiguous = "SLURM_JOB_ID" in env and any(name.startswith("index-") for name in names)
+    return names.isdisjoint(env.get(LEASED, "").split(",")) and not is_ambiguous
 
 
 def _whole(usable: tuple[Device, ...], size: int) -> list[tuple[Device, ...]]:
@@ -126,21 +193,14 @@ def _shared(
     return [(d,) for turn in rounds for d in usable if turn == 0 or d not in exclusive]
 
 
-def _slot(
-    group: tuple[Device, ...], shared: bool, inventory: Inventory, env: Mapping[str, str]
-) -> SlotSpec:
-    entries = tuple(device.entry for device in group)
-    polite = {name: value for name, value in SHARING_ENV.items() if shared and name not in env}
-    watched = tuple(device.gpu.position for device in group if device.gpu)
-    return SlotSpec({**inventory.pin(entries), **polite}, entries, shared=shared, watched=watched)
-
-
-def occupied(device: Device) -> str | None:
-    """A warning, if another job has taken most of this GPU."""
-    gpu = device.gpu
-    if gpu is None or not gpu.memory or (gpu.used or 0) < _FULL * gpu.memory:
-        return None
-    return (
-        f"GPU {device.entry} ({gpu.name}) is already {(gpu.used or 0) / gpu.memory:.0%} full, of "
-        f"{format_size(gpu.memory)}, with another job; leave it out with gpus=[...]"
-    )
+def _packed(usable: tuple[Device, ...], most: int, warnings: list[str]) -> list[tuple[Device, ...]]:
+    """A slot for each trial that could come to run at once. The core decides how many do."""
+    measured = [device for device in usable if device.gpu and device.gpu.memory]
+    if unmeasured := ", ".join(device.entry for device in usable if device not in measured):
+        warnings.append(
+            f'NVML has no memory figures for GPU {unmeasured}, so gpus_per_trial="auto" stays at '
+            "one trial there; give a fraction to share it"
+        )
+    groups = _shared(usable, 1 / _MOST_PACKED, warnings)
+    further = [group for group in groups[len(usable) :] if group[0] in measured]
+    return groups[: len(usable)] + further[: max(most - len(usable), 0)]

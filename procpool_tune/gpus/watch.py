@@ -1,149 +1,193 @@
-"""Watches the pool's GPUs from a thread, since a call to NVML can be slow or never return."""
+"""Notes peak memory, confirms that a dead worker's memory is back, and notices a lost GPU."""
 
-import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
 
-from ..model.events import Event, Notice, Released, SlotLost, SlotSpec
-from . import nvml
+from ..model.events import Event, GpuMemory, Notice, Released, SlotLost, SlotSpec
+from .reader import GpuReader, Reading
 
-_EVERY_SECONDS = 0.2
-_EVERY_SECONDS_IN_HANDOVER = 0.02
-_LOOKS_BEFORE_NOTICE = 250
+SILENT_SECONDS = 30.0
+_FIRST_READING_SECONDS = 5.0
+_NOTICE_SECONDS = 5.0
 _TOLERANCE = 200 * 2**20
-
-
-class _Reading(NamedTuple):
-    used: int | None
-    processes: dict[int, int | None]
+# A total that stays high may be anyone's doing, so it is waited for only this long.
+_GRACE_SECONDS, _GRACE_SECONDS_FOR_MUCH, _MUCH = 1.0, 30.0, 0.25
 
 
 class _Worker:
     """What is known of one worker's use of its GPUs."""
 
-    def __init__(self, session: int, before: Mapping[int, _Reading]) -> None:
+    def __init__(self, spec: SlotSpec, session: int, before: Mapping[int, Reading]) -> None:
+        self.spec = spec
         self.session = session
-        self.before = before
-        self.latest = before
-        self.pids: set[int] = set()
+        self.pid: int | None = None
+        self.before = dict(before)
+        self.last_used: dict[int, int] = {}
+        self.seen_pids: set[int] = set()
+        self.held: dict[int, int] = {}
         self.peak: int | None = None
-        self.looks_since_exit: int | None = None
+        self.exited_at: float | None = None
+        self.unreleased = set(spec.watched)
+        self.is_announced = False
 
 
 class GpuWatch:
-    """Notes peak memory, confirms that a dead worker's memory is back, and notices a lost GPU."""
-
     def __init__(self, specs: Mapping[int, SlotSpec], emit: Callable[[Event], None]) -> None:
         self._specs = dict(specs)
         self._emit = emit
+        self._lock = threading.RLock()
         self._workers: dict[int, _Worker] = {}
-        self._readings: dict[int, _Reading] = {}
-        self._nudge = threading.Event()
-        self._has_looked = threading.Event()
-        self._closed = False
-        self._thread = threading.Thread(target=self._run, name="procpool_tune-gpus", daemon=True)
-        self._thread.start()
-        self._has_looked.wait(5)
+        self._readings: dict[int, Reading] = {}
+        self._without_us: dict[int, Reading] = {}
+        """The last reading of each GPU at which none of the sweep's workers was on it."""
+        positions = {position for spec in specs.values() for position in spec.watched}
+        self._readers = {p: GpuReader(p, self._take_reading, self._lose) for p in positions}
+        readers, self._checked_at = list(self._readers.values()), time.monotonic()
+        for reader in readers:
+            reader.thread.start()
+        for reader in readers:
+            reader.has_read.wait(self._checked_at + _FIRST_READING_SECONDS - time.monotonic())
 
     def started(self, slot: int, session: int) -> None:
-        self._workers[slot] = _Worker(session, self._readings)
+        with self._lock:
+            if spec := self._specs.get(slot):
+                self._workers[slot] = _Worker(spec, session, self._readings)
+
+    def ready(self, slot: int, pid: int) -> None:
+        if worker := self._workers.get(slot):
+            worker.pid = pid
 
     def take_peak(self, slot: int) -> int | None:
         """The most that a slot's processes were seen to hold since this was last called."""
-        if (worker := self._workers.get(slot)) is None:
-            # Its launch failed, or that of a slot which was started with it.
-            return None
-        peak, worker.peak = worker.peak, None
-        return peak
+        with self._lock:
+            if (worker := self._workers.get(slot)) is None:
+                return None
+            peak, worker.peak = worker.peak, None
+            return peak
 
     def exited(self, slot: int) -> None:
-        if worker := self._workers.get(slot):
-            worker.looks_since_exit = 0
-            self._nudge.set()
+        with self._lock:
+            if worker := self._workers.get(slot):
+                worker.exited_at = time.monotonic()
+                for position in worker.spec.watched:
+                    self._readers[position].nudge.set()
+
+    def fullness(self, spec: SlotSpec) -> float:
+        """The share of a slot's fullest GPU that others were last seen to hold."""
+        readings = filter(None, map(self._without_us.get, spec.watched))
+        return max(((r.used or 0) / r.total for r in readings if r.total), default=0.0)
+
+    def check_for_silence(self) -> None:
+        """Call it often. A GPU is blamed only while another answers."""
+        now = time.monotonic()
+        passed, self._checked_at = min(now - self._checked_at, 1.0), now
+        readers = [(p, r) for p, r in self._readers.items() if not r.is_closed]
+        for position, reader in readers:
+            reader.silent_seconds += passed
+            if reader.silent_seconds < SILENT_SECONDS:
+                continue
+            silence = f"NVML has not answered for {SILENT_SECONDS:g} s"
+            if any(other.silent_seconds < SILENT_SECONDS / 2 for _, other in readers):
+                self._lose(position, silence)
+            elif any(worker.exited_at for worker in list(self._workers.values())):
+                self._emit(Notice(f"{silence}, so GPUs are handed over unchecked"))
+                self._take_reading(position, Reading(now, None, None, {}))
 
     def close(self) -> None:
-        self._closed = True
-        self._nudge.set()
-        self._thread.join(1)
+        deadline = time.monotonic() + 1
+        for reader in self._readers.values():
+            reader.is_closed = True
+            reader.nudge.set()
+        for reader in self._readers.values():
+            reader.thread.join(max(deadline - time.monotonic(), 0))
 
-    def _run(self) -> None:
-        with contextlib.ExitStack() as stack:
-            try:
-                library = stack.enter_context(nvml.opened())
-            except Exception:
-                # Every reading then comes out as unknown, and handovers go unchecked.
-                library = None
-            while not self._closed:
-                self._nudge.clear()
-                waiting = self._look(library)
-                self._has_looked.set()
-                self._nudge.wait(_EVERY_SECONDS_IN_HANDOVER if waiting else _EVERY_SECONDS)
+    def _lose(self, position: int, why: str) -> None:
+        with self._lock:
+            self._readers[position].is_closed = True
+            for slot, spec in list(self._specs.items()):
+                if position in spec.watched:
+                    del self._specs[slot]
+                    self._workers.pop(slot, None)
+                    self._emit(SlotLost(slot, f"GPU {','.join(spec.gpus)} was set aside: {why}"))
 
-    def _look(self, library: Any) -> bool:
+    def _take_reading(self, position: int, reading: Reading) -> bool:
         """Returns whether a handover is under way."""
-        # Taken first, so that a handover is judged on readings from after the exit.
-        workers = [(slot, w, w.looks_since_exit) for slot, w in list(self._workers.items())]
-        self._readings = self._read(library)
-        waiting = False
-        for slot, worker, looks in workers:
-            if (spec := self._specs.get(slot)) is None or looks == -1:
-                continue
-            if looks is None:
-                self._measure(worker, spec)
-            elif all(self._is_back(worker, spec, position) for position in spec.watched):
-                worker.looks_since_exit = -1
+        with self._lock:
+            self._readings[position] = reading
+            here = {s: w for s, w in self._workers.items() if position in w.unreleased}
+            living = {slot: worker for slot, worker in here.items() if worker.exited_at is None}
+            for worker in here.values():
+                if worker.exited_at is None:
+                    _measure(worker, position, reading)
+                elif worker.exited_at <= reading.began:
+                    self._hand_over(worker, position, reading, reading.began - worker.exited_at)
+            remaining = sum(position in worker.unreleased for worker in here.values())
+            if not remaining:
+                self._without_us[position] = reading
+            for slot in (slot for slot, worker in here.items() if not worker.unreleased):
+                del self._workers[slot]
                 self._emit(Released(slot))
-            else:
-                waiting, worker.looks_since_exit = True, looks + 1
-                if looks == _LOOKS_BEFORE_NOTICE:
-                    self._emit(Notice(f"waiting for GPU {','.join(spec.gpus)} to free its memory"))
-        return waiting
+            if any(worker.spec.packed for worker in living.values()) and remaining == len(living):
+                self._tell_memory(position, reading, living)
+            return remaining > len(living)
 
-    def _read(self, library: Any) -> dict[int, _Reading]:
-        readings = {}
-        for position in {p for spec in self._specs.values() for p in spec.watched}:
-            try:
-                used = nvml.memory_used(library, position)
-                readings[position] = _Reading(used, nvml.processes(library, position) or {})
-            except nvml.GpuLostError as error:
-                for slot, spec in list(self._specs.items()):
-                    if position in spec.watched:
-                        del self._specs[slot]
-                        reason = f"GPU {','.join(spec.gpus)} was set aside: {error}"
-                        self._emit(SlotLost(slot, reason))
-        return readings
+    def _hand_over(self, worker: _Worker, position: int, now: Reading, waited: float) -> None:
+        if not (
+            _is_still_listed(worker, position, now) or _may_linger(worker, position, now, waited)
+        ):
+            worker.unreleased.remove(position)
+        elif waited > _NOTICE_SECONDS and not worker.is_announced:
+            worker.is_announced = True
+            self._emit(Notice(f"waiting for GPU {','.join(worker.spec.gpus)} to free its memory"))
 
-    def _measure(self, worker: _Worker, spec: SlotSpec) -> None:
-        worker.latest = self._readings
-        held = [
-            (pid, used)
-            for position in spec.watched
-            for pid, used in self._readings[position].processes.items()
-            if _session_of(pid) == worker.session
-        ]
-        worker.pids.update(pid for pid, _ in held)
-        if total := sum(used or 0 for _, used in held):
-            worker.peak = max(worker.peak or 0, total)
+    def _tell_memory(self, position: int, now: Reading, living: Mapping[int, _Worker]) -> None:
+        before = self._without_us.get(position)
+        if now.used is None or now.total is None or before is None:
+            return
+        held = {slot: worker.held.get(position, 0) for slot, worker in living.items()}
+        others = max(now.used - sum(held.values()), 0)
+        if not any(held.values()):
+            # Processes cannot be told apart, so what has been added is shared out evenly.
+            others = min(before.used or 0, now.used)
+            held = dict.fromkeys(living, (now.used - others) // len(living))
+        self._emit(GpuMemory(next(iter(living.values())).spec.gpus, now.total - others, held))
 
-    def _is_back(self, worker: _Worker, spec: SlotSpec, position: int) -> bool:
-        now, before = self._readings[position], worker.before.get(position)
-        if not worker.pids.isdisjoint(now.processes):
-            return False
-        # On a shared GPU the total says nothing about one worker.
-        if spec.shared or now.used is None or before is None or before.used is None:
-            return True
-        # Someone else's job may have grown or arrived meanwhile. Ours are all dead by now.
-        others = [pid for pid in now.processes if _session_of(pid) is not None]
-        if any(now.processes[pid] is None for pid in others):
-            return True
-        growth = sum((now.processes[p] or 0) - (before.processes.get(p) or 0) for p in others)
-        if now.used - max(growth, 0) <= before.used + _TOLERANCE:
-            return True
-        # Where processes cannot be told apart, a fall since the worker lived is taken for its own.
-        last_seen = worker.latest[position].used or 0
-        return not worker.pids and now.used < last_seen - _TOLERANCE
+
+def _measure(worker: _Worker, position: int, reading: Reading) -> None:
+    ours = {p: size for p, size in reading.processes.items() if _session_of(p) == worker.session}
+    worker.seen_pids.update(ours)
+    worker.last_used[position] = reading.used or 0
+    worker.held[position] = sum(size or 0 for size in ours.values())
+    worker.peak = max(worker.peak or 0, sum(worker.held.values())) or None
+
+
+def _is_still_listed(worker: _Worker, position: int, now: Reading) -> bool:
+    if not worker.seen_pids.isdisjoint(now.processes):
+        return True
+    # It may have died between two readings. In a container, an older job may have its number.
+    before = worker.before.get(position)
+    return worker.pid in now.processes and not (before and worker.pid in before.processes)
+
+
+def _may_linger(worker: _Worker, position: int, now: Reading, waited: float) -> bool:
+    """For a worker that was never in the list of processes, by the GPU's total."""
+    before = worker.before.get(position)
+    if worker.seen_pids or worker.spec.shared or before is None:
+        return False
+    if now.used is None or now.total is None or before.used is None:
+        return False
+    if now.used < worker.last_used.get(position, 0) - _TOLERANCE:
+        return False
+    growth_of_others = sum(
+        (size or 0) - (before.processes.get(pid) or 0)
+        for pid, size in now.processes.items()
+        if _session_of(pid) is not None
+    )
+    excess = now.used - before.used - max(growth_of_others, 0)
+    grace = _GRACE_SECONDS_FOR_MUCH if excess > _MUCH * now.total else _GRACE_SECONDS
+    return excess > _TOLERANCE and waited < grace
 
 
 def _session_of(pid: int) -> int | None:

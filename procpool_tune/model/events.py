@@ -10,17 +10,24 @@ from .status import Status
 NO_ATTEMPT = -1
 """In place of a serial number, for a worker that has begun no attempt."""
 
+Gpus = tuple[str, ...]
+"""Those of one slot, as the mask names them."""
+
 
 class SlotSpec(NamedTuple):
     """A place for one worker."""
 
     env: dict[str, str]
-    gpus: tuple[str, ...] = ()
+    gpus: Gpus = ()
     node: str = ""
     shared: bool = False
     """Whether other slots have the same GPU."""
     watched: tuple[int, ...] = ()
     """NVML's numbers for its GPUs, where known. `Released` then follows each `Exited`."""
+    leases: tuple[str, ...] = ()
+    """The machine-wide names of its GPUs, if it must wait for `Granted`."""
+    packed: bool = False
+    """Whether the core decides how many of its GPU's slots are used. `GpuMemory` then comes."""
 
 
 class Assignment(NamedTuple):
@@ -143,6 +150,31 @@ class Released(NamedTuple):
     slot: int
 
 
+class GpuMemory(NamedTuple):
+    gpus: Gpus
+    room: int
+    """The bytes that other programs leave."""
+    held: dict[int, int]
+    """The bytes of each slot's worker."""
+
+
+class Granted(NamedTuple):
+    """These are the sweep's, until it gives them back."""
+
+    gpus: Gpus
+
+
+class Recalled(NamedTuple):
+    """What the sweep is to give back, as its trials end. It replaces any earlier recall."""
+
+    one_of_each: tuple[tuple[Gpus, ...], ...]
+
+
+class Waiting(NamedTuple):
+    text: str
+    """Which GPUs the sweep would use and who has them, or nothing."""
+
+
 class Imported(NamedTuple):
     digests: dict[str, str]
 
@@ -169,6 +201,10 @@ Event = (
     | Finished
     | Exited
     | Released
+    | GpuMemory
+    | Granted
+    | Recalled
+    | Waiting
     | Imported
     | Notice
     | Suggested
@@ -207,6 +243,20 @@ class Kill(NamedTuple):
     slot: int
 
 
+class WantGpus(NamedTuple):
+    most: int = 0
+    """How many slots' worth of GPUs the sweep could keep busy, counting a shared one once."""
+    avoiding: frozenset[Gpus] = frozenset()
+    turn_is_over: bool = False
+    """Whether it has had them long enough to give even its last to a sweep that has none."""
+
+
+class GiveBack(NamedTuple):
+    """No process of the sweep's uses these any more."""
+
+    gpus: Gpus
+
+
 class Ask(NamedTuple):
     trial_id: int
 
@@ -230,4 +280,5 @@ class Warn(NamedTuple):
 
 
 WorkerCommand = StartWorker | Assign | Answer | Retire | Kill
-Command = WorkerCommand | Ask | Tell | Delete | Tidy | Warn
+LeaseCommand = WantGpus | GiveBack
+Command = WorkerCommand | LeaseCommand | Ask | Tell | Delete | Tidy | Warn

@@ -37,6 +37,9 @@ class Resources(NamedTuple):
     gpus_per_trial: float | None = None
     gpus: tuple[str, ...] | None = None
     cpus_per_trial: float | None = None
+    packs: bool = False
+    """For `gpus_per_trial="auto"`."""
+    take_turns: bool = False
 
 
 def whole(name: str, value: Any, least: int) -> int:
@@ -112,8 +115,10 @@ def resources(max_workers: Any, gpus_per_trial: Any, gpus: Any, cpus_per_trial: 
         cpus_per_trial = positive("cpus_per_trial", cpus_per_trial)
         if math.isinf(cpus_per_trial):
             raise ValueError("cpus_per_trial must be finite")
+    if packs := isinstance(gpus_per_trial, str) and gpus_per_trial == "auto":
+        gpus_per_trial = None
     if gpus_per_trial is not None:
-        gpus_per_trial = number("gpus_per_trial", gpus_per_trial)
+        gpus_per_trial = number("gpus_per_trial", gpus_per_trial, 'a number or "auto"')
         if not (gpus_per_trial >= 0 and (gpus_per_trial < 1 or gpus_per_trial.is_integer())):
             raise ValueError(
                 f"gpus_per_trial must be 0, a fraction of one GPU or a whole number, "
@@ -125,7 +130,7 @@ def resources(max_workers: Any, gpus_per_trial: Any, gpus: Any, cpus_per_trial: 
         gpus = _devices(gpus)
         if gpus_per_trial == 0:
             raise ValueError("gpus names devices, but gpus_per_trial=0 hides them; drop one")
-    return Resources(max_workers, gpus_per_trial, gpus, cpus_per_trial)
+    return Resources(max_workers, gpus_per_trial, gpus, cpus_per_trial, packs)
 
 
 def _devices(gpus: Any) -> tuple[str, ...]:

@@ -25,6 +25,8 @@ class Again(StrEnum):
     """It ran out of memory on a shared GPU."""
     LOST = "lost"
     """Its machine or its GPU went away."""
+    ELSEWHERE = "elsewhere"
+    """It failed with an error that its GPU may have caused."""
     UNSTARTED = "unstarted"
     """Its worker died before it began."""
 
@@ -37,6 +39,8 @@ class Change(StrEnum):
     RECYCLED = "recycled"
     KILLED = "killed"
     DIED = "died"
+    CLOSED = "closed"
+    """The slot is out of use for now."""
     LOST = "lost"
 
 
@@ -173,6 +177,21 @@ class Worker(_Stamped):
     pid: NotRequired[int]
 
 
+class Packing(_Stamped):
+    """Under `gpus_per_trial="auto"`, a GPU is to run that many trials at once."""
+
+    event: Literal["packing"]
+    gpus: Sequence[str]
+    trials: int
+    reason: str
+
+
+class Waits(_Stamped):
+    event: Literal["waiting"]
+    text: str
+    """Empty when the wait is over."""
+
+
 class Code(_Stamped):
     event: Literal["code"]
     digests: dict[str, str]
@@ -188,5 +207,6 @@ class Close(_Stamped):
     reason: Ending
 
 
-Record = Session | NewTrial | Start | Report | End | Resume | Drop | Worker | Code | Warned | Close
+OfTrial = NewTrial | Start | Report | End | Resume | Drop
+Record = OfTrial | Session | Worker | Packing | Waits | Code | Warned | Close
 """Any line after the first."""

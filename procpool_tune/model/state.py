@@ -52,6 +52,8 @@ class SweepState:
         """By a scheduler, until the sweep has ended for that reason."""
         self.workers: dict[int, records.Worker] = {}
         """The latest `worker` record of each slot in this session."""
+        self.waiting = ""
+        """The GPUs that it is waiting for, and who has them."""
         self.code: dict[str, str] = {}
         self.warnings: list[str] = []
         self._objects: dict[int, list[tuple[Mapping[str, Any], dict[str, Any]]]] = {}
@@ -65,7 +67,8 @@ class SweepState:
             "end": self._end,
             "resume": self._resume,
             "drop": self._drop,
-            "worker": lambda record: self.workers.update({record["slot"]: record}),
+            "worker": self._worker,
+            "waiting": self._waiting,
             "code": lambda record: self.code.update(record["digests"]),
             "warning": lambda record: self.warnings.append(record["text"]),
             "close": self._close,
@@ -133,10 +136,19 @@ class SweepState:
     def _session(self, record: records.Session) -> None:
         self.interrupt_running()
         self.session, self.closed, self.workers = record, None, {}
+        self.waiting = ""
+
+    def _worker(self, record: records.Worker) -> None:
+        self.workers[record["slot"]] = record
+        if record["change"] == records.Change.CLOSED:
+            del self.workers[record["slot"]]
+
+    def _waiting(self, record: records.Waits) -> None:
+        self.waiting = record["text"]
 
     def _close(self, record: records.Close) -> None:
         self.interrupt_running()
-        self.closed = record
+        self.closed, self.waiting = record, ""
         self.is_told_to_end &= record["reason"] != Ending.TARGET_REACHED
 
     def _trial(self, record: records.NewTrial) -> None:

@@ -22,7 +22,7 @@ from .shelves import Forgetful
 WORTH_SAVING_BYTES = 2**20
 _VERSION = 1
 _CHECKED_BYTES = 64 * 1024
-_STATE_FIELDS = ("session", "closed", "workers", "warnings")
+_STATE_FIELDS = ("session", "closed", "workers", "waiting", "warnings")
 
 
 class Digest:

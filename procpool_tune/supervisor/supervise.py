@@ -101,7 +101,7 @@ class _Run:
             views = stack.enter_context(self._views())
             loop = Loop(
                 sweep=sweep,
-                backend=open_backend(job, folder),
+                backend=open_backend(job, folder, self.state.header["name"]),
                 proposer=opened.proposer,
                 untold=opened.untold,
                 journal=journal,

@@ -149,6 +149,7 @@ class Attempts:
     def switch_clock(self, attempt: Attempt, running: bool) -> None:
         if attempt.clock_stopped_at is not None:
             attempt.started += self._outbox.now - attempt.clock_stopped_at
+            attempt.slot.setup_seconds += self._outbox.now - attempt.clock_stopped_at
         attempt.clock_stopped_at = None if running else self._outbox.now
         if attempt.may_go_on:
             self._set_backstop(attempt)

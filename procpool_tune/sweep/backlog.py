@@ -26,8 +26,5 @@ class Backlog:
     def take(self) -> TrialState:
         return self.queued.popleft()
 
-    def take_alone(self) -> TrialState:
-        return self.queued_alone.popleft()
-
     def take_paused(self, trial_id: int) -> TrialState:
         return self.paused.pop(trial_id)

@@ -1,14 +1,12 @@
 """The sweep's decisions, one event at a time."""
 
-import math
 from collections.abc import Callable, Collection
 from typing import Any
 
 from ..model import events as m
 from ..model.errors import SweepError
 from ..model.options import Policy
-from ..model.records import Ending, NewTrial, Record, Session
-from ..model.state import SweepState
+from ..model.records import Ending, NewTrial, Record
 from ..model.status import Status
 from ..search.randomness import trial_seed
 from ..space.space import Point, encode_point
@@ -16,6 +14,7 @@ from . import outcomes, recovery
 from .attempts import Attempt, Attempts
 from .backlog import Backlog
 from .checks import SanityChecks
+from .devices.steward import GpuSteward
 from .endings import Endings
 from .outbox import Outbox
 from .pauses import Pauses
@@ -56,7 +55,7 @@ class Sweep:
         self._budget_ends = now + policy.time_budget
         self._outbox = outbox
         outbox.advance_to(now)
-        outbox.record(_session_record(state, policy, total))
+        outbox.record(recovery.session_record(state, policy, total))
         recovery.drop_missing(outbox, missing_checkpoints)
         self._unfinished = recovery.in_queue_order(state.trials)
         self._pool = pool = Pool(outbox, policy.limits)
@@ -69,18 +68,20 @@ class Sweep:
         }
         attempts = Attempts(**shared, pool=pool, checks=checks, limits=policy.limits)
         self._attempts = attempts
+        self._gpus = gpus = GpuSteward(outbox, pool, attempts.running)
         self._endings = Endings(
             **shared,
             attempts=self._attempts,
             backlog=backlog,
             checks=checks,
+            suspicion=gpus.suspicion,
             max_retries=policy.max_retries,
             searcher_learns=searcher_learns,
         )
         self._pauses = Pauses(**shared, backlog=backlog, endings=self._endings)
-        self._placement = Placement(pool, self._attempts, backlog)
+        self._placement = Placement(pool, attempts, backlog, gpus.suspicion)
         self._handlers: dict[type, Callable[[Any], None]] = {
-            m.SlotAdded: lambda event: pool.add(event.slot, event.spec),
+            **gpus.handlers,
             m.SlotLost: self._slot_lost,
             m.Ready: self._ready,
             m.Reported: self._reported,
@@ -115,6 +116,8 @@ class Sweep:
 
     def step(self, events: list[m.Event], now: float) -> None:
         self._outbox.advance_to(now)
+        if self._gpus.is_needed:
+            self._gpus.overhear(events)
         for event in events:
             self._handlers[type(event)](event)
         if self._unfinished:
@@ -131,7 +134,8 @@ class Sweep:
         elif now >= self._budget_ends:
             self.ending = Ending.TIME_BUDGET
         else:
-            self._fill_slots()
+            fill = self._fill_gpu_slots if self._gpus.is_needed else self._fill_slots
+            fill()
             if not self._backlog.paused and self._stalled():
                 self.ending = Ending.FINISHED
             elif not self._pool.slots and self._pool.why_empty:
@@ -152,15 +156,21 @@ class Sweep:
     def _stalled(self) -> bool:
         """Whether nothing but paused trials is left."""
         return len(self.state.trials) >= self._total and not (
-            self._attempts.running
-            or self._backlog.queued
-            or self._backlog.queued_alone
-            or self._endings.unconfirmed
-            or self._placement.holds_trials
+            self._attempts.running or self._endings.unconfirmed or self._placement.waiting
         )
 
+    def _yet_to_start(self) -> float:
+        return max(self._total - len(self.state.trials), 0) + self._placement.waiting
+
+    def _fill_gpu_slots(self) -> None:
+        while lost := self._gpus.before_placing(self._yet_to_start()):
+            for event in lost:
+                self._slot_lost(event)
+        self._fill_slots()
+        self._gpus.after_placing(self._yet_to_start())
+
     def _fill_slots(self) -> None:
-        made, slots = len(self.state.trials), len(self._pool.slots)
+        made, slots = len(self.state.trials), self._pool.size
         idle = self._placement.place(upcoming=max(self._total - made, 0))
         # Asking only for a worker that is ready lets the searcher use every result so far.
         wanted = made + idle
@@ -264,16 +274,3 @@ class Sweep:
                     self._slot_lost(m.SlotLost(other.id, reason))
             else:
                 self._pool.kill(slot)
-
-
-def _session_record(state: SweepState, policy: Policy, total: float) -> Session:
-    record: Session = {
-        "event": "session",
-        "total": None if total == math.inf else max(int(total), len(state.trials)),
-        "time_budget": None if policy.time_budget == math.inf else policy.time_budget,
-        "finished": state.finished,
-    }
-    for name in ("timeout", "stall_timeout", "startup_timeout", "memory_limit"):
-        if (limit := getattr(policy.limits, name)) < math.inf:
-            record[name] = limit
-    return record

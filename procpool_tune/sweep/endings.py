@@ -12,6 +12,7 @@ from ..search.base import observe
 from .attempts import Attempt, Attempts
 from .backlog import Backlog
 from .checks import SanityChecks
+from .devices.suspicion import Suspicion
 from .outbox import Outbox
 from .outcomes import Outcome
 from .pool import Slot
@@ -38,6 +39,7 @@ class Endings:
         schedulers: SchedulerGroup,
         retention: Retention,
         checks: SanityChecks,
+        suspicion: Suspicion,
         max_retries: int,
         searcher_learns: bool,
     ) -> None:
@@ -47,6 +49,7 @@ class Endings:
         self._schedulers = schedulers
         self._retention = retention
         self._checks = checks
+        self._suspicion = suspicion
         self._max_retries = max_retries
         self._searcher_learns = searcher_learns
         self.unconfirmed: list[_Unconfirmed] = []
@@ -165,9 +168,12 @@ class Endings:
             details["result"] = outcome.result
         if outcome.peak_gpu_memory is not None:
             details["peak_gpu_memory"] = outcome.peak_gpu_memory
+        is_excused = self._suspicion.excuses(trial, attempt.slot.device, outcome)
         if outcome.error is not None:
             details["error"] = outcome.error
-            if outcome.gpu_error and attempt.slot.spec.shared and not trial.alone:
+            if is_excused:
+                details["again"] = Again.ELSEWHERE
+            elif outcome.gpu_error and attempt.slot.has_had_company and not trial.alone:
                 details["again"] = Again.ALONE
             elif trial.retries < self._max_retries:
                 details["again"] = Again.RETRY

@@ -13,6 +13,12 @@ from ..model.status import JOB_SIGNALS, Status
 _MENTIONS_JOB_SIGNAL = re.compile(
     r"KeyboardInterrupt|SIG(TERM|INT|HUP)|signal: (Terminated|Interrupt|Hangup)|BrokenProcessPool"
 )
+_DEVICE_ERROR = re.compile(
+    r"\b(CUDA|HIP|NCCL|cuDNN|cuBLAS)\b[ \w]{0,20}(error|fail)|\b(CUDA|HIP)_ERROR_|cudaError[A-Z]"
+    r"|CU[A-Z]+_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR|EXECUTION_FAILED)|Error \[CUDA\]"
+    r"|No (CUDA|HIP) GPUs are available|no CUDA-capable device|from cudaGetDeviceCount",
+    re.IGNORECASE,
+)
 _SIGNAL_CONFIRMATION_SECONDS = 2.0
 _KILL_CONFIRMATION_SECONDS = 0.5
 
@@ -77,6 +83,11 @@ def of_exit(event: Exited, bounds: Limits) -> Outcome:
     error = with_evidence(headline, event)
     peak = event.peak_gpu_memory
     return Outcome(status, event.duration, error=error, peak_gpu_memory=peak, confirm_after=wait)
+
+
+def blames_device(error: str) -> bool:
+    """Whether a failing GPU could have caused it. An assert in a kernel is the code's own."""
+    return _DEVICE_ERROR.search(error) is not None and "device-side assert" not in error
 
 
 def describe_exit(code: int) -> str:

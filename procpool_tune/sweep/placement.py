@@ -6,15 +6,19 @@ from collections.abc import Iterable
 from ..model.trial_state import TrialState
 from .attempts import Attempts
 from .backlog import Backlog
-from .pool import Phase, Pool, Slot
+from .devices.suspicion import Suspicion
+from .pool import Device, Phase, Pool, Slot
 
 
 class Placement:
-    def __init__(self, pool: Pool, attempts: Attempts, backlog: Backlog) -> None:
+    def __init__(
+        self, pool: Pool, attempts: Attempts, backlog: Backlog, suspicion: Suspicion
+    ) -> None:
+        self._suspicion = suspicion
         self._backlog = backlog
         self._pool = pool
         self._attempts = attempts
-        self._reserved: dict[tuple[str, tuple[str, ...]], tuple[Slot, TrialState | None]] = {}
+        self._reserved: dict[Device, tuple[Slot, TrialState | None]] = {}
         """Each GPU that is being cleared for a trial, or, with None, is running it."""
 
     def place(self, upcoming: float) -> int:
@@ -33,13 +37,28 @@ class Placement:
         return idle
 
     def start_queued(self) -> None:
-        queue = self._backlog.queued
-        while queue and (slot := self._least_loaded(self._pool.idle.values())):
-            self._attempts.start(self._backlog.take(), slot)
+        queue, idle = self._backlog.queued, self._pool.idle
+        passed_over = []
+        while queue and (slot := self._least_loaded(idle.values())):
+            trial = self._backlog.take()
+            if trial.id in self._suspicion.victims:
+                slot = self._least_loaded(self._fit_for(trial, idle.values()))
+            if slot:
+                self._attempts.start(trial, slot)
+            else:
+                passed_over.append(trial)
+        queue.extendleft(reversed(passed_over))
 
     @property
-    def holds_trials(self) -> bool:
-        return any(trial for _, trial in self._reserved.values())
+    def waiting(self) -> int:
+        """How many trials are ready to run, and have not started."""
+        reserved = sum(trial is not None for _, trial in self._reserved.values())
+        return reserved + len(self._backlog.queued) + len(self._backlog.queued_alone)
+
+    def _fit_for(self, trial: TrialState, slots: Iterable[Slot]) -> list[Slot]:
+        is_victim = trial.id in self._suspicion.victims
+        fit = self._suspicion.fit_for(trial.id) if is_victim else None
+        return [slot for slot in slots if slot.is_open and (fit is None or slot.device in fit)]
 
     def _count(self, slots: dict[int, Slot]) -> int:
         if not self._reserved:
@@ -61,12 +80,14 @@ class Placement:
         for device, (host, trial) in list(self._reserved.items()):
             if trial is None and host.id not in attempts.running:
                 del self._reserved[device]
-            elif trial is not None and host.id not in pool.slots:
-                # The slot was lost while its GPU was being cleared.
+            elif trial is not None and not (host.is_open and host.id in pool.slots):
+                # The slot was lost or closed while its GPU was being cleared.
                 del self._reserved[device]
                 backlog.add(trial)
-        while backlog.queued_alone and (free := self._least_loaded(pool.slots.values())):
-            self._reserved[free.device] = free, backlog.take_alone()
+        for trial in list(backlog.queued_alone):
+            if free := self._least_loaded(self._fit_for(trial, pool.slots.values())):
+                backlog.queued_alone.remove(trial)
+                self._reserved[free.device] = free, trial
         for device, (host, trial) in list(self._reserved.items()):
             if trial is None:
                 continue
@@ -77,6 +98,6 @@ class Placement:
                     pool.retire(slot, f"trial {trial.id} needs the GPU to itself")
             if host.phase is Phase.EMPTY:
                 pool.start(host)
-            elif host.phase is Phase.IDLE and all(s.phase is Phase.EMPTY for s in siblings):
+            elif host.phase is Phase.IDLE and all(s.is_vacant for s in siblings):
                 attempts.start(trial, host)
                 self._reserved[device] = host, None

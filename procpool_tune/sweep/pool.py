@@ -4,15 +4,18 @@ import math
 from enum import StrEnum, auto
 
 from ..model.errors import SweepError
-from ..model.events import NO_ATTEMPT, Exited, Kill, Retire, SlotSpec, StartWorker
+from ..model.events import NO_ATTEMPT, Exited, Gpus, Kill, Retire, SlotSpec, StartWorker
 from ..model.options import Limits
 from ..model.records import Change, Worker
 from .outbox import Outbox
-from .outcomes import describe_exit, with_evidence
+from .outcomes import blames_device, describe_exit, with_evidence
 
 RETIRE_SECONDS = 5.0
 HANDOVER_SECONDS = 60.0
 _MOST_FAILED_STARTS = 5
+
+Device = tuple[str, Gpus]
+"""A node, and the GPUs that one or more of its slots use."""
 
 
 class Phase(StrEnum):
@@ -26,17 +29,20 @@ class Phase(StrEnum):
     """Its worker is being killed."""
     RELEASING = auto()
     """Its worker is gone, and the GPU's memory is not yet back."""
+    CLOSED = auto()
+    """It is empty, and is to stay so for now."""
 
 
-_WITHOUT_A_WORKER = {Phase.EMPTY, Phase.RELEASING}
+_WITHOUT_A_WORKER = {Phase.EMPTY, Phase.RELEASING, Phase.CLOSED}
 TRANSITIONS = {
-    Phase.EMPTY: {Phase.STARTING},
+    Phase.EMPTY: {Phase.STARTING, Phase.CLOSED},
     Phase.STARTING: {Phase.IDLE, Phase.DYING, *_WITHOUT_A_WORKER},
     Phase.IDLE: {Phase.BUSY, Phase.RETIRING, *_WITHOUT_A_WORKER},
     Phase.BUSY: {Phase.IDLE, Phase.RETIRING, Phase.DYING, *_WITHOUT_A_WORKER},
     Phase.RETIRING: {Phase.DYING, *_WITHOUT_A_WORKER},
     Phase.DYING: _WITHOUT_A_WORKER,
-    Phase.RELEASING: {Phase.EMPTY},
+    Phase.RELEASING: {Phase.EMPTY, Phase.CLOSED},
+    Phase.CLOSED: {Phase.EMPTY},
 }
 """A worker can die in any phase. A slot can be removed in any."""
 
@@ -47,15 +53,25 @@ class Slot:
         self.spec = spec
         self.device = (spec.node, spec.gpus)
         self.phase = Phase.EMPTY
+        self.is_open = True
+        """False from when it is told to close, which it does once its worker has gone."""
+        self.has_had_company = spec.shared and not spec.packed
         self.deadline = math.inf
         self.trials_assigned = 0
         self.failed_starts = 0
         self.start_timed_out = False
         self.asked_at = self.start_seconds = 0.0
+        self.setup_seconds = 0.0
+        """What its worker has spent on starting, and in `per_worker` functions."""
 
     @property
     def has_worker(self) -> bool:
         return self.phase not in _WITHOUT_A_WORKER
+
+    @property
+    def is_vacant(self) -> bool:
+        """Whether nothing of it is left on its GPU."""
+        return self.phase in (Phase.EMPTY, Phase.CLOSED)
 
 
 class Pool:
@@ -63,6 +79,7 @@ class Pool:
         self._outbox = outbox
         self._limits = limits
         self.slots: dict[int, Slot] = {}
+        self.on_gpus: dict[Device, list[Slot]] = {}
         self._in: dict[Phase, dict[int, Slot]] = {phase: {} for phase in Phase}
         self.empty = self._in[Phase.EMPTY]
         self.starting = self._in[Phase.STARTING]
@@ -75,8 +92,14 @@ class Pool:
         """Why a slot was last given up for good."""
         self._ever_ready = False
 
+    @property
+    def size(self) -> int:
+        return len(self.slots) - len(self._in[Phase.CLOSED])
+
     def add(self, slot_id: int, spec: SlotSpec) -> None:
-        self.slots[slot_id] = self.empty[slot_id] = Slot(slot_id, spec)
+        slot = self.slots[slot_id] = self.empty[slot_id] = Slot(slot_id, spec)
+        if spec.gpus:
+            self.on_gpus.setdefault(slot.device, []).append(slot)
         self.any_shared |= spec.shared
 
     def remove(self, slot: Slot, reason: str, fatal_if_last: bool = True) -> None:
@@ -84,13 +107,33 @@ class Pool:
             self._outbox.command(Kill(slot.id))
         self._note(slot, Change.LOST, reason=reason)
         del self.slots[slot.id], self._in[slot.phase][slot.id]
+        if siblings := self.siblings(slot):
+            self.on_gpus[slot.device] = siblings
+        else:
+            self.on_gpus.pop(slot.device, None)
         if fatal_if_last:
             self.why_empty = reason
         self._outbox.warn(reason.partition("\n")[0] + "; the sweep goes on without it")
 
     def siblings(self, slot: Slot) -> list[Slot]:
         """The other slots on its GPU."""
-        return [s for s in self.slots.values() if s.device == slot.device and s is not slot]
+        return [other for other in self.on_gpus.get(slot.device, ()) if other is not slot]
+
+    def close(self, slot: Slot, reason: str) -> None:
+        """For a slot that is running no trial."""
+        slot.is_open = False
+        if slot.phase is Phase.IDLE:
+            self.retire(slot, reason)
+        elif slot.phase is Phase.STARTING:
+            self.kill(slot)
+            slot.start_timed_out = False
+        elif slot.phase is Phase.EMPTY:
+            self._enter_vacancy(slot)
+
+    def reopen(self, slot: Slot) -> None:
+        slot.is_open = True
+        if slot.phase is Phase.CLOSED:
+            self._enter_vacancy(slot)
 
     def set_deadline(self, slot: Slot, seconds: float) -> None:
         slot.deadline = self._outbox.now + seconds
@@ -112,6 +155,7 @@ class Pool:
     def ready(self, slot: Slot, pid: int) -> None:
         if slot.phase is Phase.STARTING:
             self._ever_ready, slot.start_seconds = True, self._outbox.now - slot.asked_at
+            slot.setup_seconds = slot.start_seconds
             self._enter(slot, Phase.IDLE)
             self._note(slot, Change.READY, pid=pid)
 
@@ -143,7 +187,7 @@ class Pool:
         if slot.spec.watched:
             self._enter(slot, Phase.RELEASING, HANDOVER_SECONDS)
         else:
-            self._enter(slot, Phase.EMPTY)
+            self._enter_vacancy(slot)
         # A worker has started well if it ran an earlier trial, or at least began its last one.
         ran_an_earlier_trial = slot.trials_assigned > (1 if had_trial else 0)
         if ran_an_earlier_trial or (had_trial and event.serial != NO_ATTEMPT):
@@ -153,7 +197,7 @@ class Pool:
 
     def released(self, slot: Slot) -> None:
         if slot.phase is Phase.RELEASING:
-            self._enter(slot, Phase.EMPTY)
+            self._enter_vacancy(slot)
 
     def overdue(self) -> list[Slot]:
         now = self._outbox.now
@@ -169,6 +213,11 @@ class Pool:
         slot.phase = phase
         self.set_deadline(slot, seconds)
 
+    def _enter_vacancy(self, slot: Slot) -> None:
+        self._enter(slot, Phase.EMPTY if slot.is_open else Phase.CLOSED)
+        if not slot.is_open and slot.id in self._outbox.state.workers:
+            self._note(slot, Change.CLOSED)
+
     def _start_failed(self, slot: Slot, event: Exited) -> None:
         if event.load_error:
             reason = f"a worker could not load the function: {event.load_error}"
@@ -183,10 +232,12 @@ class Pool:
         reason = with_evidence(reason, event)
         slot.failed_starts += 1
         # What has never worked will not start working. What has may be a passing fault.
-        if not self._ever_ready and (event.load_error or slot.start_timed_out):
+        # So may what has failed on one GPU, with an error that the GPU could have caused.
+        is_hopeless = not (self._ever_ready or (len(self.on_gpus) > 1 and blames_device(reason)))
+        if is_hopeless and (event.load_error or slot.start_timed_out):
             raise SweepError(reason)
         if slot.failed_starts >= _MOST_FAILED_STARTS:
-            if not self._ever_ready:
+            if is_hopeless:
                 raise SweepError(reason)
             self.remove(slot, reason)
 

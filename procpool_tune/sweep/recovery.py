@@ -1,9 +1,12 @@
 """Picks a sweep up where its journal ends, so that it decides as it would have."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from ..model.records import Record
+from ..model.options import Policy
+from ..model.records import Record, Session
+from ..model.state import SweepState
 from ..model.status import FINISHED, Status
 from ..model.trial_state import TrialState
 from .outbox import Outbox
@@ -73,3 +76,16 @@ def in_queue_order(trials: Iterable[TrialState]) -> list[TrialState]:
     """The unfinished ones. One that was running is first, since it was taken first."""
     unfinished = (trial for trial in trials if trial.status not in FINISHED)
     return sorted(unfinished, key=lambda trial: (trial.place_in_queue, trial.id))
+
+
+def session_record(state: SweepState, policy: Policy, total: float) -> Session:
+    record: Session = {
+        "event": "session",
+        "total": None if total == math.inf else max(int(total), len(state.trials)),
+        "time_budget": None if policy.time_budget == math.inf else policy.time_budget,
+        "finished": state.finished,
+    }
+    for name in ("timeout", "stall_timeout", "startup_timeout", "memory_limit"):
+        if (limit := getattr(policy.limits, name)) < math.inf:
+            record[name] = limit
+    return record

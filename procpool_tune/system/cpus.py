@@ -7,6 +7,8 @@ from pathlib import Path
 
 from . import cgroups
 
+_POOL_VARIABLES = ("LOKY_MAX_CPU_COUNT", "TORCHINDUCTOR_COMPILE_THREADS")
+"""For joblib, which LightGBM's estimators ask too, and for torch.compile."""
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -17,6 +19,7 @@ THREAD_VARIABLES = (
     "NUMBA_NUM_THREADS",
     "RAYON_NUM_THREADS",
     "TF_NUM_INTRAOP_THREADS",
+    *_POOL_VARIABLES,
 )
 
 
@@ -50,7 +53,11 @@ def thread_env(share: int, asked: float | None, inherited: Mapping[str, str]) ->
     # Libraries prefer their own variable to OpenMP's, so ours must not undercut the user's.
     general = inherited.get("OMP_NUM_THREADS", "").partition(",")[0]
     count = general if general.isdigit() else str(max(1, share))
-    return {name: count for name in THREAD_VARIABLES if not inherited.get(name)}
+    # People set OMP_NUM_THREADS=1 so that a pool of processes can have the CPUs.
+    counts = dict.fromkeys(THREAD_VARIABLES, count) | dict.fromkeys(
+        _POOL_VARIABLES, str(share or 1)
+    )
+    return {name: count for name, count in counts.items() if not inherited.get(name)}
 
 
 class BatchPriority:

@@ -51,6 +51,14 @@ def interpreter_flags() -> list[str]:
     return subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined, no-any-return]
 
 
+def is_stand_in_for_native_thread(thread: object) -> bool:
+    """One is made when native code calls Python, as autograd does for hooks, and never goes."""
+    return type(thread).__name__ == "_DummyThread"
+
+
+IDLE_IN_POOL = "_worker"
+"""The function in which a ThreadPoolExecutor's thread waits for work."""
+
 ABC_STATE = "_abc_impl"
 """The attribute in which an abstract class keeps its caches."""
 

@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..model.status import FAILURES, SUCCEEDED
-from .summary import Summary, WorkerRow, best_text, fraction_text
+from .summary import STARTING, Summary, WorkerRow, best_text, fraction_text
 from .text import config_text, duration_text, inert, value_text
 
 _MOST_WORKER_ROWS = 16
@@ -36,9 +36,10 @@ def panel(summary: Summary) -> RenderableType:
     best = summary.best
     return Group(
         head,
-        _line(counts or Text("starting workers")),
+        _line(counts or Text("no trials yet" if summary.waiting else STARTING)),
         _line(Text(f"best: {best_text(best) if best else 'none yet'}", "bold")),
         _line(Text(f"  {config_text(best.config) if best else ''}")),
+        *([Text(summary.waiting, "yellow")] if summary.waiting else []),
         *([_workers(summary.workers)] if summary.workers else []),
     )
 

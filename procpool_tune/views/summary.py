@@ -8,6 +8,7 @@ from ..model.metrics import value_at
 from ..model.state import SweepState
 from .text import config_text, duration_text, inert, value_text
 
+STARTING = "starting workers"
 _ENDINGS = {
     "time_budget": "reached its time_budget",
     "target reached": "reached its target",
@@ -42,6 +43,7 @@ class Summary(NamedTuple):
     workers: list[WorkerRow]
     first_failures: list[tuple[int, str]]
     """The id and error of the first trial to fail in each way."""
+    waiting: str = ""
 
 
 def summarise(state: SweepState, now: float) -> Summary:
@@ -66,6 +68,7 @@ def summarise(state: SweepState, now: float) -> Summary:
         best=best,
         workers=_workers(state, now),
         first_failures=list(state.tallies.first_failures.values()),
+        waiting=inert(state.waiting),
     )
 
 
@@ -110,7 +113,7 @@ def progress_line(summary: Summary) -> str:
     parts = [f"{fraction_text(summary)} trials in {duration_text(summary.seconds)}"]
     if summary.seconds_left is not None:
         parts[0] += f", about {duration_text(summary.seconds_left)} left"
-    parts.append(counts_text(summary) or "starting workers")
+    parts += [text for text in (counts_text(summary), summary.waiting) if text] or [STARTING]
     if summary.best:
         parts.append(f"best {best_text(summary.best)}")
     return f"{inert(summary.name)}: " + " | ".join(parts)

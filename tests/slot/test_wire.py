@@ -10,6 +10,7 @@ from support.waiting import wait_until
 
 import procpool_tune as pt
 from procpool_tune.backends.local import LocalBackend
+from procpool_tune.gpus.planning import PoolPlan
 from procpool_tune.model import events as m
 from procpool_tune.model.options import Limits
 from procpool_tune.model.records import Verdict
@@ -100,7 +101,8 @@ def test_a_real_worker_runs_queued_assignments_while_its_children_await_answers(
 
     options = JobOptions(Space.of({}).description, Limits(), (), None, None)
     job, _ = pack(train, [], options, rerun_script=False, for_other_machines=False, say=print)
-    backend = LocalBackend([m.SlotSpec({})], job, str(Path.cwd()), lambda _: open(os.devnull, "wb"))  # noqa: SIM115
+    pool = PoolPlan([m.SlotSpec({})], [])
+    backend = LocalBackend(pool, job, str(Path.cwd()), lambda _: open(os.devnull, "wb"))  # noqa: SIM115
     results, reports = [], []
 
     def all_have_finished():

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import ray
 
 from ...gpus import devices
-from ...gpus.planning import SHARING_ENV, hidden_gpus, rendezvous
+from ...gpus.planning import SHARING_ENV, PoolPlan, hidden_gpus, rendezvous
 from ...model import events as m
 from ...model import layout
 from ...system.ports import unused_ports
@@ -69,7 +69,10 @@ class Agent:
         self._reading: Iterator[Batch] | None = None
         spec = _spec(demand)
         self._backend = LocalBackend(
-            [spec], descriptor, str(self._root), lambda trial: _ForwardedLog(trial, self._output)
+            PoolPlan([spec], []),
+            descriptor,
+            str(self._root),
+            lambda trial: _ForwardedLog(trial, self._output),
         )
         # This takes its announcement of the slot, which the caller makes under another number.
         self._backend.poll(0)

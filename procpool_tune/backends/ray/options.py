@@ -44,6 +44,8 @@ def backend_for(backend: Any, resources: options.Resources) -> RayBackend | None
         return None
     if backend != "ray" and not isinstance(backend, RayBackend):
         raise ValueError(f'backend must be "local", "ray" or a RayBackend, not {backend!r}')
+    if resources.packs:
+        raise ValueError('gpus_per_trial="auto" needs the local backend; give Ray a fraction')
     with needs_extra('backend="ray"', "ray"):
         if find_spec("ray") is None:
             raise ModuleNotFoundError("No module named 'ray'", name="ray")

@@ -13,6 +13,7 @@ from typing import Any
 
 from ...model.options import format_size
 from ...system import memory, tree
+from .helpers import is_helper_process, is_helper_thread
 
 MEMORY_GROWTH = 256 * 2**20
 GPU_MEMORY_GROWTH = 256 * 2**20
@@ -23,8 +24,6 @@ OLDEST_SECONDS = 6 * 3600
 _LOOK_EVERY_SECONDS, _LOOK_EVERY_TRIALS = 0.002, 32
 _LINGER_SECONDS = 0.2
 _COLLECT_SECONDS = 3.0
-# tqdm starts one monitor for the life of the process.
-_HARMLESS_THREADS = ("TMonitor",)
 
 
 class Health:
@@ -102,14 +101,14 @@ class Health:
 
     def _leftover(self) -> str | None:
         for thread in threading.enumerate():
-            if thread not in self._threads and type(thread).__name__ not in _HARMLESS_THREADS:
+            if thread not in self._threads and not is_helper_thread(thread):
                 return f"a trial left the thread {thread.name!r} running"
         for child in tree.descendants() if tree.has_children() else ():
             if not tree.is_alive(child):
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(child.pid, os.WNOHANG)
             elif child.pid not in self._children:
-                if not tree.is_resource_tracker(child):
+                if not (tree.is_resource_tracker(child) or is_helper_process(child, os.getpid())):
                     return "a trial left a child process running"
                 self._children.add(child.pid)
         return None

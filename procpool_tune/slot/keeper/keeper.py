@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ...model.records import Verdict
 from ...model.status import JOB_SIGNALS
-from ...system import memory, tree
+from ...system import memory, pipes, tree
 from ...system.channel import Channel
 from .. import wire
 from ..board import DEADLINE, IN_PER_WORKER, OPEN, SERIAL, STALL_DEADLINE, STARTED, Board
@@ -48,10 +48,10 @@ class Keeper:
         tree.mark_descendants()
         self._supervisor = os.getppid()
         self._control = socket.socket(fileno=control)
-        self._wakeups, self._wakeup = _pipe()
+        self._wakeups, self._wakeup = pipes.nonblocking()
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
-        self._stacks, stacks = _pipe()
+        self._stacks, stacks = pipes.nonblocking()
         opened, imports = Job(job), ImportWatch()
         imports.start()
         world = (RerunWorld if opened.caller.rerun else SentWorld)(opened, imports)
@@ -194,7 +194,7 @@ class Keeper:
         for descriptor in watched:
             poll.register(descriptor, select.POLLIN)
         ready = dict(poll.poll(max(seconds, 0) * 1000))
-        _drain(self._wakeups)
+        pipes.drain(self._wakeups)
         if self._template is not None and self._template.socket.fileno() in ready:
             self._read_from_template(self._template)
         with contextlib.suppress(ChildProcessError):
@@ -256,7 +256,7 @@ class Keeper:
         blamed = int(cells[SERIAL] if serial is None else serial)
         self._set_worker(0)
         self._exit_code = None
-        stacks = readable_stacks(_drain(self._stacks), self._slot.job.caller.sources)
+        stacks = readable_stacks(pipes.drain(self._stacks), self._slot.job.caller.sources)
         self._tell(
             wire.Exited(code=code, serial=blamed, duration=duration, verdict=verdict, stacks=stacks)
         )
@@ -285,17 +285,3 @@ class Keeper:
 
     def _tell(self, message: wire.FromKeeper) -> None:
         Channel(self._control).send(wire.encode(message))
-
-
-def _pipe() -> tuple[int, int]:
-    ends = os.pipe()
-    for end in ends:
-        os.set_blocking(end, False)
-    return ends
-
-
-def _drain(descriptor: int) -> bytes:
-    try:
-        return os.read(descriptor, 65536)
-    except BlockingIOError:
-        return b""

@@ -11,11 +11,14 @@ _OURS = os.path.dirname(__file__) + os.sep
 # torch and CuPy; TensorFlow. Matching names spares importing any of them.
 _GPU_TYPES = {"OutOfMemoryError", "ResourceExhaustedError"}
 _GPU_TEXT = re.compile(
-    r"(CUDA|HIP)( error:| runtime error.*|_ERROR_)? ?out.of.memory|CU[A-Z]+_STATUS_ALLOC_FAILED"
+    r"(CUDA|\bHIP)(\W.{0,60}|_ERROR_)?out.of.memory|(CU|HIP|ROC)[A-Z]+_(STATUS_)?ALLOC_FAILED"
+    r"|_DEVICE_ALLOCATION_FAILED|cudaErrorMemoryAllocation|Dst tensor is not initialized"
     r"|RESOURCE_EXHAUSTED.*(memory|OOM|allocat)|OOM when allocating",
     re.IGNORECASE,
 )
-_HOST_TEXT = re.compile(r"DefaultCPUAllocator: (can't allocate|not enough) memory")
+_HOST_TEXT = re.compile(
+    r"DefaultCPUAllocator: (can't allocate|not enough) memory|_HOST_ALLOCATION_FAILED"
+)
 
 
 def describe(error: BaseException) -> str:

@@ -1,0 +1,180 @@
+"""One sweep's part in sharing the machine's GPUs: it takes leases, and heeds others' claims."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from ..model import events as m
+from . import leases
+from .fairness import Claim, Group, Move, fair_moves
+from .planning import FULL, PoolPlan, in_tenths
+
+_ROUND_SECONDS = 0.15
+_WARN_AFTER_SECONDS = 1.0
+
+
+class Turns:
+    def __init__(
+        self,
+        pool: PoolPlan,
+        name: str,
+        folder: str,
+        fullness: Callable[[m.SlotSpec], float],
+        emit: Callable[[m.Event], None],
+    ) -> None:
+        """`fullness` gives the share of a slot's GPU memory that is not this sweep's."""
+        self._specs = {spec.leases: spec for spec in (*pool.slots, *pool.spares)}
+        self._most = len({spec.leases for spec in pool.slots})
+        self._fullness = fullness
+        self._emit = emit
+        self._claim = Claim(name, folder, os.getpid(), os.getuid(), waiting_since=time.time())
+        self._want = m.WantGpus()
+        self._held: list[Group] = []
+        self._others: dict[str, Claim] = {}
+        self._filled: dict[Group, float] = dict.fromkeys(self._specs, 0.0)
+        """By other programs, when no other sweep last had it."""
+        self._said: dict[type, m.Event] = {m.Waiting: m.Waiting("")}
+        self._warned: set[str] = set()
+        self._due = 0.0
+        self._leases: dict[str, leases.Lease] = {}
+        self._posted: leases.PostedClaim | None = None
+        try:
+            for gpu in (gpu for group in self._specs for gpu in group):
+                self._leases[gpu] = leases.Lease(gpu)
+            self._posted = leases.PostedClaim()
+        except OSError as error:
+            self._go_on_alone(error)
+
+    def descriptors(self, spec: m.SlotSpec) -> list[int]:
+        """For a keeper to hold, so that a killed sweep's leases last until its trials are dead."""
+        return [self._leases[gpu].descriptor for gpu in spec.leases if gpu in self._leases]
+
+    def execute(self, command: m.LeaseCommand) -> None:
+        if isinstance(command, m.WantGpus):
+            self._want = command
+        else:
+            (group,) = (group for group in self._held if self._specs[group].gpus == command.gpus)
+            self._held.remove(group)
+            self._unlock(group)
+            # The core has struck one off the recall, so even the same one is news.
+            self._said.pop(m.Recalled, None)
+        self.hurry()
+
+    def hurry(self) -> None:
+        self._due = 0.0
+
+    def act_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            try:
+                self._act(time.time())
+                self._due = time.monotonic() + _ROUND_SECONDS
+            except OSError as error:
+                self._go_on_alone(error)
+
+    def close(self) -> None:
+        for lease in filter(None, [*self._leases.values(), self._posted]):
+            with contextlib.suppress(OSError):
+                lease.close()
+        self._leases, self._posted = {}, None
+
+    def _go_on_alone(self, error: OSError) -> None:
+        self.close()
+        self._emit(m.Notice(leases.why_not(error)))
+
+    def _act(self, now: float) -> None:
+        me = self._posted.name if self._posted else ""
+        self._read_others(me)
+        lost = [group for group in self._held if not self._lock(group, keep=True)]
+        ours = {gpu for group in self._held for gpu in group}
+        taken = {gpu for gpu in self._leases if gpu not in ours and leases.is_taken(gpu)}
+        claims = {who: claim for who, claim in self._others.items() if not claim.is_silent(now)}
+        negotiable = {gpu for claim in claims.values() for group in claim.held for gpu in group}
+        claims[me] = self._renew_claim(now, taken)
+        moves = fair_moves(claims, out_of_reach=taken - negotiable)
+        for move in moves:
+            if move.taker == me and not move.givers and self._lock(move.group):
+                self._held.append(move.group)
+                self._emit(m.Granted(self._specs[move.group].gpus))
+        if self._posted:
+            self._posted.post(self._claim._replace(held=tuple(self._held)))
+        self._say(self._recall(me, claims, moves, lost))
+        self._say_what_is_awaited(now, taken)
+
+    def _read_others(self, me: str) -> None:
+        read = leases.read_claims() if self._posted else {}
+        # One that is being written is taken to be as it was.
+        known = {who: claim or self._others.get(who) for who, claim in read.items() if who != me}
+        self._others = {who: claim for who, claim in known.items() if claim}
+
+    def _renew_claim(self, now: float, taken: set[str]) -> Claim:
+        for group in filter(taken.isdisjoint, self._specs):
+            self._filled[group] = self._fullness(self._specs[group])
+        wanted = [g for g, spec in self._specs.items() if spec.gpus not in self._want.avoiding]
+        usable = [group for group in wanted if self._filled[group] < FULL] or wanted
+        self._claim = self._claim._replace(
+            posted=now,
+            waiting_since=now if self._held else self._claim.waiting_since,
+            wants=min(self._want.most, self._most),
+            usable=tuple(sorted(usable, key=lambda group: in_tenths(self._filled[group]))),
+            held=tuple(self._held),
+            turn_is_over=self._want.turn_is_over,
+        )
+        return self._claim
+
+    def _lock(self, group: Group, keep: bool = False) -> bool:
+        if all(self._leases[gpu].take() for gpu in group if gpu in self._leases):
+            return True
+        if not keep:
+            self._unlock(group)
+        return False
+
+    def _unlock(self, group: Group) -> None:
+        for gpu in filter(self._leases.__contains__, group):
+            self._leases[gpu].give_back()
+
+    def _recall(
+        self, me: str, claims: Mapping[str, Claim], moves: Sequence[Move], lost: Sequence[Group]
+    ) -> m.Recalled:
+        held = self._claim.held
+        owed = {g: [g] for g in held if g in lost or g not in self._claim.usable}
+        for move in moves:
+            for group in (group for who, group in move.givers if who == me):
+                # Where any would do, the core gives the one whose trial ends first.
+                alike = [other for other in held if other in claims[move.taker].usable]
+                owed.setdefault(group, alike if group == move.group else [group])
+        choices = sorted(owed.values(), key=len)
+        return m.Recalled(tuple(tuple(self._specs[g].gpus for g in choice) for choice in choices))
+
+    def _say_what_is_awaited(self, now: float, taken: set[str]) -> None:
+        by_reason: dict[str, list[str]] = {}
+        is_blocked = not self._held
+        for group, spec in self._specs.items() if len(self._held) < self._claim.wants else ():
+            if group in self._held or spec.gpus in self._want.avoiding:
+                continue
+            if holder := self._holder(group):
+                reason = f"held by {holder.describe(now)}"
+                is_blocked |= holder.is_silent(now)
+            elif not taken.isdisjoint(group):
+                reason = f"held by some process that has locked its file in {leases.folder()}"
+            elif group not in self._claim.usable:
+                reason = "which another program has filled"
+            else:
+                continue
+            by_reason.setdefault(reason, []).extend(spec.gpus)
+        parts = [f"GPU {', '.join(gpus)}, {reason}" for reason, gpus in by_reason.items()]
+        text = f"waiting for {'; '.join(parts)}" if parts else ""
+        self._say(m.Waiting(text))
+        has_lasted = self._held or now - self._claim.waiting_since > _WARN_AFTER_SECONDS
+        if text and is_blocked and has_lasted and text not in self._warned:
+            self._warned.add(text)
+            self._emit(m.Notice(f"{text}. With take_turns=False it would not wait"))
+
+    def _holder(self, group: Group) -> Claim | None:
+        holders = (c for c in self._others.values() if any(set(g) & set(group) for g in c.held))
+        return next(holders, None)
+
+    def _say(self, event: m.Event) -> None:
+        if self._said.get(type(event)) != event:
+            self._said[type(event)] = event
+            self._emit(event)

@@ -1,0 +1,203 @@
+"""`gpus_per_trial="auto"`: how many trials one GPU runs at once, which is called its level."""
+
+import math
+from dataclasses import dataclass
+
+from ...model import events as m
+from ...model.options import format_size
+from ...model.status import SUCCEEDED
+from ..attempts import Attempt
+from ..outbox import Outbox
+from ..pool import Device, Pool
+from .capacity import Capacity
+from .footprints import Fit, Footprints
+from .speeds import Pace, Speeds
+
+_DECIDE_EVERY_SECONDS = 0.25
+_GAIN_FOR_A_DOUBLING = 0.1
+_IN_PROPORTION = 0.8
+_CONTEXT_BYTES = 500 * 2**20
+"""About what CUDA itself takes in a process, which torch's own figure leaves out."""
+_LONGEST_PATIENCE = 64
+_REASON = "its GPU is to run fewer trials"
+
+
+@dataclass
+class _Span:
+    """The time since an attempt's last step."""
+
+    level: int | None
+    """None if the time says nothing of the GPU's speed."""
+    seconds: float = 0.0
+    cost: float = 0.0
+
+
+class _Stint:
+    """What has been seen of a running attempt."""
+
+    def __init__(self, attempt: Attempt, level: int) -> None:
+        self.attempt = attempt
+        self.pace = Pace()
+        self.first_step = self.step = attempt.trial.step
+        self.first_span = self.span = _Span(level)
+        self.peak: int | None = None
+
+
+class _Ceiling:
+    """Set by a setback, and lifted after some trials: more of them each time."""
+
+    def __init__(self) -> None:
+        self.level = math.inf
+        self._patience = 1
+        self._trials_left = 0
+
+    def lower_to(self, level: int, was_foreseen: bool = False) -> None:
+        if was_foreseen:
+            self._patience = 1
+        elif self.level == math.inf:
+            self._patience = min(2 * self._patience, _LONGEST_PATIENCE)
+        self.level, self._trials_left = min(self.level, level), self._patience * level
+
+    def trial_ended(self) -> None:
+        self._trials_left -= 1
+        if self._trials_left <= 0:
+            self.level = math.inf
+
+
+class Packer:
+    def __init__(
+        self, device: Device, outbox: Outbox, pool: Pool, capacity: Capacity, sizes: Footprints
+    ) -> None:
+        self._device = device
+        self._outbox = outbox
+        self._pool = pool
+        self._capacity = capacity
+        self._footprints = sizes
+        self._speeds = Speeds()
+        self._stints: dict[int, _Stint] = {}
+        self._level = self._proven = 1
+        self._growth = 2.0
+        self._raised_from: int | None = None
+        """While it is not yet known whether the last raise has helped."""
+        self._by_memory, self._by_speed = _Ceiling(), _Ceiling()
+        self._memory = m.GpuMemory(device[1], 0, {})
+        self._timed_to = self._decide_at = outbox.now
+        capacity.bound(device, _REASON, 1)
+
+    def overhear(self, events: list[m.Event]) -> None:
+        seconds, self._timed_to = self._outbox.now - self._timed_to, self._outbox.now
+        was_held_up = any(type(event) is m.HeldUp for event in events)
+        for stint in self._stints.values():
+            stint.span.seconds += seconds
+            stint.span.cost += seconds / len(self._stints)
+            if was_held_up or stint.attempt.clock_stopped_at is not None:
+                stint.span.level = None
+        for event in events:
+            if type(event) is m.Reported:
+                self._reported(event)
+            elif type(event) is m.Finished:
+                self._finished(event)
+
+    def follow(self, running: dict[int, Attempt]) -> None:
+        """Call it after trials are placed."""
+        for slot, stint in list(self._stints.items()):
+            if running.get(slot) is not stint.attempt:
+                self._stints.pop(slot).pace.is_over = True
+        for slot, attempt in running.items():
+            if attempt.slot.device == self._device and slot not in self._stints:
+                self._stints[slot] = _Stint(attempt, self._level)
+
+    def measured(self, event: m.GpuMemory) -> None:
+        self._memory = event
+        for slot, stint in self._stints.items():
+            if slot in event.held:
+                stint.peak = max(stint.peak or 0, event.held[slot])
+                if stint.step > stint.first_step:
+                    self._footprints.note(stint.attempt.trial.id, stint.peak)
+
+    def _reported(self, event: m.Reported) -> None:
+        stint = self._stints.get(event.slot)
+        # Reports that arrive together are timed together, with the next.
+        if stint and event.step > stint.step and stint.span.seconds:
+            # The first also has the trial's setting up, so it is timed only if it is the last.
+            if stint.span is not stint.first_span:
+                self._time_steps(stint.pace, stint.span, event.step - stint.step)
+            stint.step, stint.span = event.step, _Span(self._level)
+
+    def _finished(self, event: m.Finished) -> None:
+        if (stint := self._stints.get(event.slot)) is None:
+            return
+        if event.gpu_error and len(self._stints) > 1:
+            self._by_memory.lower_to(len(self._stints) - 1, len(self._stints) > self._fit().safe)
+            # It needed more than the others had left, which its rerun will take long to show.
+            others = sum(size for slot, size in self._memory.held.items() if slot != event.slot)
+            self._footprints.note(stint.attempt.trial.id, self._memory.room - others)
+            if self._level >= len(self._stints):
+                self._change(len(self._stints) - 1, "a trial ran out of memory")
+        elif event.status in SUCCEEDED:
+            seen = self._memory.held.get(event.slot) if stint.peak is None else stint.peak
+            told = event.peak_gpu_memory
+            if told and not (seen and seen >= told):
+                seen = told + _CONTEXT_BYTES
+            if seen is not None:
+                self._footprints.note(stint.attempt.trial.id, seen)
+            if stint.step - stint.first_step <= 1:
+                self._time_steps(stint.pace, stint.first_span, 1)
+            stint.pace.is_over = True
+            self._by_memory.trial_ended()
+            self._by_speed.trial_ended()
+
+    def decide(self, trials_are_waiting: bool) -> None:
+        if self._outbox.now < self._decide_at:
+            return
+        self._decide_at = self._outbox.now + _DECIDE_EVERY_SECONDS
+        level, room = self._level, self._memory.room
+        fit = self._fit()
+        if level > fit.most:
+            return self._change(fit.most, f"{format_size(room)} of memory holds no more")
+        if self._raised_from is not None and not self._judge_raise(self._raised_from):
+            return
+        higher = self._proven if level < self._proven else math.ceil(level * self._growth)
+        higher = int(min(higher, fit.worth_having, self._by_memory.level, self._by_speed.level))
+        if higher > level and trials_are_waiting and len(self._stints) == level:
+            is_new = higher > self._proven
+            if not is_new or self._speeds.knows(level):
+                self._change(higher, f"{format_size(room)} of memory holds that many")
+                if is_new:
+                    self._raised_from = level
+                    self._speeds.forget(higher)
+
+    def _fit(self) -> Fit:
+        slots = len(self._pool.on_gpus.get(self._device, ()))
+        return self._footprints.fit(self._memory.room, max(slots, 1))
+
+    def _judge_raise(self, lower: int) -> bool:
+        """Returns whether it has been shown to help."""
+        if (gain := self._speeds.gain(lower, self._level)) is None:
+            return False
+        if gain < 1 + _GAIN_FOR_A_DOUBLING * math.log2(self._level / lower):
+            self._by_speed.lower_to(lower)
+            self._change(lower, f"{self._level} at once did {gain:.2f} times the steps a second")
+            return False
+        # Less than a gain in proportion means that the GPU is nearly full.
+        self._growth = 2.0 if gain > _IN_PROPORTION * self._level / lower else 1.25
+        self._proven, self._raised_from = self._level, None
+        return True
+
+    def _time_steps(self, pace: Pace, span: _Span, steps: int) -> None:
+        level = self._level
+        if span.level != level or not span.cost:
+            return
+        # It says nothing of this level if the GPU was still filling, or draining.
+        company = span.seconds / span.cost
+        if level - (level - (self._raised_from or level // 2)) / 3 <= company < level + 0.25:
+            self._speeds.add(pace, level, steps, span.cost)
+
+    def _change(self, level: int, reason: str) -> None:
+        self._level, self._raised_from = level, None
+        self._capacity.bound(self._device, _REASON, level)
+        self._outbox.record(
+            {"event": "packing", "gpus": self._device[1], "trials": level, "reason": reason}
+        )
+        for slot in self._pool.on_gpus.get(self._device, ()):
+            slot.has_had_company = True
