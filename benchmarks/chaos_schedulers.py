@@ -2,6 +2,7 @@
 
 import json
 import math
+import statistics
 import tempfile
 import time
 import warnings
@@ -14,8 +15,7 @@ from .tormentor import Tormentor, calls, note_call
 
 TIMEOUT, EPOCHS, BUDGET = 2.0, 9, 2_000
 CASES = {
-    # With several workers, ASHA's decisions depend on which trial gets there first.
-    "ASHA": lambda: {"scheduler": pt.ASHA(max_t=EPOCHS, reduction_factor=2), "max_workers": 1},
+    "ASHA": lambda: {"scheduler": pt.ASHA(max_t=EPOCHS, reduction_factor=2), "max_workers": 4},
     "HyperBand": lambda: {"scheduler": pt.HyperBand(max_t=EPOCHS), "max_workers": 4},
     "PBT": lambda: {"scheduler": pt.PBT(interval=2), "max_workers": 4},
 }
@@ -51,6 +51,27 @@ def outcome(trial):
     return trial.config, trial.status, trial.history, trial.lineage
 
 
+def wrong_under_asha(results, expected, records):
+    """Its decisions depend on which trial gets to a rung first, which a killed worker changes.
+
+    So they are worked out again here, for the order in which the reports really came.
+    """
+    rungs, last_step = {1: {}, 2: {}, 4: {}, 8: {}}, {}
+    for report in (record for record in records if record["event"] == "report"):
+        trial, step, weight = report["trial"], report["step"], report["metrics"]["weight"]
+        if step in rungs:
+            peers = [value for other, value in rungs[step].items() if other != trial]
+            rungs[step][trial] = weight
+            if peers and weight < statistics.median(peers):
+                last_step.setdefault(trial, step)
+    return sum(
+        (ours.config, ours.status, ours.step)
+        != (theirs.config, "stopped", last_step.get(n, EPOCHS))
+        or ours.history[: theirs.step] != theirs.history[: ours.step]
+        for n, (ours, theirs) in enumerate(zip(results, expected, strict=False))
+    )
+
+
 def has_a_wrong_checkpoint(trial):
     pairs = ((trial.checkpoint, trial.history), (trial.best_checkpoint, [trial.best_metrics]))
     return any(
@@ -74,6 +95,8 @@ def chaos(name, trials, restarts, seed):
     kept = {r["checkpoint"][0] for r in records if "checkpoint" in r}
     kept -= {r["path"] for r in records if r["event"] == "drop"}
     changed = sum(outcome(a) != outcome(b) for a, b in zip(results, expected, strict=False))
+    if name == "ASHA":
+        changed = wrong_under_asha(results, expected, records)
     wrong = {
         "trials changed": changed + trials - len(results),
         "attempts timed out": sum(record.get("status") == "timed_out" for record in records),

@@ -41,8 +41,8 @@ def schedulers(data, seeds=range(3), trials=24):
 
 def gpu_sharing(data, gpu, trials=96):
     options = {"num_samples": trials, "gpus": [gpu], "seed": 0}
-    times = {n: sweep(data, gpus_per_trial=1 / n, **options)[1] for n in (1, 2, 4)}
-    rows = [[f"1/{n}", round(trials * 3600 / t), times[1] / t] for n, t in times.items()]
+    times = {n: sweep(data, gpus_per_trial=n, **options)[1] for n in (1, 0.5, 0.25, "auto")}
+    rows = [[str(n), round(trials * 3600 / t), times[1] / t] for n, t in times.items()]
     print_table(["gpus_per_trial", "trials an hour", "to a whole GPU"], rows)
 
 

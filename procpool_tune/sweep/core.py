@@ -239,6 +239,7 @@ class Sweep:
     def _exited(self, event: m.Exited) -> None:
         slot = self._pool.slots.get(event.slot)
         if slot is None or not slot.has_worker:
+            self._pool.removed_alive.pop(event.slot, None)
             return
         if (attempt := self._attempts.running.get(slot.id)) is None:
             return self._pool.exited(slot, event, had_trial=False)

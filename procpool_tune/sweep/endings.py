@@ -74,8 +74,10 @@ class Endings:
                 peak_gpu_memory=outcome.peak_gpu_memory,
             )
         wait = outcome.confirm_after
-        if slot.spec.watched and outcome.status in FAILURES:
-            # It may turn out that the GPU was at fault.
+        may_be_the_gpu_s_fault = slot.spec.watched and outcome.status in FAILURES
+        if may_be_the_gpu_s_fault and not self._suspicion.would_excuse(
+            attempt.trial, slot.device, outcome
+        ):
             wait = max(wait, _GPU_CONFIRMATION_SECONDS)
         if wait:
             self.unconfirmed.append(_Unconfirmed(self._outbox.now + wait, attempt, outcome))

@@ -14,7 +14,7 @@ _MENTIONS_JOB_SIGNAL = re.compile(
     r"KeyboardInterrupt|SIG(TERM|INT|HUP)|signal: (Terminated|Interrupt|Hangup)|BrokenProcessPool"
 )
 _DEVICE_ERROR = re.compile(
-    r"\b(CUDA|HIP|NCCL|cuDNN|cuBLAS)\b[ \w]{0,20}(error|fail)|\b(CUDA|HIP)_ERROR_|cudaError[A-Z]"
+    r"\b(CUDA|HIP|NCCL|cuDNN|cuBLAS)\b[ \w]{0,30}(error|fail)|\b(CUDA|HIP)_ERROR_|cudaError[A-Z]"
     r"|CU[A-Z]+_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR|EXECUTION_FAILED)|Error \[CUDA\]"
     r"|No (CUDA|HIP) GPUs are available|no CUDA-capable device|from cudaGetDeviceCount",
     re.IGNORECASE,

@@ -80,6 +80,8 @@ class Pool:
         self._limits = limits
         self.slots: dict[int, Slot] = {}
         self.on_gpus: dict[Device, list[Slot]] = {}
+        self.removed_alive: dict[int, Device] = {}
+        """The slots that are gone, and whose workers are still being killed."""
         self._in: dict[Phase, dict[int, Slot]] = {phase: {} for phase in Phase}
         self.empty = self._in[Phase.EMPTY]
         self.starting = self._in[Phase.STARTING]
@@ -105,6 +107,7 @@ class Pool:
     def remove(self, slot: Slot, reason: str, fatal_if_last: bool = True) -> None:
         if slot.has_worker:
             self._outbox.command(Kill(slot.id))
+            self.removed_alive[slot.id] = slot.device
         self._note(slot, Change.LOST, reason=reason)
         del self.slots[slot.id], self._in[slot.phase][slot.id]
         if siblings := self.siblings(slot):

@@ -1,10 +1,11 @@
 """These need an NVIDIA GPU with nothing else on it: `make test-gpu`."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
-from support.sweeps import statuses
+from support.sweeps import records, statuses
 from support.waiting import hang, wait_until
 
 import procpool_tune as pt
@@ -12,6 +13,10 @@ from procpool_tune.gpus import devices
 
 DEVICES = [device for device in devices.take_inventory(os.environ).devices if device.gpu]
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not DEVICES, reason="no NVIDIA GPU")]
+# Where NVML has no figures, the GPU's memory is the host's, and filling it can freeze the machine.
+has_own_memory = pytest.mark.skipif(
+    not (DEVICES and DEVICES[0].gpu.memory), reason="the GPU has no memory of its own"
+)
 FIRST_IS_BAD = {"bad": pt.grid_search([True, False])}
 
 
@@ -19,7 +24,9 @@ FIRST_IS_BAD = {"bad": pt.grid_search([True, False])}
 def run(warm_start):
     def run(fn, space, **options):
         options = {"gpus": [DEVICES[0].entry], **options}
-        return pt.run(fn, space, progress=False, warm_start=warm_start, **options)
+        results = pt.run(fn, space, progress=False, warm_start=warm_start, **options)
+        assert not any("fell back" in record["text"] for record in records(results.path, "warning"))
+        return results
 
     return run
 
@@ -35,7 +42,7 @@ def test_torch_sees_exactly_the_pinned_gpu(run):
     def train(config):
         import torch
 
-        fill(0.01)
+        torch.ones(2**20, device="cuda")
         uuid = f"GPU-{torch.cuda.get_device_properties(0).uuid}"
         return {"count": torch.cuda.device_count(), "uuid": uuid}
 
@@ -45,6 +52,7 @@ def test_torch_sees_exactly_the_pinned_gpu(run):
         assert trial.peak_gpu_memory > 0
 
 
+@has_own_memory
 def test_memory_is_free_again_after_sigkill(run):
     def train(config):
         held = fill(0.7)
@@ -66,6 +74,7 @@ def test_a_device_side_assert_costs_one_trial(run):
     assert statuses(run(train, FIRST_IS_BAD)) == ["failed", "completed"]
 
 
+@has_own_memory
 def test_out_of_memory_while_sharing_is_rerun_alone(run):
     def train(config):
         try:
@@ -89,7 +98,31 @@ def test_a_data_loader_feeds_cuda(run):
     assert [trial.metrics["value"] for trial in run(train, {}, num_samples=2)] == [4_950] * 2
 
 
+@has_own_memory
 def test_a_data_set_that_per_worker_keeps_on_the_gpu_is_no_leak(run):
     data = pt.per_worker(lambda: fill(0.1))
     results = run(lambda config: len(data()) and os.getpid(), {}, num_samples=3)
     assert len({trial.metrics["value"] for trial in results}) == 1
+
+
+def test_torch_compile_costs_no_worker(run):
+    def train(config):
+        import torch
+
+        torch.compile(lambda x: x.sin() + 1)(torch.ones(9, device="cuda"))
+        return os.getpid()
+
+    assert len({trial.metrics["value"] for trial in run(train, {}, num_samples=3)}) == 1
+
+
+@has_own_memory
+def test_auto_shares_a_gpu_among_small_trials(run):
+    def train(config):
+        held = fill(0.02)
+        for _ in range(100):
+            time.sleep(0.05)
+            pt.report(first=held[0].item())
+
+    results = run(train, {}, num_samples=12, gpus_per_trial="auto", max_workers=4)
+    assert statuses(results) == ["completed"] * 12
+    assert max(record["trials"] for record in records(results.path, "packing")) == 4

@@ -4,34 +4,24 @@ import errno
 import gc
 import os
 import subprocess
+import sys
 import threading
+import time
+import warnings
 from pathlib import Path
 
 import pytest
 from support import sweeps
 from support.processes import run_script
-from support.simulated_nvml import GB, SimulatedNvml
-from support.sweeps import records, statuses
+from support.simulated_nvml import GB, KINDS, SimulatedNvml, allocate
+from support.sweeps import meet, records, statuses
+from support.sweeps import run_on_gpus as run
 from support.waiting import hang, is_alive, wait_for_file, wait_until
 
 import procpool_tune as pt
 from procpool_tune.slot.worker.failures import classify
 
 CUDA = "CUDA_VISIBLE_DEVICES"
-
-
-def run(fn, space=None, **options):
-    return sweeps.run(fn, space, **{"gpus_per_trial": None, "max_workers": None, **options})
-
-
-def meet(count):
-    """Wait until that many trials have got here."""
-    Path(f"here-{pt.get_context().trial_id}").touch()
-    wait_until(lambda: len(list(Path().glob("here-*"))) >= count)
-
-
-def allocate(size=2 * GB):
-    Path(f"gpu-{os.environ[CUDA]}-{os.getpid()}").write_text(str(size))
 
 
 @pytest.mark.parametrize("mask", ["4,5", "GPU-44aa-bbbb,GPU-55aa-bbbb"])
@@ -59,13 +49,13 @@ def test_shared_gpus_are_filled_evenly(monkeypatch):
     assert sorted(trial.gpus[0] for trial in results) == ["0", "0", "1", "1"]
 
 
-@pytest.mark.parametrize("kind", ["bare", "like_wsl2", "like_a_container", "nothing supported"])
+@pytest.mark.parametrize("kind", [*KINDS, "nothing supported"])
 def test_a_killed_trial_s_gpu_is_handed_over(monkeypatch, kind):
     machine = SimulatedNvml(monkeypatch, count=1)
     if kind == "nothing supported":
         for fact in ("UUID", "Name", "ComputeMode", "MemoryInfo", "ComputeRunningProcesses"):
             machine.refuse(f"nvmlDeviceGet{fact}", "FunctionNotFound")
-    elif kind != "bare":
+    else:
         getattr(machine, kind)()
 
     def train(config):
@@ -80,7 +70,7 @@ def test_a_killed_trial_s_gpu_is_handed_over(monkeypatch, kind):
 def test_the_next_trial_waits_until_the_memory_is_back(monkeypatch):
     (gpu,) = SimulatedNvml(monkeypatch, count=1).gpus
     gpu.keeps_dead_memory = True
-    monkeypatch.setattr("procpool_tune.gpus.watch._LOOKS_BEFORE_NOTICE", 50)
+    monkeypatch.setattr("procpool_tune.gpus.watch._NOTICE_SECONDS", 1.5)
 
     def give_back():
         wait_until(lambda: records("out", "warning"))
@@ -109,18 +99,123 @@ def test_a_gpu_that_does_not_come_back_is_set_aside(monkeypatch):
         run(lambda config: allocate() or os.abort(), num_samples=2)
 
 
-def test_a_gpu_lost_mid_sweep_costs_no_trial(monkeypatch):
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_display_that_grows_costs_no_gpu(monkeypatch, kind):
+    getattr(SimulatedNvml(monkeypatch, count=1), kind)()
+    monkeypatch.setattr("procpool_tune.sweep.pool.HANDOVER_SECONDS", 10)
+
+    def train(config):
+        allocate()
+        Path("display-0").write_text(str(300 * 2**20 * (1 + pt.get_context().trial_id)))
+
+    results = run(train, num_samples=3, max_trials_per_worker=1)
+    assert statuses(results) == ["completed"] * 3 and not records(results.path, "warning")
+
+
+def test_much_memory_that_may_be_anyone_s_is_waited_for_only_a_while(monkeypatch):
+    SimulatedNvml(monkeypatch, count=1).like_a_container()
+    monkeypatch.setattr("procpool_tune.gpus.watch._GRACE_SECONDS_FOR_MUCH", 1.5)
+    monkeypatch.setattr("procpool_tune.gpus.watch._NOTICE_SECONDS", 1.1)
+    with pytest.warns(pt.SweepWarning, match="waiting for GPU 0 to free its memory"):
+        results = run(
+            lambda config: Path("display-0").write_text(str(10 * GB)),
+            num_samples=2,
+            max_trials_per_worker=1,
+        )
+    assert statuses(results) == ["completed"] * 2
+
+
+@pytest.mark.parametrize("error", ["GpuIsLost", "Unknown"])
+def test_a_gpu_lost_mid_sweep_costs_no_trial(monkeypatch, error):
     SimulatedNvml(monkeypatch, count=2)
 
     def train(config):
         if os.environ[CUDA] == "1":
-            Path("lose-gpu-1").touch()
+            Path("lose-gpu-1").write_text(error)
             hang()
         wait_for_file("lose-gpu-1")
 
     with pytest.warns(pt.SweepWarning, match="GPU 1 was set aside.*fallen off the bus"):
         results = run(train, num_samples=4)
     assert [(t.status, t.gpus) for t in results] == [("completed", ["0"])] * 4
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_gpu_that_stops_answering_is_blamed_only_if_another_answers(monkeypatch, count):
+    gpu = SimulatedNvml(monkeypatch, count).gpus[-1]
+    monkeypatch.setattr("procpool_tune.gpus.watch.SILENT_SECONDS", 2)
+
+    class Wedge(pt.Callback):
+        def on_trial_start(self, trial):
+            gpu.answers.clear()
+            Path("wedged").touch()
+
+    def train(config):
+        wait_for_file("wedged")
+        if os.environ[CUDA] == "1":
+            hang()
+
+    with pytest.warns(pt.SweepWarning, match="set aside: NVML" if count > 1 else "unchecked"):
+        results = run(train, num_samples=4, max_trials_per_worker=1, callbacks=[Wedge()])
+    gpu.answers.set()
+    assert [(t.status, t.gpus) for t in results] == [("completed", ["0"])] * 4
+
+
+@pytest.mark.parametrize("options", [{}, {"gpus_per_trial": 0.5}, {"max_workers": 1}])
+def test_a_gpu_on_which_trials_fail_at_once_costs_none_of_them(monkeypatch, options):
+    SimulatedNvml(monkeypatch, count=3)
+
+    def train(config):
+        if os.environ[CUDA] == "0":
+            raise RuntimeError("CUDA error: unspecified launch failure")
+        if "max_workers" not in options:
+            wait_until(lambda: records("out", "warning"))
+
+    with warnings.catch_warnings(action="ignore", category=pt.SweepWarning):
+        results = run(train, num_samples=30, path="out", **options)
+    assert statuses(results) == ["completed"] * 30
+    assert 0 < sum(trial.attempts > 1 for trial in results) <= 6
+    assert "max_workers" in options or "GPU 0 was set aside" in records("out", "warning")[1]["text"]
+
+
+def test_a_gpu_on_which_the_imports_fail_does_not_end_the_sweep(monkeypatch):
+    SimulatedNvml(monkeypatch, count=2)
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("touches_cuda.py").write_text(
+        f"import os\nif os.environ.get('{CUDA}') == '0':\n"
+        "    raise RuntimeError('CUDA driver initialization failed')\n"
+        "from support import sweeps, waiting\n"
+        "def train(config): waiting.wait_until(lambda: sweeps.records('out', 'warning'))"
+    )
+    import touches_cuda
+
+    with pytest.warns(pt.SweepWarning, match="CUDA driver initialization failed"):
+        results = run(touches_cuda.train, num_samples=4, path="out")
+    del sys.modules["touches_cuda"]
+    assert [(t.status, t.gpus) for t in results] == [("completed", ["1"])] * 4
+
+
+@pytest.mark.parametrize("kind", ["bare", "like_a_container"])
+def test_auto_adds_trials_while_they_fit(monkeypatch, kind):
+    getattr(SimulatedNvml(monkeypatch, count=1), kind)()
+
+    def train(config):
+        allocate(7 * GB)
+        while max((record["trials"] for record in records("out", "packing")), default=1) < 3:
+            time.sleep(0.05)
+            pt.report(loss=1)
+        meet(3)
+
+    results = run(train, num_samples=6, gpus_per_trial="auto", max_workers=8, path="out")
+    assert statuses(results) == ["completed"] * 6
+    assert [record["trials"] for record in records("out", "packing")][:2] == [2, 3]
+
+
+def test_auto_stays_at_one_with_no_memory_figures(monkeypatch):
+    SimulatedNvml(monkeypatch, count=1).like_shared_memory()
+    with pytest.warns(pt.SweepWarning, match="no memory figures for GPU 0.*stays at one"):
+        results = run(lambda c: os.getpid(), num_samples=9, gpus_per_trial="auto", max_workers=4)
+    assert len({trial.metrics["value"] for trial in results}) == 1
 
 
 @pytest.mark.parametrize(("fits_alone", "status"), [(True, "completed"), (False, "out_of_memory")])
@@ -146,14 +241,24 @@ def test_each_library_s_out_of_memory_is_recognised():
         type("XlaRuntimeError", (RuntimeError,), {})("RESOURCE_EXHAUSTED: Out of memory while"),
         type("ResourceExhaustedError", (Exception,), {})("failed to allocate memory"),
         RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+        RuntimeError("CUDA driver error: out of memory"),
+        RuntimeError("Triton Error [CUDA]: out of memory"),
+        RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED"),
+        RuntimeError(
+            "NCCL error: unhandled cuda error\nLast error:\nCuda failure 2 'out of memory'"
+        ),
+        RuntimeError("Failed copying input tensor: Dst tensor is not initialized."),
+        RuntimeError("HIP out of memory. Tried to allocate 2.00 GiB"),
     ]
+    on_host = RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED")
+    assert classify(on_host) == ("out_of_memory", False)
     assert {classify(error) for error in errors} == {("out_of_memory", True)}
     assert classify(RuntimeError("RESOURCE_EXHAUSTED: quota for requests")) == ("failed", False)
 
 
 def test_cached_memory_is_given_back_and_growth_costs_the_worker():
     def train(config):
-        import sys
         from types import SimpleNamespace
 
         held = vars(sys).setdefault("held", {"live": 0, "cache": 0})

@@ -12,6 +12,7 @@ from support.simulated_nvml import GB, SimulatedNvml
 
 import procpool_tune as pt
 from procpool_tune.cli import main
+from procpool_tune.gpus import rocm
 from procpool_tune.gpus.planning import plan_pool
 from procpool_tune.model.options import resources
 
@@ -89,7 +90,8 @@ def test_slurm_s_list_is_divided_and_never_the_host_s(monkeypatch):
 
 def test_mig_instances_are_devices_one_to_a_trial(machine):
     machine.gpus[0].mig = ["MIG-a1", "MIG-b2"]
-    assert masks() == ["MIG-a1", "MIG-b2", "1", "2", "3"]
+    assert masks() == ["MIG-a1", "MIG-b2", *(gpu.uuid for gpu in machine.gpus[1:])]
+    assert masks(gpus=[2]) == masks({CUDA: "2"}) == ["GPU-22aa-bbbb"]
     assert masks({CUDA: "MIG-b2"}) == ["MIG-b2"]
     with pytest.raises(pt.ResourceError, match="only one MIG instance"):
         plan({CUDA: "MIG-a1,MIG-b2"}, gpus_per_trial=2)
@@ -103,7 +105,7 @@ def test_a_gpu_in_exclusive_mode_is_not_shared(machine):
 
 
 def test_a_full_or_lost_gpu_is_named(machine):
-    machine.gpus[0].used_by_others, machine.gpus[2].lost = 23 * GB, True
+    machine.gpus[0].used_by_others, machine.gpus[2].error = 23 * GB, "Unknown"
     assert masks() == ["1", "3", "0"]
     lost, full = plan().warnings
     assert "GPU 2 cannot be used" in lost and "GPU 0 (Simulated 24GB) is already 96% full" in full
@@ -126,6 +128,45 @@ def test_rocm_s_masks_are_divided(machine):
     assert (second[rocr], second[hip]) == ("5", "0")
     second = plan({rocr: "4,5,6", hip: "0,2"}, gpus_per_trial=1).slots[1].env
     assert (second.get(rocr), second[hip]) == (None, "2")
+
+
+def test_rocm_s_mask_is_divided_by_default_too(machine):
+    machine.fail_to_start("LibraryNotFound")
+    env = {"HIP_VISIBLE_DEVICES": "2,3"}
+    assert (masks(env), masks(env, max_workers=3)) == (["2", "3"], ["2", "3", "2"])
+    assert set(masks({"HIP_VISIBLE_DEVICES": ""})) == {None}
+
+
+def test_with_no_mask_rocm_s_cards_come_from_the_kernel(machine, monkeypatch, tmp_path):
+    machine.fail_to_start("LibraryNotFound")
+    for name in ("NODES", "RENDERERS", "INSTALLATION"):
+        monkeypatch.setattr(rocm, name, tmp_path / name)
+    rocm.DEVICE_FILE.touch()
+    rocm.RENDERERS.mkdir()
+    # A CPU, a card, another container's card, a CPU's own GPU, and a second card.
+    for node, size, is_ours in [(0, 0, 0), (1, 192, 1), (2, 192, 0), (3, 4, 1), (10, 120, 1)]:
+        (rocm.NODES / str(node)).mkdir(parents=True)
+        text = f"cpu_cores_count 0\nsimd_count {size}\ndrm_render_minor {128 + node}\n"
+        (rocm.NODES / f"{node}/properties").write_text(text)
+        if is_ours:
+            (rocm.RENDERERS / f"renderD{128 + node}").touch()
+    assert set(masks()) == {None}, "a Radeon desktop without ROCm runs on its CPUs"
+    rocm.INSTALLATION.mkdir()
+    assert [slot.env["HIP_VISIBLE_DEVICES"] for slot in plan().slots] == ["0", "2"]
+
+
+def test_idle_gpus_come_before_half_full_ones_but_a_display_changes_nothing(machine):
+    machine.gpus[0].used_by_others, machine.gpus[1].used_by_others = GB // 2, 12 * GB
+    assert masks() == ["0", "2", "3", "1"]
+
+
+def test_auto_plans_no_more_slots_than_the_cpus_allow(machine, monkeypatch):
+    monkeypatch.setattr("procpool_tune.system.cpus.allowance", lambda: (6, "a test"))
+    assert masks(gpus_per_trial="auto") == ["0", "1", "2", "3", "0", "1"]
+    assert masks(gpus_per_trial="auto", max_workers=2) == ["0", "1"]
+    assert len(masks(gpus_per_trial="auto", gpus=[1], max_workers=99)) == 16
+    with pytest.raises(ValueError, match='"auto" needs the local backend'):
+        pt.run(repr, {}, gpus_per_trial="auto", backend="ray")
 
 
 @settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))

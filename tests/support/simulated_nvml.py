@@ -1,20 +1,28 @@
 """Stands in for the driver behind `pynvml`. No test that uses it touches a real GPU."""
 
 import contextlib
+import os
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import pynvml
 
-from procpool_tune.gpus import devices, nvml
+from procpool_tune.gpus import devices, nvml, rocm
 
 from .waiting import is_alive
 
 GB = 2**30
+KINDS = ["bare", "like_wsl2", "like_wsl2_with_no_list", "like_a_container", "like_shared_memory"]
 
 
 def error(name):
     return getattr(pynvml, f"NVMLError_{name}")()
+
+
+def allocate(size=2 * GB):
+    """In a trial."""
+    Path(f"gpu-{os.environ[devices.CUDA]}-{os.getpid()}").write_text(str(size))
 
 
 class SimulatedGpu:
@@ -23,23 +31,32 @@ class SimulatedGpu:
         self.uuid = f"GPU-{position}{position}aa-bbbb"
         self.name = "Simulated 24GB"
         self.used_by_others = 0
+        """By a display, which counts in the total and is in no list of processes."""
         self.mode = pynvml.NVML_COMPUTEMODE_DEFAULT
         self.mig = []
-        self.lost = False
+        self.error = None
+        """The name of the one that every call for it gives."""
+        self.answers = threading.Event()
+        self.answers.set()
         self.keeps_dead_memory = False
 
 
 class SimulatedNvml:
-    """A trial holds memory on GPU n by writing a byte count to the file gpu-n-<its pid>."""
+    """A trial holds memory on GPU n by writing a byte count to the file gpu-n-<its pid>.
+
+    Likewise display-n holds a display's bytes, and lose-gpu-n the name of an error.
+    """
 
     def __init__(self, monkeypatch, count=4):
         self.gpus = [SimulatedGpu(position) for position in range(count)]
         self.pid_offset = 0
+        self.has_sizes = True
         self._folder = Path.cwd()
         self._patch = monkeypatch.setattr
         for name in (devices.CUDA, devices.HIP, devices.ROCR, devices.ORDER):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setattr(nvml, "DEVICE_FILE", str(self._folder / "nvidiactl"))
+        monkeypatch.setattr(rocm, "DEVICE_FILE", self._folder / "kfd")
         calls = {
             "nvmlInit": lambda: None,
             "nvmlShutdown": lambda: None,
@@ -67,18 +84,34 @@ class SimulatedNvml:
     def fail_to_start(self, reason):
         return self.refuse("nvmlInit", reason)
 
-    def like_wsl2(self):
-        self.refuse("nvmlDeviceGetMigMode")
-        return self.refuse("nvmlDeviceGetComputeRunningProcesses")
-
-    def like_a_container(self):
-        self.pid_offset = 10**7
+    def bare(self):
         return self
 
+    def like_wsl2(self):
+        self.has_sizes = False
+        return self.refuse("nvmlDeviceGetMigMode")
+
+    def like_wsl2_with_no_list(self):
+        return self.like_wsl2().refuse("nvmlDeviceGetComputeRunningProcesses")
+
+    def like_a_container(self):
+        self.pid_offset, self.has_sizes = 10**7, False
+        return self
+
+    def like_shared_memory(self):
+        self.has_sizes = False
+        return self.refuse("nvmlDeviceGetMemoryInfo")
+
     def _handle(self, position):
-        if self.gpus[position].lost or (self._folder / f"lose-gpu-{position}").exists():
-            raise error("GpuIsLost")
-        return self.gpus[position]
+        gpu = self.gpus[position]
+        gpu.answers.wait()
+        if name := gpu.error or self._text(f"lose-gpu-{position}"):
+            raise error(name)
+        return gpu
+
+    def _text(self, name):
+        path = self._folder / name
+        return path.read_text() if path.exists() else ""
 
     def _instance(self, gpu, index):
         if index >= len(gpu.mig):
@@ -95,11 +128,12 @@ class SimulatedNvml:
         return held
 
     def _memory(self, gpu):
-        used = gpu.used_by_others + sum(self._held(gpu).values())
+        display = gpu.used_by_others + int(self._text(f"display-{gpu.position}") or 0)
+        used = display + sum(self._held(gpu).values())
         return SimpleNamespace(total=24 * GB, used=used)
 
     def _processes(self, gpu):
         return [
-            SimpleNamespace(pid=pid + self.pid_offset, usedGpuMemory=None if self.pid_offset else n)
+            SimpleNamespace(pid=pid + self.pid_offset, usedGpuMemory=n if self.has_sizes else None)
             for pid, n in self._held(gpu).items()
         ]

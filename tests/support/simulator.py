@@ -22,8 +22,11 @@ from procpool_tune.sweep.outbox import Outbox
 from procpool_tune.sweep.recovery import Hindsight
 from procpool_tune.sweep.scheduling import SchedulerGroup
 
+from .rival import Rival
+
 TIMEOUT = 1_000
-FAULTS = ["raise", "crash", "hang", "keeper stuck", "out of GPU memory", "leak"]
+FAULTS = ["raise", "crash", "hang", "keeper stuck", "out of GPU memory", "leak", "CUDA error"]
+STATUSES = {"raise": "failed", "CUDA error": "failed", "out of GPU memory": "out_of_memory"}
 WAIT = object()
 ONE_SLOT = (m.SlotSpec({}),)
 
@@ -57,6 +60,8 @@ class Simulation:
         schedulers=(),
         specs=ONE_SLOT,
         fault_rate=0.0,
+        bad_gpus=(),
+        bad_trials=(),
         checkpoint_every=1,
         per_worker=False,
         restores=True,
@@ -70,6 +75,8 @@ class Simulation:
         self.space, self.curve, self.steps = Space.of(space), curve, steps
         self.specs, self.fault_rate, self.checkpoint_every = specs, fault_rate, checkpoint_every
         self.per_worker, self.restores, self.metrics = per_worker, restores, list(metrics)
+        self.bad_gpus, self.bad_trials = bad_gpus, bad_trials
+        self.rival = Rival(self)
         self.dice = random.Random(seed)
         self.state, self._files = self.new_state(), FilesInMemory()
         self.trials = Trials(self.state, self._files)
@@ -133,10 +140,12 @@ class Simulation:
         records, commands = self.sweep.take_output()
         self._write(records)
         for command in commands:
-            if not (closing and isinstance(command, m.WorkerCommand)):
+            if isinstance(command, m.LeaseCommand):
+                self.rival.execute(command)
+            elif not (closing and isinstance(command, m.WorkerCommand)):
                 getattr(self, f"_on_{type(command).__name__.lower()}")(command)
 
-    def _later(self, action, slot=None, delay=None):
+    def later(self, action, slot=None, delay=None):
         """An action for a slot lapses if its worker is replaced meanwhile."""
         worker = self.workers.get(slot)
         due = self.now + (self.dice.choice([0, 0.1, 1, 3]) if delay is None else delay)
@@ -153,23 +162,24 @@ class Simulation:
         worker = self.workers.pop(slot)
         self.running.pop(slot, None)
         if self.specs[slot].watched:
-            self._later(lambda: m.Released(slot), delay=0.2)
+            self.later(lambda: m.Released(slot), delay=0.2)
         return m.Exited(slot, code, worker["serial"], 1.0, verdict)
 
     def _on_startworker(self, command):
         slot = command.slot
         assert slot not in self.workers and slot not in self.lost
+        self.rival.check_use(self.specs[slot])
         self.workers[slot] = {"serial": -1, "idle": False}
 
         def ready():
             self.workers[slot]["idle"] = True
             return m.Ready(slot, 1)
 
-        self._later(ready, slot)
+        self.later(ready, slot)
         if self._unlucky() and self.dice.random() < 0.2:
-            self._later(lambda: self._exit(slot), slot)
+            self.later(lambda: self._exit(slot), slot)
         if slot and self._unlucky() and self.dice.random() < 0.2:
-            self._later(lambda: self.lost.add(slot) or m.SlotLost(slot, "gone"))
+            self.later(lambda: self.lost.add(slot) or m.SlotLost(slot, "gone"))
 
     def _on_assign(self, command):
         slot, job = command
@@ -181,8 +191,11 @@ class Simulation:
         if any(other.serial in self._alone(here) for other in here):
             assert len(on_gpu) <= 1, "a trial that needs its GPU to itself has company"
         self.running[slot] = job
+        if self.specs[slot].packed:
+            held = {slot: self.dice.choice([1, 1, 5])}
+            self.later(lambda: m.GpuMemory(self.specs[slot].gpus, 10, held), slot)
         self.workers[slot].update(idle=False, serial=job.serial, trial=self._trial(slot, job))
-        self._later(lambda: self._advance(slot), slot)
+        self.later(lambda: self._advance(slot), slot)
 
     def _alone(self, jobs):
         return {job.serial for job in jobs if self.state.trials[job.trial_id].alone}
@@ -191,7 +204,7 @@ class Simulation:
         worker = self.workers[slot]
         event, then = worker["trial"].send(answer)
         if then is None:
-            self._later(lambda: self._advance(slot), slot)
+            self.later(lambda: self._advance(slot), slot)
         return event
 
     def _trial(self, slot, job):
@@ -199,6 +212,8 @@ class Simulation:
         next_decision, status = job.next_decision, "completed"
         fault = self.dice.choice(FAULTS) if self._unlucky() else None
         fault_at = self.dice.randint(job.step, max(self.steps, job.step)) if fault else self.steps
+        if set(self.specs[slot].gpus) & set(self.bad_gpus) or job.trial_id in self.bad_trials:
+            fault, fault_at = "CUDA error", job.step
         if fault == "leak" and self.checkpoint_every > 1:
             # To end before its first checkpoint would be an error under a scheduler that pauses.
             fault_at = self.steps
@@ -229,10 +244,10 @@ class Simulation:
                     status = "stopped"
                     break
         if fault == "hang":
-            self._later(lambda: self._exit(slot, verdict=Verdict.TIMEOUT), slot, TIMEOUT)
+            self.later(lambda: self._exit(slot, verdict=Verdict.TIMEOUT), slot, TIMEOUT)
         if fault in ("crash", "hang", "keeper stuck"):
             yield self._exit(slot, -11) if fault == "crash" else None, WAIT
-        status = {"raise": "failed", "out of GPU memory": "out_of_memory"}.get(fault, status)
+        status = STATUSES.get(fault, status)
         error = fault if status in ("failed", "out_of_memory") else None
         self.workers[slot]["idle"] = True
         del self.running[slot]
@@ -244,16 +259,16 @@ class Simulation:
     def _on_answer(self, command):
         if command.slot in self.workers:
             assert command.serial == self.workers[command.slot]["serial"]
-            self._later(lambda: self._advance(command.slot, command), command.slot)
+            self.later(lambda: self._advance(command.slot, command), command.slot)
 
     def _on_retire(self, command):
         assert command.slot not in self.running
         if command.slot in self.workers:
-            self._later(lambda: self._exit(command.slot, 0), command.slot)
+            self.later(lambda: self._exit(command.slot, 0), command.slot)
 
     def _on_kill(self, command):
         if command.slot in self.workers:
-            self._later(lambda: self._exit(command.slot), command.slot)
+            self.later(lambda: self._exit(command.slot), command.slot)
 
     def _on_ask(self, command):
         self._last_suggestion = (
@@ -261,7 +276,7 @@ class Simulation:
         )
         point = self.proposer.propose(command.trial_id)
         delay = self._last_suggestion - self.now
-        self._later(lambda: m.Suggested(command.trial_id, point), delay=delay)
+        self.later(lambda: m.Suggested(command.trial_id, point), delay=delay)
 
     def _on_tell(self, command):
         self.told.append(command.observation)

@@ -4,11 +4,23 @@ from pathlib import Path
 
 import procpool_tune as pt
 
+from .waiting import wait_until
+
 
 def run(fn, space=None, **options):
     """A quiet sweep on two CPU workers."""
     defaults = {"progress": False, "gpus_per_trial": 0, "max_workers": 2}
     return pt.run(fn, {} if space is None else space, **{**defaults, **options})
+
+
+def run_on_gpus(fn, space=None, **options):
+    return run(fn, space, **{"gpus_per_trial": None, "max_workers": None, **options})
+
+
+def meet(count):
+    """In a trial: wait until that many have got here."""
+    Path(f"here-{pt.get_context().trial_id}").touch()
+    wait_until(lambda: len(list(Path().glob("here-*"))) >= count)
 
 
 def statuses(results):

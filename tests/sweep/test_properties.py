@@ -58,6 +58,14 @@ POOLS = [
     [SlotSpec({})] * 3,
     [SlotSpec({}, (str(n),), watched=(n,)) for n in range(2)],
     [SlotSpec({}, (str(n % 2),), shared=True, watched=(n % 2,)) for n in range(5)],
+    [SlotSpec({}, (str(n),), watched=(n,), leases=(str(n),)) for n in range(3)],
+    *(
+        [
+            SlotSpec({}, (n,), shared=True, watched=(int(n),), leases=(n,), packed=packed)
+            for n in "010101"
+        ]
+        for packed in (False, True)
+    ),
 ]
 
 
@@ -78,6 +86,7 @@ def sweeps(draw):
         "metrics": ["loss", "cost"] if several else ["loss"],
         "specs": one_of(*POOLS),
         "fault_rate": one_of(0, 0.1, 0.4),
+        "bad_gpus": one_of((), (), ("1",)),
         "per_worker": one_of(False, True),
         "is_quick": one_of(False, True),
         "restores": pauses or one_of(True, True, False),
@@ -92,7 +101,7 @@ def sweeps(draw):
 
 
 quick = settings(
-    max_examples=400,
+    max_examples=500,
     derandomize=True,
     database=None,
     deadline=None,

@@ -1,14 +1,20 @@
 """Each of these fails when the private name that it is about goes, or changes its meaning."""
 
+import _thread
 import abc
 import ast
 import enum
 import json
 import math
+import queue
 import signal
+import sys
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 from support.processes import ROOT, python
+from support.waiting import wait_until
 
 from procpool_tune.system import internals
 
@@ -92,3 +98,16 @@ def test_torch():
     seen = torch.backends.fp32_precision
     set_("generic", "all", before)
     assert seen == "tf32"
+
+
+def test_a_native_thread_s_stand_in():
+    seen = queue.SimpleQueue()
+    _thread.start_new_thread(lambda: seen.put(threading.current_thread()), ())
+    assert internals.is_stand_in_for_native_thread(seen.get())
+    assert not internals.is_stand_in_for_native_thread(threading.current_thread())
+
+
+def test_where_a_pool_s_thread_idles():
+    with ThreadPoolExecutor(1) as pool:
+        ident = pool.submit(threading.get_ident).result()
+        wait_until(lambda: sys._current_frames()[ident].f_code.co_name == internals.IDLE_IN_POOL)

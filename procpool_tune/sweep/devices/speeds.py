@@ -5,7 +5,7 @@ import statistics
 from collections import deque
 
 _REMEMBERED = 60
-_STEPS_TO_COMPARE = 2
+_STEPS_TO_COMPARE, _SECONDS_TO_COMPARE = 2, 1.0
 _FEWEST_UNPAIRED = 2
 
 
@@ -31,7 +31,10 @@ class Pace:
         return math.log(max(self._costs[level] / self.steps[level], 1e-9))
 
     def tells_of(self, level: int) -> bool:
-        return self.steps.get(level, 0) >= (1 if self.is_over else _STEPS_TO_COMPARE)
+        if self.is_over or level not in self.steps:
+            return level in self.steps
+        seconds = self._costs[level] * level
+        return self.steps[level] >= _STEPS_TO_COMPARE and seconds >= _SECONDS_TO_COMPARE
 
 
 class Speeds:

@@ -28,27 +28,34 @@ class Suspicion:
         self._own_fault: set[int] = set()
         self._false_alarms = 0
 
+    def would_excuse(self, trial: TrialState, device: Device, outcome: Outcome) -> bool:
+        tried = self.victims.get(trial.id, set()) | {device}
+        has_had_a_fair_try = trial.id in self._own_fault or (
+            trial.id in self.victims and device in self._sound
+        )
+        return (
+            device in self._pool.on_gpus
+            and outcome.status in (Status.FAILED, Status.CRASHED)
+            and blames_device(outcome.error or "")
+            and not has_had_a_fair_try
+            and len(tried) < _MOST_GPUS_TRIED
+            and not tried.issuperset(self._pool.on_gpus)
+        )
+
     def excuses(self, trial: TrialState, device: Device, outcome: Outcome) -> bool:
         """Takes each attempt's outcome. Returns whether the trial is to run again, elsewhere."""
         if device not in self._pool.on_gpus:
             return False
+        if self.would_excuse(trial, device, outcome):
+            self.victims.setdefault(trial.id, set()).add(device)
+            self._strikes[device].add(trial.id)
+            self._sound.discard(device)
+            return True
         tried = self.victims.pop(trial.id, set())
         if outcome.status not in FAILURES:
             self._false_alarms += len(self._strikes.pop(device, ()))
             self._sound.add(device)
             return False
-        is_suspect = outcome.status in (Status.FAILED, Status.CRASHED) and blames_device(
-            outcome.error or ""
-        )
-        has_had_a_fair_try = trial.id in self._own_fault or (tried and device in self._sound)
-        can_move = len(tried) + 1 < _MOST_GPUS_TRIED and self._pool.on_gpus.keys() - tried - {
-            device
-        }
-        if is_suspect and can_move and not has_had_a_fair_try:
-            self.victims[trial.id] = tried | {device}
-            self._strikes[device].add(trial.id)
-            self._sound.discard(device)
-            return True
         for other in tried:
             self._own_fault.add(trial.id)
             self._strikes[other].discard(trial.id)

@@ -59,7 +59,8 @@ class Tenancy:
             return
         pool, now = self._pool, self._outbox.now
         for device in list(self._draining):
-            if all(slot.is_vacant for slot in pool.on_gpus.get(device, ())):
+            is_vacant = all(slot.is_vacant for slot in pool.on_gpus.get(device, ()))
+            if is_vacant and device not in pool.removed_alive.values():
                 self._give_back(device)
         if pool.busy:
             self._turn_began = min(self._turn_began, now)

@@ -1,0 +1,41 @@
+"""For the simulator: other sweeps, which let a sweep have GPUs at random, and ask them back."""
+
+from procpool_tune.model import events as m
+
+
+class Rival:
+    def __init__(self, simulation):
+        self._simulation = simulation
+        self._want, self._held, self._is_due = m.WantGpus(), [], False
+        self.given_back = 0
+
+    def check_use(self, spec):
+        assert not spec.leases or spec.gpus in self._held, "a worker started without a lease"
+
+    def execute(self, command):
+        simulation = self._simulation
+        if isinstance(command, m.WantGpus):
+            self._want = command
+        else:
+            self._held.remove(command.gpus)
+            self.given_back += 1
+            living = simulation.workers.keys() - simulation.lost
+            assert all(simulation.specs[slot].gpus != command.gpus for slot in living)
+        self._act_soon()
+
+    def _act_soon(self):
+        if not self._is_due:
+            self._is_due = True
+            self._simulation.later(self._act)
+
+    def _act(self):
+        self._is_due, dice = False, self._simulation.dice
+        every = sorted({spec.gpus for spec in self._simulation.specs})
+        free = [gpus for gpus in every if gpus not in {*self._held, *self._want.avoiding}]
+        # It is as mean as it may be: one GPU at most, half of the time.
+        if free and len(self._held) < min(self._want.most, dice.choice([1, 9])):
+            self._held.append(dice.choice(free))
+            self._act_soon()
+            return m.Granted(self._held[-1])
+        if len(self._held) > 1 or (self._held and self._want.turn_is_over):
+            return m.Recalled(dice.choice([(), (tuple(self._held),), ((self._held[0],),)]))
