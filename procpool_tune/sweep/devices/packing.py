@@ -30,6 +30,8 @@ class _Span:
     """None if the time says nothing of the GPU's speed."""
     seconds: float = 0.0
     cost: float = 0.0
+    in_stride: float = 0.0
+    """The seconds of all the GPU's trials, less those of any that were still setting up."""
 
 
 class _Stint:
@@ -41,6 +43,10 @@ class _Stint:
         self.first_step = self.step = attempt.trial.step
         self.first_span = self.span = _Span(level)
         self.peak: int | None = None
+
+    @property
+    def has_stepped(self) -> bool:
+        return self.step > self.first_step
 
 
 class _Ceiling:
@@ -87,8 +93,10 @@ class Packer:
     def overhear(self, events: list[m.Event]) -> None:
         seconds, self._timed_to = self._outbox.now - self._timed_to, self._outbox.now
         was_held_up = any(type(event) is m.HeldUp for event in events)
+        stepping = sum(stint.has_stepped for stint in self._stints.values())
         for stint in self._stints.values():
             stint.span.seconds += seconds
+            stint.span.in_stride += seconds * (stepping if stint.has_stepped else len(self._stints))
             stint.span.cost += seconds / len(self._stints)
             if was_held_up or stint.attempt.clock_stopped_at is not None:
                 stint.span.level = None
@@ -112,7 +120,7 @@ class Packer:
         for slot, stint in self._stints.items():
             if slot in event.held:
                 stint.peak = max(stint.peak or 0, event.held[slot])
-                if stint.step > stint.first_step:
+                if stint.has_stepped:
                     self._footprints.note(stint.attempt.trial.id, stint.peak)
 
     def _reported(self, event: m.Reported) -> None:
@@ -120,7 +128,7 @@ class Packer:
         # Reports that arrive together are timed together, with the next.
         if stint and event.step > stint.step and stint.span.seconds:
             # The first also has the trial's setting up, so it is timed only if it is the last.
-            if stint.span is not stint.first_span:
+            if stint.has_stepped:
                 self._time_steps(stint.pace, stint.span, event.step - stint.step)
             stint.step, stint.span = event.step, _Span(self._level)
 
@@ -189,7 +197,7 @@ class Packer:
         if span.level != level or not span.cost:
             return
         # It says nothing of this level if the GPU was still filling, or draining.
-        company = span.seconds / span.cost
+        company = span.in_stride / span.seconds
         if level - (level - (self._raised_from or level // 2)) / 3 <= company < level + 0.25:
             self._speeds.add(pace, level, steps, span.cost)
 

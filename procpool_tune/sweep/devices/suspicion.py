@@ -31,7 +31,7 @@ class Suspicion:
     def would_excuse(self, trial: TrialState, device: Device, outcome: Outcome) -> bool:
         tried = self.victims.get(trial.id, set()) | {device}
         has_had_a_fair_try = trial.id in self._own_fault or (
-            trial.id in self.victims and device in self._sound
+            trial.id in self.victims and (device in self._sound or device in self.victims[trial.id])
         )
         return (
             device in self._pool.on_gpus
