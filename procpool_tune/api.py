@@ -103,7 +103,7 @@ def run(
         plan=plan,
         metrics=metrics,
         modes=modes,
-        searcher=searcher_for(search),
+        searcher=searcher_for(search, plan),
         schedulers=[*rules_for(stop), *filter(None, [scheduler_for(scheduler)])],
         policy=policy,
         resources=resources,

@@ -48,7 +48,7 @@ class Assignment(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """How a trial ended, as a searcher learns it."""
+    """How a trial ended, or how a running one stands, as a searcher learns it."""
 
     trial_id: int
     params: dict[str, Any]
@@ -263,6 +263,7 @@ class Ask(NamedTuple):
 
 class Tell(NamedTuple):
     observation: Observation
+    is_running: bool = False
 
 
 class Delete(NamedTuple):

@@ -13,10 +13,10 @@ from ..space.space import Space
 class Searcher:
     """Suggests parameters, and learns from how they did.
 
-    `setup` is called on the caller's thread. `ask` and `tell` are then called one at a time, on a
+    `setup` is called on the caller's thread. The others are then called one at a time, on a
     thread of their own, so they may be slow. If one raises, the sweep stops with `SweepError`.
 
-    A searcher stores nothing. A resumed sweep calls `setup`, then `tell` for each finished trial.
+    A searcher stores nothing. A resumed sweep calls `setup`, and tells it everything again.
     """
 
     def setup(self, space: Space, objectives: int, seed: int) -> None:
@@ -33,6 +33,12 @@ class Searcher:
 
     def tell(self, observation: Observation) -> None:
         """Learn from a finished trial. After a resume, this searcher may not have suggested it."""
+
+    def tell_progress(self, observation: Observation) -> None:
+        """Learn from a running trial: at steps 1 to 8, and then four times for each doubling.
+
+        A step may come again after a retry, and then replaces those from there on.
+        """
 
 
 class Repeatable(Searcher):

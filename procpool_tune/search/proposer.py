@@ -70,9 +70,9 @@ class Proposer:
             self._space, point, mix(mix(self._seed, -3), self._plan.settled(trial_id)[0])
         )
 
-    def tell(self, observation: Observation) -> None:
+    def tell(self, observation: Observation, is_running: bool = False) -> None:
         if self.searcher is not None:
-            self.searcher.tell(observation)
+            (self.searcher.tell_progress if is_running else self.searcher.tell)(observation)
 
     def _note(self, draw: int, params: Params) -> None:
         self._tried.add(frozenset(params.items()))

@@ -1,12 +1,16 @@
 """Searchers by name. Each library is imported only when it is asked for."""
 
+import math
 from importlib import import_module
 from typing import Any
 
 from .base import Searcher
+from .plan import Plan
 
 _RANDOM = ("random", "independent")
 _HOMES = {
+    "auto": (".auto", "AutoSearcher"),
+    "gp": (".gp.searcher", "GpSearcher"),
     "tpe": (".tpe", "TpeSearcher"),
     "hyperopt": (".hyperopt_tpe", "HyperoptSearcher"),
     "cmaes": (".evolution", "CmaEsSearcher"),
@@ -14,7 +18,7 @@ _HOMES = {
 }
 
 
-def searcher_for(search: Any) -> Searcher | None:
+def searcher_for(search: Any, plan: Plan | None = None) -> Searcher | None:
     """None stands for random search."""
     if isinstance(search, Searcher):
         return search
@@ -29,5 +33,8 @@ def searcher_for(search: Any) -> Searcher | None:
         names = ", ".join(map(repr, [*_RANDOM, *_HOMES]))
         raise ValueError(f"search={search!r} is unknown; choose from {names}")
     module, name = _HOMES[search]
-    searcher: Searcher = getattr(import_module(module, __package__), name)()
+    guesses = [point.params for point in plan.points] if plan else []
+    arguments = {"gp": (guesses,), "auto": (guesses, plan.total if plan else math.inf)}
+    kind = getattr(import_module(module, __package__), name)
+    searcher: Searcher = kind(*arguments.get(search, ()))
     return searcher

@@ -43,7 +43,7 @@ class Loop:
         sweep: Sweep,
         backend: Backend,
         proposer: Proposer,
-        untold: Sequence[m.Observation],
+        untold: Sequence[m.Tell],
         journal: JournalWriter,
         views: Sequence[View],
         folder: Path,
@@ -70,8 +70,8 @@ class Loop:
         if not proposer.is_quick:
             self._search = SearchThread(proposer, backend.wake)
             self._handlers[m.Ask] = self._handlers[m.Tell] = self._search.request
-            for observation in untold:
-                self._search.request(m.Tell(observation))
+            for news in untold:
+                self._search.request(news)
 
     def run(self, events: list[m.Event], beat: Callable[[], None]) -> None:
         """Run until the sweep is over. However that comes about, the journal says so."""

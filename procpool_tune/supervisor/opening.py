@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.events import Observation
+from ..model.events import Tell
 from ..model.records import Record
 from ..model.state import SweepState
 from ..model.status import FINISHED
@@ -24,7 +24,7 @@ class Opened(NamedTuple):
     outbox: Outbox
     schedulers: SchedulerGroup
     proposer: Proposer
-    untold: list[Observation]
+    untold: list[Tell]
     kept_bytes: int
     """How much of the journal stands. None of it does for a new sweep."""
 

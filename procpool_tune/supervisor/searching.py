@@ -49,7 +49,7 @@ class SearchThread:
             self._busy_since = time.monotonic()
             try:
                 if isinstance(request, Tell):
-                    self._proposer.tell(request.observation)
+                    self._proposer.tell(*request)
                     continue
                 answer = Suggested(request.trial_id, self._proposer.propose(request.trial_id))
                 self._answers += [*map(Notice, self._proposer.take_warnings()), answer]

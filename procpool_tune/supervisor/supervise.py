@@ -12,6 +12,7 @@ from ..model import events as m
 from ..model import layout
 from ..model.records import Ending
 from ..model.state import SweepState
+from ..search.progress import wants_progress
 from ..shipping.fingerprint import fingerprint, object_fingerprints
 from ..shipping.packing import pack
 from ..slot.job import JobOptions
@@ -86,6 +87,7 @@ class _Run:
             policy=request.policy,
             total=request.plan.total,
             searcher_learns=request.searcher is not None,
+            searcher_watches=wants_progress(request.searcher),
             propose=opened.proposer.propose if opened.proposer.is_quick else None,
             now=self._clock.now(),
             missing_checkpoints=reconciled.missing,

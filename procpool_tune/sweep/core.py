@@ -22,6 +22,7 @@ from .placement import Placement
 from .pool import HANDOVER_SECONDS, Phase, Pool
 from .retention import Retention
 from .scheduling import SchedulerGroup
+from .teaching import Teacher
 
 _ASK_AHEAD_AFTER, _LARGE_POOL = 100, 8
 
@@ -43,6 +44,7 @@ class Sweep:
         propose: Callable[[int], Point | None] | None,
         now: float,
         missing_checkpoints: Collection[str] = (),
+        searcher_watches: bool = False,
     ) -> None:
         """`propose` gives each trial's point, if that is quick and pure. Else `Ask` goes out."""
         self.state = state = outbox.state
@@ -69,6 +71,7 @@ class Sweep:
         attempts = Attempts(**shared, pool=pool, checks=checks, limits=policy.limits)
         self._attempts = attempts
         self._gpus = gpus = GpuSteward(outbox, pool, attempts.running)
+        self._teacher = Teacher(outbox, of_ends=searcher_learns, of_progress=searcher_watches)
         self._endings = Endings(
             **shared,
             attempts=self._attempts,
@@ -76,7 +79,7 @@ class Sweep:
             checks=checks,
             suspicion=gpus.suspicion,
             max_retries=policy.max_retries,
-            searcher_learns=searcher_learns,
+            teacher=self._teacher,
         )
         self._pauses = Pauses(**shared, backlog=backlog, endings=self._endings)
         self._placement = Placement(pool, attempts, backlog, gpus.suspicion)
@@ -208,6 +211,7 @@ class Sweep:
     def _reported(self, event: m.Reported) -> None:
         if attempt := self._attempts.running.get(event.slot):
             self._attempts.report(attempt, event)
+            self._teacher.reported(attempt.trial)
 
     def _about_attempt(self, handle: Callable[[Attempt, Any], None]) -> Callable[[Any], None]:
         running = self._attempts.running

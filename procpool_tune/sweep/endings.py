@@ -3,12 +3,11 @@
 from collections import Counter
 from typing import NamedTuple
 
-from ..model.events import Tell, Tidy
+from ..model.events import Tidy
 from ..model.records import Again, End, EndDetails, Halt
 from ..model.status import FAILURES, FINISHED, SUCCEEDED, Status
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision
-from ..search.base import observe
 from .attempts import Attempt, Attempts
 from .backlog import Backlog
 from .checks import SanityChecks
@@ -18,6 +17,7 @@ from .outcomes import Outcome
 from .pool import Slot
 from .retention import Retention
 from .scheduling import SchedulerGroup
+from .teaching import Teacher
 
 _GPU_CONFIRMATION_SECONDS = 0.5
 _MOST_LOSSES = 5
@@ -41,7 +41,7 @@ class Endings:
         checks: SanityChecks,
         suspicion: Suspicion,
         max_retries: int,
-        searcher_learns: bool,
+        teacher: Teacher,
     ) -> None:
         self._outbox = outbox
         self._attempts = attempts
@@ -51,7 +51,7 @@ class Endings:
         self._checks = checks
         self._suspicion = suspicion
         self._max_retries = max_retries
-        self._searcher_learns = searcher_learns
+        self._teacher = teacher
         self.unconfirmed: list[_Unconfirmed] = []
         """Outcomes that are held back, since a job's signal or a lost GPU may yet explain them."""
         self.count = 0
@@ -151,8 +151,7 @@ class Endings:
         self._retention.attempt_ended(trial)
         if trial.status not in FINISHED:
             return self._backlog.add(trial)
-        if self._searcher_learns:
-            self._outbox.command(Tell(observe(trial, self._outbox.state.objective)))
+        self._teacher.finished(trial)
         self._schedulers.on_end(trial)
         self._checks.finished(trial)
 

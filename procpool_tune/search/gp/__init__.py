@@ -1,0 +1,1 @@
+"""`search="gp"`: a Gaussian process on numpy and scipy, which reads learning curves."""

@@ -1,0 +1,56 @@
+"""Finds a row of high merit, by sampling: that works on choices, steps and conditions alike."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .cube import Array, Cube
+
+_SCATTERED, _NEAR_THE_BEST, _EACH_ROUND, _KEPT = 400, 300, 200, 6
+STRIDES = (0.2, 0.08, 0.025)
+
+
+class Climber:
+    def __init__(self, cube: Cube, fixed: Array, dice: np.random.Generator) -> None:
+        """`fixed` has NaN where a row may vary."""
+        self._cube = cube
+        self._fixed = fixed
+        self._dice = dice
+
+    def climb(self, merit: Callable[[Array], Array], starts: Array, tried: Array) -> Array:
+        """`starts` are good rows, which may have NaNs. The result is in `tried` only if all are."""
+        cube = self._cube
+        fingerprint = self._dice.random(cube.width)
+        taken = (cube.as_modelled(tried) * fingerprint).sum(1)
+
+        def best_of(rows: Array) -> Array:
+            modelled = cube.as_modelled(rows)
+            prints, distinct = np.unique((modelled * fingerprint).sum(1), return_index=True)
+            merits = merit(modelled[distinct]) - 1e9 * np.isin(prints, taken)
+            return np.asarray(rows[distinct[np.argsort(-merits)[:_KEPT]]])
+
+        near = self.near(starts, _NEAR_THE_BEST, STRIDES[0])
+        leaders = best_of(np.vstack([self.scattered(_SCATTERED), near]))
+        for stride in STRIDES:
+            leaders = best_of(np.vstack([leaders, self.near(leaders, _EACH_ROUND, stride)]))
+        return np.asarray(leaders[0])
+
+    def scattered(self, count: int) -> Array:
+        return self._pinned(self._cube.at(self._dice.random((count, self._cube.width))))
+
+    def near(self, starts: Array, count: int, stride: float, share: float | None = None) -> Array:
+        """Each moves in about that share of its dimensions: by default, in a few or in many."""
+        dice, anywhere = self._dice, self.scattered(count)
+        rows = starts[dice.integers(len(starts), size=count)]
+        rows = np.where(np.isnan(rows), anywhere, rows)
+        chances = dice.random(rows.shape)
+        shares = share or dice.random((count, 1))
+        moves = (chances < shares) | (chances == chances.min(1, keepdims=True))
+        nudged = np.clip(rows + stride * dice.standard_t(3, rows.shape), 0, 1)
+        switched = np.where(dice.random(rows.shape) < 0.3, anywhere, rows)
+        return self._pinned(
+            np.where(moves, np.where(self._cube.is_ordered, nudged, switched), rows)
+        )
+
+    def _pinned(self, rows: Array) -> Array:
+        return np.where(np.isnan(self._fixed), rows, self._fixed)

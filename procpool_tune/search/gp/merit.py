@@ -1,0 +1,81 @@
+"""How much a config is worth trying. Each figure is a logarithm, so that they can be added."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import erfcx, ndtr
+
+from .cube import Array, Cube
+from .endings import Warp
+from .process import Process
+
+_DIRECTIONS = 64
+GUESS_WIDTH = 0.15
+_LEAST_LIKELY = -8.0
+
+
+class Improvement:
+    """The expected improvement of one objective, over the best that is believed of any trial."""
+
+    def __init__(self, process: Process, tried: Array) -> None:
+        self._process = process
+        self.standing = process.predict(tried)[0]
+        """For each trial; lower is better."""
+        self._best = self.standing.min()
+
+    def __call__(self, rows: Array) -> Array:
+        mean, deviation = self._process.predict(rows)
+        z = np.clip((self._best - mean) / deviation, -1e4, 1e4)
+        low, high = np.minimum(z, 0), np.maximum(z, 0)
+        # Far below the best the plain formula underflows, and candidates could not be ranked.
+        tail = np.log1p(low * math.sqrt(math.pi / 2) * erfcx(-low / math.sqrt(2))) - low**2 / 2
+        body = np.log(np.exp(-(high**2) / 2) + math.sqrt(2 * math.pi) * high * ndtr(high))
+        return np.asarray(np.log(deviation) + tail + body)
+
+
+class FrontImprovement:
+    """The expected growth of the volume that the front dominates.
+
+    That volume is a mean, over directions, of a power of how far the front reaches in each
+    (Golovin and Zhang, 2020). So one draw of the objectives for each direction estimates it.
+    """
+
+    def __init__(
+        self, models: Sequence[tuple[Process, Warp]], tried: Array, dice: np.random.Generator
+    ) -> None:
+        self._models = models
+        believed = np.array([warp.undo(process.predict(tried)[0]) for process, warp in models])
+        is_no_worse = (believed[:, :, None] <= believed[:, None, :]).all(0)
+        self.standing = (is_no_worse & ~is_no_worse.T).sum(0)
+        ideal, worst = believed.min(1), believed[:, self.standing == 0].max(1)
+        # A front of one point has no extent, so it reaches at least to the typical trial.
+        self._corner = np.maximum(worst + (worst - ideal) / 10, np.median(believed, 1)) + 1e-9
+        directions = np.abs(dice.normal(size=(len(models), _DIRECTIONS))) + 1e-3
+        self._strides = (self._corner - ideal)[:, None] * directions
+        self._strides /= np.linalg.norm(directions, axis=0)
+        self._draws = dice.normal(size=directions.shape)
+        self._reached = self._reach(believed[:, :, None]).max(0)
+
+    def __call__(self, rows: Array) -> Array:
+        outcomes = []
+        for (process, warp), draws in zip(self._models, self._draws, strict=True):
+            mean, deviation = process.predict(rows)
+            outcomes.append(warp.undo(mean[:, None] + deviation[:, None] * draws))
+        reach, power = self._reach(np.array(outcomes)), len(self._models)
+        growth = np.maximum(np.maximum(reach, 0) ** power - self._reached**power, 0).mean(1)
+        # Where none is expected, the nearest miss is best.
+        nearness = np.exp(np.clip((reach - self._reached).max(1), -50, 0))
+        return np.asarray(np.log(growth + 1e-9 * nearness))
+
+    def _reach(self, outcomes: Array) -> Array:
+        return np.asarray(
+            ((self._corner[:, None, None] - outcomes) / self._strides[:, None]).min(0)
+        )
+
+
+def closeness(cube: Cube, guesses: Array, rows: Array) -> Array:
+    """To the nearest of the user's guesses, which have NaN for what they leave open."""
+    gaps = rows[:, None, :] - guesses
+    gaps = np.where(cube.is_ordered, gaps / GUESS_WIDTH, np.abs(np.sign(gaps)) * 1.5)
+    return np.asarray(np.maximum(-np.nansum(gaps**2, 2).min(1) / 2, _LEAST_LIKELY))
