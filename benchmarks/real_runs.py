@@ -79,7 +79,7 @@ def _guesses(run, task, space):
 
 
 def search(data, run):
-    """The regret after each whole trial's worth of steps, and the CPU seconds of each suggestion."""
+    """The regret after each whole trial's worth of steps, and each suggestion's CPU seconds."""
     task, dice = real_tasks.task(data, run.family, run.task), random.Random(run.seed)
     space = Space.of(task.space)
     points = run.guess and _guesses(run, task, space)

@@ -164,6 +164,18 @@ class Trial:
         return f"Trial(id={self.id}, {fields})"
 
 
+def reported_losses(trial: Trial) -> tuple[float, ...] | None:
+    """Each objective's latest value, if all have one and the last report gave any of them."""
+    objective, state = trial._sweep.objective, trial._state
+    indices = range(len(objective.modes))
+    if all(objective.loss(state.last, index) is None for index in indices):
+        return None
+    losses = [x for index in indices if (x := objective.loss(state.metrics, index)) is not None]
+    if math.inf in losses:
+        return (math.inf,) * len(indices)
+    return tuple(losses) if len(losses) == len(indices) else None
+
+
 class Trials(Sequence[Trial]):
     """A sweep's trials, in id order."""
 

@@ -1,12 +1,12 @@
 """Asynchronous successive halving (Li et al., 2020), which stops trials and never pauses them."""
 
 import math
-from collections import defaultdict
 
 from ..model import options
 from ..model.trial import Trial
-from .base import Decision, Scheduler, SweepView, require_one_objective
-from .rungs import Progress, Rung, checked_factor, checked_grace, rung_after
+from .base import Decision, Scheduler, SweepView
+from .rungs import Progress, checked_factor, checked_grace, rung_after
+from .standings import Standings
 
 
 class ASHA(Scheduler):
@@ -14,7 +14,8 @@ class ASHA(Scheduler):
 
     Rungs are at `grace_period` times each power of `reduction_factor`, in reports. Trials are dealt
     in turn to `brackets` brackets, each of which starts one rung later than the last, which gives
-    slow starters a chance. A trial that reaches `max_t` is finished.
+    slow starters a chance. A trial that reaches `max_t` is finished. Several objectives are
+    compared by non-dominated rank.
     """
 
     def __init__(
@@ -31,9 +32,8 @@ class ASHA(Scheduler):
         self.brackets = options.whole("brackets", brackets, 1)
 
     def setup(self, sweep: SweepView) -> None:
-        require_one_objective(self, sweep)
         self._progress = Progress()
-        self._rungs: dict[tuple[int, int], Rung] = defaultdict(Rung)
+        self._standings = Standings(sweep)
 
     def next_decision(self, trial: Trial) -> float:
         return min(self._rung_after(trial, self._progress.last(trial)), self.max_t)
@@ -41,12 +41,13 @@ class ASHA(Scheduler):
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
         if trial.step >= self.max_t:
             return Decision.FINISH
-        if loss is not None:
+        if losses := self._standings.losses(trial, loss):
             rung = self._rung_after(trial, self._progress.advance(trial))
             if rung <= trial.step:
-                peers = self._rungs[trial.id % self.brackets, rung]
-                cutoff = peers.enter(trial.id, loss, 1 / self.reduction_factor)
-                if loss > cutoff or loss == math.inf:
+                peers = self._standings.at((trial.id % self.brackets, rung))
+                lags = peers.lags(trial.id, losses, 1 / self.reduction_factor)
+                peers.enter(trial.id, losses)
+                if lags:
                     return Decision.STOP
         return Decision.CONTINUE
 

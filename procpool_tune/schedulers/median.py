@@ -1,12 +1,13 @@
 """The median stopping rule (Golovin et al., 2017)."""
 
 import math
-from collections import defaultdict
 
 from ..model import options
+from ..model.front import Losses
 from ..model.trial import Trial
-from .base import Decision, Scheduler, SweepView, require_one_objective
-from .rungs import Progress, Rung
+from .base import Decision, Scheduler, SweepView
+from .rungs import Progress
+from .standings import Standings
 
 _EVERY_STEP_UNTIL_BITS = 7
 
@@ -15,6 +16,7 @@ class MedianStopping(Scheduler):
     """Stops a trial whose best value is worse than the median of the others' running averages.
 
     It judges from report `grace_period` on, where at least `min_samples` others have got as far.
+    Several objectives are compared by non-dominated rank.
     """
 
     def __init__(self, *, grace_period: int = 1, min_samples: int = 3) -> None:
@@ -22,31 +24,33 @@ class MedianStopping(Scheduler):
         self.min_samples = options.whole("min_samples", min_samples, 1)
 
     def setup(self, sweep: SweepView) -> None:
-        require_one_objective(self, sweep)
         self._progress = Progress()
-        self._rungs: dict[int, Rung] = defaultdict(Rung)
-        self._curves: dict[int, tuple[float, float, int]] = {}
-        """Each running trial's best loss, its mean, and how many went into that."""
+        self._standings = Standings(sweep)
+        self._curves: dict[int, tuple[Losses, Losses, int]] = {}
+        """Each running trial's best losses, their means, and how many went into those."""
 
     def next_decision(self, trial: Trial) -> float:
         return self._rung_after(self._progress.last(trial))
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
-        if loss is None:
+        if not (losses := self._standings.losses(trial, loss)):
             return Decision.CONTINUE
         before = self._progress.advance(trial)
         if before == 0:
             self._curves.pop(trial.id, None)
-        best, mean, count = self._curves.get(trial.id, (math.inf, 0.0, 0))
-        if loss < math.inf:
-            best, mean = min(best, loss), mean + loss / (count + 1) - mean / (count + 1)
-            self._curves[trial.id] = best, mean, count + 1
+        best, means, count = self._curves.get(trial.id, (losses, (0.0,) * len(losses), 0))
+        if losses[0] < math.inf:
+            best, count = tuple(map(min, best, losses)), count + 1
+            means = tuple(m + x / count - m / count for m, x in zip(means, losses, strict=True))
+            self._curves[trial.id] = best, means, count
         if (rung := self._rung_after(before)) > trial.step:
             return Decision.CONTINUE
-        if loss == math.inf:
+        if losses[0] == math.inf:
             return Decision.STOP
-        median = self._rungs[rung].enter(trial.id, mean, 0.5, self.min_samples)
-        return Decision.STOP if best > median else Decision.CONTINUE
+        peers = self._standings.at(rung)
+        lags = peers.lags(trial.id, best, 0.5, self.min_samples)
+        peers.enter(trial.id, means)
+        return Decision.STOP if lags else Decision.CONTINUE
 
     def on_end(self, trial: Trial, loss: float | None) -> Decision:
         self._curves.pop(trial.id, None)

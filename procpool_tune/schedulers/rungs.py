@@ -1,6 +1,5 @@
-"""The steps at which trials are compared, and what each trial had there."""
+"""The steps at which trials are compared."""
 
-import bisect
 import math
 
 from ..model import options
@@ -21,30 +20,6 @@ class Progress:
         before = min(self._last_step.get(trial.id, 0), trial.step - 1)
         self._last_step[trial.id] = trial.step
         return before
-
-
-class Rung:
-    """The finite losses that trials had at one step."""
-
-    def __init__(self) -> None:
-        self._by_trial: dict[int, float] = {}
-        self._sorted: list[float] = []
-
-    def enter(self, trial_id: int, loss: float, share: float, fewest: int = 1) -> float:
-        """Add a loss. Returns that quantile of the others', or infinity if there are too few."""
-        if trial_id in self._by_trial:
-            # A retry is not compared with its own earlier attempt.
-            del self._sorted[bisect.bisect_left(self._sorted, self._by_trial.pop(trial_id))]
-        cutoff = self._quantile(share) if len(self._sorted) >= fewest else math.inf
-        if loss < math.inf:
-            self._by_trial[trial_id] = loss
-            bisect.insort(self._sorted, loss)
-        return cutoff
-
-    def _quantile(self, share: float) -> float:
-        index, fraction = divmod(share * (len(self._sorted) - 1), 1)
-        below = self._sorted[int(index)]
-        return below + fraction * (self._sorted[int(index) + 1] - below) if fraction else below
 
 
 def rung_after(step: int, first: float, factor: float) -> int:

@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping
+from operator import lt
 from typing import Any
 
 from ..model import options
+from ..model.front import Losses
 from ..model.metrics import STEP, value_at
 from ..model.status import SUCCEEDED
 from ..model.trial import Trial
 from .base import Decision, Scheduler, SweepView, require_one_objective
 from .only_name import OnlyName
+from .standings import Standings
+
+_LARGEST_FRONT = 64
 
 
 class Thresholds(Scheduler):
@@ -66,7 +71,10 @@ class Predicate(Scheduler):
 
 
 class Plateau(Scheduler):
-    """Finishes a trial when `patience` values in a row fail to beat its best by `min_delta`."""
+    """Finishes a trial when `patience` values in a row fail to beat its best by `min_delta`.
+
+    With several objectives, a report fails if an earlier one is as good on all of them.
+    """
 
     def __init__(self, patience: int = 5, *, min_delta: float = 0.0) -> None:
         self.patience = options.whole("patience", patience, 1)
@@ -75,21 +83,29 @@ class Plateau(Scheduler):
             raise ValueError(f"min_delta must be at least 0, not {min_delta}")
 
     def setup(self, sweep: SweepView) -> None:
-        require_one_objective(self, sweep)
-        self._curves: dict[int, list[tuple[int, float, int]]] = {}
+        self._standings = Standings(sweep)
+        self._worst = (math.inf,) * len(sweep.modes)
+        self._curves: dict[int, list[tuple[int, list[Losses], int]]] = {}
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
-        if loss is None:
+        if not (losses := self._standings.losses(trial, loss)):
             return Decision.CONTINUE
-        # Each entry is a step, the best loss until then, and the values since that best.
-        curve = self._curves.setdefault(trial.id, [(0, math.inf, 0)])
+        # Each entry is a step, the best values until then, and how many have come since those.
+        curve = self._curves.setdefault(trial.id, [(0, [self._worst], 0)])
         while curve[-1][0] >= trial.step:
             curve.pop()
-        _, best, stale = curve[-1]
-        best, stale = (loss, 0) if loss < best - self.min_delta else (best, stale + 1)
-        curve.append((trial.step, best, stale))
+        _, front, stale = curve[-1]
+        if any(all(map(self._fails_to_beat, losses, best)) for best in front):
+            stale += 1
+        else:
+            kept = [best for best in front[-_LARGEST_FRONT:] if any(map(lt, best, losses))]
+            front, stale = [*kept, losses], 0
+        curve.append((trial.step, front, stale))
         del curve[1:-1_000]
         return Decision.FINISH if stale >= self.patience else Decision.CONTINUE
+
+    def _fails_to_beat(self, loss: float, best: float) -> bool:
+        return loss >= best - self.min_delta
 
     def on_end(self, trial: Trial, loss: float | None) -> Decision:
         self._curves.pop(trial.id, None)

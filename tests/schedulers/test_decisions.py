@@ -80,6 +80,40 @@ def test_plateau_waits_for_patience():
     assert lengths(pt.Plateau(3, min_delta=0.01), curves, 20) == [4, 20, 4, 8]
 
 
+def pairs(*values):
+    return [{"loss": loss, "cost": cost} for loss, cost in values]
+
+
+@pytest.mark.parametrize("rule", [pt.ASHA(), pt.MedianStopping(min_samples=1)])
+def test_with_two_objectives_the_front_goes_on_and_what_it_dominates_stops(rule):
+    curves = pairs((1, 9), (9, 1), (5, 5), (6, 9), (9, 9), (2, math.nan), (5, 5), (0, 99))
+    got = lengths(rule, curves, 5, metrics=["loss", "cost"])
+    assert got == [5, 5, 5, 1, 1, 1, 5, 5]
+
+
+def test_the_second_front_goes_on_while_the_first_is_small():
+    curves = pairs((0, 0), *((9 + n, 9 + n) for n in range(8)), (1, 2), (2, 1), (3, 3))
+    got = lengths(pt.ASHA(), curves, 2, metrics=["loss", "cost"])
+    assert got[-3:] == [2, 2, 1]
+
+
+def test_an_objective_that_is_reported_once_counts_from_then_on():
+    def sized(cost, loss):
+        return lambda step: {"cost": cost} if step == 1 else {"loss": loss}
+
+    got = lengths(pt.ASHA(), [sized(1, 1), sized(2, 2), sized(0, 9)], 9, metrics=["cost", "loss"])
+    assert got == [9, 2, 9]
+
+
+def test_plateau_with_two_objectives_waits_for_both():
+    curves = [
+        lambda step: {"loss": 1, "cost": max(5 - step, 0)},
+        lambda step: {"loss": step % 2, "cost": 1 - step % 2},
+        lambda step: {"loss": -step, "cost": step},
+    ]
+    assert lengths(pt.Plateau(3), curves, 20, metrics=["loss", "cost"]) == [8, 5, 20]
+
+
 def test_target_ends_the_sweep():
     done = simulate(pt.Target(0), [5, lambda step: 3 - step, 1], 9)
     assert (done.sweep.ending, done.state.best.id, done.state.best.step) == ("target reached", 1, 3)

@@ -75,14 +75,14 @@ def sweeps(draw):
         return draw(st.sampled_from(values))
 
     several = one_of(False, False, False, True)
-    scheduler = one_of("none", "counting") if several else one_of(*SCHEDULERS)
+    scheduler = one_of("none", "counting", "asha", "median") if several else one_of(*SCHEDULERS)
     pauses = scheduler in ("hyperband", "pbt")
     every = one_of(1, 1, 2) if pauses else one_of(0, 1, 1, 3)
     return {
         "trials": draw(st.integers(1, 15)),
         "steps": draw(st.integers(max(every, 1), 7)),
         "scheduler": scheduler,
-        "stop": one_of("none", "steps", "function") if several else one_of(*STOPS),
+        "stop": one_of("none", "steps", "function", "plateau") if several else one_of(*STOPS),
         "metrics": ["loss", "cost"] if several else ["loss"],
         "specs": one_of(*POOLS),
         "fault_rate": one_of(0, 0.1, 0.4),

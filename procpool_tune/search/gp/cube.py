@@ -43,7 +43,7 @@ class _Column:
             return positions
         assert isinstance(self.dimension, Options)
         edges = np.cumsum(self.dimension.weights or np.ones(self.dimension.size))
-        return np.searchsorted(edges[:-1], positions * edges[-1], side="right")
+        return np.asarray(np.searchsorted(edges[:-1], positions * edges[-1], side="right"))
 
     def snap(self, numbers: Array) -> Array:
         if (allowed := self._allowed) is None:
