@@ -39,7 +39,7 @@ class LocalBackend:
             self._watch = GpuWatch(watched, self._emit_from_thread)
         self._turns: Turns | None = None
         if specs[0].leases:
-            fullness = self._watch.fullness if self._watch else lambda spec: 0.0
+            fullness = self._watch.fullness if self._watch else lambda spec, since: 0.0
             self._turns = Turns(pool, name, root, fullness, self._emit)
         # A trial is not a SLURM task. Lightning, told that it is, would requeue the whole job.
         env = {name: value for name, value in os.environ.items() if name != "SLURM_NTASKS"}

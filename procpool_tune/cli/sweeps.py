@@ -17,7 +17,7 @@ from ..model.errors import SweepError
 from ..model.state import SweepState
 from ..results import load
 from ..store.digest import Digest
-from ..store.lock import is_live
+from ..store.lock import is_live, suspended_holder
 from ..store.paths import direct
 from ..store.reader import JournalReader
 from ..views import summary as summaries
@@ -78,12 +78,17 @@ def status(folder: Path, watch: bool, as_json: bool) -> None:
     if live:
         from ..views.live import print_panel
 
-        click.echo(f"The sweep is {condition}.")
+        click.echo(f"The sweep is {_suspension(folder) or condition}.")
         print_panel(summary)
     else:
         click.echo("\n".join(summaries.closing_lines(state, summary, condition, folder)))
     for text in state.warnings[-10:]:
         click.echo(f"Warning: {inert(text)}")
+
+
+def _suspension(folder: Path) -> str | None:
+    pid = suspended_holder(folder)
+    return f"suspended; `fg` or `kill -CONT {pid}` lets it go on" if pid else None
 
 
 def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> dict[str, Any]:
@@ -155,9 +160,12 @@ def export(folder: Path, form: str) -> None:
 )
 def report(folder: Path, output: Path | None) -> None:
     """Write one HTML file of charts, which opens offline."""
-    from ..views.report.page import render
+    from ..views.report.page import is_a_report, render
 
-    output = output or direct(folder, "report.html")
+    if output is None:
+        output = direct(folder, "report.html")
+        if output.exists() and not is_a_report(output):
+            raise SweepError(f"{output} is not a sweep's report; name a file to write with -o")
     if output.resolve() == (folder / layout.JOURNAL).resolve():
         raise SweepError("that would overwrite the sweep's journal; choose another file")
     output.write_text(render(folder), encoding="utf-8", errors="replace")
@@ -183,6 +191,8 @@ def stop(folder: Path) -> None:
     direct(folder, layout.STOP).touch()
     deadline = time.monotonic() + _STOP_SECONDS
     while is_live(folder):
+        if suspension := _suspension(folder):
+            raise SweepError(f"it was asked to stop, and cannot while it is {suspension}")
         if time.monotonic() > deadline:
             raise SweepError(
                 f"it was asked to stop, and is still running after {_STOP_SECONDS:g} s"

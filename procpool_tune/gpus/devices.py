@@ -62,7 +62,7 @@ class Inventory(NamedTuple):
         mask = "is not set" if self.mask is None else f"is {self.mask!r}"
         lines = [
             f"Looked for GPUs through NVML (libnvidia-ml.so.1, also in /usr/lib/wsl/lib); {found}.",
-            f"{self.variable} {mask}, which leaves {len(self.devices)} to use.",
+            f"{self.variable} {mask}. {len(self.devices)} can be used.",
         ]
         return "\n".join([*lines, *self.ignored])
 
@@ -149,9 +149,10 @@ def choose(inventory: Inventory, wanted: Sequence[str]) -> tuple[Device, ...]:
         ]
         if len(matches) != 1 or matches[0] in chosen:
             offered = ", ".join(device.entry for device in inventory.devices) or "none"
+            fault = "twice" if len(matches) == 1 else "and no single device is called that"
             raise ResourceError(
-                f"gpus names {entry}, which is not a further one of the devices on offer "
-                f"({offered}).\n{inventory.account()}\nName those, or change {inventory.variable}."
+                f"gpus names {entry} {fault}; on offer: "
+                f"{offered}.\n{inventory.account()}\nName those, or change {inventory.variable}."
             )
         chosen += matches
     return tuple(chosen)

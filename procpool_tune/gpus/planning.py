@@ -45,7 +45,9 @@ def plan_pool(asked: Resources, trials: float, env: Mapping[str, str]) -> PoolPl
         mask = hidden_gpus(env) if asked.gpus_per_trial == 0 else {}
         slots = [SlotSpec(mask)] * min(asked.max_workers or fit, MOST_WORKERS)
     if (asked.cpus_per_trial or 0) > allowed:
-        warnings.append(f"cpus_per_trial is {asked.cpus_per_trial:g}, but {why} allows {allowed}")
+        warnings.append(
+            f"cpus_per_trial is {asked.cpus_per_trial:g}, but the limit is {allowed} ({why})"
+        )
     at_once = asked.max_workers or max(1, min(len(slots), trials))
     threads = cpus.thread_env(int(allowed // at_once), asked.cpus_per_trial, env)
     every = [
@@ -92,6 +94,13 @@ def _gpu_slots(
         )
     chosen = groups[: asked.max_workers]
     takes_turns = asked.take_turns and _can_take_turns(inventory, usable, env)
+    is_unknown = any(device.gpu is None and device.entry.isdigit() for device in usable)
+    if takes_turns and is_unknown and inventory.survey.gpus:
+        warnings.append(
+            f"the GPUs are of different models, so it cannot be told which {devices.CUDA} means: "
+            "their memory is not watched, and a sweep with no mask may use the same one. Set "
+            f"{devices.ORDER}=PCI_BUS_ID to number them as nvidia-smi does"
+        )
 
     def slot(group: tuple[Device, ...]) -> SlotSpec:
         shared = chosen.count(group) > 1

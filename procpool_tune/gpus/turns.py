@@ -1,6 +1,7 @@
 """One sweep's part in sharing the machine's GPUs: it takes leases, and heeds others' claims."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -20,10 +21,10 @@ class Turns:
         pool: PoolPlan,
         name: str,
         folder: str,
-        fullness: Callable[[m.SlotSpec], float],
+        fullness: Callable[[m.SlotSpec, float], float | None],
         emit: Callable[[m.Event], None],
     ) -> None:
-        """`fullness` gives the share of a slot's GPU memory that is not this sweep's."""
+        """`fullness` is `GpuWatch`'s."""
         self._specs = {spec.leases: spec for spec in (*pool.slots, *pool.spares)}
         self._most = len({spec.leases for spec in pool.slots})
         self._fullness = fullness
@@ -34,6 +35,7 @@ class Turns:
         self._others: dict[str, Claim] = {}
         self._filled: dict[Group, float] = dict.fromkeys(self._specs, 0.0)
         """By other programs, when no other sweep last had it."""
+        self._free_since: dict[Group, float] = dict.fromkeys(self._specs, -math.inf)
         self._said: dict[type, m.Event] = {m.Waiting: m.Waiting("")}
         self._warned: set[str] = set()
         self._due = 0.0
@@ -92,14 +94,24 @@ class Turns:
         negotiable = {gpu for claim in claims.values() for group in claim.held for gpu in group}
         claims[me] = self._renew_claim(now, taken)
         moves = fair_moves(claims, out_of_reach=taken - negotiable)
-        for move in moves:
-            if move.taker == me and not move.givers and self._lock(move.group):
+        for move in (move for move in moves if move.taker == me and not move.givers):
+            if self._lock(move.group):
                 self._held.append(move.group)
                 self._emit(m.Granted(self._specs[move.group].gpus))
-        if self._posted:
-            self._posted.post(self._claim._replace(held=tuple(self._held)))
+            else:
+                taken.update(move.group)
+        self._post()
         self._say(self._recall(me, claims, moves, lost))
-        self._say_what_is_awaited(now, taken)
+        kept = {gpu: claims[mv.taker] for mv in moves if mv.taker != me for gpu in mv.group}
+        self._say_what_is_awaited(now, taken, kept)
+
+    def _post(self) -> None:
+        try:
+            if self._posted:
+                self._posted.post(self._claim._replace(held=tuple(self._held)))
+        except OSError as error:
+            # The locks still keep sweeps apart, as on a full disk.
+            self._warn(f"other sweeps cannot be told whose turn it is: {leases.folder()}: {error}")
 
     def _read_others(self, me: str) -> None:
         read = leases.read_claims() if self._posted else {}
@@ -108,8 +120,12 @@ class Turns:
         self._others = {who: claim for who, claim in known.items() if claim}
 
     def _renew_claim(self, now: float, taken: set[str]) -> Claim:
-        for group in filter(taken.isdisjoint, self._specs):
-            self._filled[group] = self._fullness(self._specs[group])
+        for group, spec in self._specs.items():
+            # An earlier reading may show the last holder's memory.
+            since = min(self._free_since[group], time.monotonic())
+            self._free_since[group] = since if taken.isdisjoint(group) else math.inf
+            if (filled := self._fullness(spec, self._free_since[group])) is not None:
+                self._filled[group] = filled
         wanted = [g for g, spec in self._specs.items() if spec.gpus not in self._want.avoiding]
         usable = [group for group in wanted if self._filled[group] < FULL] or wanted
         self._claim = self._claim._replace(
@@ -146,33 +162,40 @@ class Turns:
         choices = sorted(owed.values(), key=len)
         return m.Recalled(tuple(tuple(self._specs[g].gpus for g in choice) for choice in choices))
 
-    def _say_what_is_awaited(self, now: float, taken: set[str]) -> None:
+    def _say_what_is_awaited(self, now: float, taken: set[str], kept: Mapping[str, Claim]) -> None:
+        holders = {gpu: c for c in self._others.values() for group in c.held for gpu in group}
+        is_short = len(self._held) < self._claim.wants
+        awaited = {
+            gpu: (entry, group)
+            for group, spec in self._specs.items()
+            if is_short and group not in self._held and spec.gpus not in self._want.avoiding
+            for gpu, entry in zip(group, spec.gpus, strict=True)
+        }
         by_reason: dict[str, list[str]] = {}
-        is_blocked = not self._held
-        for group, spec in self._specs.items() if len(self._held) < self._claim.wants else ():
-            if group in self._held or spec.gpus in self._want.avoiding:
-                continue
-            if holder := self._holder(group):
-                reason = f"held by {holder.describe(now)}"
-                is_blocked |= holder.is_silent(now)
-            elif not taken.isdisjoint(group):
+        for gpu, (entry, group) in awaited.items():
+            if gpu in holders:
+                reason = f"held by {holders[gpu].describe(now)}"
+            elif gpu in taken:
                 reason = f"held by some process that has locked its file in {leases.folder()}"
             elif group not in self._claim.usable:
                 reason = "which another program has filled"
+            elif gpu in kept:
+                reason = f"kept for {kept[gpu].describe(now)}"
             else:
                 continue
-            by_reason.setdefault(reason, []).extend(spec.gpus)
+            by_reason.setdefault(reason, []).append(entry)
         parts = [f"GPU {', '.join(gpus)}, {reason}" for reason, gpus in by_reason.items()]
         text = f"waiting for {'; '.join(parts)}" if parts else ""
         self._say(m.Waiting(text))
-        has_lasted = self._held or now - self._claim.waiting_since > _WARN_AFTER_SECONDS
-        if text and is_blocked and has_lasted and text not in self._warned:
-            self._warned.add(text)
-            self._emit(m.Notice(f"{text}. With take_turns=False it would not wait"))
+        is_idle = not self._held and now - self._claim.waiting_since > _WARN_AFTER_SECONDS
+        is_stuck = any(holders[gpu].is_silent(now) for gpu in awaited if gpu in holders)
+        if text and (is_idle or is_stuck):
+            self._warn(f"{text}. With take_turns=False it would not wait")
 
-    def _holder(self, group: Group) -> Claim | None:
-        holders = (c for c in self._others.values() if any(set(g) & set(group) for g in c.held))
-        return next(holders, None)
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._emit(m.Notice(text))
 
     def _say(self, event: m.Event) -> None:
         if self._said.get(type(event)) != event:

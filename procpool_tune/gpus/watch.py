@@ -5,12 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from ..model.events import Event, GpuMemory, Notice, Released, SlotLost, SlotSpec
+from ..model.events import Event, GpuMemory, GpuRoom, Notice, Released, SlotLost, SlotSpec
 from .reader import GpuReader, Reading
 
 SILENT_SECONDS = 30.0
 _FIRST_READING_SECONDS = 5.0
 _NOTICE_SECONDS = 5.0
+_ROOM_RESOLUTION = 0.05
 _TOLERANCE = 200 * 2**20
 # A total that stays high may be anyone's doing, so it is waited for only this long.
 _GRACE_SECONDS, _GRACE_SECONDS_FOR_MUCH, _MUCH = 1.0, 30.0, 0.25
@@ -42,6 +43,10 @@ class GpuWatch:
         self._readings: dict[int, Reading] = {}
         self._without_us: dict[int, Reading] = {}
         """The last reading of each GPU at which none of the sweep's workers was on it."""
+        self._rooms: dict[int, tuple[int, int]] = {}
+        """Of each GPU, as last told: what other programs leave, and its total."""
+        self._lagging: dict[int, float] = {}
+        """The seconds of each GPU's silence during which another has answered."""
         positions = {position for spec in specs.values() for position in spec.watched}
         self._readers = {p: GpuReader(p, self._take_reading, self._lose) for p in positions}
         readers, self._checked_at = list(self._readers.values()), time.monotonic()
@@ -74,9 +79,11 @@ class GpuWatch:
                 for position in worker.spec.watched:
                     self._readers[position].nudge.set()
 
-    def fullness(self, spec: SlotSpec) -> float:
-        """The share of a slot's fullest GPU that others were last seen to hold."""
-        readings = filter(None, map(self._without_us.get, spec.watched))
+    def fullness(self, spec: SlotSpec, since: float) -> float | None:
+        """The share of a slot's fullest GPU that others hold, if it has been seen since then."""
+        readings = list(filter(None, map(self._without_us.get, spec.watched)))
+        if any(reading.began < since for reading in readings):
+            return None
         return max(((r.used or 0) / r.total for r in readings if r.total), default=0.0)
 
     def check_for_silence(self) -> None:
@@ -84,14 +91,19 @@ class GpuWatch:
         now = time.monotonic()
         passed, self._checked_at = min(now - self._checked_at, 1.0), now
         readers = [(p, r) for p, r in self._readers.items() if not r.is_closed]
+        some_answer = any(reader.silent_seconds < SILENT_SECONDS / 2 for _, reader in readers)
+        silence = f"NVML has not answered for {SILENT_SECONDS:g} s"
         for position, reader in readers:
             reader.silent_seconds += passed
-            if reader.silent_seconds < SILENT_SECONDS:
-                continue
-            silence = f"NVML has not answered for {SILENT_SECONDS:g} s"
-            if any(other.silent_seconds < SILENT_SECONDS / 2 for _, other in readers):
+            lagging = self._lagging.get(position, 0.0) + passed * some_answer
+            self._lagging[position] = min(lagging, reader.silent_seconds)
+            if self._lagging[position] >= SILENT_SECONDS:
                 self._lose(position, silence)
-            elif any(worker.exited_at for worker in list(self._workers.values())):
+            elif (
+                reader.silent_seconds >= SILENT_SECONDS
+                and not some_answer
+                and any(worker.exited_at for worker in list(self._workers.values()))
+            ):
                 self._emit(Notice(f"{silence}, so GPUs are handed over unchecked"))
                 self._take_reading(position, Reading(now, None, None, {}))
 
@@ -129,6 +141,8 @@ class GpuWatch:
             for slot in (slot for slot, worker in here.items() if not worker.unreleased):
                 del self._workers[slot]
                 self._emit(Released(slot))
+            if remaining == len(living):
+                self._tell_room(position, reading, [w.held[position] for w in living.values()])
             if any(worker.spec.packed for worker in living.values()) and remaining == len(living):
                 self._tell_memory(position, reading, living)
             return remaining > len(living)
@@ -141,6 +155,18 @@ class GpuWatch:
         elif waited > _NOTICE_SECONDS and not worker.is_announced:
             worker.is_announced = True
             self._emit(Notice(f"waiting for GPU {','.join(worker.spec.gpus)} to free its memory"))
+
+    def _tell_room(self, position: int, now: Reading, ours: list[int]) -> None:
+        if now.used is None or now.total is None or not all(ours):
+            return
+        room = now.total - max(now.used - sum(ours), 0)
+        told, _ = self._rooms.get(position, (-now.total, 0))
+        if abs(room - told) > _ROOM_RESOLUTION * now.total:
+            self._rooms[position] = room, now.total
+            for slot, spec in self._specs.items():
+                if position in spec.watched:
+                    rooms = (self._rooms[p] for p in spec.watched if p in self._rooms)
+                    self._emit(GpuRoom(slot, *min(rooms)))
 
     def _tell_memory(self, position: int, now: Reading, living: Mapping[int, _Worker]) -> None:
         before = self._without_us.get(position)

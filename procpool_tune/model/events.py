@@ -158,6 +158,15 @@ class GpuMemory(NamedTuple):
     """The bytes of each slot's worker."""
 
 
+class GpuRoom(NamedTuple):
+    """Sent when it has changed much. For several GPUs, it is that of the one with the least."""
+
+    slot: int
+    room: int
+    """The bytes that other programs leave."""
+    total: int
+
+
 class Granted(NamedTuple):
     """These are the sweep's, until it gives them back."""
 
@@ -202,6 +211,7 @@ Event = (
     | Exited
     | Released
     | GpuMemory
+    | GpuRoom
     | Granted
     | Recalled
     | Waiting

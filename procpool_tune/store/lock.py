@@ -75,6 +75,18 @@ def is_live(folder: Path) -> bool:
         os.close(descriptor)
 
 
+def suspended_holder(folder: Path) -> int | None:
+    """The live supervisor's process id, if it is on this machine and has been stopped."""
+    import psutil
+
+    with contextlib.suppress(OSError, OverflowError, psutil.Error):
+        said = (folder / layout.LOCK).read_text(errors="replace") if is_a_sweep_s(folder) else ""
+        found = re.fullmatch(rf"process (\d+) on {re.escape(socket.gethostname())}\n", said)
+        if found and psutil.Process(int(found[1])).status() == psutil.STATUS_STOPPED:
+            return int(found[1])
+    return None
+
+
 def _try(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)

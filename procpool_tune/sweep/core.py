@@ -142,7 +142,10 @@ class Sweep:
             if not self._backlog.paused and self._stalled():
                 self.ending = Ending.FINISHED
             elif not self._pool.slots and self._pool.why_empty:
-                raise SweepError(f"no worker slot is left: {self._pool.why_empty}")
+                raise SweepError(
+                    f"no worker slot is left: {self._pool.why_empty}\n"
+                    "Once that is mended, run again with the same path and resume=True."
+                )
 
     def close(self, reason: Ending, now: float, by_signal: bool = False) -> None:
         self._outbox.advance_to(now)

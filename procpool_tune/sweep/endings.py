@@ -146,7 +146,8 @@ class Endings:
     def pass_on(self, trial: TrialState) -> None:
         """Once its end is recorded."""
         self.count += 1
-        if trial.status not in SUCCEEDED:
+        # A lost attempt's worker may have written more after its trial was tidied.
+        if trial.status not in SUCCEEDED or trial.id in self._losses:
             self._outbox.command(Tidy(trial.id))
         self._retention.attempt_ended(trial)
         if trial.status not in FINISHED:
@@ -169,12 +170,14 @@ class Endings:
             details["result"] = outcome.result
         if outcome.peak_gpu_memory is not None:
             details["peak_gpu_memory"] = outcome.peak_gpu_memory
-        is_excused = self._suspicion.excuses(trial, attempt.slot.device, outcome)
+        had_company = outcome.gpu_error and attempt.slot.has_had_company and not trial.alone
+        on_its_own = outcome._replace(gpu_error=False) if had_company else outcome
+        is_excused = self._suspicion.excuses(trial, attempt.slot.device, on_its_own)
         if outcome.error is not None:
             details["error"] = outcome.error
             if is_excused:
                 details["again"] = Again.ELSEWHERE
-            elif outcome.gpu_error and attempt.slot.has_had_company and not trial.alone:
+            elif had_company:
                 details["again"] = Again.ALONE
             elif trial.retries < self._max_retries:
                 details["again"] = Again.RETRY

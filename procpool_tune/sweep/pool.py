@@ -116,7 +116,8 @@ class Pool:
             self.on_gpus.pop(slot.device, None)
         if fatal_if_last:
             self.why_empty = reason
-        self._outbox.warn(reason.partition("\n")[0] + "; the sweep goes on without it")
+        sequel = "; the sweep goes on without it" if self.slots or not fatal_if_last else ""
+        self._outbox.warn(reason.partition("\n")[0] + sequel, topic=reason.partition("\n")[0])
 
     def siblings(self, slot: Slot) -> list[Slot]:
         """The other slots on its GPU."""

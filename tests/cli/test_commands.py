@@ -1,13 +1,14 @@
 import csv
 import io
 import json
+import signal
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from support.processes import python, start_script
 from support.sweeps import run
-from support.waiting import wait_for_file
+from support.waiting import wait_for_file, wait_until
 
 import procpool_tune as pt
 from procpool_tune.cli import main
@@ -80,6 +81,24 @@ def test_stop_makes_run_return():
     wait_for_file("running")
     assert "Stopped" in cli("stop", "out")
     assert (script.communicate()[0], script.returncode) == ("interrupted\n", 0)
+
+
+def test_a_suspended_sweep_is_called_so_and_stops_when_it_goes_on():
+    script = start_script(HANGS)
+    wait_for_file("running")
+    script.send_signal(signal.SIGSTOP)
+    wait_until(lambda: f"kill -CONT {script.pid}" in cli("status", "out"))
+    assert "while it is suspended" in cli("stop", "out", expect=1)
+    script.send_signal(signal.SIGCONT)
+    assert script.communicate()[0] == "interrupted\n"
+
+
+def test_report_replaces_only_its_own_file_unless_one_is_named(hostile):
+    hostile()
+    assert cli("report", "out") == cli("report", "out")
+    Path("out/report.html").write_text("mine")
+    assert "-o" in cli("report", "out", expect=1)
+    assert Path("out/report.html").read_text() == "mine"
 
 
 def test_best_gives_the_front_of_several_objectives():

@@ -38,8 +38,19 @@ def test_a_library_s_helpers_cost_no_worker(start):
     assert sweeps.statuses(results) == ["completed"] * 3 and not sweeps.recycle_reasons(results)
 
 
+def a_task_in_joblib_s_pool():
+    from joblib.externals.loky import get_reusable_executor
+
+    get_reusable_executor(2, reuse=True).submit(hang)
+
+
 @pytest.mark.parametrize(
-    "leave", [lambda: ThreadPoolExecutor().submit(hang), lambda: subprocess.Popen(["sleep", "99"])]
+    "leave",
+    [
+        lambda: ThreadPoolExecutor().submit(hang),
+        lambda: subprocess.Popen(["sleep", "99"]),
+        a_task_in_joblib_s_pool,
+    ],
 )
 def test_a_trial_s_own_leftovers_beside_them_still_do(leave):
     def train(config):

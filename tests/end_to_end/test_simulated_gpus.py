@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-import warnings
 from pathlib import Path
 
 import pytest
@@ -16,7 +15,7 @@ from support.processes import run_script
 from support.simulated_nvml import GB, KINDS, SimulatedNvml, allocate
 from support.sweeps import meet, records, statuses
 from support.sweeps import run_on_gpus as run
-from support.waiting import hang, is_alive, wait_for_file, wait_until
+from support.waiting import hang, is_alive, wait_until
 
 import procpool_tune as pt
 from procpool_tune.slot.worker.failures import classify
@@ -123,76 +122,6 @@ def test_much_memory_that_may_be_anyone_s_is_waited_for_only_a_while(monkeypatch
             max_trials_per_worker=1,
         )
     assert statuses(results) == ["completed"] * 2
-
-
-@pytest.mark.parametrize("error", ["GpuIsLost", "Unknown"])
-def test_a_gpu_lost_mid_sweep_costs_no_trial(monkeypatch, error):
-    SimulatedNvml(monkeypatch, count=2)
-
-    def train(config):
-        if os.environ[CUDA] == "1":
-            Path("lose-gpu-1").write_text(error)
-            hang()
-        wait_for_file("lose-gpu-1")
-
-    with pytest.warns(pt.SweepWarning, match="GPU 1 was set aside.*fallen off the bus"):
-        results = run(train, num_samples=4)
-    assert [(t.status, t.gpus) for t in results] == [("completed", ["0"])] * 4
-
-
-@pytest.mark.parametrize("count", [1, 2])
-def test_a_gpu_that_stops_answering_is_blamed_only_if_another_answers(monkeypatch, count):
-    gpu = SimulatedNvml(monkeypatch, count).gpus[-1]
-    monkeypatch.setattr("procpool_tune.gpus.watch.SILENT_SECONDS", 2)
-
-    class Wedge(pt.Callback):
-        def on_trial_start(self, trial):
-            gpu.answers.clear()
-            Path("wedged").touch()
-
-    def train(config):
-        wait_for_file("wedged")
-        if os.environ[CUDA] == "1":
-            hang()
-
-    with pytest.warns(pt.SweepWarning, match="set aside: NVML" if count > 1 else "unchecked"):
-        results = run(train, num_samples=4, max_trials_per_worker=1, callbacks=[Wedge()])
-    gpu.answers.set()
-    assert [(t.status, t.gpus) for t in results] == [("completed", ["0"])] * 4
-
-
-@pytest.mark.parametrize("options", [{}, {"gpus_per_trial": 0.5}, {"max_workers": 1}])
-def test_a_gpu_on_which_trials_fail_at_once_costs_none_of_them(monkeypatch, options):
-    SimulatedNvml(monkeypatch, count=3)
-
-    def train(config):
-        if os.environ[CUDA] == "0":
-            raise RuntimeError("CUDA error: unspecified launch failure")
-        if "max_workers" not in options:
-            wait_until(lambda: records("out", "warning"))
-
-    with warnings.catch_warnings(action="ignore", category=pt.SweepWarning):
-        results = run(train, num_samples=30, path="out", **options)
-    assert statuses(results) == ["completed"] * 30
-    assert 0 < sum(trial.attempts > 1 for trial in results) <= 6
-    assert "max_workers" in options or "GPU 0 was set aside" in records("out", "warning")[1]["text"]
-
-
-def test_a_gpu_on_which_the_imports_fail_does_not_end_the_sweep(monkeypatch):
-    SimulatedNvml(monkeypatch, count=2)
-    monkeypatch.syspath_prepend(Path.cwd())
-    Path("touches_cuda.py").write_text(
-        f"import os\nif os.environ.get('{CUDA}') == '0':\n"
-        "    raise RuntimeError('CUDA driver initialization failed')\n"
-        "from support import sweeps, waiting\n"
-        "def train(config): waiting.wait_until(lambda: sweeps.records('out', 'warning'))"
-    )
-    import touches_cuda
-
-    with pytest.warns(pt.SweepWarning, match="CUDA driver initialization failed"):
-        results = run(touches_cuda.train, num_samples=4, path="out")
-    del sys.modules["touches_cuda"]
-    assert [(t.status, t.gpus) for t in results] == [("completed", ["1"])] * 4
 
 
 @pytest.mark.parametrize("kind", ["bare", "like_a_container"])

@@ -236,6 +236,26 @@ def test_without_leases_it_warns_and_goes_on(monkeypatch, damage):
     assert "cannot take turns" in command("doctor")
 
 
+def test_a_full_disk_costs_no_lock(monkeypatch):
+    SimulatedNvml(monkeypatch, count=1)
+
+    def post(self, claim):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(leases.PostedClaim, "post", post)
+    with pytest.warns(pt.SweepWarning, match="whose turn it is.*No space"):
+        assert run(lambda config: int(leases.is_taken("GPU-00aa-bbbb")))[0].metrics["value"] == 1
+
+
+def test_a_reader_s_lock_on_a_lease_is_named(start):
+    leases.Lease("GPU-00aa-bbbb").close()
+    with open(Path(leases.folder(), "GPU-00aa-bbbb")) as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        waiter = start("a", 1, num_samples=1)
+        wait_until(lambda: any("some process" in r["text"] for r in records("a", "warning")))
+    assert waiter.wait() == 0
+
+
 def test_every_user_can_use_what_it_makes_and_nonsense_there_is_ignored(monkeypatch):
     SimulatedNvml(monkeypatch, count=1)
     umask = os.umask(0o077)

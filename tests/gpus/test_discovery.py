@@ -74,8 +74,8 @@ def test_no_gpu_is_seen_at_zero(machine):
     [
         ({}, {"gpus_per_trial": 5}, "needs 5 GPU"),
         ({}, {"max_workers": 8}, "gpus_per_trial=1/2"),
-        ({CUDA: "0,1"}, {"gpus": [2]}, r"on offer \(0, 1\)"),
-        ({}, {"gpus": [0, "GPU-00"]}, "not a further one"),
+        ({CUDA: "0,1"}, {"gpus": [2]}, "on offer: 0, 1"),
+        ({}, {"gpus": [0, "GPU-00"]}, "GPU-00 twice"),
     ],
 )
 def test_what_cannot_be_met_is_refused(machine, env, options, advice):

@@ -38,6 +38,8 @@ class SimulatedGpu:
         """The name of the one that every call for it gives."""
         self.answers = threading.Event()
         self.answers.set()
+        self.is_asked = False
+        """Whether a call waits for its answer."""
         self.keeps_dead_memory = False
 
 
@@ -104,6 +106,7 @@ class SimulatedNvml:
 
     def _handle(self, position):
         gpu = self.gpus[position]
+        gpu.is_asked = not gpu.answers.is_set()
         gpu.answers.wait()
         if name := gpu.error or self._text(f"lose-gpu-{position}"):
             raise error(name)

@@ -1,11 +1,9 @@
 """Drives the pure core with a simulated backend and clock, and checks every command it gives."""
 
 import heapq
-import io
 import itertools
 import json
 import random
-from pathlib import Path
 
 from procpool_tune.model import events as m
 from procpool_tune.model import layout
@@ -16,12 +14,12 @@ from procpool_tune.model.trial import Trials
 from procpool_tune.search.plan import Plan
 from procpool_tune.search.proposer import Proposer
 from procpool_tune.space.space import Space
-from procpool_tune.store.files import SweepFiles
 from procpool_tune.sweep.core import Sweep
 from procpool_tune.sweep.outbox import Outbox
 from procpool_tune.sweep.recovery import Hindsight
 from procpool_tune.sweep.scheduling import SchedulerGroup
 
+from .files_in_memory import FilesInMemory
 from .rival import Rival
 
 TIMEOUT = 1_000
@@ -29,18 +27,6 @@ FAULTS = ["raise", "crash", "hang", "keeper stuck", "out of GPU memory", "leak",
 STATUSES = {"raise": "failed", "CUDA error": "failed", "out of GPU memory": "out_of_memory"}
 WAIT = object()
 ONE_SLOT = (m.SlotSpec({}),)
-
-
-class FilesInMemory(SweepFiles):
-    def __init__(self):
-        super().__init__(Path())
-        self.data = bytearray()
-
-    def _open(self):
-        return io.BytesIO(self.data)
-
-    def checkpoint(self, path):
-        return path
 
 
 class Simulation:
@@ -62,6 +48,7 @@ class Simulation:
         fault_rate=0.0,
         bad_gpus=(),
         bad_trials=(),
+        crowded_gpus=(),
         checkpoint_every=1,
         per_worker=False,
         restores=True,
@@ -75,7 +62,7 @@ class Simulation:
         self.space, self.curve, self.steps = Space.of(space), curve, steps
         self.specs, self.fault_rate, self.checkpoint_every = specs, fault_rate, checkpoint_every
         self.per_worker, self.restores, self.metrics = per_worker, restores, list(metrics)
-        self.bad_gpus, self.bad_trials = bad_gpus, bad_trials
+        self.bad_gpus, self.bad_trials, self.crowded_gpus = bad_gpus, bad_trials, crowded_gpus
         self.rival = Rival(self)
         self.dice = random.Random(seed)
         self.state, self._files = self.new_state(), FilesInMemory()
@@ -113,6 +100,9 @@ class Simulation:
 
     def run(self):
         events = [m.SlotAdded(*pair) for pair in enumerate(self.specs)]
+        for slot, spec in enumerate(self.specs):
+            if spec.watched:
+                events.append(m.GpuRoom(slot, 3 if spec.gpus[0] in self.crowded_gpus else 10, 10))
         for _ in range(200_000):
             self.sweep.step(events, self.now)
             if self.sweep.ending:
@@ -214,6 +204,8 @@ class Simulation:
         fault_at = self.dice.randint(job.step, max(self.steps, job.step)) if fault else self.steps
         if set(self.specs[slot].gpus) & set(self.bad_gpus) or job.trial_id in self.bad_trials:
             fault, fault_at = "CUDA error", job.step
+        elif set(self.specs[slot].gpus) & set(self.crowded_gpus):
+            fault, fault_at = "out of GPU memory", job.step
         if fault == "leak" and self.checkpoint_every > 1:
             # To end before its first checkpoint would be an error under a scheduler that pauses.
             fault_at = self.steps

@@ -52,6 +52,15 @@ def test_trials_that_fail_on_any_gpu_cost_no_gpu(specs, seed, share):
     assert not set_aside(done) and max(trial.attempts for trial in done.trials) <= 3
 
 
+@quick
+@given(pools, st.integers(), st.sampled_from([[], ["1"]]))
+def test_a_crowded_gpu_costs_no_trial_and_is_not_given_up(specs, seed, bad):
+    bad = bad if len({spec.gpus for spec in specs}) > 3 else []
+    done = simulate(specs, seed, trials=30, crowded_gpus=["0"], bad_gpus=bad)
+    assert {trial.status for trial in done.trials} == {"completed"}
+    assert set_aside(done) <= set(bad)
+
+
 def test_with_one_gpu_there_is_nothing_to_compare():
     done = simulate([SlotSpec({}, ("0",))], 0, trials=5, bad_trials=[1])
     assert (done.trials[1].status, done.trials[1].attempts) == ("failed", 1)

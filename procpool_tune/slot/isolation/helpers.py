@@ -19,6 +19,9 @@ _PROGRAMS = ("loky.backend.popen_loky", "torch/_inductor/compile_worker")
 def is_helper_thread(thread: threading.Thread) -> bool:
     if internals.is_stand_in_for_native_thread(thread):
         return True
+    # A process pool's manager has this, and unfinished tasks would run into the next trial.
+    if getattr(thread, "pending_work_items", None):
+        return False
     if (innermost := sys._current_frames().get(thread.ident or 0)) is None:
         return False
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(innermost)]

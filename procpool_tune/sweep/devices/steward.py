@@ -35,6 +35,7 @@ class GpuSteward:
             m.Recalled: self._tenancy.recalled,
             m.Waiting: lambda event: outbox.record({"event": "waiting", "text": event.text}),
             m.GpuMemory: lambda event: self._packers["", event.gpus].measured(event),
+            m.GpuRoom: self._room_measured,
         }
 
     def overhear(self, events: list[m.Event]) -> None:
@@ -45,7 +46,7 @@ class GpuSteward:
     def before_placing(self, waiting: float) -> list[m.SlotLost]:
         """`waiting` counts the trials that have yet to start. Returns the slots to give up."""
         guilty = self.suspicion.guilty()
-        avoided = self.suspicion.avoided()
+        avoided = self.suspicion.avoided(self._tenancy.not_held, waiting)
         for device in avoided ^ self._avoided:
             self._capacity.bound(device, _SUSPECT, 0 if device in avoided else math.inf)
         self._avoided = avoided
@@ -63,6 +64,10 @@ class GpuSteward:
         for packer in self._packers.values():
             packer.follow(self._running)
         self._tenancy.negotiate(waiting, self._avoided)
+
+    def _room_measured(self, event: m.GpuRoom) -> None:
+        if slot := self._pool.slots.get(event.slot):
+            self.suspicion.crowding.measured(slot.device, event)
 
     def _slot_added(self, event: m.SlotAdded) -> None:
         self._pool.add(event.slot, event.spec)

@@ -1,12 +1,14 @@
 """Tells a failing GPU from a failing trial, by running the trial on another."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection
 
 from ...model.status import FAILURES, Status
 from ...model.trial_state import TrialState
 from ..outbox import Outbox
 from ..outcomes import Outcome, blames_device
 from ..pool import Device, Pool
+from .crowding import Crowding
 
 _FEWEST_STRIKES, _MOST_STRIKES = 3, 20
 _MOST_GPUS_TRIED = 3
@@ -27,6 +29,8 @@ class Suspicion:
         self._sound: set[Device] = set()
         self._own_fault: set[int] = set()
         self._false_alarms = 0
+        self._errors_in_a_row: Counter[Device] = Counter()
+        self.crowding = Crowding(outbox)
 
     def would_excuse(self, trial: TrialState, device: Device, outcome: Outcome) -> bool:
         tried = self.victims.get(trial.id, set()) | {device}
@@ -46,20 +50,28 @@ class Suspicion:
         """Takes each attempt's outcome. Returns whether the trial is to run again, elsewhere."""
         if device not in self._pool.on_gpus:
             return False
+        self.crowding.forget(trial.id)
+        untried = self._pool.on_gpus.keys() - self.victims.get(trial.id, set()) - {device}
+        if outcome.gpu_error and self.crowding.ran_out(trial.id, device, untried):
+            self.victims.setdefault(trial.id, set()).add(device)
+            return True
         if self.would_excuse(trial, device, outcome):
             self.victims.setdefault(trial.id, set()).add(device)
-            self._strikes[device].add(trial.id)
-            self._sound.discard(device)
+            self._strike(device, trial.id)
             return True
         tried = self.victims.pop(trial.id, set())
         if outcome.status not in FAILURES:
             self._false_alarms += len(self._strikes.pop(device, ()))
             self._sound.add(device)
+            del self._errors_in_a_row[device]
             return False
+        if blames_device(outcome.error or "") and not outcome.gpu_error:
+            self._lose_to_device_error(device)
         for other in tried:
-            self._own_fault.add(trial.id)
             self._strikes[other].discard(trial.id)
-            self._false_alarms += 1
+            if outcome.status is not Status.OUT_OF_MEMORY:
+                self._own_fault.add(trial.id)
+                self._false_alarms += 1
         return False
 
     def guilty(self) -> dict[Device, str]:
@@ -68,39 +80,58 @@ class Suspicion:
             device: f"{len(upheld)} trials in a row failed on it with device errors, and then ran "
             "well on another GPU"
             for device in self._benched()
-            if len(upheld := self._strikes[device] - self.victims.keys()) >= self._enough
+            if len(upheld := self._strikes[device] - self.victims.keys()) >= self._enough(device)
         }
 
-    def avoided(self) -> set[Device]:
-        """The GPUs that are to take no new trial for now."""
+    def avoided(self, not_held: Collection[Device], waiting: float) -> set[Device]:
+        """The GPUs that are to take no new trial for now, while that many trials are to start."""
         if not (self._strikes or self.victims):
             return set()
-        avoided = self._benched()
-        for device in sorted(avoided):
+        benched, trials = self._benched(), self._outbox.state.trials
+        avoided = benched | self.crowding.avoided(self._pool.on_gpus.keys() - benched)
+        pending = [id for id in self.victims if trials[id].status is Status.PENDING]
+        if not pending:
+            return avoided
+        fit = self.fit_for(pending[0])
+        has_worker = any(s.has_worker and s.is_open for d in fit for s in self._pool.on_gpus[d])
+        # Another sweep may keep those for hours, so other trials go first.
+        can_wait = fit.issubset(not_held) and waiting > len(pending) and not avoided
+        if has_worker or can_wait:
+            return avoided
+        # A worker is started only for want of one, and a lease is taken likewise.
+        return self._pool.on_gpus.keys() - fit
+
+    def fit_for(self, victim: int) -> set[Device]:
+        usable = self._pool.on_gpus.keys() - self._benched()
+        untried = self.crowding.fit_for(victim, usable - self.victims[victim])
+        return {device for device in untried if not self._strikes.get(device)} or untried or usable
+
+    def _strike(self, device: Device, trial_id: int) -> None:
+        self._strikes[device].add(trial_id)
+        self._sound.discard(device)
+        if device in self._benched():
             self._outbox.warn(
                 f"GPU {','.join(device[1])} keeps giving device errors, so it takes no trials "
                 "until those that failed have been tried on another"
             )
-        trials = self._outbox.state.trials
-        first = next((id for id in self.victims if trials[id].status is Status.PENDING), None)
-        if first is not None:
-            # A worker is started only for want of one, and a lease is taken likewise.
-            fit = self.fit_for(first)
-            if not any(s.has_worker and s.is_open for d in fit for s in self._pool.on_gpus[d]):
-                avoided = self._pool.on_gpus.keys() - fit
-        return avoided
 
-    def fit_for(self, victim: int) -> set[Device]:
-        usable = self._pool.on_gpus.keys() - self._benched()
-        untried = usable - self.victims[victim]
-        return {device for device in untried if not self._strikes.get(device)} or untried or usable
+    def _lose_to_device_error(self, device: Device) -> None:
+        self._errors_in_a_row[device] += 1
+        if self._errors_in_a_row[device] == _FEWEST_STRIKES:
+            self._outbox.warn(
+                f"{_FEWEST_STRIKES} trials in a row failed with device errors on GPU "
+                f"{','.join(device[1])}, and no other GPU ran them; it may be failing"
+            )
 
-    @property
-    def _enough(self) -> int:
+    def _enough(self, device: Device) -> int:
         # Code that fails now and then on any GPU will also do so several times in a row.
-        return min(_FEWEST_STRIKES + self._false_alarms, _MOST_STRIKES)
+        by_chance = min(_FEWEST_STRIKES + self._false_alarms, _MOST_STRIKES)
+        # One passing fault can end all the trials that share it.
+        return max(by_chance, len(self._pool.on_gpus[device]) + 1)
 
     def _benched(self) -> set[Device]:
         gpus = self._pool.on_gpus
-        benched = {d for d, ids in self._strikes.items() if len(ids) >= self._enough and d in gpus}
+        benched = {
+            d for d, ids in self._strikes.items() if d in gpus and len(ids) >= self._enough(d)
+        }
         return benched if len(benched) < len(gpus) else set()

@@ -27,6 +27,10 @@ class Tenancy:
         self._turn_began = math.inf
         self._said = m.WantGpus()
 
+    @property
+    def not_held(self) -> set[Device]:
+        return self._leased.difference(self._held)
+
     def add(self, device: Device) -> None:
         self._leased.add(device)
         self._set_bounds()
@@ -67,10 +71,12 @@ class Tenancy:
         setup = max((slot.setup_seconds for slot in pool.busy.values()), default=0.0)
         turn = max(SHORTEST_TURN_SECONDS, _TURN_IN_SETUPS * setup)
         in_use = len({slot.device for slot in pool.busy.values()})
+        # Once over it stays over, though a later worker may be slower to start.
+        turn_is_over = now > self._turn_began + (0 if self._said.turn_is_over else turn)
         want = m.WantGpus(
             most=int(min(in_use + waiting, len(self._leased))),
             avoiding=frozenset(d[1] for d in self._leased if d in avoided or d not in pool.on_gpus),
-            turn_is_over=now > self._turn_began + (0 if self._said.turn_is_over else turn),
+            turn_is_over=turn_is_over,
         )
         if want != self._said:
             self._said = want

@@ -84,3 +84,8 @@ def _cell(value: Any) -> Any:
     if value is None or (type(value) in (int, float) and abs(value) < 1e308):
         return value
     return value_text(value.partition("\n")[0] if isinstance(value, str) else value, 120)
+
+
+def is_a_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b": sweep report</title>" in file.read(10_000)
