@@ -44,6 +44,8 @@ class OptunaOwn:
         warnings.simplefilter("ignore")
         torch.set_num_threads(1)
         sampler = getattr(optuna.samplers, method)(seed=seed)
+        # Its line search over a wide range of integers makes it six times as slow.
+        self._rounds = method == "GPSampler"
         self._space, self._study = space, optuna.create_study(sampler=sampler)
 
     def propose(self, number):
@@ -52,6 +54,8 @@ class OptunaOwn:
         def pick(name, shape):
             if isinstance(shape, pt.Options):
                 return trial.suggest_categorical(name, range(shape.size))
+            if self._rounds and shape.step and shape.size > 20:
+                return round(trial.suggest_float(name, shape.low, shape.high, log=shape.log))
             suggest = trial.suggest_int if shape.step else trial.suggest_float
             return suggest(name, shape.low, shape.high, log=shape.log)
 

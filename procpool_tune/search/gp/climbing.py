@@ -7,7 +7,7 @@ import numpy as np
 from .cube import Array, Cube
 
 _SCATTERED, _NEAR_THE_BEST, _EACH_ROUND, _KEPT = 400, 300, 200, 6
-STRIDES = (0.2, 0.08, 0.025)
+_STRIDES = (0.2, 0.08, 0.025)
 
 
 class Climber:
@@ -19,21 +19,16 @@ class Climber:
 
     def climb(self, merit: Callable[[Array], Array], starts: Array, tried: Array) -> Array:
         """`starts` are good rows, which may have NaNs. The result is in `tried` only if all are."""
-        cube = self._cube
-        fingerprint = self._dice.random(cube.width)
-        taken = (cube.as_modelled(tried) * fingerprint).sum(1)
-
-        def best_of(rows: Array) -> Array:
-            modelled = cube.as_modelled(rows)
-            prints, distinct = np.unique((modelled * fingerprint).sum(1), return_index=True)
-            merits = merit(modelled[distinct]) - 1e9 * np.isin(prints, taken)
-            return np.asarray(rows[distinct[np.argsort(-merits)[:_KEPT]]])
-
-        near = self.near(starts, _NEAR_THE_BEST, STRIDES[0])
-        leaders = best_of(np.vstack([self.scattered(_SCATTERED), near]))
-        for stride in STRIDES:
-            leaders = best_of(np.vstack([leaders, self.near(leaders, _EACH_ROUND, stride)]))
+        near = self.near(starts, _NEAR_THE_BEST, _STRIDES[0])
+        leaders = self._best_of(np.vstack([self.scattered(_SCATTERED), near]), merit, tried)
+        for stride in _STRIDES:
+            rows = np.vstack([leaders, self.near(leaders, _EACH_ROUND, stride)])
+            leaders = self._best_of(rows, merit, tried)
         return np.asarray(leaders[0])
+
+    def pick(self, merit: Callable[[Array], Array], draws: int, tried: Array) -> Array:
+        """The best of that many random draws."""
+        return np.asarray(self._best_of(self.scattered(draws), merit, tried)[0])
 
     def scattered(self, count: int) -> Array:
         return self._pinned(self._cube.at(self._dice.random((count, self._cube.width))))
@@ -51,6 +46,13 @@ class Climber:
         return self._pinned(
             np.where(moves, np.where(self._cube.is_ordered, nudged, switched), rows)
         )
+
+    def _best_of(self, rows: Array, merit: Callable[[Array], Array], tried: Array) -> Array:
+        modelled, fingerprint = self._cube.as_modelled(rows), self._dice.random(self._cube.width)
+        taken = (self._cube.as_modelled(tried) * fingerprint).sum(1)
+        prints, distinct = np.unique((modelled * fingerprint).sum(1), return_index=True)
+        merits = merit(modelled[distinct]) - 1e9 * np.isin(prints, taken)
+        return np.asarray(rows[distinct[np.argsort(-merits)[:_KEPT]]])
 
     def _pinned(self, rows: Array) -> Array:
         return np.where(np.isnan(self._fixed), rows, self._fixed)

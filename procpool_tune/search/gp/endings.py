@@ -11,8 +11,8 @@ import numpy as np
 from ...model.events import Observation
 from .cube import Array
 
-SOFTNESS = 0.5
-FARTHEST = 3.0
+_SOFTNESS = 0.5
+_FARTHEST = 3.0
 _LARGEST = 1e150
 
 
@@ -49,7 +49,9 @@ class Warp(NamedTuple):
     @classmethod
     def of(cls, losses: Array, best: float) -> "Warp":
         gaps = losses[losses > best] - best
-        return cls(best, max(SOFTNESS * float(np.median(gaps)), 1 / _LARGEST) if len(gaps) else 1.0)
+        return cls(
+            best, max(_SOFTNESS * float(np.median(gaps)), 1 / _LARGEST) if len(gaps) else 1.0
+        )
 
     def apply(self, losses: Array) -> Array:
         gaps = losses - self.best
@@ -84,8 +86,8 @@ def estimate(curves: Sequence[Curve], objective: int) -> Endings:
             # A scheduler found them poor, and with no curves that is all that is known.
             floor = np.quantile(values[finished], 0.25) if len(known) else values[finished].max()
             np.maximum(values, floor, out=values, where=fates == Fate.CUT_SHORT)
-    values = np.clip(values, -FARTHEST, FARTHEST)
-    values[failed] = max(values[~failed].max(), math.log1p(1 / SOFTNESS))
+    values = np.clip(values, -_FARTHEST, _FARTHEST)
+    values[failed] = max(values[~failed].max(), math.log1p(1 / _SOFTNESS))
     return Endings(values, doubts, warp)
 
 

@@ -18,11 +18,12 @@ _LEAST_LIKELY = -8.0
 class Improvement:
     """The expected improvement of one objective, over the best that is believed of any trial."""
 
-    def __init__(self, process: Process, tried: Array) -> None:
+    def __init__(self, process: Process, tried: Array, margin: float) -> None:
+        """A gain of less than `margin` counts for nothing."""
         self._process = process
         self.standing = process.predict(tried)[0]
         """For each trial; lower is better."""
-        self._best = self.standing.min()
+        self._best = self.standing.min() - margin
 
     def __call__(self, rows: Array) -> Array:
         mean, deviation = self._process.predict(rows)
@@ -72,6 +73,11 @@ class FrontImprovement:
         return np.asarray(
             ((self._corner[:, None, None] - outcomes) / self._strides[:, None]).min(0)
         )
+
+
+def inwardness(cube: Cube, rows: Array) -> Array:
+    """A model with few results is least sure at the edges, where people rarely expect the best."""
+    return np.asarray(-((2 * rows[:, cube.is_ordered] - 1) ** 2).sum(1))
 
 
 def closeness(cube: Cube, guesses: Array, rows: Array) -> Array:

@@ -9,14 +9,14 @@ from scipy.optimize import minimize
 from .cube import Array
 
 # The logarithms of the settings have normal priors: each one's median, and its spread.
-LENGTH, LENGTH_SPREAD = 0.3, 1.0
+_LENGTH, _LENGTH_SPREAD = 0.3, 1.0
 """The median is this times the root of the number of dimensions."""
-SIGNAL, SIGNAL_SPREAD = 1.0, 1.0
-NOISE, NOISE_SPREAD = 0.01, 2.0
-DOUBT, DOUBT_SPREAD = 0.1, 1.0
+_SIGNAL, _SIGNAL_SPREAD = 1.0, 1.0
+_NOISE, _NOISE_SPREAD = 0.01, 2.0
+_DOUBT, _DOUBT_SPREAD = 0.1, 1.0
 _LEAST_NOISE = 1e-6
 _MOST_SPREADS = 4
-_EVALUATIONS_AT_FIRST, EVALUATIONS = 40, 8
+_EVALUATIONS_AT_FIRST, _EVALUATIONS = 40, 8
 _ROOT_5 = math.sqrt(5)
 
 
@@ -26,9 +26,9 @@ class Process:
     def __init__(self, is_ordered: Array) -> None:
         self._is_ordered = is_ordered
         width = len(is_ordered)
-        self._prior = np.log([LENGTH * math.sqrt(width)] * width + [SIGNAL, NOISE, DOUBT])
+        self._prior = np.log([_LENGTH * math.sqrt(width)] * width + [_SIGNAL, _NOISE, _DOUBT])
         self._spread = np.array(
-            [LENGTH_SPREAD] * width + [SIGNAL_SPREAD, NOISE_SPREAD, DOUBT_SPREAD]
+            [_LENGTH_SPREAD] * width + [_SIGNAL_SPREAD, _NOISE_SPREAD, _DOUBT_SPREAD]
         )
         self._settings = np.zeros(width + 3)
         """In spreads from the prior's median."""
@@ -50,7 +50,7 @@ class Process:
             bounds=[(-_MOST_SPREADS, _MOST_SPREADS)] * len(self._settings),
             options={"maxfun": self._evaluations, "ftol": 1e-4},
         ).x
-        self._evaluations = EVALUATIONS
+        self._evaluations = _EVALUATIONS
         self._lengths, self._signal, noise, doubt = self._unpack(self._settings)
         self._noises = noise + doubt * doubts
         self._condition()

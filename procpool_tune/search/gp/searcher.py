@@ -13,15 +13,19 @@ from ..base import Repeatable
 from .climbing import Climber
 from .cube import Array, Cube
 from .endings import Curve, Fate, estimate
-from .merit import GUESS_WIDTH, FrontImprovement, Improvement, closeness
+from .merit import GUESS_WIDTH, FrontImprovement, Improvement, closeness, inwardness
 from .process import Process
 
 MOST_DIMENSIONS = 200
-STARTS = 6
+_STARTS = 8
 _FEWEST_RESULTS = 3
 _MOST_MODELLED, _MOST_BELIEVED, _MOST_GUESSES = 250, 128, 20
 _CLIMBED_FROM = 5
-TRUST_IN_GUESSES = 5.0
+_TRUST_IN_GUESSES, _TRUST_IN_RANGES = 5.0, 10.0
+_MARGINS = (0.0, 0.4)
+"""Taken in turn: one suggestion refines the best, and the next looks for a large gain."""
+_WANDERING_DRAWS, _MOST_WANDERING, _WANDERING_FOR_EACH_MISS = 30, 0.5, 0.1
+_AS_GOOD = 0.02
 
 
 class GpSearcher(Repeatable):
@@ -75,8 +79,8 @@ class GpSearcher(Repeatable):
         cube, curves = self._cube, list(self._curves.values())
         known = [curve for curve in curves if curve.losses or curve.fate is Fate.FAILED]
         results = sum(curve.fate is not Fate.FAILED for curve in known)
-        if results < _FEWEST_RESULTS or len(curves) < STARTS:
-            return self._start(climber, curves)
+        if results < _FEWEST_RESULTS or len(curves) < _STARTS:
+            return self._start(climber, len(curves))
         known = self._worth_modelling(known)
         running = [curve for curve in curves if curve.fate is Fate.RUNNING][-_MOST_BELIEVED:]
         rows = np.array([curve.row for curve in known + running])
@@ -88,32 +92,34 @@ class GpSearcher(Repeatable):
                 process.believe(tried[len(known) :])
             models.append((process, warp))
         gain = (
-            Improvement(models[0][0], tried)
+            Improvement(models[0][0], tried, _MARGINS[len(curves) % 2])
             if len(models) == 1
             else FrontImprovement(models, tried, self._dice)
         )
-        # As in PiBO (Hvarfner and others, 2022), results come to outweigh a bad guess.
-        trust = TRUST_IN_GUESSES / len(known) if len(self._guesses) else 0
 
         def merit(rows: Array) -> Array:
-            return gain(rows) + (trust and trust * closeness(cube, self._guesses, rows))
+            belief = _TRUST_IN_RANGES * inwardness(cube, rows)
+            if len(self._guesses):
+                belief += _TRUST_IN_GUESSES * closeness(cube, self._guesses, rows)
+            # As in PiBO (Hvarfner and others, 2022), results come to outweigh what was believed.
+            return gain(rows) + belief / len(known)
 
+        everything = cube.filled(np.array([curve.row for curve in curves]))
+        if len(models) == 1 and self._is_time_to_wander(values):
+            return climber.pick(merit, _WANDERING_DRAWS, everything)
         leaders = gain.standing <= np.sort(gain.standing)[:_CLIMBED_FROM][-1]
-        return climber.climb(merit, rows[leaders], cube.filled(np.array([c.row for c in curves])))
+        return climber.climb(merit, rows[leaders], everything)
 
-    def _start(self, climber: Climber, curves: list[Curve]) -> Array:
-        """Of a few draws, the farthest from all so far. With guesses, most are near one."""
-        cube = self._cube
-        if len(self._guesses) and len(curves) % 3 and len(curves) < 2 * STARTS:
-            rows = climber.near(self._guesses, 3, GUESS_WIDTH, share=1.0)
-        else:
-            rows = climber.scattered(FEW)
-        if not curves:
-            return np.asarray(rows[0])
-        tried = cube.filled(np.array([curve.row for curve in curves[-_MOST_MODELLED:]]))
-        gaps = cube.as_modelled(rows)[:, None, :] - tried
-        distances = np.where(cube.is_ordered, gaps**2, (gaps != 0) / 4).sum(2).min(1)
-        return np.asarray(rows[distances.argmax()])
+    def _start(self, climber: Climber, made: int) -> Array:
+        """A random draw. With guesses, two in three are near one."""
+        if len(self._guesses) and made % 3 and made < 2 * _STARTS:
+            return np.asarray(climber.near(self._guesses, 1, GUESS_WIDTH, share=1.0)[0])
+        return np.asarray(climber.scattered(1)[0])
+
+    def _is_time_to_wander(self, values: Array) -> bool:
+        """On a plateau the model grows sure that nothing is better, and would never leave it."""
+        misses = len(values) - 1 - np.argmax(values <= values.min() + _AS_GOOD)
+        return bool(self._dice.random() < min(misses * _WANDERING_FOR_EACH_MISS, _MOST_WANDERING))
 
     def _worth_modelling(self, known: list[Curve]) -> list[Curve]:
         """The best, and a sample of the rest, since the cost is cubic."""
@@ -130,6 +136,3 @@ class GpSearcher(Repeatable):
         rest = [n for n in range(len(known)) if n not in chosen]
         sample = self._dice.permutation(rest)[: max(_MOST_MODELLED - len(chosen), 0)]
         return [known[n] for n in sorted([*chosen, *sample])]
-
-
-FEW = 4
