@@ -33,6 +33,8 @@ class TpeSearcher(Repeatable):
         self._dice = random.Random(seed)
         self._finished: list[tuple[list[float], Any]] = []
         self._in_flight: dict[int, Params] = {}
+        self._leaders: list[int] = []
+        self._ranked = 0
         self._build()
 
     def ask(self, trial_id: int, fixed: Mapping[str, Any]) -> Params:
@@ -71,7 +73,25 @@ class TpeSearcher(Repeatable):
     def _worth_modelling(self) -> list[int]:
         """TPE's good set is its best 25. The rest only form a density, which a sample keeps."""
         everything = range(len(self._finished))
-        if len(everything) <= _MOST_MODELLED or self._objectives > 1:
+        if len(everything) <= _MOST_MODELLED:
             return list(everything)
-        best = heapq.nsmallest(_BEST_KEPT, everything, key=lambda n: self._finished[n][0])
+        if self._objectives == 1:
+            best = heapq.nsmallest(_BEST_KEPT, everything, key=lambda n: self._finished[n][0])
+        else:
+            best = self._least_dominated()
         return sorted({*best, *self._dice.sample(everything, _MOST_MODELLED - _BEST_KEPT)})
+
+    def _least_dominated(self) -> list[int]:
+        """Among those that were so last time and the results since, to keep the cost flat."""
+        import numpy as np
+
+        best = self._leaders
+        for first in range(self._ranked, len(self._finished), _BEST_KEPT):
+            rivals = [*best, *range(first, min(first + _BEST_KEPT, len(self._finished)))]
+            self._dice.shuffle(rivals)
+            losses = np.array([self._finished[n][0] for n in rivals])
+            is_no_worse = (losses[:, None] <= losses).all(2)
+            beaten_by = (is_no_worse & ~is_no_worse.T).sum(0)
+            best = [rivals[n] for n in beaten_by.argsort(kind="stable")[:_BEST_KEPT]]
+        self._leaders, self._ranked = best, len(self._finished)
+        return best

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from .cube import Array
 
 # The logarithms of the settings have normal priors: each one's median, and its spread.
-_LENGTH, _LENGTH_SPREAD = 0.3, 1.0
+_LENGTH, _LENGTH_SPREAD = 0.35, 1.0
 """The median is this times the root of the number of dimensions."""
 _SIGNAL, _SIGNAL_SPREAD = 1.0, 1.0
 _NOISE, _NOISE_SPREAD = 0.01, 2.0

@@ -22,8 +22,8 @@ _FEWEST_RESULTS = 3
 _MOST_MODELLED, _MOST_BELIEVED, _MOST_GUESSES = 250, 128, 20
 _CLIMBED_FROM = 5
 _TRUST_IN_GUESSES, _TRUST_IN_RANGES = 5.0, 10.0
-_MARGINS = (0.0, 0.4)
-"""Taken in turn: one suggestion refines the best, and the next looks for a large gain."""
+_MARGIN = 0.4
+"""One suggestion refines the best, and the next looks for a gain of this much more."""
 _WANDERING_DRAWS, _MOST_WANDERING, _WANDERING_FOR_EACH_MISS = 30, 0.5, 0.1
 _AS_GOOD = 0.02
 
@@ -91,14 +91,17 @@ class GpSearcher(Repeatable):
             if running:
                 process.believe(tried[len(known) :])
             models.append((process, warp))
+        # Where a scheduler stops poor trials early, it is cheap to be bold.
+        is_bold = any(curve.fate is Fate.CUT_SHORT for curve in known)
+        margin = _MARGIN * (len(curves) % 2 + is_bold)
         gain = (
-            Improvement(models[0][0], tried, _MARGINS[len(curves) % 2])
+            Improvement(models[0][0], tried, margin)
             if len(models) == 1
             else FrontImprovement(models, tried, self._dice)
         )
 
         def merit(rows: Array) -> Array:
-            belief = _TRUST_IN_RANGES * inwardness(cube, rows)
+            belief = (0 if is_bold else _TRUST_IN_RANGES) * inwardness(cube, rows)
             if len(self._guesses):
                 belief += _TRUST_IN_GUESSES * closeness(cube, self._guesses, rows)
             # As in PiBO (Hvarfner and others, 2022), results come to outweigh what was believed.
