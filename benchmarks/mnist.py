@@ -1,4 +1,4 @@
-"""The MNIST example: what schedulers save, or with --gpu-sharing, what sharing a GPU gains."""
+"""The MNIST example: what schedulers save, what searchers find, or what sharing a GPU gains."""
 
 import argparse
 import sys
@@ -14,10 +14,10 @@ import mnist
 import mnist_torch
 
 
-def sweep(data, **options):
+def sweep(data, ranges=(), **options):
     fn, began = pt.with_parameters(mnist_torch.train, data=data), time.perf_counter()
     with scratch():
-        results = pt.run(fn, mnist.SPACE, mode="max", progress=False, **options)
+        results = pt.run(fn, mnist.SPACE | dict(ranges), mode="max", progress=False, **options)
     return results, time.perf_counter() - began
 
 
@@ -39,6 +39,20 @@ def schedulers(data, seeds=range(3), trials=24):
     print_table(["scheduler", "best accuracy", "for each seed", "share of the epochs"], rows)
 
 
+def searchers(data, seeds=range(5), trials=30):
+    """On ranges as wide as a first guess would be, since the example's own are all good."""
+    wide = {"lr": pt.loguniform(1e-6, 1), "dropout": pt.uniform(0, 0.95)}
+    rows = []
+    for search in ("auto", "tpe", "random"):
+        options = {"search": search, "scheduler": "asha", "num_samples": trials}
+        runs = [sweep(data, wide, seed=seed, **options)[0] for seed in seeds]
+        accuracies = [results.best.metrics["accuracy"] for results in runs]
+        each = ", ".join(f"{100 * accuracy:.1f}" for accuracy in accuracies)
+        epochs = round(mean(sum(trial.step for trial in results) for results in runs))
+        rows.append([search, f"{mean(accuracies):.2%}", each, epochs])
+    print_table(["search", "best accuracy", "for each seed", "epochs"], rows)
+
+
 def gpu_sharing(data, gpu, trials=96):
     options = {"num_samples": trials, "gpus": [gpu], "seed": 0}
     times = {n: sweep(data, gpus_per_trial=n, **options)[1] for n in (1, 0.5, 0.25, "auto")}
@@ -49,6 +63,10 @@ def gpu_sharing(data, gpu, trials=96):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu-sharing", metavar="GPU", help="the index of an idle GPU")
-    gpu = parser.parse_args().gpu_sharing
+    parser.add_argument("--searchers", action="store_true")
+    arguments = parser.parse_args()
     print_setting("torch")
-    schedulers(mnist.load()) if gpu is None else gpu_sharing(mnist.load(), gpu)
+    if arguments.gpu_sharing is not None:
+        gpu_sharing(mnist.load(), arguments.gpu_sharing)
+    else:
+        (searchers if arguments.searchers else schedulers)(mnist.load())

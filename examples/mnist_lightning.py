@@ -60,6 +60,7 @@ if __name__ == "__main__":
         metric="accuracy",
         mode="max",
         num_samples=arguments.trials,
+        search="auto",
         scheduler="asha",
         timeout=1800,
         seed=0,

@@ -46,6 +46,7 @@ if __name__ == "__main__":
         mnist.SPACE,
         mode="max",
         num_samples=arguments.trials,
+        search="auto",
         scheduler="asha",
         timeout=1800,
         seed=0,

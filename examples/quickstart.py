@@ -27,7 +27,7 @@ results = pt.run(
     space,
     mode="max",
     num_samples=100,
-    search="tpe",
+    search="auto",
     scheduler="asha",
     timeout=30,
     gpus_per_trial=0,

@@ -6,6 +6,7 @@ import optuna
 import pytest
 from hyperopt import hp
 from hyperopt.pyll import scope
+from support.processes import run_script
 from support.sweeps import records, run, statuses
 from support.waiting import hang, wait_until
 
@@ -38,6 +39,43 @@ def test_a_searcher_learns_how_each_trial_ended_and_again_after_a_resume():
     for resume in (False, True):
         run(train, X, num_samples=5, max_workers=1, timeout=1, resume=resume, **options)
         assert [observation[2:] for observation in searcher.told] == expected
+
+
+def test_a_searcher_sees_running_trials_and_again_after_a_resume():
+    class Watching(Recording):
+        def tell_progress(self, observation):
+            self.told.append((observation.step, *observation.losses))
+
+    def train(config):
+        for step in range(1, 17):
+            pt.report(score=step)
+
+    searcher = Watching()
+    for resume in (False, True):
+        run(train, X, search=searcher, mode="max", path="out", resume=resume)
+        assert searcher.told[:-1] == [(step, -step) for step in (*range(1, 9), 10, 12, 14, 16)]
+
+
+def test_auto_goes_on_after_a_resume_as_it_would_have_and_loads_nothing_into_workers():
+    def train(config):
+        for step in range(1, 6):
+            pt.report(loss=abs(config["x"] - 0.3) + 1 / step)
+
+    options = {"search": "auto", "scheduler": "asha", "seed": 0, "max_workers": 1}
+    whole = run(train, X, num_samples=16, **options)
+    run(train, X, num_samples=12, path="out", **options)
+    resumed = run(train, X, num_samples=16, path="out", resume=True, **options)
+    assert [trial.config for trial in resumed] == [trial.config for trial in whole]
+    done = run_script("""
+        import sys
+        import procpool_tune as pt
+
+        for _ in range(2):
+            fn = lambda config: int("scipy" in sys.modules)
+            results = pt.run(fn, {}, search="auto", gpus_per_trial=0)
+            print(results[0].metrics["value"], "torch" in sys.modules)
+    """)
+    assert done.stdout == "0 False\n" * 2
 
 
 def test_a_slow_searcher_delays_no_kill():
@@ -77,7 +115,7 @@ def test_an_optuna_sampler_that_runs_out_ends_the_sweep(capfd):
     assert capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize("search", ["hyperopt", "random", "tpe"])
+@pytest.mark.parametrize("search", ["auto", "hyperopt", "random", "tpe"])
 def test_native_hyperopt_spaces(search):
     space = {
         "lr": hp.loguniform("rate", math.log(1e-4), math.log(1e-1)),

@@ -1,49 +1,16 @@
 """What every searcher promises. No process runs here: the proposer is driven directly."""
 
-import math
 import statistics
-from collections import deque
 
 import optuna
 import pytest
+from support.searching import SQUARE, Search, bowl
 
 import procpool_tune as pt
-from procpool_tune.search.plan import Plan
-from procpool_tune.search.proposer import Proposer
-from procpool_tune.search.registry import searcher_for
-from procpool_tune.space.space import Space
 
-NAMES = ["tpe", "hyperopt", "cmaes", "nsga2", "optuna"]
+NAMES = ["auto", "tpe", "hyperopt", "cmaes", "nsga2", "optuna"]
 WITH_CHOICES = [name for name in NAMES if name != "cmaes"]
 every_searcher = pytest.mark.parametrize("name", NAMES)
-SQUARE = {"x": pt.uniform(0, 1), "y": pt.uniform(0, 1)}
-
-
-class Search:
-    def __init__(self, name, entries, objectives=1, seed=0, points=None):
-        self.space = Space.of(entries)
-        searcher = pt.OptunaSearcher() if name == "optuna" else searcher_for(name)
-        searcher.setup(self.space, objectives, seed)
-        self.proposer = Proposer(self.space, Plan(self.space, None, points), searcher, seed)
-        self.told = []
-
-    def run(self, judge, trials, in_flight=1, first=0):
-        """`judge` gives a loss, or the fields of an observation after its params."""
-        configs, waiting = [], deque()
-        for number in range(first, first + trials):
-            point = self.proposer.propose(number)
-            configs.append(self.space.config(point))
-            waiting.append((number, point.params, judge(configs[-1])))
-            if len(waiting) >= in_flight:
-                *trial, outcome = waiting.popleft()
-                fields = outcome if isinstance(outcome, tuple) else ((outcome,),)
-                self.told.append(pt.Observation(*trial, *fields))
-                self.proposer.tell(self.told[-1])
-        return configs
-
-
-def bowl(config):
-    return math.hypot(*(value - 0.8 for value in config.values()))
 
 
 @every_searcher
@@ -52,7 +19,7 @@ def test_it_closes_in_on_the_optimum(name, in_flight):
     configs = Search(name, SQUARE).run(bowl, 200, in_flight)
     # Random search would give 0.5.
     assert statistics.median(map(bowl, configs[-50:])) < 0.3
-    assert len({config["x"] + config["y"] for config in configs}) == 200
+    assert len({(config["x"], config["y"]) for config in configs}) == 200
 
 
 @every_searcher
@@ -96,8 +63,11 @@ def test_a_seed_fixes_it_and_given_points_come_first(name):
     assert first == configs(1) != configs(2)
 
 
-@every_searcher
-@pytest.mark.parametrize("bad", [(None,), ((-100.0,), 1, True)], ids=["failed", "cut short"])
+# "auto" goes back to where trials are cut short, since they cost little. See test_gp.py.
+@pytest.mark.parametrize(
+    ("name", "bad"),
+    [(name, (None,)) for name in NAMES] + [(name, ((-100.0,), 1, True)) for name in NAMES[1:]],
+)
 def test_it_avoids_where_trials_fail_or_are_cut_short(name, bad):
     configs = Search(name, SQUARE).run(lambda c: bad if c["x"] < 0.5 else ((c["y"],), 9), 200)
     assert sum(config["x"] < 0.5 for config in configs[-100:]) < 35
@@ -136,7 +106,7 @@ def test_it_learns_within_a_conditional_space(name):
     assert statistics.mean(losses[-80:]) < 0.6
 
 
-@pytest.mark.parametrize("name", ["tpe", "nsga2", "optuna"])
+@pytest.mark.parametrize("name", ["auto", "tpe", "nsga2", "optuna"])
 def test_it_approaches_a_pareto_front_despite_failures(name):
     def judge(c):
         return (None,) if c["x"] > 0.9 else ((c["x"] + 3 * c["y"], 1 - c["x"] + 3 * c["y"]),)
