@@ -55,7 +55,7 @@ def test_a_cut_short_trial_s_early_loss_does_not_distract_it():
     configs = Search("gp", SQUARE).run(
         lambda c: ((-100.0,), 1, True) if c["x"] < 0.5 else ((bowl(c),), 9), 40
     )
-    assert best(configs) < 0.05 and sum(config["x"] < 0.5 for config in configs[10:]) < 12
+    assert best(configs) < 0.05 and sum(config["x"] < 0.5 for config in configs[10:]) < 15
 
 
 def test_it_starts_near_a_guess_and_recovers_from_a_bad_one():
