@@ -56,7 +56,7 @@ class Machine:
             policy=Policy(),
             total=len(jobs),
             searcher_learns=False,
-            propose=lambda _: Point({}, {}),
+            answer=lambda ask: m.Suggested(ask.trial_id, Point({}, {})),
             now=0.0,
         )
         self.journal, self.starting, self.runs, self.contexts = [], {}, {}, set()

@@ -36,14 +36,14 @@ class Run(NamedTuple):
 class OptunaOwn:
     """One of Optuna's samplers as its own users call it, with its defaults."""
 
-    def __init__(self, method, space, seed):
+    def __init__(self, method, space, seed, **options):
         import optuna
         import torch
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.simplefilter("ignore")
         torch.set_num_threads(1)
-        sampler = getattr(optuna.samplers, method)(seed=seed)
+        sampler = getattr(optuna.samplers, method)(seed=seed, **options)
         # Its line search over a wide range of integers makes it six times as slow.
         self._rounds = method == "GPSampler"
         self._space, self._study = space, optuna.create_study(sampler=sampler)

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import run as run
     from .backends.ray.options import RayBackend as RayBackend
+    from .model.confirmation import Confirm as Confirm
     from .model.errors import ResourceError as ResourceError
     from .model.errors import SweepError as SweepError
     from .model.errors import SweepWarning as SweepWarning
-    from .model.events import Observation as Observation
+    from .model.observation import Observation as Observation
     from .model.status import Status as Status
     from .model.trial import Trial as Trial
     from .replaying import replay as replay
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from .schedulers.hyperband import HyperBand as HyperBand
     from .schedulers.median import MedianStopping as MedianStopping
     from .schedulers.pbt import PBT as PBT
+    from .schedulers.stop_rules import NoProgress as NoProgress
     from .schedulers.stop_rules import Plateau as Plateau
     from .schedulers.stop_rules import Target as Target
     from .search.base import Searcher as Searcher
@@ -60,8 +62,9 @@ _MODULES = {
     "space.dimensions": "Normal Options Range",
     "space.distributions": "choice grid_search lograndint loguniform qlograndint qloguniform "
     "qrandint qrandn quniform randint randn sample_from uniform",
+    "model.confirmation": "Confirm",
     "model.errors": "ResourceError SweepError SweepWarning",
-    "model.events": "Observation",
+    "model.observation": "Observation",
     "model.status": "Status",
     "model.trial": "Trial",
     "replaying": "replay",
@@ -71,7 +74,7 @@ _MODULES = {
     "schedulers.hyperband": "HyperBand",
     "schedulers.median": "MedianStopping",
     "schedulers.pbt": "PBT",
-    "schedulers.stop_rules": "Plateau Target",
+    "schedulers.stop_rules": "NoProgress Plateau Target",
     "search.base": "Searcher",
     "search.optuna_adapter": "OptunaSearcher",
     "views.callbacks": "Callback",

@@ -10,8 +10,12 @@ from typing import Any, Literal
 
 from .backends.ray.options import RayBackend, backend_for
 from .model import options
+from .model.confirmation import Confirm
+from .model.constraints import checked_constraints
+from .model.rerunning import checked_rerun
 from .results import Results
 from .schedulers.base import Scheduler
+from .schedulers.pbt import PBT
 from .schedulers.registry import rules_for, scheduler_for
 from .search.base import Searcher
 from .search.hyperopt_spaces import translate
@@ -62,6 +66,12 @@ def run(
     backend: str | RayBackend = "local",
     rerun_script: bool = False,
     take_turns: bool = True,
+    rank_by: Literal["last", "best"] = "last",
+    constraints: Sequence[str] | None = None,
+    where: Callable[[Any], bool] | None = None,
+    learn_from: Sequence[str | os.PathLike[str] | Results] | None = None,
+    rerun: Sequence[int | str] | None = None,
+    confirm: Confirm | None = None,
 ) -> Results:
     """Run `fn(config)` for configs from `space`, each in a worker process, and return the results.
 
@@ -72,12 +82,15 @@ def run(
     rerunning.refuse_accidental_rerun()
     _check_function(fn)
     checked = Space.of(translate(space))
+    sources = _sources(learn_from)
     if num_samples is not None:
-        num_samples = options.whole("num_samples", num_samples, 1)
+        num_samples = options.whole("num_samples", num_samples, 0 if sources else 1)
     elif time_budget is None:
         raise ValueError("num_samples=None runs until time_budget, so give a time_budget")
     if resume and path is None:
         raise ValueError("resume=True needs the path of the sweep to continue")
+    if not isinstance(confirm, Confirm | None):
+        raise TypeError(f"confirm must be such as Confirm(top=3, seeds=5), not {confirm!r}")
     policy = options.Policy(
         limits=options.Limits(
             options.seconds("timeout", timeout),
@@ -92,6 +105,8 @@ def run(
         else options.whole("max_trials_per_worker", max_trials_per_worker, 1),
         checkpoints_per_trial=options.whole("checkpoints_per_trial", checkpoints_per_trial, 1),
         checkpoint_budget=options.size("checkpoint_budget", checkpoint_budget),
+        confirm_top=confirm.top if confirm else 0,
+        confirm_seeds=confirm.seeds if confirm else 0,
     )
     resources = options.resources(max_workers, gpus_per_trial, gpus, cpus_per_trial)
     resources = resources._replace(take_turns=_flag("take_turns", take_turns))
@@ -117,9 +132,43 @@ def run(
         tensorboard=_flag("tensorboard", tensorboard),
         backend=backend_for(backend, resources),
         rerun_script=_flag("rerun_script", rerun_script),
+        rank_by=rank_by,
+        constraints=checked_constraints(constraints),
+        where=where,
+        learn_from=sources,
+        rerun=checked_rerun(rerun),
     )
+    _check_together(request)
     rerunning.arrive(fn, checked.objects, rerun_script=request.rerun_script)
     return Results(*supervise(request))
+
+
+def _check_together(request: Request) -> None:
+    if request.rank_by not in ("last", "best"):
+        raise ValueError(f'rank_by must be "last" or "best", not {request.rank_by!r}')
+    if request.where is not None and not callable(request.where):
+        raise TypeError(f"where must be a function of the config, not {request.where!r:.100}")
+    if request.rerun and not request.resume:
+        raise ValueError("rerun is for a sweep that has run, so it needs its path and resume=True")
+    has_pbt = any(isinstance(scheduler, PBT) for scheduler in request.schedulers)
+    if request.where is not None and has_pbt:
+        raise ValueError("where cannot hold PBT's changes; keep them in bounds with its explore")
+    wanted = {'rank_by="best"': request.rank_by == "best", "confirm": request.policy.confirm_top}
+    for name in filter(wanted.__getitem__, wanted):
+        if len(request.modes) > 1:
+            raise ValueError(f"{name} needs one objective, and metric names {len(request.modes)}")
+        if has_pbt:
+            raise ValueError(f"{name} cannot go with PBT, whose trials change their configs")
+
+
+def _sources(given: Any) -> list[Path]:
+    is_list = isinstance(given, list | tuple)
+    entries = given if is_list else [] if given is None else [given]
+    for entry in entries:
+        if not isinstance(entry, str | os.PathLike | Results) or entry == "":
+            raise TypeError(f"learn_from must be a list of sweeps' paths or Results, not {entry!r}")
+    paths = (entry.path if isinstance(entry, Results) else Path(entry) for entry in entries)
+    return [path.expanduser().absolute() for path in paths]
 
 
 def _check_function(fn: Any) -> None:

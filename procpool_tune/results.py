@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from .model import options
 from .model.errors import SweepError, needs_extra
 from .model.state import SweepState
 from .model.status import SUCCEEDED
@@ -33,17 +34,23 @@ class Results(Trials):
 
     @property
     def best(self) -> Trial:
-        """The completed or stopped trial with the best finite last value of the metric.
+        """The completed or stopped trial with the best finite value of the metric.
 
-        Trials that a scheduler cut short count only when there is no other. Raises SweepError,
-        saying why, when there is none or no single objective.
+        That is its last, or its best under `rank_by="best"`, or its mean under `confirm`. It keeps
+        to the constraints. Trials that a scheduler cut short count only when there is no other.
+        Raises SweepError, saying why, when there is none or no single objective.
         """
-        if len(self._state.objective.modes) > 1:
-            names = ", ".join(map(repr, self._state.objective.named))
-            raise SweepError(f"there are several objectives ({names}); use pareto_front")
+        self._require_one_objective()
         if (best := self._state.best) is None:
             raise SweepError(f"there is no best trial: {_why_none(self._state)}")
         return self[best.id]
+
+    def top(self, n: int) -> list[Trial]:
+        """The `n` best trials, ranked as for `best`. There are fewer if fewer could be the best."""
+        self._require_one_objective()
+        confirmed = [trial.id for trial in self._state.tallies.confirmed]
+        ids = dict.fromkeys(confirmed + self._state.leaders(options.whole("n", n, 0)))
+        return [self[trial_id] for trial_id in list(ids)[:n]]
 
     @property
     def pareto_front(self) -> list[Trial]:
@@ -68,6 +75,11 @@ class Results(Trials):
         columns, rows = table(self)
         return pandas.DataFrame(rows, columns=columns)
 
+    def _require_one_objective(self) -> None:
+        if len(self._state.objective.modes) > 1:
+            names = ", ".join(map(repr, self._state.objective.named))
+            raise SweepError(f"there are several objectives ({names}); use pareto_front")
+
     def __repr__(self) -> str:
         from .views.summary import best_text, counts_text, summarise
         from .views.text import config_text
@@ -81,9 +93,12 @@ class Results(Trials):
     def _repr_html_(self) -> str:
         from .views.table import html_table
 
-        def rank(trial: TrialState) -> tuple[bool, bool, float]:
-            losses = self._state.objective.losses(trial.metrics)
-            return trial.status not in SUCCEEDED or not losses, trial.cut_short, (losses or [0])[0]
+        confirmed = [trial.id for trial in self._state.tallies.confirmed]
+
+        def rank(trial: TrialState) -> tuple[int, bool, bool, float]:
+            losses = trial.score(self._state.objective)
+            place = confirmed.index(trial.id) if trial.id in confirmed else len(confirmed)
+            return place, not losses, trial.cut_short, (losses or [0])[0]
 
         leaders = heapq.nsmallest(_ROWS_IN_A_NOTEBOOK, self._state.trials, key=rank)
         return html_table([self[trial.id] for trial in leaders], repr(self)[1:-1])
@@ -122,4 +137,6 @@ def _why_none(state: SweepState) -> str:
         return f"there is no single objective; {seen}. Name one with metric="
     if not objective.has_seen(objective.metrics[0]):
         return f"no trial reported {objective.metrics[0]!r}; {seen}"
+    if state.tallies.infeasible:
+        return f"no completed trial keeps to {', '.join(map(str, objective.constraints))}; {seen}"
     return f"no completed trial ended with a finite number for {objective.metrics[0]!r}"

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from ..model.events import Event, WorkerCommand
+from ..model.options import Resources
 
 
 class Backend(Protocol):
@@ -13,6 +14,9 @@ class Backend(Protocol):
 
     def poll(self, seconds: float) -> list[Event]:
         """What has happened, waiting at most that long for something to."""
+
+    def resize(self, asked: Resources) -> None:
+        """`SlotAdded` and `Withdrawn` follow, unless it raises ResourceError."""
 
     def wake(self) -> None:
         """End the current `poll`. Safe from any thread, and from a signal handler."""

@@ -3,14 +3,15 @@
 import math
 import os
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 
-from ..gpus.planning import PoolPlan
+from ..gpus.planning import PoolPlan, plan_pool
 from ..gpus.turns import Turns
 from ..gpus.watch import GpuWatch
 from ..model import events as m
-from ..model.errors import SweepError
+from ..model.errors import ResourceError, SweepError
+from ..model.options import Resources
 from ..system.poller import Poller
 from .slot import KEEPER_REPLY_SECONDS, Host, Log, SlotProcess
 
@@ -29,21 +30,16 @@ class LocalBackend:
         name: str = "",
     ) -> None:
         """`sweep` marks its processes. `name` is what other sweeps call it."""
-        specs = [*pool.slots, *pool.spares]
+        self._name, self._root = name, root
         self._poller = Poller()
         self.wake = self._poller.wake
-        self._events: list[m.Event] = [m.SlotAdded(*pair) for pair in enumerate(specs)]
+        self._events: list[m.Event] = []
         self._from_watch: deque[m.Event] = deque()
         self._watch: GpuWatch | None = None
-        if watched := {index: spec for index, spec in enumerate(specs) if spec.watched}:
-            self._watch = GpuWatch(watched, self._emit_from_thread)
         self._turns: Turns | None = None
-        if specs[0].leases:
-            fullness = self._watch.fullness if self._watch else lambda spec, since: 0.0
-            self._turns = Turns(pool, name, root, fullness, self._emit)
         # A trial is not a SLURM task. Lightning, told that it is, would requeue the whole job.
         env = {name: value for name, value in os.environ.items() if name != "SLURM_NTASKS"}
-        host = Host(
+        self._host = Host(
             job=job,
             root=root,
             sweep=sweep,
@@ -51,11 +47,19 @@ class LocalBackend:
             poller=self._poller,
             emit=self._emit,
             open_log=open_log,
-            leases=self._turns.descriptors if self._turns else lambda spec: [],
+            leases=lambda spec: self._turns.descriptors(spec) if self._turns else [],
         )
-        self._slots = [SlotProcess(index, spec, host) for index, spec in enumerate(specs)]
+        self._slots: list[SlotProcess] = []
+        self._withdrawn: set[int] = set()
         self._to_start: list[SlotProcess] = []
         self._force_at = math.inf
+        self._adopt(pool)
+
+    def resize(self, asked: Resources) -> None:
+        pool = plan_pool(asked, math.inf, self._host.env)
+        if bool(pool.slots[0].leases) != bool(self._turns):
+            raise ResourceError("the sweep cannot take turns on those GPUs as it does on its own")
+        self._adopt(pool)
 
     def execute(self, command: m.WorkerCommand | m.LeaseCommand) -> None:
         if isinstance(command, m.LeaseCommand):
@@ -72,6 +76,8 @@ class LocalBackend:
             self._to_start.append(slot)
         elif type(command) is m.Retire:
             slot.retire()
+        elif type(command) is m.Dismiss:
+            slot.dismiss_keeper()
         else:
             slot.kill()
             self._force_at = min(self._force_at, slot.force_at)
@@ -110,6 +116,32 @@ class LocalBackend:
                 if part is not None:
                     part.close()
             self._poller.close()
+
+    def _adopt(self, pool: PoolPlan) -> None:
+        """Slots that the plan has a place for stay as they are."""
+        unmatched = defaultdict[m.Gpus, list[int]](list)
+        for slot in self._slots:
+            if slot.id not in self._withdrawn:
+                unmatched[slot.spec.gpus].append(slot.id)
+        new: dict[int, m.SlotSpec] = {}
+        for spec in (*pool.slots, *pool.spares):
+            if unmatched[spec.gpus]:
+                del unmatched[spec.gpus][0]
+            else:
+                new[len(self._slots)] = spec
+                self._slots.append(SlotProcess(len(self._slots), spec, self._host))
+        going = [slot for ids in unmatched.values() for slot in ids]
+        self._withdrawn.update(going)
+        self._events += [*map(m.SlotAdded, new, new.values()), *map(m.Withdrawn, going)]
+        if watched := {slot: spec for slot, spec in new.items() if spec.watched}:
+            self._watch = self._watch or GpuWatch(self._emit_from_thread)
+            self._watch.add(watched)
+        if pool.slots[0].leases:
+            self._turns = self._turns or Turns(self._name, self._root, self._fullness, self._emit)
+            self._turns.adopt(pool)
+
+    def _fullness(self, spec: m.SlotSpec, since: float) -> float | None:
+        return self._watch.fullness(spec, since) if self._watch else 0.0
 
     def _hear_watch(self, watch: GpuWatch) -> None:
         watch.check_for_silence()

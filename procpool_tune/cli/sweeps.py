@@ -25,12 +25,11 @@ from ..views import table
 from ..views.progress import screen_for
 from ..views.text import config_text, inert, value_text
 
-COMMANDS: list[click.Command] = []
 _STOP_SECONDS = 60.0
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def _command(function: Callable[..., None]) -> click.Command:
+def folder_command(function: Callable[..., None]) -> click.Command:
     """Takes the folder first, and gives each expected problem as one line."""
 
     @click.command()
@@ -46,7 +45,6 @@ def _command(function: Callable[..., None]) -> click.Command:
 
     folder = click.Argument(["folder"], metavar="DIR", type=click.Path(path_type=Path))
     command.params.insert(0, folder)
-    COMMANDS.append(command)
     return command
 
 
@@ -54,22 +52,22 @@ def _print_json(value: Any, indent: int | None = 2) -> None:
     click.echo(json.dumps(table.strict_json(value), indent=indent))
 
 
-@_command
+@folder_command
 @click.option("--watch", is_flag=True, help="Keep it up to date until the sweep ends.")
 @_json_option
 def status(folder: Path, watch: bool, as_json: bool) -> None:
     """Show whether the sweep is alive, and how it is doing."""
     digest = Digest(folder)
-    reader, state = digest.reader, digest.state
     with contextlib.closing(screen_for(sys.stdout)) as screen:
         while (live := digest.bring_up_to_date()) and watch:
-            summary = summaries.summarise(state, time.time())
+            summary = summaries.summarise(digest.state, time.time())
             if as_json:
-                _print_json(_status_json(state, summary, live), indent=None)
+                _print_json(_status_json(digest.state, summary, live), indent=None)
             else:
                 screen.show(summary)
             time.sleep(0.5)
-    summary = summaries.summarise(state, time.time() if live else reader.time)
+    state = digest.state
+    summary = summaries.summarise(state, time.time() if live else digest.reader.time)
     if not live:
         summary = summary._replace(workers=[], seconds_left=None, waiting="")
     if as_json:
@@ -105,11 +103,12 @@ def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> d
         "workers": [row._asdict() for row in summary.workers],
         "waiting": summary.waiting or None,
         "failures": {cause: group.trials for cause, group in state.tallies.failures_by_cause()},
+        "notes": summaries.ranking_notes(state),
         "warnings": state.warnings,
     }
 
 
-@_command
+@folder_command
 @_json_option
 def best(folder: Path, as_json: bool) -> None:
     """Show the best trial, or the Pareto front."""
@@ -121,19 +120,26 @@ def best(folder: Path, as_json: bool) -> None:
             list(map(table.as_json, trials)) if several else table.as_json(trials[0])
         )
     for trial in trials:
-        metrics = ", ".join(f"{inert(k)}={value_text(v)}" for k, v in trial.metrics.items())
+        metrics = ", ".join(
+            f"{inert(k)}={value_text(v)}" for k, v in table.ranked_metrics(trial).items()
+        )
         click.echo(f"trial {trial.id}: {metrics}\n  config: {config_text(trial.config, 10_000)}")
+        if found := trial.confirmation:
+            mean, error, runs = value_text(found.mean), found.standard_error, len(found.values)
+            click.echo(f"  with {runs} new seeds: mean {mean}, standard error {error:.2g}")
         if checkpoint := trial.best_checkpoint:
             click.echo(f"  checkpoint: {inert(str(checkpoint))}")
 
 
-@_command
+@folder_command
 @click.argument("trial", type=click.IntRange(min=0))
 def logs(folder: Path, trial: int) -> None:
     """Show a trial's output, and then its error."""
     results = load(folder)
     if trial >= len(results):
         raise SweepError(f"there is no trial {trial}: the sweep has {len(results)}, from 0")
+    if origin := results[trial].origin:
+        click.echo(inert(f"It ran as trial {origin.id} of {origin.path}, which has its output."))
     # Progress bars redraw their line with a carriage return.
     output = results[trial].log.replace("\r\n", "\n").replace("\r", "\n")
     click.echo(inert(output, keep="\n\t"), nl=bool(output) and not output.endswith("\n"))
@@ -141,7 +147,7 @@ def logs(folder: Path, trial: int) -> None:
         click.echo(f"Trial {trial} {results[trial].status}: " + inert(error, keep="\n\t"))
 
 
-@_command
+@folder_command
 @click.option(
     "--format", "form", type=click.Choice(["csv", "json"]), default="csv", help="Default: csv."
 )
@@ -151,7 +157,7 @@ def export(folder: Path, form: str) -> None:
     write(load(folder), sys.stdout)
 
 
-@_command
+@folder_command
 @click.option(
     "-o",
     "--output",
@@ -172,7 +178,7 @@ def report(folder: Path, output: Path | None) -> None:
     click.echo(inert(str(output)))
 
 
-@_command
+@folder_command
 def tensorboard(folder: Path) -> None:
     """Write TensorBoard's event files, one run for each trial."""
     from ..views.tensorboard import write_event_files
@@ -182,7 +188,7 @@ def tensorboard(folder: Path) -> None:
     click.echo(f"Wrote {runs:,} runs. See them with: tensorboard --logdir {where}")
 
 
-@_command
+@folder_command
 def stop(folder: Path) -> None:
     """Stop a running sweep, so that `run` returns. It can be resumed."""
     JournalReader(folder)
@@ -199,3 +205,6 @@ def stop(folder: Path) -> None:
             )
         time.sleep(0.05)
     click.echo("Stopped. To continue, run it again with this path and resume=True.")
+
+
+COMMANDS = [status, best, logs, export, report, tensorboard, stop]

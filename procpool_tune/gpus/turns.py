@@ -18,33 +18,44 @@ _WARN_AFTER_SECONDS = 1.0
 class Turns:
     def __init__(
         self,
-        pool: PoolPlan,
         name: str,
         folder: str,
         fullness: Callable[[m.SlotSpec, float], float | None],
         emit: Callable[[m.Event], None],
     ) -> None:
         """`fullness` is `GpuWatch`'s."""
-        self._specs = {spec.leases: spec for spec in (*pool.slots, *pool.spares)}
-        self._most = len({spec.leases for spec in pool.slots})
+        self._specs: dict[Group, m.SlotSpec] = {}
+        self._most = 0
         self._fullness = fullness
         self._emit = emit
         self._claim = Claim(name, folder, os.getpid(), os.getuid(), waiting_since=time.time())
         self._want = m.WantGpus()
         self._held: list[Group] = []
         self._others: dict[str, Claim] = {}
-        self._filled: dict[Group, float] = dict.fromkeys(self._specs, 0.0)
+        self._filled: dict[Group, float] = {}
         """By other programs, when no other sweep last had it."""
-        self._free_since: dict[Group, float] = dict.fromkeys(self._specs, -math.inf)
+        self._free_since: dict[Group, float] = {}
         self._said: dict[type, m.Event] = {m.Waiting: m.Waiting("")}
         self._warned: set[str] = set()
         self._due = 0.0
         self._leases: dict[str, leases.Lease] = {}
         self._posted: leases.PostedClaim | None = None
+        self._is_alone = False
+        self._offered: set[Group] = set()
+
+    def adopt(self, pool: PoolPlan) -> None:
+        """A GPU that it lacks is held until the core gives it back."""
+        specs = {spec.leases: spec for spec in (*pool.slots, *pool.spares)}
+        self._specs, self._offered = self._specs | specs, set(specs)
+        self._most = len({spec.leases for spec in pool.slots})
+        self._filled = dict.fromkeys(specs, 0.0) | self._filled
+        self._free_since = dict.fromkeys(specs, -math.inf) | self._free_since
         try:
-            for gpu in (gpu for group in self._specs for gpu in group):
-                self._leases[gpu] = leases.Lease(gpu)
-            self._posted = leases.PostedClaim()
+            for gpu in (gpu for group in specs for gpu in group):
+                if not (self._is_alone or gpu in self._leases):
+                    self._leases[gpu] = leases.Lease(gpu)
+            if not (self._is_alone or self._posted):
+                self._posted = leases.PostedClaim()
         except OSError as error:
             self._go_on_alone(error)
 
@@ -81,6 +92,7 @@ class Turns:
         self._leases, self._posted = {}, None
 
     def _go_on_alone(self, error: OSError) -> None:
+        self._is_alone = True
         self.close()
         self._emit(m.Notice(leases.why_not(error)))
 
@@ -126,7 +138,7 @@ class Turns:
             self._free_since[group] = since if taken.isdisjoint(group) else math.inf
             if (filled := self._fullness(spec, self._free_since[group])) is not None:
                 self._filled[group] = filled
-        wanted = [g for g, spec in self._specs.items() if spec.gpus not in self._want.avoiding]
+        wanted = self._wanted()
         usable = [group for group in wanted if self._filled[group] < FULL] or wanted
         self._claim = self._claim._replace(
             posted=now,
@@ -137,6 +149,10 @@ class Turns:
             turn_is_over=self._want.turn_is_over,
         )
         return self._claim
+
+    def _wanted(self) -> list[Group]:
+        offered = (group for group in self._specs if group in self._offered)
+        return [group for group in offered if self._specs[group].gpus not in self._want.avoiding]
 
     def _lock(self, group: Group, keep: bool = False) -> bool:
         if all(self._leases[gpu].take() for gpu in group if gpu in self._leases):
@@ -159,7 +175,8 @@ class Turns:
                 # Where any would do, the core gives the one whose trial ends first.
                 alike = [other for other in held if other in claims[move.taker].usable]
                 owed.setdefault(group, alike if group == move.group else [group])
-        choices = sorted(owed.values(), key=len)
+        surplus = [list(held)] * (len(held) - len(owed) - self._most)
+        choices = sorted([*owed.values(), *surplus], key=len)
         return m.Recalled(tuple(tuple(self._specs[g].gpus for g in choice) for choice in choices))
 
     def _say_what_is_awaited(self, now: float, taken: set[str], kept: Mapping[str, Claim]) -> None:
@@ -167,9 +184,9 @@ class Turns:
         is_short = len(self._held) < self._claim.wants
         awaited = {
             gpu: (entry, group)
-            for group, spec in self._specs.items()
-            if is_short and group not in self._held and spec.gpus not in self._want.avoiding
-            for gpu, entry in zip(group, spec.gpus, strict=True)
+            for group in self._wanted()
+            if is_short and group not in self._held
+            for gpu, entry in zip(group, self._specs[group].gpus, strict=True)
         }
         by_reason: dict[str, list[str]] = {}
         for gpu, (entry, group) in awaited.items():

@@ -35,8 +35,8 @@ class _Worker:
 
 
 class GpuWatch:
-    def __init__(self, specs: Mapping[int, SlotSpec], emit: Callable[[Event], None]) -> None:
-        self._specs = dict(specs)
+    def __init__(self, emit: Callable[[Event], None]) -> None:
+        self._specs: dict[int, SlotSpec] = {}
         self._emit = emit
         self._lock = threading.RLock()
         self._workers: dict[int, _Worker] = {}
@@ -47,9 +47,18 @@ class GpuWatch:
         """Of each GPU, as last told: what other programs leave, and its total."""
         self._lagging: dict[int, float] = {}
         """The seconds of each GPU's silence during which another has answered."""
+        self._readers: dict[int, GpuReader] = {}
+        self._checked_at = time.monotonic()
+
+    def add(self, specs: Mapping[int, SlotSpec]) -> None:
         positions = {position for spec in specs.values() for position in spec.watched}
-        self._readers = {p: GpuReader(p, self._take_reading, self._lose) for p in positions}
-        readers, self._checked_at = list(self._readers.values()), time.monotonic()
+        with self._lock:
+            self._specs.update(specs)
+            self._rooms.clear()
+            new = (p for p in positions if p not in self._readers or self._readers[p].is_closed)
+            added = {p: GpuReader(p, self._take_reading, self._lose) for p in new}
+            self._readers.update(added)
+        readers, self._checked_at = added.values(), time.monotonic()
         for reader in readers:
             reader.thread.start()
         for reader in readers:

@@ -4,7 +4,9 @@ import math
 from typing import Any, NamedTuple
 
 from ..space.space import Point
+from .observation import Observation
 from .records import Metrics, Verdict
+from .requests import Steer
 from .status import Status
 
 NO_ATTEMPT = -1
@@ -47,18 +49,6 @@ class Assignment(NamedTuple):
     """The first step whose report must wait for an answer."""
 
 
-class Observation(NamedTuple):
-    """How a trial ended, or how a running one stands, as a searcher learns it."""
-
-    trial_id: int
-    params: dict[str, Any]
-    losses: tuple[float, ...] | None
-    """The objectives, signed so that lower is better. None after a failure or a NaN."""
-    step: int = 1
-    cut_short: bool = False
-    """A scheduler stopped it for being poor, so `losses` are not those of a full run."""
-
-
 # Events
 
 
@@ -73,6 +63,12 @@ class SlotLost(NamedTuple):
     slot: int
     reason: str
     fatal_if_last: bool = True
+
+
+class Withdrawn(NamedTuple):
+    """The pool is to do without it, once its trial has ended. `Dismiss` then follows."""
+
+    slot: int
 
 
 class Ready(NamedTuple):
@@ -195,30 +191,17 @@ class Notice(NamedTuple):
 class Suggested(NamedTuple):
     trial_id: int
     point: Point | None
-    """None when the searcher has nothing more to try."""
+    """None when there is nothing more to try, or what was to be added cannot be."""
+    place: int | None = None
+    """In the plan."""
+    tries: int = 0
+    problem: str = ""
 
 
-Event = (
-    SlotAdded
-    | SlotLost
-    | Ready
-    | Reported
-    | Saving
-    | WindingDown
-    | HeldUp
-    | ClockSwitched
-    | Finished
-    | Exited
-    | Released
-    | GpuMemory
-    | GpuRoom
-    | Granted
-    | Recalled
-    | Waiting
-    | Imported
-    | Notice
-    | Suggested
-)
+_OfSlots = SlotAdded | SlotLost | Withdrawn | Ready | Exited | Released | Imported
+_OfTrials = Reported | Saving | WindingDown | ClockSwitched | Finished
+_OfGpus = GpuMemory | GpuRoom | Granted | Recalled | Waiting
+Event = _OfSlots | _OfTrials | _OfGpus | HeldUp | Notice | Suggested | Steer
 
 
 # Commands
@@ -253,6 +236,12 @@ class Kill(NamedTuple):
     slot: int
 
 
+class Dismiss(NamedTuple):
+    """A withdrawn slot is empty."""
+
+    slot: int
+
+
 class WantGpus(NamedTuple):
     most: int = 0
     """How many slots' worth of GPUs the sweep could keep busy, counting a shared one once."""
@@ -269,6 +258,16 @@ class GiveBack(NamedTuple):
 
 class Ask(NamedTuple):
     trial_id: int
+    places: float = math.inf
+    """How long the plan is."""
+    added: Point | None = None
+    """A whole or partial point from outside the plan."""
+
+
+class Forget(NamedTuple):
+    """These trials' outcomes no longer hold."""
+
+    trial_ids: frozenset[int]
 
 
 class Tell(NamedTuple):
@@ -290,6 +289,6 @@ class Warn(NamedTuple):
     text: str
 
 
-WorkerCommand = StartWorker | Assign | Answer | Retire | Kill
+WorkerCommand = StartWorker | Assign | Answer | Retire | Kill | Dismiss
 LeaseCommand = WantGpus | GiveBack
-Command = WorkerCommand | LeaseCommand | Ask | Tell | Delete | Tidy | Warn
+Command = WorkerCommand | LeaseCommand | Ask | Tell | Forget | Delete | Tidy | Warn

@@ -5,6 +5,7 @@ import re
 JOURNAL = "journal.jsonl"
 LOCK = "lock"
 STOP = "stop"
+REQUESTS = ".requests"
 DIGEST = ".status.json"
 SET_ASIDE = "set-aside"
 TENSORBOARD = "tensorboard"

@@ -2,10 +2,11 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import limits
+from .constraints import Constraint
 from .metrics import RETURNED, names_in, value_at
 
 _LARGEST = sys.float_info.max
@@ -14,7 +15,16 @@ _LARGEST = sys.float_info.max
 class Objective:
     """The metrics to optimise: those that were named, or else what the trials give."""
 
-    def __init__(self, metrics: list[str], modes: list[str]) -> None:
+    def __init__(
+        self,
+        metrics: list[str],
+        modes: list[str],
+        rank_by: str = "last",
+        constraints: Sequence[str] = (),
+    ) -> None:
+        self.ranks_by_best = rank_by == "best"
+        self.constraints = tuple(map(Constraint.parse, constraints))
+        self.constrained = tuple(constraint.name for constraint in self.constraints)
         self.named = tuple(metrics)
         self.modes = tuple(modes)
         self.metrics = self.named
@@ -69,6 +79,16 @@ class Objective:
                 return None
             losses.append(loss)
         return tuple(losses)
+
+    def violations(self, metrics: Mapping[str, Any]) -> tuple[float, ...]:
+        return tuple(constraint.violation(metrics) for constraint in self.constraints)
+
+    def allows(self, metrics: Mapping[str, Any]) -> bool:
+        return not self.constraints or max(self.violations(metrics)) <= 0
+
+    def is_broken_by(self, metrics: Mapping[str, Any]) -> bool:
+        """For a trial that is not over, which may yet give a value that it lacks."""
+        return bool(self.constraints) and any(0 < v < math.inf for v in self.violations(metrics))
 
     def names_seen(self) -> str:
         """The reported names, for a message."""

@@ -28,6 +28,8 @@ class Policy(NamedTuple):
     max_trials_per_worker: float = math.inf
     checkpoints_per_trial: int = 1
     checkpoint_budget: float = math.inf
+    confirm_top: int = 0
+    confirm_seeds: int = 0
 
 
 class Resources(NamedTuple):

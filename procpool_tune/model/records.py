@@ -12,7 +12,7 @@ from ..space.describe import Description
 from ..space.space import StoredPoint
 from .status import Status
 
-FORMAT = 1
+FORMAT = 2
 
 Metrics = dict[str, Any]
 
@@ -71,10 +71,37 @@ class Ending(StrEnum):
 
     FINISHED = "finished"
     TARGET_REACHED = "target reached"
+    NO_PROGRESS = "no progress"
     TIME_BUDGET = "time_budget"
     STOPPED_ON_REQUEST = "stopped on request"
     INTERRUPTED = "interrupted"
     ERROR = "error"
+
+
+class Learnt(TypedDict):
+    """What came of `learn_from`."""
+
+    sweeps: list[str]
+    carried: int
+    lessons: int
+    unused: int
+
+
+class Setting(TypedDict):
+    """One of `run`'s arguments, as `set` has changed it."""
+
+    value: Any
+    instead_of: Any
+    """It holds for as long as the script passes this."""
+
+
+class Origin(TypedDict):
+    """Where a trial was run. The paths are absolute."""
+
+    path: str
+    trial: int
+    checkpoint: str | None
+    best_checkpoint: str | None
 
 
 class Header(TypedDict):
@@ -89,6 +116,9 @@ class Header(TypedDict):
     modes: list[str]
     points: list[StoredPoint]
     space: Description
+    rank_by: NotRequired[str]
+    constraints: NotRequired[list[str]]
+    learnt: NotRequired[Learnt]
 
 
 class _Stamped(TypedDict):
@@ -109,12 +139,63 @@ class Session(_Stamped):
     stall_timeout: NotRequired[float]
     startup_timeout: NotRequired[float]
     memory_limit: NotRequired[float]
+    settings: NotRequired[dict[str, Setting]]
 
 
 class NewTrial(_Stamped, StoredPoint):
     event: Literal["trial"]
     trial: int
     seed: int
+    place: NotRequired[int]
+    """In the plan, if some places before it were passed over."""
+    tries: NotRequired[int]
+    """How many draws were rejected before it."""
+    added: NotRequired[bool]
+    origin: NotRequired[Origin]
+    confirms: NotRequired[int]
+
+
+class Lesson(_Stamped):
+    """An earlier sweep's trial that does not fit the space, for the searcher alone."""
+
+    event: Literal["lesson"]
+    origin: Origin
+    config: Any
+    params: dict[str, Any]
+    losses: Sequence[float] | None
+    metrics: Metrics
+    """Those that it was ranked by."""
+    step: int
+    cut_short: bool
+
+
+class Rerun(_Stamped):
+    """Finished trials are to run again from the start."""
+
+    event: Literal["rerun"]
+    trials: list[int]
+
+
+class Killed(_Stamped):
+    """A running trial is to end as cut short."""
+
+    event: Literal["kill"]
+    trial: int
+
+
+class Total(_Stamped):
+    event: Literal["total"]
+    total: int | None
+
+
+class Answered(_Stamped):
+    """What came of a request to a live sweep."""
+
+    event: Literal["request"]
+    id: str
+    done: bool
+    text: str
+    settings: NotRequired[dict[str, Setting]]
 
 
 class Start(_Stamped):
@@ -207,6 +288,7 @@ class Close(_Stamped):
     reason: Ending
 
 
-OfTrial = NewTrial | Start | Report | End | Resume | Drop
-Record = OfTrial | Session | Worker | Packing | Waits | Code | Warned | Close
+OfTrial = NewTrial | Start | Report | End | Resume | Drop | Killed
+OfTheLoop = Lesson | Rerun | Total | Answered
+Record = OfTrial | OfTheLoop | Session | Worker | Packing | Waits | Code | Warned | Close
 """Any line after the first."""

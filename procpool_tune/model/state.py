@@ -3,6 +3,7 @@
 A live supervisor, a resumed one and every reader build it through this same code.
 """
 
+import heapq
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
@@ -12,7 +13,7 @@ from . import records
 from .front import Front
 from .objective import Objective
 from .records import Ending
-from .status import FAILURES, FINISHED, SUCCEEDED, Status
+from .status import FAILURES, FINISHED, Status
 from .tallies import Tallies
 from .trial_state import TrialState
 
@@ -27,10 +28,16 @@ class Shelf(Protocol):
     def put_away(self, trial: TrialState, /) -> None:
         """Called after each change to a finished trial."""
 
+    def take_back(self, trial_id: int, /) -> TrialState:
+        """A finished trial, which is to be one and the same object from now on."""
+
 
 class InMemory(list[TrialState]):
     def put_away(self, trial: TrialState) -> None:
         pass
+
+    def take_back(self, trial_id: int) -> TrialState:
+        return self[trial_id]
 
 
 class SweepState:
@@ -41,12 +48,22 @@ class SweepState:
     ) -> None:
         self.header = header
         self.space = space or Space(header["space"])
-        self.objective = Objective(header["metrics"], header["modes"])
+        self.objective = Objective(
+            header["metrics"],
+            header["modes"],
+            header.get("rank_by", "last"),
+            header.get("constraints", ()),
+        )
         self.trials: Shelf = InMemory() if shelf is None else shelf
         self.tallies = Tallies(self.objective)
         self.counts = dict.fromkeys(Status, 0)
         self.running: dict[int, TrialState] = {}
         self.session: records.Session | None = None
+        self.total: int | None = None
+        """How many trials there are expected to be."""
+        self.planned = 0
+        """How many of the plan's places have been used, or passed over."""
+        self.settings: dict[str, records.Setting] = {}
         self.closed: records.Close | None = None
         self.is_told_to_end = False
         """By a scheduler, until the sweep has ended for that reason."""
@@ -67,6 +84,11 @@ class SweepState:
             "end": self._end,
             "resume": self._resume,
             "drop": self._drop,
+            "kill": self._kill,
+            "rerun": self._rerun,
+            "lesson": lambda record: None,
+            "total": self._total,
+            "request": lambda record: self.settings.update(record.get("settings", {})),
             "worker": self._worker,
             "waiting": self._waiting,
             "code": lambda record: self.code.update(record["digests"]),
@@ -97,9 +119,14 @@ class SweepState:
         if len(self.objective.modes) == 1:
             front = Front()
             for trial in self.trials:
-                if trial.status in SUCCEEDED and (losses := self.objective.losses(trial.metrics)):
+                if losses := trial.score(self.objective):
                     front.add(trial.id, losses, trial.cut_short)
         return [trial_id for trial_id, _, _ in front]
+
+    def leaders(self, count: int) -> list[int]:
+        """The ids of the best trials by their own results, by the first objective."""
+        scores = ((t.cut_short, t.score(self.objective), t.id) for t in self.trials)
+        return [id for _, _, id in heapq.nsmallest(count, (s for s in scores if s[1]))]
 
     def point(self, trial: TrialState) -> Point:
         """A trial's point, with real objects in place of labels where they are at hand."""
@@ -136,6 +163,7 @@ class SweepState:
     def _session(self, record: records.Session) -> None:
         self.interrupt_running()
         self.session, self.closed, self.workers = record, None, {}
+        self.total, self.settings = record["total"], dict(record.get("settings", {}))
         self.waiting = ""
 
     def _worker(self, record: records.Worker) -> None:
@@ -149,7 +177,7 @@ class SweepState:
     def _close(self, record: records.Close) -> None:
         self.interrupt_running()
         self.closed, self.waiting = record, ""
-        self.is_told_to_end &= record["reason"] != Ending.TARGET_REACHED
+        self.is_told_to_end &= record["reason"] not in (Ending.TARGET_REACHED, Ending.NO_PROGRESS)
 
     def _trial(self, record: records.NewTrial) -> None:
         if record["trial"] != len(self.trials):
@@ -157,8 +185,45 @@ class SweepState:
         trial = TrialState(len(self.trials), record["params"], record["seed"])
         if "given" in record:
             trial.given = record["given"]
+        if "tries" in record:
+            trial.tries = record["tries"]
+        if "origin" in record:
+            trial.origin = record["origin"]
+        if "confirms" in record:
+            leader = self.trials.take_back(record["confirms"])
+            trial.confirms = leader.id
+            self.tallies.confirming.setdefault(leader.id, (leader, []))[1].append(trial)
+        if "origin" in record or "confirms" in record or "added" in record:
+            trial.place = -1 - trial.id
+        else:
+            self.planned = record.get("place", self.planned) + 1
+            if self.planned - 1 != trial.id:
+                trial.place = self.planned - 1
         self.trials.append(trial)
         self.counts[Status.PENDING] += 1
+
+    def _total(self, record: records.Total) -> None:
+        self.total = record["total"]
+
+    def _kill(self, record: records.Killed) -> None:
+        self.trials[record["trial"]].halt = records.Halt.STOP
+
+    def _rerun(self, record: records.Rerun) -> None:
+        tallies = self.tallies
+        for trial in map(self.trials.take_back, record["trials"]):
+            trial.rerun()
+            self._set_status(trial, Status.PENDING)
+            tallies.confirming.pop(trial.id, None)
+            _, runs = tallies.confirming.get(
+                -1 if trial.confirms is None else trial.confirms, (0, [])
+            )
+            runs[:] = [trial if run.id == trial.id else run for run in runs]
+        again = set(record["trials"])
+        # A failure of the same kind is then shown again.
+        tallies.first_failures = {
+            k: v for k, v in tallies.first_failures.items() if v[0] not in again
+        }
+        tallies.count_anew(self.trials)
 
     def _start(self, record: records.Start) -> None:
         trial = self.trials[record["trial"]]

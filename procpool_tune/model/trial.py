@@ -1,11 +1,14 @@
 """The read-only view of a trial that users, schedulers and callbacks get."""
 
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol, overload
+from typing import Any, NamedTuple, Protocol, overload
 
+from .confirmation import Confirmation
 from .metrics import STEP, with_step
+from .objective import Objective
 from .records import Metrics
 from .state import SweepState
 from .status import Status
@@ -21,6 +24,13 @@ class Files(Protocol):
     def log(self, trial_id: int) -> str: ...
     def directory(self, trial_id: int) -> Path: ...
     def checkpoint(self, path: str) -> Path | None: ...
+
+
+class Origin(NamedTuple):
+    """The sweep that ran a trial, and its id there."""
+
+    path: Path
+    id: int
 
 
 class Trial:
@@ -87,11 +97,15 @@ class Trial:
     @property
     def checkpoint(self) -> Path | None:
         """Its latest checkpoint."""
+        if origin := self._state.origin:
+            return _if_still_there(origin["checkpoint"])
         return self._path(self._state.checkpoints[-1] if self._state.checkpoints else None)
 
     @property
     def best_checkpoint(self) -> Path | None:
         """The checkpoint that came with `best_metrics`. None if that had none, or it is gone."""
+        if origin := self._state.origin:
+            return _if_still_there(origin["best_checkpoint"])
         return self._path(self._best()[1]) if self._state.checkpoints else None
 
     @property
@@ -129,6 +143,23 @@ class Trial:
         """`(step, parent)` for each time that it took over another trial's checkpoint."""
         return list(self._state.lineage)
 
+    @property
+    def origin(self) -> Origin | None:
+        """For a trial that `learn_from` carried over, its sweep's path and its id there."""
+        origin = self._state.origin
+        return Origin(Path(origin["path"]), origin["trial"]) if origin else None
+
+    @property
+    def confirmation(self) -> Confirmation | None:
+        """For a leader under `confirm`, its further runs' `values`, `mean` and `standard_error`."""
+        tallies = self._sweep.tallies
+        return tallies.confirmation(self.id) if self.id in tallies.confirming else None
+
+    @property
+    def confirms(self) -> int | None:
+        """For one of those further runs, its leader's id."""
+        return self._state.confirms
+
     def _best(self) -> tuple[Metrics | None, Checkpoint | None]:
         reports = self.history
         lowest = min(map(self._loss, reports), default=math.inf)
@@ -162,6 +193,15 @@ class Trial:
     def __repr__(self) -> str:
         fields = f"status={self.status.value!r}, config={self.config!r}, metrics={self.metrics!r}"
         return f"Trial(id={self.id}, {fields})"
+
+
+def _if_still_there(checkpoint: str | None) -> Path | None:
+    return Path(checkpoint) if checkpoint and os.path.isdir(checkpoint) else None
+
+
+def judged(trial: Trial) -> tuple[TrialState, Objective]:
+    """For the library's own schedulers and views, which rank by more than a trial shows."""
+    return trial._state, trial._sweep.objective
 
 
 def reported_losses(trial: Trial) -> tuple[float, ...] | None:

@@ -1,18 +1,30 @@
 """What the journal's records say of one trial."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..space.space import Point
 from ..space.values import decode
 from . import layout, records
-from .metrics import ABSENT, RETURNED, value_at
+from .metrics import ABSENT, RETURNED, STEP, value_at
 from .objective import Objective
 from .records import Again, Halt, Metrics
 from .status import FINISHED, SUCCEEDED, Status
 
 NOTHING: dict[str, Any] = {}
 Lineage = tuple[tuple[int, int], ...]
+_KEPT_BY_A_RERUN = (
+    "id",
+    "params",
+    "given",
+    "seed",
+    "status",
+    "attempts",
+    "place",
+    "tries",
+    "confirms",
+)
 
 
 class Checkpoint(NamedTuple):
@@ -22,6 +34,7 @@ class Checkpoint(NamedTuple):
     step: int
     metrics: Metrics
     size: int
+    earlier_best: Metrics | None = None
 
 
 class TrialState:
@@ -36,6 +49,8 @@ class TrialState:
     """The last value of every metric, as JSON."""
     last: Metrics = NOTHING
     """The last report, with what the function returned after it."""
+    earlier_best: Metrics | None = None
+    """What `metrics` was earlier, with its step, if that was better."""
     only_returned = False
     error: str | None = None
     duration = 0.0
@@ -58,6 +73,12 @@ class TrialState:
     lineage: Lineage = ()
     untried_since: tuple[dict[str, Any], Mapping[str, Any], Lineage] | None = None
     """What it had before a restart that has yet to report: params, given and lineage."""
+    place: int | None = None
+    """In the plan, where that is not its id. It is negative for one from outside the plan."""
+    tries = 0
+    origin: records.Origin | None = None
+    confirms: int | None = None
+    is_rerun = False
 
     def __init__(self, id: int, params: dict[str, Any], seed: int) -> None:
         self.id = id
@@ -72,12 +93,27 @@ class TrialState:
     def on_disk(self) -> tuple[Checkpoint, ...]:
         return self.abandoned + self.checkpoints
 
+    def ranked(self, objective: Objective) -> Metrics:
+        """The metrics that it is worth."""
+        return (objective.ranks_by_best and self.earlier_best) or self.metrics
+
+    def score(self, objective: Objective) -> tuple[float, ...] | None:
+        """Its losses, if it can be the best or on the front."""
+        metrics = self.ranked(objective)
+        competes = self.status in SUCCEEDED and self.confirms is None and objective.allows(metrics)
+        return objective.losses(metrics) if competes else None
+
+    def rerun(self) -> None:
+        kept = {name: value for name, value in vars(self).items() if name in _KEPT_BY_A_RERUN}
+        self.__dict__ = {**kept, "abandoned": self.on_disk, "is_rerun": True}
+
     def start(self, record: records.Start) -> None:
         if self.attempts:
             # What came after the checkpoint is done again.
             checkpoint = self.resume_from
             self.step = checkpoint.step if checkpoint else 0
             self.metrics = self.last = checkpoint.metrics if checkpoint else NOTHING
+            self.earlier_best = checkpoint.earlier_best if checkpoint else None
             self.error = self.halt = None
             self._go_back_to(self.step)
         self.attempts += 1
@@ -89,15 +125,25 @@ class TrialState:
     def report(self, record: records.Report, objective: Objective) -> None:
         if record["step"] <= self.step:
             # It has begun again, without its checkpoint.
-            self.metrics, self.resume_from = NOTHING, None
+            self.metrics, self.earlier_best, self.resume_from = NOTHING, None, None
             self._go_back_to(record["step"] - 1)
+        before, step_before = self.metrics, self.step
         self.step, self.reported = record["step"], record["time"]
         self.last = NOTHING
+        if self.untried_since:
+            # What came before is not this config's.
+            self.earlier_best = None
+        elif before and not self.earlier_best:
+            self.earlier_best = before
         self._merge(record["metrics"], objective)
+        if self.earlier_best is before:
+            self.earlier_best = {**before, STEP: step_before}
         if "checkpoint" in record:
             path, size = record["checkpoint"]
             if layout.is_checkpoint(path, self.id):
-                self.resume_from = Checkpoint(path, self.step, self.metrics, int(size))
+                self.resume_from = Checkpoint(
+                    path, self.step, self.metrics, int(size), self.earlier_best
+                )
                 self.checkpoints += (self.resume_from,)
         if "halt" in record:
             self.halt = Halt(record["halt"])
@@ -134,7 +180,9 @@ class TrialState:
             self.params, self.given = record["params"], record.get("given", NOTHING)
         if "parent" in record:
             assert inherited is not None
-            self.resume_from = inherited._replace(step=self.step, metrics=self.metrics)
+            self.resume_from = inherited._replace(
+                step=self.step, metrics=self.metrics, earlier_best=None
+            )
             self.lineage += ((self.step, record["parent"]),)
 
     def drop(self, path: str) -> None:
@@ -158,7 +206,12 @@ class TrialState:
         if self.step == 0:
             self.step, self.only_returned = 1, True
         if type(result) is dict:
+            before = self.metrics
             self._merge(result, objective)
+            if not self.earlier_best and _merit(before, objective) < _merit(
+                self.metrics, objective
+            ):
+                self.earlier_best = {**before, STEP: self.step}
         elif self.only_returned and len(objective.named) == 1:
             self._merge({RETURNED: result, objective.named[0]: result}, objective, True)
         else:
@@ -170,9 +223,18 @@ class TrialState:
             self.untried_since = None
         earlier = self.metrics
         self.metrics = self.last = {**self.last, **metrics} if self.last else metrics
-        # Training and validation metrics often come in separate reports, so the objective is
+        # Training and validation metrics often come in separate reports, so what is judged is
         # carried over. Other names are not: a trial may make up a new one at every step.
-        for name in reversed(objective.metrics) if earlier else ():
+        for name in reversed(objective.metrics + objective.constrained) if earlier else ():
             lacks_it = value_at(self.last, name, ABSENT) is ABSENT
             if lacks_it and (value := value_at(earlier, name, ABSENT)) is not ABSENT:
                 self.metrics = {name: value, **self.metrics}
+        if self.earlier_best and _merit(self.metrics, objective) <= _merit(
+            self.earlier_best, objective
+        ):
+            self.earlier_best = None
+
+
+def _merit(metrics: Metrics, objective: Objective) -> tuple[float, bool]:
+    loss = objective.loss(metrics)
+    return math.inf if loss is None else loss, not objective.allows(metrics)

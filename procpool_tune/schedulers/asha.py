@@ -44,7 +44,7 @@ class ASHA(Scheduler):
         if losses := self._standings.losses(trial, loss):
             rung = self._rung_after(trial, self._progress.advance(trial))
             if rung <= trial.step:
-                peers = self._standings.at((trial.id % self.brackets, rung))
+                peers = self._standings.at((trial.id % self.brackets, rung), trial)
                 lags = peers.lags(trial.id, losses, 1 / self.reduction_factor)
                 peers.enter(trial.id, losses)
                 if lags:

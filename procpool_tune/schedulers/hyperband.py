@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from ..model import options
@@ -10,6 +10,7 @@ from ..model.status import FINISHED
 from ..model.trial import Trial
 from .base import Decision, Scheduler, SweepView, require_one_objective
 from .rungs import Progress, checked_factor, checked_grace, rung_after
+from .standings import breaks_a_constraint
 
 
 class _Bracket(NamedTuple):
@@ -35,7 +36,7 @@ class HyperBand(Scheduler):
         require_one_objective(self, sweep)
         self._sweep = sweep
         self._progress = Progress()
-        self._losses: dict[tuple[range, int], dict[int, float]] = defaultdict(dict)
+        self._losses: dict[tuple[range, int], dict[int, tuple[bool, float]]] = defaultdict(dict)
         self._rung_of: dict[int, int] = {}
         factor = self.reduction_factor
         most = math.floor(math.log(self.max_t / self.grace_period, factor) + 1e-9)
@@ -55,7 +56,10 @@ class HyperBand(Scheduler):
             return Decision.CONTINUE
         if (rung := self._rung_after(trial, self._progress.advance(trial))) > trial.step:
             return Decision.CONTINUE
-        self._losses[self._bracket(trial).ids, rung][trial.id] = loss
+        self._losses[self._bracket(trial).ids, rung][trial.id] = (
+            loss == math.inf or breaks_a_constraint(trial),
+            loss,
+        )
         self._rung_of[trial.id] = rung
         return Decision.STOP if loss == math.inf else Decision.PAUSE
 
@@ -73,7 +77,7 @@ class HyperBand(Scheduler):
                 decisions |= {n: Decision.CONTINUE if n in kept else Decision.STOP for n in waiters}
         return decisions
 
-    def _all_arrived(self, ids: range, losses: Mapping[int, float]) -> bool:
+    def _all_arrived(self, ids: range, losses: Container[int]) -> bool:
         trials = self._sweep.trials
         return len(trials) >= min(ids.stop, self._sweep.total) and all(
             trial.id in losses or trial.status in FINISHED for trial in trials[ids.start : ids.stop]

@@ -47,7 +47,7 @@ class MedianStopping(Scheduler):
             return Decision.CONTINUE
         if losses[0] == math.inf:
             return Decision.STOP
-        peers = self._standings.at(rung)
+        peers = self._standings.at(rung, trial)
         lags = peers.lags(trial.id, best, 0.5, self.min_samples)
         peers.enter(trial.id, means)
         return Decision.STOP if lags else Decision.CONTINUE

@@ -11,6 +11,7 @@ from ..space.generators import seeded_generators
 from .base import Decision, Restart, Scheduler, SweepView, require_one_objective
 from .mutations import Mutations
 from .rungs import Progress
+from .standings import breaks_a_constraint
 
 
 class PBT(Scheduler):
@@ -79,7 +80,7 @@ class PBT(Scheduler):
         if not stalled:
             return {}
         losses = {trial.id: self._losses.get(trial.id, math.inf) for trial in paused}
-        ranked = sorted(paused, key=lambda trial: losses[trial.id])
+        ranked = sorted(paused, key=lambda trial: (breaks_a_constraint(trial), losses[trial.id]))
         share = min(math.ceil(len(ranked) * self.quantile), len(ranked) // 2)
         leaders = [trial for trial in ranked[:share] if losses[trial.id] < math.inf]
         decisions: dict[int, Decision | Restart] = {}

@@ -37,7 +37,7 @@ def rules_for(stop: Any) -> list[Scheduler]:
         return [Predicate(stop)]
     raise TypeError(
         "stop must be {name: threshold}, a function of (trial, metrics), Plateau(...), "
-        f"Target(...) or a list of them, not {stop!r}"
+        f"Target(...), NoProgress(...) or a list of them, not {stop!r}"
     )
 
 

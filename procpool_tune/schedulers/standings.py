@@ -4,10 +4,15 @@ import bisect
 import math
 
 from ..model.front import Losses
-from ..model.trial import Trial, reported_losses
+from ..model.trial import Trial, judged, reported_losses
 from .base import SweepView
 
 _MOST_PEERS = 128
+
+
+def breaks_a_constraint(trial: Trial) -> bool:
+    state, objective = judged(trial)
+    return objective.is_broken_by(state.metrics)
 
 
 class Standings:
@@ -21,7 +26,9 @@ class Standings:
             return reported_losses(trial)
         return None if loss is None else (loss,)
 
-    def at(self, rung: object) -> "_Rung | _FrontRung":
+    def at(self, rung: object, trial: Trial) -> "_Rung | _FrontRung":
+        """Trials that cannot win have rungs of their own, so that they crowd out none that can."""
+        rung = rung, breaks_a_constraint(trial), trial.confirms is None
         if rung not in self._rungs:
             self._rungs[rung] = _FrontRung() if self._has_several else _Rung()
         return self._rungs[rung]

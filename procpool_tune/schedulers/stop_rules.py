@@ -6,10 +6,10 @@ from operator import lt
 from typing import Any
 
 from ..model import options
-from ..model.front import Losses
+from ..model.front import Front, Losses
 from ..model.metrics import STEP, value_at
 from ..model.status import SUCCEEDED
-from ..model.trial import Trial
+from ..model.trial import Trial, judged
 from .base import Decision, Scheduler, SweepView, require_one_objective
 from .only_name import OnlyName
 from .standings import Standings
@@ -128,12 +128,46 @@ class Target(Scheduler):
             self._only_name.note(trial, loss)
             if not self._only_name.is_objective:
                 return Decision.CONTINUE
-        return self._judge(loss)
+        state, objective = judged(trial)
+        return self._judge(loss if objective.allows(state.metrics) else None)
 
     def on_end(self, trial: Trial, loss: float | None) -> Decision:
         if self._only_name is not None:
             self._only_name.end(trial)
-        return self._judge(loss if trial.status in SUCCEEDED else None)
+        state, objective = judged(trial)
+        is_allowed = trial.status in SUCCEEDED and objective.allows(state.ranked(objective))
+        return self._judge(loss if is_allowed else None)
 
     def _judge(self, loss: float | None) -> Decision:
         return Decision.END_SWEEP if loss is not None and loss <= self._loss else Decision.CONTINUE
+
+
+class NoProgress(Scheduler):
+    """Ends the whole sweep once that many trials in a row have finished with no new best.
+
+    With several objectives, a trial that joins the Pareto front is progress.
+    """
+
+    needs_metric = False
+
+    def __init__(self, trials: int) -> None:
+        self.trials = options.whole("NoProgress's trials", trials, 1)
+
+    def setup(self, sweep: SweepView) -> None:
+        self._front, self._seen, self._misses = Front(), set[tuple[Losses, bool]](), 0
+
+    def next_decision(self, trial: Trial) -> float:
+        return math.inf
+
+    def on_end(self, trial: Trial, loss: float | None) -> Decision:
+        state, objective = judged(trial)
+        if objective.seen and not objective.metrics:
+            raise ValueError(f"NoProgress needs metric=, out of {objective.names_seen()}")
+        losses, cut_short = state.score(objective), state.cut_short
+        is_new = losses is not None and (losses, cut_short) not in self._seen
+        if losses and is_new and trial.id not in self._front.add(trial.id, losses, cut_short):
+            self._seen.add((losses, cut_short))
+            self._misses = 0
+        elif trial.origin is None and trial.confirms is None:
+            self._misses += 1
+        return Decision.END_SWEEP if self._misses >= self.trials else Decision.CONTINUE

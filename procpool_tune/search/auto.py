@@ -1,10 +1,10 @@
 """`search="auto"`: the Gaussian process while it is cheap beside the trials, and then TPE."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..model.events import Observation
+from ..model.observation import Observation
 from ..space.nodes import Params
 from ..space.space import Space
 from .base import Repeatable
@@ -30,14 +30,17 @@ class AutoSearcher(Repeatable):
         if suits_gp:
             self._gp.setup(space, objectives, seed)
 
+    def restrict(self, allows: Callable[[Mapping[str, Any]], bool]) -> None:
+        self._gp.restrict(allows)
+
     def ask(self, trial_id: int, fixed: Mapping[str, Any]) -> Params:
         return (self._gp if trial_id < self._gp_until else self._tpe).ask(trial_id, fixed)
 
     def tell_progress(self, observation: Observation) -> None:
-        if observation.trial_id < self._gp_until:
+        if max(observation.trial_id, 0) < self._gp_until:
             self._gp.tell_progress(observation)
 
     def tell(self, observation: Observation) -> None:
-        if observation.trial_id < self._gp_until:
+        if max(observation.trial_id, 0) < self._gp_until:
             self._gp.tell(observation)
         self._tpe.tell(observation)

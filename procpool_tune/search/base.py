@@ -1,10 +1,11 @@
 """The interface that every searcher implements."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..model.events import Observation
 from ..model.objective import Objective
+from ..model.observation import Observation
+from ..model.records import Metrics
 from ..model.status import SUCCEEDED
 from ..model.trial_state import TrialState
 from ..space.space import Space
@@ -40,6 +41,12 @@ class Searcher:
         A step may come again after a retry, and then replaces those from there on.
         """
 
+    def restrict(self, allows: Callable[[Mapping[str, Any]], bool]) -> None:
+        """Called after `setup` if there is a `where`, with a test of params.
+
+        It need not be heeded: a suggestion that is rejected is asked for again.
+        """
+
 
 class Repeatable(Searcher):
     """A built-in one that is quick, and has no effects but its answers.
@@ -49,11 +56,14 @@ class Repeatable(Searcher):
 
 
 def observe(trial: TrialState, objective: Objective) -> Observation:
-    losses = objective.losses(trial.metrics) if trial.status in SUCCEEDED else None
-    return Observation(
-        trial_id=trial.id,
-        params=dict(trial.params),
-        losses=losses,
-        step=trial.step,
-        cut_short=trial.cut_short,
-    )
+    metrics = trial.ranked(objective) if trial.status in SUCCEEDED else None
+    seen = Observation(trial.id, dict(trial.params), None, trial.step, trial.cut_short)
+    return with_outcome(seen, metrics, objective)
+
+
+def with_outcome(seen: Observation, metrics: Metrics | None, objective: Objective) -> Observation:
+    if metrics is not None:
+        seen = Observation(*seen[:2], objective.losses(metrics), *seen[3:])
+        if objective.constraints:
+            seen.violations = objective.violations(metrics)
+    return seen

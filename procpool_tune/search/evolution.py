@@ -7,7 +7,7 @@ from typing import Any
 
 import rustuna
 
-from ..model.events import Observation
+from ..model.observation import Observation
 from ..space.dimensions import Options
 from ..space.nodes import Params
 from ..space.space import Space

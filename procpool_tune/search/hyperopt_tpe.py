@@ -8,7 +8,7 @@ from typing import Any
 import hyperopt
 from hyperopt import hp, tpe
 
-from ..model.events import Observation
+from ..model.observation import Observation
 from ..space.dimensions import Dimension, Options
 from ..space.nodes import Params
 from ..space.space import Space

@@ -3,8 +3,8 @@
 import rustuna
 
 from ..model.errors import SweepError
-from ..model.events import Observation
 from ..model.objective import Objective
+from ..model.observation import Observation
 from ..model.state import SweepState
 from ..system.sample import Sample
 from .axes import Axes
@@ -22,8 +22,9 @@ def importances(state: SweepState, metric: str | None = None) -> dict[str, float
     if metric is None or not (known.has_seen(metric) or metric in known.metrics):
         raise SweepError(f"importances need the name of a metric, one of: {known.names_seen()}")
     mode = known.modes[known.metrics.index(metric) if metric in known.metrics else 0]
-    objective = Objective([metric], [mode])
-    observations = (observe(trial, objective) for trial in state.trials)
+    is_ranked_by_best = known.ranks_by_best and metric in known.metrics
+    objective = Objective([metric], [mode], "best" if is_ranked_by_best else "last")
+    observations = (observe(trial, objective) for trial in state.trials if trial.confirms is None)
     usable = Sample[Observation](_MOST_TRIALS).of(seen for seen in observations if seen.losses)
     if len(usable) < _FEWEST_TRIALS:
         raise SweepError(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..model.errors import needs_extra
-from ..model.events import Observation
+from ..model.observation import Observation
 from ..space.nodes import Params
 from ..space.space import Space
 from .studies import StudySearcher, require_numbers
@@ -65,11 +65,11 @@ class OptunaSearcher(StudySearcher):
         self._study.add_trial(self._axes.finished_trial(observation.params, **outcome))
 
     def _pruned_at(self, observation: Observation) -> float | None:
-        pruned = observation.cut_short and self._objectives == 1
+        pruned = observation.cut_short and self._objectives == 1 and not observation.excess
         return observation.losses[0] if pruned and observation.losses else None
 
     def _losses(self, observation: Observation) -> list[float]:
-        if observation.losses is None or observation.cut_short:
+        if observation.losses is None or observation.cut_short or observation.excess:
             return [math.inf] * self._objectives
         return [float(loss) for loss in observation.losses]
 

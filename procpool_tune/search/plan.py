@@ -1,6 +1,7 @@
 """Numbers a sweep's trials: each draw, crossed with the grid, with the given points first."""
 
 import bisect
+import copy
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,14 +16,14 @@ _OPEN = Point({}, {})
 
 
 class Plan:
-    """Says, from a trial's id alone, which draw it belongs to and what is settled for it."""
+    """Says, from a trial's place alone, which draw it belongs to and what is settled for it."""
 
     def __init__(
         self, space: Space, num_samples: int | None, points: Any = None, independent: bool = False
     ) -> None:
         """`independent` gives each config of the grid a draw of its own."""
         self._independent = independent
-        self._arguments = num_samples, points, independent
+        self._given_points = points
         for node in walk(space.root):
             if isinstance(node, Choice) and not node.is_grid and any(map(_is_grid, walk(node))):
                 raise ValueError(
@@ -36,8 +37,8 @@ class Plan:
             locate(space, config, f"points_to_evaluate[{index}]")
             for index, config in enumerate(points or ())
         ]
-        self._grid_size = self._cells.size
-        if self.points and self._grid_size > _LARGEST_GRID_WITH_POINTS:
+        self.cells = self._cells.size
+        if self.points and self.cells > _LARGEST_GRID_WITH_POINTS:
             raise ValueError(
                 f"points_to_evaluate needs a grid of at most {_LARGEST_GRID_WITH_POINTS:,} configs"
             )
@@ -45,24 +46,36 @@ class Plan:
         self._first = [
             (draw, Point({**variant, **point.params}, point.given))
             for draw, point in enumerate(self.points)
-            for variant in map(self._variant, range(self._grid_size))
+            for variant in map(self._variant, range(self.cells))
             if all(point.params.get(name, index) == index for name, index in variant.items())
         ]
-        self.total: float = math.inf
-        if num_samples is not None:
-            self.total = len(self._first) + max(num_samples - len(self.points), 0) * self._grid_size
+        self.num_samples = num_samples
+
+    @property
+    def total(self) -> float:
+        if self.num_samples is None:
+            return math.inf
+        return len(self._first) + max(self.num_samples - len(self.points), 0) * self.cells
+
+    def of_length(self, num_samples: int | None) -> "Plan":
+        plan = copy.copy(self)
+        plan.num_samples = num_samples
+        return plan
 
     def for_space(self, space: Space) -> "Plan":
-        return Plan(space, *self._arguments)
+        return Plan(space, self.num_samples, self._given_points, self._independent)
 
-    def settled(self, trial_id: int) -> tuple[int, Point]:
-        if trial_id < len(self._first):
-            draw, point = self._first[trial_id]
+    def settled(self, place: int) -> tuple[int, Point]:
+        """A negative place is outside the plan, and is a draw of its own."""
+        if place < 0:
+            return place, _OPEN
+        if place < len(self._first):
+            draw, point = self._first[place]
         else:
-            draw, variant = divmod(trial_id - len(self._first), self._grid_size)
+            draw, variant = divmod(place - len(self._first), self.cells)
             draw += len(self.points)
             point = Point(self._variant(variant), {}) if self._grid else _OPEN
-        return trial_id if self._independent else draw, point
+        return place if self._independent else draw, point
 
     def _variant(self, index: int) -> Params:
         params: Params = {}

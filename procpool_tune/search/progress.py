@@ -1,9 +1,9 @@
 """Chooses the reports that a searcher sees while their trials run."""
 
-from ..model.events import Observation
 from ..model.objective import Objective
+from ..model.observation import Observation
 from ..model.trial_state import TrialState
-from .base import Searcher
+from .base import Searcher, with_outcome
 
 _BITS = 3
 
@@ -26,14 +26,17 @@ class Progress:
 
     def reported(self, trial: TrialState) -> Observation | None:
         objective = self._objective
-        if not is_milestone(trial.step, self._last_step.get(trial.id, 0)):
+        if trial.confirms is not None or not is_milestone(
+            trial.step, self._last_step.get(trial.id, 0)
+        ):
             return None
         # An objective may be carried over from an earlier report, which is no news.
         if all(objective.loss(trial.last, n) is None for n in range(len(objective.modes))):
             return None
         self._last_step[trial.id] = trial.step
-        losses = objective.losses(trial.metrics)
-        return Observation(trial.id, dict(trial.params), losses, trial.step) if losses else None
+        seen = Observation(trial.id, dict(trial.params), None, trial.step)
+        seen = with_outcome(seen, trial.ranked(objective), objective)
+        return seen if seen.losses else None
 
     def finished(self, trial: TrialState) -> None:
         self._last_step.pop(trial.id, None)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from ..model.events import Observation
+from ..model.observation import Observation
 from ..space.dimensions import Dimension, Options
 from ..space.nodes import Params
 from ..space.space import Space

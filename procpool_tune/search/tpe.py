@@ -7,7 +7,7 @@ from typing import Any
 
 import rustuna
 
-from ..model.events import Observation
+from ..model.observation import Observation
 from ..space.nodes import Params
 from ..space.space import Space
 from .axes import Axes
@@ -18,6 +18,8 @@ _RANDOM_TRIALS = 5
 _MOST_MODELLED = 1_000
 _BEST_KEPT = 200
 _EXACT_UNTIL = 200
+_RELATED_UNTIL = 25
+"""Another space's losses may be lower, and would then stay the best for ever."""
 
 
 class TpeSearcher(Repeatable):
@@ -32,6 +34,7 @@ class TpeSearcher(Repeatable):
         self._axes = Axes(space, rustuna)
         self._dice = random.Random(seed)
         self._finished: list[tuple[list[float], Any]] = []
+        self._related: list[Any] = []
         self._in_flight: dict[int, Params] = {}
         self._leaders: list[int] = []
         self._ranked = 0
@@ -55,6 +58,8 @@ class TpeSearcher(Repeatable):
         self._in_flight.pop(observation.trial_id, None)
         losses = rankable_losses(observation, self._objectives)
         record = self._axes.finished_trial(observation.params, values=losses)
+        if observation.is_related:
+            return self._related.append(record)
         self._finished.append((losses, record))
         self._study.add_trial(record)
 
@@ -64,6 +69,8 @@ class TpeSearcher(Repeatable):
         )
         directions: Any = ["minimize"] * self._objectives
         self._study = rustuna.create_study(sampler=sampler, directions=directions)
+        for record in self._related if len(self._finished) < _RELATED_UNTIL else ():
+            self._study.add_trial(record)
         chosen = self._worth_modelling()
         for index in chosen:
             self._study.add_trial(self._finished[index][1])

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import zlib
 from pathlib import Path
@@ -11,22 +12,23 @@ from ..model import layout
 from ..model.front import Front
 from ..model.state import SweepState
 from ..model.status import Status
-from ..model.tallies import Failures
+from ..model.tallies import Failures, Rival
 from ..model.trial_state import Checkpoint, TrialState
 from ..space.values import decode, encode
 from .lock import is_live
 from .paths import is_direct
 from .reader import JournalReader
-from .shelves import Forgetful
+from .shelves import Forgetful, ForgottenError
 
 WORTH_SAVING_BYTES = 2**20
-_VERSION = 1
+_VERSION = 2
 _CHECKED_BYTES = 64 * 1024
-_STATE_FIELDS = ("session", "closed", "workers", "waiting", "warnings")
+_STATE_FIELDS = ("session", "closed", "workers", "waiting", "warnings", "total", "settings")
+_TALLIES_FIELDS = ("first_failures", "infeasible", "has_heirs")
 
 
 class Digest:
-    """Its `state` has forgotten the finished trials, the best aside."""
+    """Its `state` has forgotten the finished trials, the best aside, unless a record needs one."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / layout.DIGEST
@@ -37,12 +39,17 @@ class Digest:
         with contextlib.suppress(Exception):
             if is_direct(folder, layout.DIGEST) and self._path.is_file():
                 self._restore(decode(json.loads(self._path.read_bytes())))
-        self._saved_at = self.reader.offset
+        self._saved_at: float = self.reader.offset
 
     def bring_up_to_date(self) -> bool:
         """Returns whether the sweep is running."""
         live = is_live(self.reader.folder)
-        self.reader.catch_up(self.state)
+        try:
+            self.reader.catch_up(self.state)
+        except ForgottenError:
+            self.reader, self._saved_at = JournalReader(self.reader.folder), math.inf
+            self.state = self.reader.state_for_reading()
+            self.reader.catch_up(self.state)
         if self.reader.offset - self._saved_at > WORTH_SAVING_BYTES:
             self._saved_at = self.reader.offset
             with contextlib.suppress(OSError, ValueError):
@@ -69,8 +76,9 @@ class Digest:
             "leaders": list(map(vars, state.tallies.leaders)),
             "front": list(state.tallies.front),
             "failures": state.tallies.failures,
-            "first_failures": state.tallies.first_failures,
-            "objective": vars(state.objective),
+            "by_best_report": state.tallies.by_best_report,
+            "objective": {k: v for k, v in vars(state.objective).items() if k != "constraints"},
+            **{name: getattr(state.tallies, name) for name in _TALLIES_FIELDS},
             "counts": state.counts,
             **{name: getattr(state, name) for name in _STATE_FIELDS},
         }
@@ -99,7 +107,8 @@ class Digest:
         for member in saved["front"]:
             tallies.front.add(*member)
         tallies.failures = {cause: Failures(*group) for cause, group in saved["failures"].items()}
-        tallies.first_failures = saved["first_failures"]
+        vars(tallies).update({name: saved[name] for name in _TALLIES_FIELDS})
+        tallies.by_best_report = saved["by_best_report"] and Rival(*saved["by_best_report"])
         self.state, self._trials = state, trials
         self.reader.skip_to(offset, line, time)
 

@@ -50,11 +50,15 @@ class SweepFiles:
                 self._copy = file.read(end)
 
     def reports(self, trial_id: int) -> list[Metrics]:
-        history: list[Metrics] = []
+        return [with_step(metrics, step) for step, metrics in self.stored_reports(trial_id)]
+
+    def stored_reports(self, trial_id: int) -> list[tuple[int, Metrics]]:
+        """Each one's step, and its metrics as JSON."""
+        history: list[tuple[int, Metrics]] = []
         for record in self._reports(trial_id):
             # A retry goes over the steps after its checkpoint again.
             del history[record["step"] - 1 :]
-            history.append(with_step(record["metrics"], record["step"]))
+            history.append((record["step"], record["metrics"]))
         return history
 
     def log(self, trial_id: int) -> str:

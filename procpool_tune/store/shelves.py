@@ -15,6 +15,10 @@ from ..model.trial_state import Checkpoint, TrialState
 _BUFFER_BYTES = 2**20
 
 
+class ForgottenError(Exception):
+    """A record needs a trial that has been forgotten."""
+
+
 class Forgetful:
     """Keeps only unfinished trials, which is all that a summary needs beside the tallies."""
 
@@ -40,6 +44,9 @@ class Forgetful:
 
     def put_away(self, trial: TrialState) -> None:
         self.unfinished.pop(trial.id, None)
+
+    def take_back(self, trial_id: int) -> TrialState:
+        raise ForgottenError
 
     def _finished(self, trial_id: int) -> TrialState:
         """A blank, for a later record that drops its checkpoint or restarts another from it."""
@@ -71,6 +78,10 @@ class OnDisk(Forgetful):
         self._offsets[trial.id] = self._written
         self._sizes[trial.id] = self._file.write(pickle.dumps(vars(trial)))
         self._written += self._sizes[trial.id]
+
+    def take_back(self, trial_id: int) -> TrialState:
+        trial = self[trial_id]
+        return self.unfinished.setdefault(trial.id, trial)
 
     def _finished(self, trial_id: int) -> TrialState:
         offset, size = self._offsets[trial_id], self._sizes[trial_id]

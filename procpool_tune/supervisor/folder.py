@@ -14,6 +14,7 @@ from ..model import layout
 from ..model.errors import SweepError
 from ..model.records import FORMAT, Header
 from ..space.space import Space, encode_point
+from ..store import mailbox
 from ..store.lock import Lock, is_a_sweep_s, is_live, locked
 from ..store.paths import direct
 from ..store.reader import JournalReader
@@ -29,6 +30,11 @@ def function_name(fn: Callable[..., Any]) -> str:
 
 def choose_folder(request: Request) -> Path:
     if request.path is not None:
+        for source in map(Path.resolve, request.learn_from):
+            if request.path.resolve().is_relative_to(source):
+                raise ValueError(
+                    f"learn_from never writes to {source}, so choose a path outside it"
+                )
         return request.path
     name = re.sub(r"\W+", "_", function_name(request.fn))[:40]
     return Path.cwd() / "sweeps" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
@@ -45,6 +51,8 @@ def new_header(request: Request) -> Header:
         "modes": request.modes,
         "points": [encode_point(point) for point in request.plan.points],
         "space": request.space.description,
+        "rank_by": request.rank_by,
+        "constraints": request.constraints,
     }
 
 
@@ -69,6 +77,7 @@ def claimed(folder: Path, request: Request) -> Iterator[Lock]:
             folder.mkdir(parents=True, exist_ok=True)
             lock = stack.enter_context(locked(folder))
             (folder / layout.STOP).unlink(missing_ok=True)
+            mailbox.clear(folder)
         except OSError as error:
             reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise ValueError(
@@ -120,7 +129,8 @@ def earlier_sweep(folder: Path, request: Request) -> JournalReader | None:
         listed = "".join(f"\n  {line[:500]}" for line in differences[:20])
         raise ValueError(
             f"cannot resume {folder}, which was started with other arguments:{listed}\n"
-            "Put them back, or choose another path."
+            "Put them back, or begin a sweep that builds on it: a new path, with "
+            f"learn_from=[{str(folder)!r}]."
         )
     return reader
 
@@ -128,10 +138,18 @@ def earlier_sweep(folder: Path, request: Request) -> JournalReader | None:
 def _differences(old: Header, new: Header, request: Request) -> list[str]:
     lines = Space(old["space"]).differences(request.space)
     names = {"metrics": "metric", "modes": "mode", "points": "points_to_evaluate"}
+    names |= {"rank_by": "rank_by", "constraints": "constraints"}
     if request.seed is not None:
         names["seed"] = "seed"
+    # By name, since they may have been moved, and are not read again.
+    learnt = [Path(path).name for path in old["learnt"]["sweeps"]] if "learnt" in old else []
+    if (given := [path.resolve().name for path in request.learn_from]) and given != learnt:
+        lines.append(f"learn_from: was {learnt}, is now {given}")
+    defaults = {"rank_by": "last", "constraints": []}
     for key, name in names.items():
-        was, now = (json.dumps(header.get(key), sort_keys=True) for header in (old, new))
+        was, now = (
+            json.dumps(header.get(key, defaults.get(key)), sort_keys=True) for header in (old, new)
+        )
         if was != now:
             lines.append(f"{name}: was {was}, is now {now}")
     return lines

@@ -12,12 +12,14 @@ from ..backends.base import Backend
 from ..model import events as m
 from ..model import layout
 from ..model.records import Ending
+from ..model.requests import Steer
 from ..search.proposer import Proposer
 from ..store.journal import JournalWriter
 from ..store.trash import Trash
 from ..sweep.core import Sweep
 from ..sweep.scheduling import CallAbandoned
 from ..views.base import View
+from .desk import Desk
 from .searching import SearchThread
 from .signals import Signals
 
@@ -42,6 +44,7 @@ class Loop:
         *,
         sweep: Sweep,
         backend: Backend,
+        desk: Desk,
         proposer: Proposer,
         untold: Sequence[m.Tell],
         journal: JournalWriter,
@@ -53,6 +56,7 @@ class Loop:
     ) -> None:
         self._sweep = sweep
         self._backend = backend
+        self._desk = desk
         self._journal = journal
         self._views = views
         self._folder = folder
@@ -69,7 +73,7 @@ class Loop:
         }
         if not proposer.is_quick:
             self._search = SearchThread(proposer, backend.wake)
-            self._handlers[m.Ask] = self._handlers[m.Tell] = self._search.request
+            self._handlers |= dict.fromkeys((m.Ask, m.Tell, m.Forget), self._search.request)
             for news in untold:
                 self._search.request(news)
 
@@ -110,6 +114,7 @@ class Loop:
             if sweep.ending:
                 return sweep.ending
             self._flush()
+            asked: list[Steer] = []
             if now >= next_tick:
                 next_tick = now + _TICK_SECONDS
                 beat()
@@ -117,8 +122,10 @@ class Loop:
                 if self.is_asked_to_stop():
                     return Ending.STOPPED_ON_REQUEST
                 self._refresh_views(now)
-            due = max(min(sweep.next_deadline, next_tick), now)
+                asked = self._desk.take()
+            due = now if asked else max(min(sweep.next_deadline, next_tick), now)
             events = backend.poll(due - now)
+            events += asked
 
     def _flush(self, start_nothing: bool = False) -> None:
         """Write the records, and only then act on them."""

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..model.events import Tell
-from ..model.records import Record
+from ..model.records import Record, Rerun
+from ..model.rerunning import to_rerun
 from ..model.state import SweepState
 from ..model.status import FINISHED
 from ..search.proposer import Proposer
@@ -29,12 +30,13 @@ class Opened(NamedTuple):
     """How much of the journal stands. None of it does for a new sweep."""
 
 
-def open_sweep(request: Request, folder: Path) -> Opened:
+def open_sweep(request: Request, folder: Path, now: float) -> Opened:
     reader = earlier_sweep(folder, request)
     state = SweepState(reader.header if reader else new_header(request), request.space)
     files = SweepFiles(folder, reader)
-    schedulers = SchedulerGroup(request.schedulers, state, files, request.plan.total)
-    history = SearchHistory(state, request.plan, request.searcher)
+    carried = state.header["learnt"]["carried"] if "learnt" in state.header else 0
+    schedulers = SchedulerGroup(request.schedulers, state, files, carried + request.plan.total)
+    history = SearchHistory(state, request.plan, request.searcher, request.where)
     if reader is not None and request.schedulers:
         hindsight = JournalReader(folder).feed(Hindsight)
 
@@ -45,17 +47,29 @@ def open_sweep(request: Request, folder: Path) -> Opened:
         reader.catch_up(state, replay, most=hindsight.whole)
     elif reader is not None:
         reader.catch_up(state, history.take)
+    files.keep_up_with(outbox := Outbox(state))
+    outbox.advance_to(now)
+    if trial_ids := to_rerun(state, request.rerun):
+        rerun = Rerun(event="rerun", trials=trial_ids)
+        outbox.record(rerun)
+        history.take(rerun)
     proposer, untold = history.resumed()
     _compute_objects_again(request, state, proposer)
-    files.keep_up_with(outbox := Outbox(state))
     return Opened(outbox, schedulers, proposer, untold, reader.offset if reader else 0)
 
 
 def _compute_objects_again(request: Request, state: SweepState, proposer: Proposer) -> None:
     """The journal has only labels for them."""
     for trial in state.trials:
-        if trial.status not in FINISHED and has_label(trial.given):
-            given = request.plan.settled(trial.id)[1].given | {
+        may_run = trial.status not in FINISHED or request.policy.confirm_top
+        if may_run and has_label(trial.given):
+            source = trial if trial.confirms is None else state.trials[trial.confirms]
+            draw, settled = request.plan.settled(
+                source.id if source.place is None else source.place
+            )
+            given = settled.given | {
                 k: v for k, v in trial.point.given.items() if not has_label(trial.given[k])
             }
-            state.keep_objects(trial, proposer.complete(trial.id, Point(trial.params, given)))
+            state.keep_objects(
+                trial, proposer.complete(draw, Point(trial.params, given), trial.tries)
+            )

@@ -11,6 +11,7 @@ from ..model.trial import Trials
 from ..schedulers.base import Scheduler
 from ..search.base import Searcher
 from ..search.plan import Plan
+from ..search.proposer import Where
 from ..space.space import Space
 from ..store.files import SweepFiles
 from ..views.callbacks import Callback
@@ -37,3 +38,8 @@ class Request(NamedTuple):
     tensorboard: bool
     backend: RayBackend | None
     rerun_script: bool
+    rank_by: str
+    constraints: list[str]
+    where: Where | None
+    learn_from: list[Path]
+    rerun: list[int | str]

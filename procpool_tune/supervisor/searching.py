@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ..model.errors import SweepError
-from ..model.events import Ask, Event, Notice, Suggested, Tell
+from ..model.events import Ask, Event, Forget, Notice, Tell
 from ..search.proposer import Proposer
 
 _SLOW_SECONDS = 60.0
@@ -17,7 +17,7 @@ class SearchThread:
     def __init__(self, proposer: Proposer, wake: Callable[[], None]) -> None:
         self._proposer = proposer
         self._wake = wake
-        self._requests: queue.SimpleQueue[Ask | Tell | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[Ask | Tell | Forget | None] = queue.SimpleQueue()
         self.request = self._requests.put
         self._answers: deque[Event | SweepError] = deque()
         self._busy_since: float | None = None
@@ -50,9 +50,11 @@ class SearchThread:
             try:
                 if isinstance(request, Tell):
                     self._proposer.tell(*request)
-                    continue
-                answer = Suggested(request.trial_id, self._proposer.propose(request.trial_id))
-                self._answers += [*map(Notice, self._proposer.take_warnings()), answer]
+                elif isinstance(request, Forget):
+                    self._proposer.forget(request.trial_ids)
+                else:
+                    answer = self._proposer.answer(request)
+                    self._answers += [*map(Notice, self._proposer.take_warnings()), answer]
             except SweepError as error:
                 self._answers.append(error)
             except BaseException as error:
@@ -61,4 +63,5 @@ class SearchThread:
                 self._answers.append(failure)
             finally:
                 self._busy_since = None
-            self._wake()
+            if self._answers:
+                self._wake()

@@ -26,7 +26,17 @@ from ..system import tree
 from ..system.streams import standard_descriptors_filled
 from ..views.base import View
 from ..views.callbacks import CallbackView
-from .folder import choose_folder, claimed, function_name, in_stored_order
+from ..views.summary import learnt_text
+from .desk import Desk, settings_text, still_in_force, with_settings
+from .folder import (
+    choose_folder,
+    claimed,
+    earlier_sweep,
+    function_name,
+    in_stored_order,
+    new_header,
+)
+from .learning import EarlierWork
 from .loop import Clock, Loop
 from .messenger import Messenger
 from .opening import open_sweep
@@ -55,8 +65,13 @@ def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
         )
         stack.callback(os.close, job)
         lock = stack.enter_context(claimed(folder, request))
+        if request.learn_from and not earlier_sweep(folder, request):
+            stack.enter_context(_begun_with_earlier_work(request, folder))
+            request = request._replace(resume=True)
         run = _Run(request, folder, lock, messenger)
-        wanted = (request.resources, request.plan.total, request.policy.limits, lock.identity)
+        request, policy = run.request, request.policy
+        trials = max(request.plan.total, policy.confirm_top * policy.confirm_seeds, 1)
+        wanted = (request.resources, trials, policy.limits, lock.identity)
         open_backend, notices = stack.enter_context(prepared(request.backend, *wanted))
         run.until_over(open_backend, job, [*notices, *differences, *_doubts(request)])
         files = SweepFiles(folder)
@@ -64,22 +79,44 @@ def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
     return run.state, files
 
 
+@contextlib.contextmanager
+def _begun_with_earlier_work(request: Request, folder: Path) -> Iterator[None]:
+    """From here on it is a sweep to resume, unless it is refused before it has run."""
+    EarlierWork(request, new_header(request), _code(request).digests).write(folder)
+    size = (journal := folder / layout.JOURNAL).stat().st_size
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            if journal.stat().st_size == size:
+                journal.unlink()
+
+
 class _Run:
     def __init__(self, request: Request, folder: Path, lock: Lock, messenger: Messenger) -> None:
-        self._request = request
+        self._asked = request
         self._folder = folder
         self._lock = lock
         self._messenger = messenger
-        self._opened = open_sweep(request, folder)
-        self.state = self._opened.outbox.state
         self._signals = Signals()
         self._clock = Clock()
+        self._opened = open_sweep(request, folder, self._clock.now())
+        self.state = state = self._opened.outbox.state
+        state.settings = still_in_force(request, state.settings)
+        self.request = with_settings(request, state.settings)
+        if state.settings:
+            messenger.say(
+                f"Going on with {settings_text(state.settings)}, from `set`. That holds until the "
+                "script passes another value than it did then."
+            )
+        if "learnt" in state.header and request.progress and not state.session:
+            messenger.say(learnt_text(state.header["learnt"]))
         if self._opened.kept_bytes and not self.state.closed:
             # Before GPUs are looked at, since they may hold some.
             tree.kill_strays_of_sweep(lock.identity)
 
     def until_over(self, open_backend: Opener, job: int, notices: list[str]) -> None:
-        request, folder, opened, signals = self._request, self._folder, self._opened, self._signals
+        request, folder, opened, signals = self.request, self._folder, self._opened, self._signals
         reconciled = Reconciled(folder, self.state)
         sweep = Sweep(
             outbox=opened.outbox,
@@ -88,7 +125,7 @@ class _Run:
             total=request.plan.total,
             searcher_learns=request.searcher is not None,
             searcher_watches=wants_progress(request.searcher),
-            propose=opened.proposer.propose if opened.proposer.is_quick else None,
+            answer=opened.proposer.answer if opened.proposer.is_quick else None,
             now=self._clock.now(),
             missing_checkpoints=reconciled.missing,
         )
@@ -101,9 +138,11 @@ class _Run:
             if not opened.kept_bytes:
                 journal.write([self.state.header])
             views = stack.enter_context(self._views())
+            backend = open_backend(job, folder, self.state.header["name"])
             loop = Loop(
                 sweep=sweep,
-                backend=open_backend(job, folder, self.state.header["name"]),
+                backend=backend,
+                desk=Desk(self._asked, self.state, folder, backend),
                 proposer=opened.proposer,
                 untold=opened.untold,
                 journal=journal,
@@ -138,7 +177,7 @@ class _Run:
 
     @contextlib.contextmanager
     def _views(self) -> Iterator[list[View]]:
-        request, views = self._request, list[View]()
+        request, views = self.request, list[View]()
         try:
             if request.progress:
                 from ..views.progress import Progress

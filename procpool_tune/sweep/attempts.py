@@ -125,6 +125,13 @@ class Attempts:
             if event.waits:
                 self._answer(attempt, record)
 
+    def kill(self, attempt: Attempt) -> None:
+        """On request. It ends as cut short, even if the supervisor dies first."""
+        self._outbox.record({"event": "kill", "trial": attempt.trial.id})
+        attempt.decision, attempt.told_to_stop = Decision.STOP, True
+        if attempt.slot.phase is Phase.BUSY:
+            self._pool.kill(attempt.slot)
+
     def give_up_judging(self) -> None:
         """A resumed trial must not go on from a step whose scheduler raised, or hung."""
         if self._being_judged is not None and "checkpoint" in self._being_judged:

@@ -23,6 +23,12 @@ class Backlog:
         else:
             self.queued.append(trial)
 
+    def remove(self, trial: TrialState) -> None:
+        self.paused.pop(trial.id, None)
+        for queue in (self.queued, self.queued_alone):
+            if trial in queue:
+                queue.remove(trial)
+
     def take(self) -> TrialState:
         return self.queued.popleft()
 

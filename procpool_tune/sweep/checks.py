@@ -13,7 +13,11 @@ class SanityChecks:
         self._outbox = outbox
         self._state = outbox.state
         self._searcher_learns = searcher_learns
-        self._unseen = {*self._state.objective.named, *stop_names}
+        self._unseen = {
+            *self._state.objective.named,
+            *self._state.objective.constrained,
+            *stop_names,
+        }
         self._names_checked = 0
         counts = self._state.counts
         # Whether any trial has ended in some other way than by raising or crashing.
@@ -68,10 +72,11 @@ class SanityChecks:
         known = self._state.code
         if new := {name: digest for name, digest in digests.items() if name not in known}:
             self._outbox.record({"event": "code", "digests": new})
+        since = "an earlier sweep" if "learnt" in self._state.header else "this sweep first"
         for name, digest in digests.items():
             if known[name] != digest:
                 self._outbox.warn(
-                    f"{name} has changed since this sweep first ran it, so later "
+                    f"{name} has changed since {since} ran it, so later "
                     "trials may not be comparable with earlier ones",
                     topic=f"{name} {digest}",
                 )

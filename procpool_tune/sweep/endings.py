@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..model.events import Tidy
 from ..model.records import Again, End, EndDetails, Halt
-from ..model.status import FAILURES, FINISHED, SUCCEEDED, Status
+from ..model.status import FAILURES, FINISHED, Status
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision
 from .attempts import Attempt, Attempts
@@ -101,7 +101,8 @@ class Endings:
     def never_began(self, slot: Slot) -> None:
         """Run a slot's attempt again, as if it had not been assigned."""
         trial = self._attempts.take(slot).trial
-        self.conclude(trial, Status.INTERRUPTED, 0.0, {"again": Again.UNSTARTED})
+        details = details_of(trial.halt) or {"again": Again.UNSTARTED}
+        self.conclude(trial, _status_after(trial.halt), 0.0, details)
 
     def lose(self, slot: Slot) -> None:
         """Run a lost slot's attempts again, at no cost to their trials."""
@@ -147,11 +148,12 @@ class Endings:
         """Once its end is recorded."""
         self.count += 1
         # A lost attempt's worker may have written more after its trial was tidied.
-        if trial.status not in SUCCEEDED or trial.id in self._losses:
+        if trial.status is not Status.COMPLETED or trial.id in self._losses:
             self._outbox.command(Tidy(trial.id))
         self._retention.attempt_ended(trial)
         if trial.status not in FINISHED:
             return self._backlog.add(trial)
+        self._suspicion.forget(trial.id)
         self._teacher.finished(trial)
         self._schedulers.on_end(trial)
         self._checks.finished(trial)

@@ -57,6 +57,9 @@ class Outbox:
             self.record({"event": "warning", "text": text})
             self.command(Warn(text))
 
+    def answer(self, request: str, done: bool, text: str) -> None:
+        self.record({"event": "request", "id": request, "done": done, "text": text})
+
     def take(self) -> tuple[list[Record], list[Command]]:
         """The records are to be written before any of the commands is carried out."""
         taken = self._records, self._commands

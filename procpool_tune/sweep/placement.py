@@ -49,6 +49,11 @@ class Placement:
                 passed_over.append(trial)
         queue.extendleft(reversed(passed_over))
 
+    def withdraw(self, trial: TrialState) -> None:
+        """From wherever it waits."""
+        self._reserved = {d: pair for d, pair in self._reserved.items() if pair[1] is not trial}
+        self._backlog.remove(trial)
+
     @property
     def waiting(self) -> int:
         """How many trials are ready to run, and have not started."""

@@ -4,7 +4,7 @@ import math
 from enum import StrEnum, auto
 
 from ..model.errors import SweepError
-from ..model.events import NO_ATTEMPT, Exited, Gpus, Kill, Retire, SlotSpec, StartWorker
+from ..model.events import NO_ATTEMPT, Dismiss, Exited, Gpus, Kill, Retire, SlotSpec, StartWorker
 from ..model.options import Limits
 from ..model.records import Change, Worker
 from .outbox import Outbox
@@ -89,6 +89,8 @@ class Pool:
         self.busy = self._in[Phase.BUSY]
         self.next_deadline = math.inf
         """No slot's deadline is earlier."""
+        self.withdrawn: set[int] = set()
+        """The slots that go once their trials have ended."""
         self.any_shared = False
         self.why_empty: str | None = None
         """Why a slot was last given up for good."""
@@ -103,21 +105,28 @@ class Pool:
         if spec.gpus:
             self.on_gpus.setdefault(slot.device, []).append(slot)
         self.any_shared |= spec.shared
+        for other in self.siblings(slot) if spec.shared and not spec.packed else ():
+            other.has_had_company = True
 
     def remove(self, slot: Slot, reason: str, fatal_if_last: bool = True) -> None:
         if slot.has_worker:
             self._outbox.command(Kill(slot.id))
             self.removed_alive[slot.id] = slot.device
         self._note(slot, Change.LOST, reason=reason)
-        del self.slots[slot.id], self._in[slot.phase][slot.id]
-        if siblings := self.siblings(slot):
-            self.on_gpus[slot.device] = siblings
-        else:
-            self.on_gpus.pop(slot.device, None)
+        self._forget(slot)
         if fatal_if_last:
             self.why_empty = reason
         sequel = "; the sweep goes on without it" if self.slots or not fatal_if_last else ""
         self._outbox.warn(reason.partition("\n")[0] + sequel, topic=reason.partition("\n")[0])
+
+    def let_go(self) -> None:
+        """Of withdrawn slots, as far as can be done now. Call it before trials are placed."""
+        for slot in map(self.slots.__getitem__, sorted(self.withdrawn)):
+            if slot.is_open and slot.phase is not Phase.BUSY:
+                self.close(slot, "the pool was made smaller")
+            if slot.is_vacant:
+                self._forget(slot)
+                self._outbox.command(Dismiss(slot.id))
 
     def siblings(self, slot: Slot) -> list[Slot]:
         """The other slots on its GPU."""
@@ -209,6 +218,14 @@ class Pool:
         deadlines = (slot.deadline for slot in self.slots.values() if slot.deadline > now)
         self.next_deadline = min(deadlines, default=math.inf)
         return late
+
+    def _forget(self, slot: Slot) -> None:
+        del self.slots[slot.id], self._in[slot.phase][slot.id]
+        self.withdrawn.discard(slot.id)
+        if siblings := self.siblings(slot):
+            self.on_gpus[slot.device] = siblings
+        else:
+            self.on_gpus.pop(slot.device, None)
 
     def _enter(self, slot: Slot, phase: Phase, seconds: float = math.inf) -> None:
         assert phase in TRANSITIONS[slot.phase], f"a slot cannot go from {slot.phase} to {phase}"

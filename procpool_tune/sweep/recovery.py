@@ -41,6 +41,8 @@ class Hindsight:
                 self._unsaved.pop(record["trial"], None)
             else:
                 self._unsaved.setdefault(record["trial"], number)
+        elif record["event"] == "kill":
+            self._unsaved.pop(record["trial"], None)
         elif record["event"] == "end" and record["trial"] in self._unsaved:
             if record["status"] == Status.INTERRUPTED and "again" not in record:
                 self._interrupt([record["trial"]], number)
@@ -78,14 +80,17 @@ def in_queue_order(trials: Iterable[TrialState]) -> list[TrialState]:
     return sorted(unfinished, key=lambda trial: (trial.place_in_queue, trial.id))
 
 
-def session_record(state: SweepState, policy: Policy, total: float) -> Session:
+def session_record(state: SweepState, policy: Policy, places: float) -> Session:
+    total = len(state.trials) + max(places - state.planned, 0)
     record: Session = {
         "event": "session",
-        "total": None if total == math.inf else max(int(total), len(state.trials)),
+        "total": None if total == math.inf else int(total),
         "time_budget": None if policy.time_budget == math.inf else policy.time_budget,
         "finished": state.finished,
     }
     for name in ("timeout", "stall_timeout", "startup_timeout", "memory_limit"):
         if (limit := getattr(policy.limits, name)) < math.inf:
             record[name] = limit
+    if state.settings:
+        record["settings"] = dict(state.settings)
     return record

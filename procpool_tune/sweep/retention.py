@@ -9,11 +9,11 @@ from ..model.events import Delete
 from ..model.front import Front
 from ..model.options import Policy, format_size
 from ..model.records import Metrics
-from ..model.status import FAILURES, FINISHED, SUCCEEDED
+from ..model.status import FAILURES, FINISHED
 from ..model.trial_state import Checkpoint, TrialState
 from .outbox import Outbox
 
-_Merit = tuple[bool, bool, float, int]
+_Merit = tuple[bool, bool, bool, float, int]
 
 
 class Retention:
@@ -21,8 +21,12 @@ class Retention:
 
     def __init__(self, outbox: Outbox, policy: Policy) -> None:
         self._outbox = outbox
-        self._state = state = outbox.state
+        self._state = outbox.state
         self._policy = policy
+        self.take_stock()
+
+    def take_stock(self) -> None:
+        state = self._state
         self._bytes = sum(c.size for trial in state.trials for c in trial.on_disk)
         self._pins: dict[int, str] = {}
         """The checkpoint that each unfinished trial starts from, which may be another's."""
@@ -32,9 +36,11 @@ class Retention:
         self._unfinished: set[int] = set()
         self._front = Front()
         self._on_front: set[int] = set()
+        self._leaders: list[_Merit] = []
+        """A heap of those that may yet be confirmed, and so become the best."""
         for trial in state.trials:
             self._pin(trial)
-            self._join_front(trial)
+            self._join_leaders(trial)
         for trial in state.trials:
             self._prune(trial)
         self._meet_budget()
@@ -45,7 +51,7 @@ class Retention:
         self._meet_budget()
 
     def attempt_ended(self, trial: TrialState) -> None:
-        self._join_front(trial)
+        self._join_leaders(trial)
         if trial.resume_from or trial.on_disk or trial.id in self._pins:
             self.restarted([trial])
 
@@ -67,11 +73,14 @@ class Retention:
             self._pins[trial.id] = trial.resume_from.path
             self._pinned[trial.resume_from.path] += 1
 
-    def _join_front(self, trial: TrialState) -> None:
+    def _join_leaders(self, trial: TrialState) -> None:
         objective = self._state.objective
-        if self._policy.checkpoint_budget == math.inf or len(objective.modes) == 1:
+        if self._policy.checkpoint_budget == math.inf or not (losses := trial.score(objective)):
             return
-        if trial.status in SUCCEEDED and (losses := objective.losses(trial.metrics)):
+        heapq.heappush(self._leaders, self._merit(trial))
+        if len(self._leaders) > self._policy.confirm_top:
+            heapq.heappop(self._leaders)
+        if len(losses) > 1:
             self._on_front.add(trial.id)
             for beaten in self._front.add(trial.id, losses, trial.cut_short):
                 self._on_front.remove(beaten)
@@ -105,6 +114,7 @@ class Retention:
         rivals = [self._merit(best)] if best else self._finished
         leader = max([*contenders, *rivals], default=None)
         spared, held = {best and best.id, leader and -leader[-1]}, set()
+        spared.update(-merit[-1] for merit in self._leaders)
         while self._bytes > budget and self._finished:
             trial = trials[-(merit := heapq.heappop(self._finished))[-1]]
             if trial.id in spared or not self._empty(trial):
@@ -130,8 +140,12 @@ class Retention:
         return True
 
     def _merit(self, trial: TrialState) -> _Merit:
-        failed = trial.status in FAILURES
-        return not failed, not trial.cut_short, -self._loss(trial.metrics), -trial.id
+        objective, failed = self._state.objective, trial.status in FAILURES
+        metrics = trial.ranked(objective)
+        is_over = trial.status in FINISHED
+        is_allowed = objective.allows(metrics) if is_over else not objective.is_broken_by(metrics)
+        can_win = is_allowed and trial.confirms is None
+        return not failed, can_win, not trial.cut_short, -self._loss(metrics), -trial.id
 
     def _loss_at(self, checkpoint: Checkpoint) -> float:
         return self._loss(checkpoint.metrics)

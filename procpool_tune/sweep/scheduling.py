@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 from ..model.errors import SweepError
 from ..model.metrics import STEP
 from ..model.objective import Objective
-from ..model.records import Metrics, Record
+from ..model.records import Ending, Metrics, Record
 from ..model.state import SweepState
 from ..model.status import FINISHED
 from ..model.trial import Files, Trials
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision, Restart, Scheduler, SweepView
 from ..schedulers.pbt import PBT
-from ..schedulers.stop_rules import Predicate, Thresholds
+from ..schedulers.stop_rules import NoProgress, Predicate, Thresholds
 from .recovery import Hindsight
 
 T = TypeVar("T")
@@ -31,7 +31,9 @@ class SchedulerGroup:
         self, schedulers: Sequence[Scheduler], state: SweepState, files: Files, total: float
     ) -> None:
         self._schedulers = schedulers
-        self.has_ended_sweep = self.is_in_a_call = self._is_abandoned = False
+        self.ending: Ending | None = None
+        """If one of them has ended the sweep."""
+        self.is_in_a_call = self._is_abandoned = False
         self.name = type(schedulers[-1]).__name__ if schedulers else ""
         """The scheduler's, which comes after the stop rules."""
         rules = [rule for rule in schedulers if isinstance(rule, Thresholds)]
@@ -64,6 +66,8 @@ class SchedulerGroup:
             remembering = [s for s in self._schedulers if not isinstance(s, Predicate)]
             self._report(self._state.trials[record["trial"]], record["metrics"], remembering)
         elif record["event"] == "end" and self._state.trials[record["trial"]].status in FINISHED:
+            # A later trial may have made progress after all.
+            self.ending = None if self.ending is Ending.NO_PROGRESS else self.ending
             self.on_end(self._state.trials[record["trial"]])
 
     def next_decision(self, trial: TrialState) -> float:
@@ -77,9 +81,11 @@ class SchedulerGroup:
 
     def on_end(self, trial: TrialState) -> None:
         for scheduler in self._schedulers:
-            loss = self._state.objective.loss(trial.metrics)
-            if self._call(scheduler.on_end, self._trials[trial.id], loss) is Decision.END_SWEEP:
-                self.has_ended_sweep = True
+            loss = self._state.objective.loss(trial.ranked(self._state.objective))
+            decision = self._call(scheduler.on_end, self._trials[trial.id], loss)
+            if decision is Decision.END_SWEEP and trial.confirms is None and not self.ending:
+                gave_up = isinstance(scheduler, NoProgress)
+                self.ending = Ending.NO_PROGRESS if gave_up else Ending.TARGET_REACHED
 
     def review(self, paused: Collection[int], stalled: bool) -> Mapping[int, Decision | Restart]:
         # Listing a large population after each of its pauses would make a generation quadratic.
@@ -118,7 +124,11 @@ class SchedulerGroup:
             if not isinstance(own, Decision):
                 name = type(scheduler).__name__
                 raise SweepError(f"{name}.on_report must return a Decision, not {own!r}")
-            if own is not Decision.CONTINUE and own.value > decision.value:
+            # A run that confirms a leader trains in full.
+            counts = (
+                own is not Decision.CONTINUE if trial.confirms is None else own is Decision.FINISH
+            )
+            if counts and own.value > decision.value:
                 decision = own
         return decision
 

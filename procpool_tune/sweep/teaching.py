@@ -20,5 +20,5 @@ class Teacher:
     def finished(self, trial: TrialState) -> None:
         if self._progress:
             self._progress.finished(trial)
-        if self._of_ends:
+        if self._of_ends and trial.confirms is None:
             self._outbox.command(Tell(observe(trial, self._outbox.state.objective)))

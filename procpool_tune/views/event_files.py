@@ -56,14 +56,16 @@ class EventFiles:
         return len(self._begun)
 
     def _take(self, record: Record) -> None:
-        if record["event"] not in ("start", "report", "end"):
+        if record["event"] not in ("trial", "start", "report", "end"):
             return
         trial, time = self._state.trials[record["trial"]], record["time"]
-        if record["event"] == "start":
+        if record["event"] == "start" or (record["event"] == "trial" and trial.origin):
             self._begin(trial, time)
         elif record["event"] == "report":
             self._add(trial, _scalars(record["metrics"], trial.step, time))
-        elif trial.status in FINISHED:
+        elif record["event"] == "end" and trial.status in FINISHED:
+            if not (trial.attempts or trial.origin):
+                self._begin(trial, time)
             if (result := record.get("result")) is not None:
                 names = trial.last if trial.only_returned else None
                 values = names or (result if isinstance(result, dict) else {"value": result})

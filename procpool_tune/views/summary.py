@@ -4,14 +4,19 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..model.confirmation import differ
 from ..model.metrics import value_at
+from ..model.records import Learnt
 from ..model.state import SweepState
+from ..model.status import FAILURES, Status
 from .text import config_text, duration_text, inert, value_text
 
 STARTING = "starting workers"
+_MOST_CONFIRMED = 10
 _ENDINGS = {
     "time_budget": "reached its time_budget",
     "target reached": "reached its target",
+    "no progress": "stopped for making no progress",
     "error": "stopped by an error",
 }
 
@@ -49,14 +54,18 @@ class Summary(NamedTuple):
 def summarise(state: SweepState, now: float) -> Summary:
     seconds, finished, total, estimates = 0.0, state.finished, None, []
     if session := state.session:
-        seconds, total = max(now - session["time"], 0), session["total"]
-        if session["time_budget"]:
-            estimates.append(session["time_budget"] - seconds)
+        seconds, total = max(now - session["time"], 0), state.total
+        setting = state.settings.get("time_budget")
+        if budget := setting["value"] if setting else session["time_budget"]:
+            estimates.append(budget - seconds)
         if total is not None and (done_here := finished - session["finished"]) > 0:
             estimates.append((total - finished) * seconds / done_here)
     best = None
     if trial := state.best:
-        objectives = {name: value_at(trial.metrics, name) for name in state.objective.metrics}
+        metrics = trial.ranked(state.objective)
+        objectives = {name: value_at(metrics, name) for name in state.objective.metrics}
+        if state.tallies.confirmed:
+            objectives = dict.fromkeys(objectives, state.tallies.confirmation(trial.id).mean)
         best = Best(trial.id, objectives, state.space.config(state.point(trial)))
     return Summary(
         name=state.header["name"],
@@ -140,12 +149,65 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
         lines.append(f"Pareto front: {len(state.tallies.front):,} trials, among them")
     if summary.best:
         extreme = "lowest" if state.objective.modes[0] == "min" else "highest"
+        extreme += " mean" if state.tallies.confirmed else ""
         lines.append(f"Best: {best_text(summary.best)}, the {extreme}")
         lines += [f"  {config_text(summary.best.config)}"] if summary.best.config else []
+    lines += ranking_notes(state)
     groups = state.tallies.failures_by_cause()
     for name, (count, ids) in groups[:8]:
         examples = ", ".join(map(str, ids)) + (", ..." if count > len(ids) else "")
         lines.append(f"{count:,} {inert(name)} (trial{'s' * (count > 1)} {examples})")
     if len(groups) > 8:
         lines.append(f"{sum(group.trials for _, group in groups[8:]):,} failed in other ways")
+    if groups:
+        failed = [str(status) for status in Status if status in FAILURES and state.counts[status]]
+        lines.append(f"Once that is mended, resume=True with rerun={failed} runs them again.")
     return [*lines, f"Folder: {inert(str(folder))}"]
+
+
+def ranking_notes(state: SweepState) -> list[str]:
+    """What a reader should know before trusting the best."""
+    tallies, objective = state.tallies, state.objective
+    lines = _confirmation_lines(state)
+    if tallies.infeasible:
+        bounds = inert(", ".join(map(str, objective.constraints)))
+        lines.append(
+            f"{tallies.infeasible:,} cannot be the best, since they break or lack {bounds}"
+        )
+    if (rival := tallies.overlooked) and not (objective.ranks_by_best or tallies.confirmed):
+        lines.append(
+            f"Trial {rival.id} reached {value_text(rival.value)}, and then got worse. Trials are "
+            'ranked by their last report; with rank_by="best" it would win.'
+        )
+    if "learnt" in state.header:
+        lines.append(learnt_text(state.header["learnt"]))
+    return lines
+
+
+def learnt_text(learnt: Learnt) -> str:
+    return (
+        f"Of the earlier sweeps' trials, {learnt['carried']:,} fit this space and are carried "
+        f"over, {learnt['lessons']:,} only teach the searcher, and {learnt['unused']:,} are unused."
+    )
+
+
+def _confirmation_lines(state: SweepState) -> list[str]:
+    tallies = state.tallies
+    ranked = [trial.id for trial in tallies.confirmed]
+    found = {id: tallies.confirmation(id) for id in dict.fromkeys([*ranked, *tallies.confirming])}
+    lines = [
+        f"  trial {id}: mean {value_text(own.mean)}, standard error {own.standard_error:.2g}, from "
+        f"{len(own.values)} of {len(tallies.confirming[id][1])} runs"
+        for id, own in list(found.items())[:_MOST_CONFIRMED]
+    ]
+    if alike := [str(id) for id in ranked[1:] if not differ(found[ranked[0]], found[id])]:
+        others = " or ".join(alike[:_MOST_CONFIRMED])
+        lines.append(
+            f"Trial {ranked[0]} cannot be told apart from trial {others}: the gap is within the "
+            "noise between seeds."
+        )
+    elif len(ranked) > 1:
+        lines.append(f"Trial {ranked[0]} is ahead by more than the noise between seeds.")
+    elif found and not ranked:
+        lines.append("The best is not confirmed: it goes by a single run.")
+    return ["With new seeds:", *lines] if lines else []

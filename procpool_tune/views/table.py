@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
-from ..model.trial import Trial
+from ..model.metrics import STEP, with_step
+from ..model.trial import Trial, judged
 from ..space.values import flatten, label
 from .text import inert, value_text
 
@@ -28,13 +29,36 @@ def table(trials: Iterable[Trial]) -> tuple[list[str], list[dict[str, Any]]]:
 
 
 def row_of(trial: Trial) -> dict[str, Any]:
+    standing = flatten(_standing(trial))
+    taken = {*_FIRST, *_LAST, *standing}
     metrics = {
-        f"metrics/{name}" if name in _FIRST + _LAST or name.startswith(CONFIG) else name: value
-        for name, value in flatten(trial.metrics).items()
+        f"metrics/{name}" if name in taken or name.startswith(CONFIG) else name: value
+        for name, value in flatten(ranked_metrics(trial)).items()
     }
     facts = {name: getattr(trial, name) for name in _LAST} | {"gpus": ",".join(trial.gpus)}
     first = {"trial_id": trial.id, "status": str(trial.status)}
-    return {**first, **metrics, **config_cells(trial.config), **facts}
+    return {**first, **metrics, **standing, **config_cells(trial.config), **facts}
+
+
+def ranked_metrics(trial: Trial) -> dict[str, Any]:
+    state, objective = judged(trial)
+    ranked = state.ranked(objective)
+    return trial.metrics if ranked is state.metrics else with_step(ranked, ranked[STEP])
+
+
+def _standing(trial: Trial) -> dict[str, Any]:
+    """Only what applies to it."""
+    state, objective = judged(trial)
+    facts: dict[str, Any] = {}
+    if objective.constraints:
+        facts["feasible"] = objective.allows(state.ranked(objective))
+    if origin := trial.origin:
+        facts["origin"] = {"path": str(origin.path), "id": origin.id}
+    if confirmation := trial.confirmation:
+        facts["confirmation"] = confirmation._asdict()
+    if trial.confirms is not None:
+        facts["confirms"] = trial.confirms
+    return facts
 
 
 def columns_of(rows: Iterable[dict[str, Any]]) -> list[str]:
@@ -76,8 +100,12 @@ def _csv_cell(value: Any) -> Any:
 def as_json(trial: Trial) -> dict[str, Any]:
     names = ("id", "status", "config", "metrics", *_LAST)
     checkpoints = {"checkpoint": trial.checkpoint, "best_checkpoint": trial.best_checkpoint}
-    return {name: getattr(trial, name) for name in names} | {
-        name: path and str(path) for name, path in checkpoints.items()
+    ranked = {"ranked_metrics": ranked_metrics(trial)} if judged(trial)[1].ranks_by_best else {}
+    return {
+        **{name: getattr(trial, name) for name in names},
+        **{name: path and str(path) for name, path in checkpoints.items()},
+        **ranked,
+        **_standing(trial),
     }
 
 

@@ -93,8 +93,8 @@ def test_a_gpu_on_which_the_imports_fail_does_not_end_the_sweep(monkeypatch):
 def test_a_stall_of_the_whole_driver_costs_no_gpu_that_is_slower_to_come_back(monkeypatch):
     gpus, events, now = SimulatedNvml(monkeypatch, count=2).gpus, [], [time.monotonic()]
     monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    watcher = watch.GpuWatch(
-        {n: SlotSpec({}, (str(n),), watched=(n,)) for n in (0, 1)}, events.append
+    (watcher := watch.GpuWatch(events.append)).add(
+        {n: SlotSpec({}, (str(n),), watched=(n,)) for n in (0, 1)}
     )
 
     def lost_after(seconds):

@@ -14,7 +14,7 @@ TYPES = {
 
 
 def test_the_types_describe_the_stored_format():
-    for record in stored(ROOT / "tests/fixtures/format-1"):
+    for record in (r for folder in (ROOT / "tests/fixtures").iterdir() for r in stored(folder)):
         kind = TYPES[record["event"]]
         assert kind.__required_keys__ <= record.keys() <= kind.__annotations__.keys()
 

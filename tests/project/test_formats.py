@@ -24,6 +24,8 @@ def test_every_format_has_a_fixture_with_every_kind_of_record():
     assert {path.name for path in FIXTURES.iterdir()} == {f"format-{n + 1}" for n in range(FORMAT)}
     kinds = "sweep session trial start report end resume drop worker code warning close"
     assert {record["event"] for record in records(FIXTURES / "format-1")} == set(kinds.split())
+    added = {"lesson", "rerun", "kill", "request", "total"}
+    assert added <= {record["event"] for record in records(FIXTURES / "format-2")}
 
 
 def test_format_1_opens_whole():
@@ -44,3 +46,23 @@ def test_format_1_resumes():
     shutil.copytree(FIXTURES / "format-1", "out")
     results = run(lambda config: 0.0, SPACE, metric="loss", num_samples=2, path="out", resume=True)
     assert (len(results), results.best.id) == (10, 5)
+
+
+@pytest.mark.filterwarnings("ignore::procpool_tune.SweepWarning")
+def test_format_1_can_be_rerun_and_learnt_from():
+    shutil.copytree(FIXTURES / "format-1", "out")
+    options = {"metric": "loss", "num_samples": 1}
+    run(lambda config: -1.0, SPACE, path="out", resume=True, rerun=["failed", 3], **options)
+    assert statuses(pt.load("out")) == ["completed"] * 5 and pt.load("out").best.id == 2
+    learnt = run(lambda config: 9.0, SPACE, learn_from=FIXTURES / "format-1", **options)
+    assert learnt.best.origin == (FIXTURES / "format-1", 0) and len(learnt.best.history) == 3
+    assert saved(checkpoint=learnt.best.checkpoint) == 3
+
+
+def test_format_2_opens_whole():
+    results = pt.load(FIXTURES / "format-2")
+    assert [trial.config["x"] for trial in results] == [2, 0, 3, 3, 2, 2]
+    assert statuses(results) == ["completed"] * 2 + ["stopped"] + ["completed"] * 3
+    assert [trial.id for trial in results.top(9)] == [0, 3] and results[1].attempts == 2
+    assert results.best.origin.id == 1 and results.best.confirmation == ([2, 2], 2, 0)
+    assert [report["loss"] for report in results.best.history] == [2, 3]

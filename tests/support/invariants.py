@@ -15,6 +15,9 @@ def check_attempts(journal):
         elif record["event"] == "start":
             assert trial not in running | finished
             running.add(trial)
+        elif record["event"] == "rerun":
+            assert finished.issuperset(record["trials"])
+            finished.difference_update(record["trials"])
         elif record["event"] == "report":
             assert trial in running
             halted |= {trial} if "halt" in record else set()
@@ -54,12 +57,22 @@ def check_trial(trial, names, disk):
         assert disk[trial.checkpoint] in [report["model"] for report in history]
 
 
+def worth(done, trial):
+    """Its losses by the sweep's ranking, or None."""
+    reports = [report for report in trial.history if losses(report, done.metrics)]
+    report = trial.metrics
+    if reports and done.ranking.get("rank_by") == "best":
+        report = min(reports, key=lambda report: report["loss"])
+    is_allowed = "constraints" not in done.ranking or report.get("cost", math.inf) <= 0.5
+    return losses(report, done.metrics) if trial.status in SUCCEEDED and is_allowed else None
+
+
 def check_leaders(done):
     names = done.metrics
     scored = [
         (state.cut_short, found, trial.id)
         for trial, state in zip(done.trials, done.state.trials, strict=True)
-        if trial.status in SUCCEEDED and (found := losses(trial.metrics, names))
+        if trial.confirms is None and (found := worth(done, trial))
     ]
     tier = [(found, id) for cut_short, found, id in scored if cut_short == min(scored)[0]]
     front = {
@@ -69,11 +82,19 @@ def check_leaders(done):
     }
     assert set(done.state.pareto_front()) == front
     best = done.state.best and done.state.best.id
-    assert best == min(((found[0], id) for found, id in tier), default=(None, None))[1]
+    leader = min(((found[0], id) for found, id in tier), default=(None, None))[1]
+    confirmed = [done.trials[trial.id] for trial in done.state.tallies.confirmed]
+    for trial in confirmed:
+        runs = {worth(done, run) for run in done.trials if run.confirms == trial.id}
+        assert {(value,) for value in trial.confirmation.values} <= runs
+        assert done.trials[best].confirmation.mean <= trial.confirmation.mean
+    assert confirmed or best == leader
     return {best, *(front if len(names) > 1 else ())} - {None}
 
 
-def check_everything(done, checkpoints_per_trial=1, checkpoint_budget=math.inf, lost_some=False):
+def check_everything(
+    done, checkpoints_per_trial=1, checkpoint_budget=math.inf, confirm_top=0, lost_some=False
+):
     check_attempts(done.journal)
     leaders = check_leaders(done)
     for trial in done.trials:
@@ -89,4 +110,5 @@ def check_everything(done, checkpoints_per_trial=1, checkpoint_budget=math.inf, 
             assert view.best_checkpoint or not (is_spared and view.best_metrics)
     if 10 * len(done.disk) > checkpoint_budget:
         holders = {trial.id for trial in done.state.trials if trial.on_disk}
+        holders -= set(done.state.leaders(confirm_top))
         assert holders <= leaders or (not leaders and len(holders) == 1)

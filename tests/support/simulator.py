@@ -8,7 +8,6 @@ import random
 from procpool_tune.model import events as m
 from procpool_tune.model import layout
 from procpool_tune.model.options import Limits, Policy
-from procpool_tune.model.records import Verdict
 from procpool_tune.model.state import SweepState
 from procpool_tune.model.trial import Trials
 from procpool_tune.search.plan import Plan
@@ -20,12 +19,10 @@ from procpool_tune.sweep.recovery import Hindsight
 from procpool_tune.sweep.scheduling import SchedulerGroup
 
 from .files_in_memory import FilesInMemory
+from .meddler import Meddler
 from .rival import Rival
+from .simulated_attempt import TIMEOUT, attempt
 
-TIMEOUT = 1_000
-FAULTS = ["raise", "crash", "hang", "keeper stuck", "out of GPU memory", "leak", "CUDA error"]
-STATUSES = {"raise": "failed", "CUDA error": "failed", "out of GPU memory": "out_of_memory"}
-WAIT = object()
 ONE_SLOT = (m.SlotSpec({}),)
 
 
@@ -57,13 +54,17 @@ class Simulation:
         seed=0,
         past=(),
         missing=(),
+        ranking=(),
+        where=None,
+        meddles=False,
         **policy,
     ):
         self.space, self.curve, self.steps = Space.of(space), curve, steps
         self.specs, self.fault_rate, self.checkpoint_every = specs, fault_rate, checkpoint_every
         self.per_worker, self.restores, self.metrics = per_worker, restores, list(metrics)
         self.bad_gpus, self.bad_trials, self.crowded_gpus = bad_gpus, bad_trials, crowded_gpus
-        self.rival = Rival(self)
+        self.rival, self.ranking = Rival(self), dict(ranking)
+        self.meddler = Meddler(self) if meddles else None
         self.dice = random.Random(seed)
         self.state, self._files = self.new_state(), FilesInMemory()
         self.trials = Trials(self.state, self._files)
@@ -77,7 +78,8 @@ class Simulation:
         kept = {c.path for trial in self.state.trials for c in trial.on_disk} - set(missing)
         self.disk = {path: saved[path] for path in kept}
         self.now = 0.0
-        self.proposer = Proposer(self.space, Plan(self.space, trials), None, 0)
+        self.proposer = Proposer(self.space, Plan(self.space, trials), None, 0, where)
+        self.proposer.remember(self.state.trials)
         self._files.keep_up_with(outbox := Outbox(self.state))
         self.sweep = Sweep(
             outbox=outbox,
@@ -85,7 +87,7 @@ class Simulation:
             policy=Policy(Limits(TIMEOUT), **policy),
             total=trials,
             searcher_learns=not is_quick,
-            propose=self.proposer.propose if is_quick else None,
+            answer=self.proposer.answer if is_quick else None,
             now=0.0,
             missing_checkpoints=missing,
         )
@@ -96,7 +98,7 @@ class Simulation:
     def new_state(self):
         modes = ["min"] * len(self.metrics)
         header = {"metrics": self.metrics, "modes": modes, "seed": 0, "name": "simulated"}
-        return SweepState(header, self.space)
+        return SweepState(header | self.ranking, self.space)
 
     def run(self):
         events = [m.SlotAdded(*pair) for pair in enumerate(self.specs)]
@@ -114,6 +116,8 @@ class Simulation:
                     self._on_tidy(m.Tidy(trial_id))
                 return self
             self._flush()
+            if self.meddler:
+                self.meddler.perhaps()
             due = min(self.sweep.next_deadline, self._agenda[0][0] if self._agenda else 1e99)
             assert due < 1e99, "the sweep waits for nothing"
             self.now, events = max(self.now, due), []
@@ -132,6 +136,9 @@ class Simulation:
         for command in commands:
             if isinstance(command, m.LeaseCommand):
                 self.rival.execute(command)
+            elif isinstance(command, m.Dismiss):
+                assert command.slot not in self.workers
+                self.lost.add(command.slot)
             elif not (closing and isinstance(command, m.WorkerCommand)):
                 getattr(self, f"_on_{type(command).__name__.lower()}")(command)
 
@@ -145,10 +152,10 @@ class Simulation:
 
         heapq.heappush(self._agenda, (due, next(self._order), act))
 
-    def _unlucky(self):
+    def is_unlucky(self):
         return self.dice.random() < self.fault_rate
 
-    def _exit(self, slot, code=-9, verdict=None):
+    def exit(self, slot, code=-9, verdict=None):
         worker = self.workers.pop(slot)
         self.running.pop(slot, None)
         if self.specs[slot].watched:
@@ -166,9 +173,9 @@ class Simulation:
             return m.Ready(slot, 1)
 
         self.later(ready, slot)
-        if self._unlucky() and self.dice.random() < 0.2:
-            self.later(lambda: self._exit(slot), slot)
-        if slot and self._unlucky() and self.dice.random() < 0.2:
+        if self.is_unlucky() and self.dice.random() < 0.2:
+            self.later(lambda: self.exit(slot), slot)
+        if slot and self.is_unlucky() and self.dice.random() < 0.2:
             self.later(lambda: self.lost.add(slot) or m.SlotLost(slot, "gone"))
 
     def _on_assign(self, command):
@@ -184,7 +191,7 @@ class Simulation:
         if self.specs[slot].packed:
             held = {slot: self.dice.choice([1, 1, 5])}
             self.later(lambda: m.GpuMemory(self.specs[slot].gpus, 10, held), slot)
-        self.workers[slot].update(idle=False, serial=job.serial, trial=self._trial(slot, job))
+        self.workers[slot].update(idle=False, serial=job.serial, trial=attempt(self, slot, job))
         self.later(lambda: self._advance(slot), slot)
 
     def _alone(self, jobs):
@@ -197,57 +204,6 @@ class Simulation:
             self.later(lambda: self._advance(slot), slot)
         return event
 
-    def _trial(self, slot, job):
-        config = self.space.config(self.state.point(self.state.trials[job.trial_id]))
-        next_decision, status = job.next_decision, "completed"
-        fault = self.dice.choice(FAULTS) if self._unlucky() else None
-        fault_at = self.dice.randint(job.step, max(self.steps, job.step)) if fault else self.steps
-        if set(self.specs[slot].gpus) & set(self.bad_gpus) or job.trial_id in self.bad_trials:
-            fault, fault_at = "CUDA error", job.step
-        elif set(self.specs[slot].gpus) & set(self.crowded_gpus):
-            fault, fault_at = "out of GPU memory", job.step
-        if fault == "leak" and self.checkpoint_every > 1:
-            # To end before its first checkpoint would be an error under a scheduler that pauses.
-            fault_at = self.steps
-        if self.per_worker and self.dice.random() < 0.5:
-            yield m.ClockSwitched(slot, running=False), None
-            if fault is None or self.dice.random() < 0.5:
-                yield m.ClockSwitched(slot, running=True), None
-            else:
-                fault_at = job.step
-        first = job.step + 1
-        if not self.restores and job.step:
-            first, next_decision = 1, 0
-        for step in range(first, fault_at + 1):
-            value, model = self.curve(config, step), f"{job.trial_id} {job.attempt} {step}"
-            values = value if isinstance(value, dict) else {} if value is None else {"loss": value}
-            checkpoint = None
-            if self.checkpoint_every and step % self.checkpoint_every == 0:
-                yield m.Saving(slot), None
-                checkpoint = [layout.checkpoint(job.trial_id, step, job.attempt), 10]
-                assert checkpoint[0] not in self.disk
-                self.disk[checkpoint[0]] = model
-            waits = step >= next_decision or checkpoint is not None
-            report = m.Reported(slot, step, {**values, "model": model}, checkpoint, waits)
-            answer = yield report, WAIT if waits else None
-            if waits:
-                next_decision = answer.next_decision
-                if answer.stop:
-                    status = "stopped"
-                    break
-        if fault == "hang":
-            self.later(lambda: self._exit(slot, verdict=Verdict.TIMEOUT), slot, TIMEOUT)
-        if fault in ("crash", "hang", "keeper stuck"):
-            yield self._exit(slot, -11) if fault == "crash" else None, WAIT
-        status = STATUSES.get(fault, status)
-        error = fault if status in ("failed", "out_of_memory") else None
-        self.workers[slot]["idle"] = True
-        del self.running[slot]
-        yield (
-            m.Finished(slot, status, 1.0, None, error, fault, False, status == "out_of_memory"),
-            WAIT,
-        )
-
     def _on_answer(self, command):
         if command.slot in self.workers:
             assert command.serial == self.workers[command.slot]["serial"]
@@ -256,22 +212,24 @@ class Simulation:
     def _on_retire(self, command):
         assert command.slot not in self.running
         if command.slot in self.workers:
-            self.later(lambda: self._exit(command.slot, 0), command.slot)
+            self.later(lambda: self.exit(command.slot, 0), command.slot)
 
     def _on_kill(self, command):
         if command.slot in self.workers:
-            self.later(lambda: self._exit(command.slot), command.slot)
+            self.later(lambda: self.exit(command.slot), command.slot)
 
     def _on_ask(self, command):
         self._last_suggestion = (
             max(self._last_suggestion, self.now + self.dice.choice([0, 2])) + 1e-6
         )
-        point = self.proposer.propose(command.trial_id)
-        delay = self._last_suggestion - self.now
-        self.later(lambda: m.Suggested(command.trial_id, point), delay=delay)
+        answer = self.proposer.answer(command)
+        self.later(lambda: answer, delay=self._last_suggestion - self.now)
 
     def _on_tell(self, command):
         self.told.append(command.observation)
+
+    def _on_forget(self, command):
+        self.told = [told for told in self.told if told.trial_id not in command.trial_ids]
 
     def _on_delete(self, command):
         in_use = {job.checkpoint for slot, job in self.running.items() if slot not in self.lost}

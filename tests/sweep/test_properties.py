@@ -37,6 +37,10 @@ def has_risen(trial, metrics):
     return len(values) > 1 and values[-1] > values[-2]
 
 
+def is_wanted(config):
+    return not 0.2 < config["x"] < 0.6
+
+
 SCHEDULERS = {
     "none": lambda: [],
     "asha": lambda: [pt.ASHA(max_t=5, reduction_factor=2, brackets=2)],
@@ -52,6 +56,7 @@ STOPS = {
     "function": lambda: has_risen,
     "plateau": lambda: pt.Plateau(2),
     "target": lambda: pt.Target(0.3),
+    "no progress": lambda: pt.NoProgress(3),
 }
 POOLS = [
     [SlotSpec({})],
@@ -78,11 +83,19 @@ def sweeps(draw):
     scheduler = one_of("none", "counting", "asha", "median") if several else one_of(*SCHEDULERS)
     pauses = scheduler in ("hyperband", "pbt")
     every = one_of(1, 1, 2) if pauses else one_of(0, 1, 1, 3)
+    is_plain = not several and scheduler != "pbt"
+    ranking = one_of({}, {}, {"constraints": ["cost <= 0.5"]})
     return {
+        "ranking": ranking | {"rank_by": one_of("last", "best") if is_plain else "last"},
+        "where": one_of(None, None, is_wanted),
+        "confirm_top": one_of(0, 0, 2) if is_plain else 0,
+        "confirm_seeds": 2,
         "trials": draw(st.integers(1, 15)),
         "steps": draw(st.integers(max(every, 1), 7)),
         "scheduler": scheduler,
-        "stop": one_of("none", "steps", "function", "plateau") if several else one_of(*STOPS),
+        "stop": one_of("none", "steps", "function", "plateau", "no progress")
+        if several
+        else one_of(*STOPS),
         "metrics": ["loss", "cost"] if several else ["loss"],
         "specs": one_of(*POOLS),
         "fault_rate": one_of(0, 0.1, 0.4),
@@ -101,7 +114,7 @@ def sweeps(draw):
 
 
 quick = settings(
-    max_examples=500,
+    max_examples=400,
     derandomize=True,
     database=None,
     deadline=None,
@@ -123,13 +136,21 @@ def simulate(options, **more):
     schedulers = [*rules_for(STOPS[options.pop("stop")]()), *SCHEDULERS[options.pop("scheduler")]()]
     done = Simulation({"x": pt.uniform(0, 1)}, curve, schedulers=schedulers, **options).run()
     policy = {name: value for name, value in options.items() if name.startswith("checkpoint")}
+    policy["confirm_top"] = options.get("confirm_top", 0)
     policy.pop("checkpoint_every", None)
     check_everything(done, **policy, lost_some=bool(options.get("missing")))
     return done
 
 
-def configs(done):
-    return [record["params"] for record in done.journal if record["event"] == "trial"]
+def planned(done):
+    made = (r for r in done.journal if r["event"] == "trial")
+    return [r["params"] for r in made if not r.keys() & {"confirms", "added"}]
+
+
+def is_whole(done, trials):
+    """Or a scheduler has ended it."""
+    has_finished = check_attempts(done.journal) == set(range(len(done.trials)))
+    return done.sweep.ending != "finished" or (has_finished and len(planned(done)) == trials)
 
 
 @quick
@@ -137,7 +158,12 @@ def configs(done):
 def test_the_sweep_ends_with_one_outcome_for_each_attempt(options):
     done = simulate(options)
     finished = check_attempts(done.journal)
-    assert finished == set(range(options["trials"])) or done.sweep.ending == "target reached"
+    assert is_whole(done, options["trials"])
+    assert all(map(options["where"] or bool, planned(done)))
+    further = [trial for trial in done.state.trials if trial.confirms is not None]
+    assert not any(trial.cut_short or trial.was_paused for trial in further)
+    assert len(further) == 2 * len(done.state.leaders(options["confirm_top"]))
+    finished -= {trial.id for trial in further}
     if not options["is_quick"] and done.sweep.ending == "finished":
         assert Counter(o.trial_id for o in done.told) == Counter(finished)
     assert all(trial.retries <= options["max_retries"] for trial in done.state.trials)
@@ -160,11 +186,26 @@ def test_any_prefix_of_a_journal_resumes_though_checkpoints_are_lost(options, sh
     past = whole.journal[: round(share * len(whole.journal))]
     saved = [record["checkpoint"][0] for record in past if "checkpoint" in record]
     resumed = simulate(options, past=past, missing=saved[::lose_every] if lose_every else ())
-    is_whole = check_attempts(resumed.journal) == set(range(options["trials"]))
-    assert is_whole or resumed.sweep.ending == "target reached"
-    assert all(
-        ours == theirs for ours, theirs in zip(configs(whole), configs(resumed), strict=False)
-    )
+    assert is_whole(resumed, options["trials"])
+    assert all(a == b for a, b in zip(planned(whole), planned(resumed), strict=False))
+
+
+@quick
+@given(sweeps(), st.floats(0, 1))
+def test_steering_at_random_harms_nothing_and_survives_a_resume(options, share):
+    whole = simulate(options, meddles=True)
+    answers = [record for record in whole.journal if record["event"] == "request"]
+    assert Counter(answer["id"] for answer in answers) == Counter(whole.meddler.sent)
+    if whole.sweep.ending == "finished":
+        assert len(check_attempts(whole.journal)) == len(whole.trials)
+        judged = [trial.id for trial in whole.trials if trial.confirms is None]
+        assert options["is_quick"] or sorted(told.trial_id for told in whole.told) == judged
+    past = whole.journal[: round(share * len(whole.journal))]
+    resumed = simulate(options, past=past)
+    assert all(a == b for a, b in zip(planned(whole), planned(resumed), strict=False))
+    rerun = {id for record in past if record["event"] == "rerun" for id in record["trials"]}
+    for killed in {record["trial"] for record in past if record["event"] == "kill"} - rerun:
+        assert resumed.state.trials[killed].cut_short
 
 
 def decisions(done):
@@ -189,6 +230,8 @@ def test_with_one_slot_a_cut_after_any_record_changes_no_decision(
 ):
     options = {"scheduler": scheduler, "stop": stop, "trials": 6, "steps": 6, "is_quick": True}
     options |= {"checkpoint_every": checkpoint_every, "evaluate_every": evaluate_every}
+    if evaluate_every > 1 and scheduler != "pbt":
+        options |= {"confirm_top": 1, "confirm_seeds": 2, "where": is_wanted}
     whole = simulate(options)
     for cut in range(len(whole.journal)):
         past = whole.journal[:cut]

@@ -113,6 +113,13 @@ def plan_demand(backend: RayBackend, asked: Resources, trials: float) -> Demand:
     return demand
 
 
+def resized(demand: Demand, workers: int) -> Demand:
+    """Raises ResourceError if there is no room, and the cluster does not grow."""
+    if not demand.least and (room := _room(demand.cpus, demand.gpus)) < workers:
+        raise ResourceError(f"the Ray cluster has room for {room} worker(s) with {demand} each")
+    return demand._replace(most=workers, least=workers if demand.least else 0)
+
+
 def _one_of(count: int) -> float:
     # Ray counts resources in ten-thousandths.
     return math.floor(10_000 / count) / 10_000

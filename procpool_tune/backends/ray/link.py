@@ -107,6 +107,7 @@ class Link:
                 events = self._take(self._exchange())
             self._take(self._call("stop"))
             self._call("remove_files")
+            self.kill()
         except Exception as error:
             self.is_up, self.failure = False, error
             shared.post(self, self._last_words(error))

@@ -11,9 +11,10 @@ from ray.exceptions import RayError
 
 from ...model import events as m
 from ...model.errors import ResourceError, SweepError
+from ...model.options import Resources
 from ...shipping.pickling import pickle_given
 from ...system.poller import Poller
-from .cluster import Demand
+from .cluster import Demand, resized
 from .link import Link, Shared
 
 _SURVEY_EVERY_SECONDS = 1.0
@@ -33,6 +34,9 @@ class RayPool:
         self.wake = self._poller.wake
         self._links: dict[int, Link] = {}
         self._inbox: deque[tuple[Link, list[m.Event]]] = deque()
+        self._announced: set[int] = set()
+        self._withdrawn: set[int] = set()
+        self._dismissed: list[Link] = []
         self._heard: list[Link] = []
         self._had_slots_at = time.monotonic()
         self._announced_wait = False
@@ -48,8 +52,18 @@ class RayPool:
         if isinstance(command, m.Assign) and (given := command.assignment.given):
             assignment = command.assignment._replace(given=pickle_given(given))
             command = command._replace(assignment=assignment)
-        if link := self._links.get(command.slot):
+        if (link := self._links.get(command.slot)) and isinstance(command, m.Dismiss):
+            self._dismiss(link)
+        elif link:
             link.send(command)
+
+    def resize(self, asked: Resources) -> None:
+        if asked.gpus is not None:
+            raise ResourceError("gpus cannot choose devices with Ray, which assigns them")
+        if asked.max_workers is not None:
+            self._shared = self._shared._replace(
+                demand=resized(self._shared.demand, asked.max_workers)
+            )
 
     def poll(self, seconds: float) -> list[m.Event]:
         while self._heard:
@@ -59,23 +73,41 @@ class RayPool:
         for _ in range(len(self._inbox)):
             link, news = self._inbox.popleft()
             self._heard.append(link)
+            self._announced.add(link.slot)
             events += news
             if link.failure is not None:
                 self._bury(link, link.failure)
             elif self._failures and any(isinstance(event, m.Ready) for event in news):
                 self._failures = 0
-        return events
+        return events + self._withdraw_surplus()
 
     def close(self) -> None:
         self._closing.set()
         self._surveyor.join(_CLOSING_SECONDS)
-        links, deadline = list(self._links.values()), time.monotonic() + _CLOSING_SECONDS
+        links, deadline = (
+            [*self._links.values(), *self._dismissed],
+            time.monotonic() + _CLOSING_SECONDS,
+        )
         for link in links:
             link.begin_closing()
         for link in links:
             link.join(deadline - time.monotonic())
             link.kill()
         self._poller.close()
+
+    def _withdraw_surplus(self) -> list[m.Event]:
+        """Only those that the core knows of. Another is withdrawn when it has come up."""
+        if len(self._links) <= self._shared.demand.most:
+            return []
+        staying = [link for link in list(self._links.values()) if link.slot not in self._withdrawn]
+        surplus = staying[int(self._shared.demand.most) :]
+        going = [link.slot for link in surplus if link.slot in self._announced]
+        self._withdrawn.update(going)
+        return list(map(m.Withdrawn, going))
+
+    def _dismiss(self, link: Link) -> None:
+        self._dismissed.append(self._links.pop(link.slot))
+        link.begin_closing()
 
     def _post(self, link: Link, events: list[m.Event]) -> None:
         self._inbox.append((link, events))

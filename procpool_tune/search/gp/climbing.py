@@ -1,5 +1,6 @@
 """Finds a row of high merit, by sampling: that works on choices, steps and conditions alike."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -11,11 +12,18 @@ _STRIDES = (0.2, 0.08, 0.025)
 
 
 class Climber:
-    def __init__(self, cube: Cube, fixed: Array, dice: np.random.Generator) -> None:
+    def __init__(
+        self,
+        cube: Cube,
+        fixed: Array,
+        dice: np.random.Generator,
+        allows: Callable[[Array], bool] | None,
+    ) -> None:
         """`fixed` has NaN where a row may vary."""
         self._cube = cube
         self._fixed = fixed
         self._dice = dice
+        self._allows = allows
 
     def climb(self, merit: Callable[[Array], Array], starts: Array, tried: Array) -> Array:
         """`starts` are good rows, which may have NaNs. The result is in `tried` only if all are."""
@@ -52,7 +60,11 @@ class Climber:
         taken = (self._cube.as_modelled(tried) * fingerprint).sum(1)
         prints, distinct = np.unique((modelled * fingerprint).sum(1), return_index=True)
         merits = merit(modelled[distinct]) - 1e9 * np.isin(prints, taken)
-        return np.asarray(rows[distinct[np.argsort(-merits)[:_KEPT]]])
+        ranked = rows[distinct[np.argsort(-merits)]]
+        allowed = (
+            list(itertools.islice(filter(self._allows, ranked), _KEPT)) if self._allows else []
+        )
+        return np.asarray(allowed or ranked[:_KEPT])
 
     def _pinned(self, rows: Array) -> Array:
         return np.where(np.isnan(self._fixed), rows, self._fixed)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...model.events import Observation
+from ...model.observation import Observation
 from .cube import Array
 
 _SOFTNESS = 0.5
@@ -29,10 +29,19 @@ class Curve:
     def __init__(self, row: Array) -> None:
         self.row = row
         self.fate = Fate.RUNNING
+        self.is_related = False
+        self.violations: tuple[float, ...] = ()
         self.steps: list[int] = []
         self.losses: list[tuple[float, ...]] = []
 
+    @property
+    def is_allowed(self) -> bool:
+        """Until it has finished, a value that it lacks may yet come."""
+        lacking = self.fate is not Fate.FINISHED
+        return all(v <= 0 or (lacking and v == math.inf) for v in self.violations)
+
     def add(self, observation: Observation) -> None:
+        self.is_related, self.violations = observation.is_related, observation.violations
         while self.steps and self.steps[-1] >= observation.step:
             del self.steps[-1], self.losses[-1]
         if observation.losses is not None:
@@ -74,7 +83,9 @@ def estimate(curves: Sequence[Curve], objective: int) -> Endings:
     fates = np.array([curve.fate for curve in curves])
     failed, finished = fates == Fate.FAILED, fates == Fate.FINISHED
     last = np.array([c.losses[-1][objective] if c.losses else 0.0 for c in curves])
-    warp = Warp.of(last[~failed], last[finished if finished.any() else ~failed].min())
+    is_allowed = np.array([curve.is_allowed for curve in curves])
+    rivals = next(mask for mask in (finished & is_allowed, finished, ~failed) if mask.any())
+    warp = Warp.of(last[~failed], last[rivals].min())
     values, doubts = warp.apply(last), np.zeros(len(curves))
     if (unfinished := ~(failed | finished)).any():
         steps = np.log([max(c.steps[-1], 1) if c.steps else 1 for c in curves])

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import erfcx, ndtr
+from scipy.special import erfcx, log_ndtr, ndtr
 
 from .cube import Array, Cube
-from .endings import Warp
+from .endings import Curve, Fate, Warp
 from .process import Process
 
 _DIRECTIONS = 64
@@ -18,10 +18,10 @@ _LEAST_LIKELY = -8.0
 class Improvement:
     """The expected improvement of one objective, over the best that is believed of any trial."""
 
-    def __init__(self, process: Process, tried: Array, margin: float) -> None:
+    def __init__(self, process: Process, tried: Array, is_allowed: Array, margin: float) -> None:
         """A gain of less than `margin` counts for nothing."""
         self._process = process
-        self.standing = process.predict(tried)[0]
+        self.standing = np.where(is_allowed, process.predict(tried)[0], np.inf)
         """For each trial; lower is better."""
         self._best = self.standing.min() - margin
 
@@ -43,10 +43,16 @@ class FrontImprovement:
     """
 
     def __init__(
-        self, models: Sequence[tuple[Process, Warp]], tried: Array, dice: np.random.Generator
+        self,
+        models: Sequence[tuple[Process, Warp]],
+        tried: Array,
+        is_allowed: Array,
+        dice: np.random.Generator,
     ) -> None:
         self._models = models
         believed = np.array([warp.undo(process.predict(tried)[0]) for process, warp in models])
+        # One that breaks a constraint is taken for the worst on every objective.
+        believed = np.where(is_allowed, believed, believed.max(1, keepdims=True))
         is_no_worse = (believed[:, :, None] <= believed[:, None, :]).all(0)
         self.standing = (is_no_worse & ~is_no_worse.T).sum(0)
         ideal, worst = believed.min(1), believed[:, self.standing == 0].max(1)
@@ -73,6 +79,35 @@ class FrontImprovement:
         return np.asarray(
             ((self._corner[:, None, None] - outcomes) / self._strides[:, None]).min(0)
         )
+
+
+class Feasibility:
+    """The chance that a config keeps to the constraints."""
+
+    def __init__(self, cube: Cube) -> None:
+        self._cube = cube
+        self._processes: dict[int, Process] = {}
+
+    def fit(self, curves: Sequence[Curve]) -> None:
+        for index in range(max(len(curve.violations) for curve in curves)):
+            known = [
+                c
+                for c in curves
+                if c.violations and (c.violations[index] < math.inf or c.fate is Fate.FINISHED)
+            ]
+            if not known:
+                continue
+            values = np.array([curve.violations[index] for curve in known])
+            sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+            # The sign is kept, and values far from the bound matter little.
+            values = np.arcsinh(np.clip(values / (np.median(sizes) if len(sizes) else 1), -30, 30))
+            process = self._processes.setdefault(index, Process(self._cube.is_ordered))
+            doubts = np.array([c.is_related or c.fate is not Fate.FINISHED for c in known], float)
+            process.fit(self._cube.filled(np.array([c.row for c in known])), values, doubts)
+
+    def __call__(self, rows: Array) -> Array:
+        predictions = (process.predict(rows) for process in self._processes.values())
+        return np.asarray(sum(log_ndtr(-mean / deviation) for mean, deviation in predictions))
 
 
 def inwardness(cube: Cube, rows: Array) -> Array:

@@ -24,6 +24,7 @@ class Process:
     """It keeps its settings from one `fit` to the next, so that a few steps improve them."""
 
     def __init__(self, is_ordered: Array) -> None:
+        """Rows may lack the last columns, which are then 0."""
         self._is_ordered = is_ordered
         width = len(is_ordered)
         self._prior = np.log([_LENGTH * math.sqrt(width)] * width + [_SIGNAL, _NOISE, _DOUBT])
@@ -57,6 +58,7 @@ class Process:
 
     def believe(self, rows: Array) -> None:
         """Take trials in flight to end as predicted, so that no more is to be learnt there."""
+        rows = self._padded(rows)
         values = (self.predict(rows)[0] - self._centre) / self._scale
         self._rows, self._values = np.vstack([self._rows, rows]), np.append(self._values, values)
         self._noises = np.append(self._noises, np.full(len(rows), 100 * _LEAST_NOISE))
@@ -64,11 +66,15 @@ class Process:
 
     def predict(self, rows: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation, without noise."""
-        cross = self._covariance(rows)
+        cross = self._covariance(self._padded(rows))
         explained = cross @ self._whitener.T
         variance = self._signal - np.einsum("ij,ij->i", explained, explained)
         mean = self._level + cross @ self._weights
         return self._centre + self._scale * mean, self._scale * np.sqrt(np.maximum(variance, 1e-12))
+
+    def _padded(self, rows: Array) -> Array:
+        lacking = len(self._is_ordered) - rows.shape[1]
+        return np.pad(rows, ((0, 0), (0, lacking))) if lacking else rows
 
     def _unpack(self, settings: Array) -> tuple[Array, float, float, float]:
         plain = np.exp(self._prior + self._spread * settings)

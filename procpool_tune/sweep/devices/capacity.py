@@ -12,7 +12,7 @@ class Capacity:
         self._pool = pool
         self._bounds: dict[Device, dict[str, float]] = {}
         self._unsettled: set[Device] = set()
-        self._slots_seen = 0
+        self._slots_seen: set[int] = set()
 
     def bound(self, device: Device, reason: str, most: float) -> None:
         """Replaces the earlier bound for that reason. Infinity lifts it."""
@@ -23,14 +23,14 @@ class Capacity:
 
     def enforce(self) -> None:
         """Call it before trials are placed."""
-        if self._slots_seen != len(self._pool.slots):
-            self._slots_seen = len(self._pool.slots)
+        if self._slots_seen != self._pool.slots.keys():
+            self._slots_seen = set(self._pool.slots)
             self._unsettled.update(self._bounds)
         if self._unsettled:
             self._unsettled = {d for d in sorted(self._unsettled) if not self._settle(d)}
 
     def _settle(self, device: Device) -> bool:
-        slots = self._pool.on_gpus.get(device, [])
+        slots = [s for s in self._pool.on_gpus.get(device, []) if s.id not in self._pool.withdrawn]
         bounds = self._bounds[device]
         reason = min(bounds, key=bounds.__getitem__, default="")
         surplus = sum(slot.is_open for slot in slots) - bounds.get(reason, math.inf)

@@ -74,6 +74,12 @@ class Suspicion:
                 self._false_alarms += 1
         return False
 
+    def forget(self, trial_id: int) -> None:
+        """For a trial that has finished, perhaps with no further attempt."""
+        for device in self.victims.pop(trial_id, ()):
+            self._strikes[device].discard(trial_id)
+            self.crowding.forget(trial_id)
+
     def guilty(self) -> dict[Device, str]:
         """The GPUs to give up, each with why."""
         return {

@@ -9,7 +9,6 @@ from ...model.errors import SweepError
 from ...model.metrics import STEP, value_at
 from ...model.objective import Objective
 from ...model.state import SweepState
-from ...model.status import SUCCEEDED
 from ...model.trial import Trials
 from ...search.importance import importances
 from ...space.dimensions import Options
@@ -43,9 +42,14 @@ class Figures:
             self._objective = objective = Objective([name], list(objective.modes))
         self._metric = objective.metrics[0]
         self._ranked = sorted(
-            _Scored(trial.cut_short, losses[0], trial.id, value_at(trial.metrics, self._metric))
+            _Scored(
+                trial.cut_short,
+                losses[0],
+                trial.id,
+                value_at(trial.ranked(objective), self._metric),
+            )
             for trial in state.trials
-            if trial.status in SUCCEEDED and (losses := objective.losses(trial.metrics))
+            if (losses := trial.score(objective))
         )
         self._shown = _best_and_a_sample(self._ranked, _MOST_POINTS)
         self._note = _sampling_note(len(self._shown), len(self._ranked))
@@ -112,8 +116,8 @@ class Figures:
         return figure("Best value over time", [dots, line], note or self._note, "half", **axes)
 
     def _curves(self) -> Figure:
-        ids = [entry.id for entry in self._ranked]
-        ids += [t.id for t in self._state.trials if t.step and t.status not in SUCCEEDED]
+        ids = [t.id for t in self._state.tallies.confirmed] + [entry.id for entry in self._ranked]
+        ids = list(dict.fromkeys(ids + [t.id for t in self._state.trials if t.step]))
         traces = []
         for place, trial_id in enumerate(chosen := _best_and_a_sample(ids, _MOST_CURVES)):
             reports = [

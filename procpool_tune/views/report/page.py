@@ -10,7 +10,7 @@ from ...model.state import SweepState
 from ...model.trial import Trials
 from ...store.files import SweepFiles
 from ...store.reader import JournalReader
-from ..summary import best_text, condition, counts_text, summarise
+from ..summary import best_text, condition, counts_text, ranking_notes, summarise
 from ..table import columns_of, row_of, strict_json
 from ..text import config_text, inert, value_text
 from .figures import Figures
@@ -44,6 +44,7 @@ def render(folder: Path) -> str:
         counts=counts_text(summary) or "no trials",
         best=summary.best and best_text(summary.best),
         best_config=summary.best and config_text(summary.best.config, 2_000),
+        notes=ranking_notes(state),
         warnings=[inert(text) for text in state.warnings[:100]],
         figures=figures,
         failures=_failures(state),

@@ -39,7 +39,9 @@ class Timeline:
             self._close_all("interrupted")
             # The time between a stop and a resume is left out.
             self._origin = record["time"] - self._now
-        self._now = round(record["time"] - self._origin, 4)
+        # Carried trials and a resume's reruns are recorded before their session.
+        if self._origin and record["event"] != "rerun":
+            self._now = round(record["time"] - self._origin, 4)
         if record["event"] == "trial":
             self.ended.append(0.0)
         elif record["event"] == "start":

@@ -1,0 +1,141 @@
+"""What constraints, `learn_from` and `confirm` gain, on public records of real training runs."""
+
+import argparse
+import random
+import statistics
+from pathlib import Path
+
+import numpy as np
+
+import procpool_tune as pt
+from procpool_tune.search.randomness import RandomDraws
+from procpool_tune.space.fitting import Fit
+from procpool_tune.space.space import Space
+
+from . import real_tasks
+from .common import print_setting, print_table
+from .real_runs import LEAST_REGRET, OptunaOwn, proposer
+
+SEEDS = range(5)
+NETWORK = Space.of(real_tasks.NETWORK)
+
+
+def seconds_and_error(data, name, config):
+    row = [real_tasks.EPOCHS[-1], *(config[key] for key in real_tasks.NETWORK)]
+    (seconds,), (error,) = real_tasks.lcbench_outputs(data, name, [row])
+    return float(seconds), float(error)
+
+
+def constrained(data, name, method, seed, bound, trials=60):
+    """The best feasible error, and the share of the later half's trials that are feasible."""
+    violations, errors = [], [1.0]
+    if method == "Optuna's TPE":
+        searcher = OptunaOwn(
+            "TPESampler", NETWORK, seed, constraints_func=lambda t: violations[t.number]
+        )
+    else:
+        searcher = proposer(method, NETWORK, seed)
+    for number in range(trials):
+        point = searcher.propose(number)
+        seconds, error = seconds_and_error(data, name, NETWORK.config(point))
+        told = pt.Observation(number, point.params, (error,))
+        violations.append((seconds / bound - 1,))
+        told.violations = violations[-1]
+        searcher.tell(told)
+        errors += [error] * (seconds <= bound)
+    return min(errors), statistics.mean(v <= 0 for (v,) in violations[trials // 2 :])
+
+
+def constraints(data, names):
+    methods, regrets, shares = ("auto", "tpe", "Optuna's TPE"), [], []
+    for name in names:
+        draws = RandomDraws(NETWORK, 0)
+        times = sorted(seconds_and_error(data, name, draws.draw(n, {}))[0] for n in range(500))
+        runs = [[constrained(data, name, m, s, times[100]) for s in SEEDS] for m in methods]
+        best = min(error for own in runs for error, _ in own)
+        regrets.append(
+            [max(statistics.median(e for e, _ in own) - best, LEAST_REGRET) for own in runs]
+        )
+        shares.append([statistics.mean(share for _, share in own) for own in runs])
+    regret = [statistics.geometric_mean(own) for own in zip(*regrets, strict=True)]
+    share = [statistics.mean(own) for own in zip(*shares, strict=True)]
+    rows = [[m, r / regret[-1], f"{s:.0%}"] for m, r, s in zip(methods, regret, share, strict=True)]
+    print_table(["under a constraint", "regret, to Optuna's", "later trials feasible"], rows)
+
+
+def explore(method, space, seed, trials, loss, lessons=()):
+    searcher, found = proposer(method, space, seed), []
+    for number, (config, value) in enumerate(lessons):
+        params = RandomDraws(space, seed).draw(number, Fit(space.root, config).params)
+        told = pt.Observation(-1 - number, params, (value,))
+        told.is_related = True
+        searcher.tell(told)
+    for number in range(trials):
+        config = space.config(point := searcher.propose(number))
+        found.append((config, loss(config)))
+        searcher.tell(pt.Observation(number, point.params, (found[-1][1],)))
+    return found
+
+
+def learning(data, names):
+    """The earlier sweep had a narrower range for one parameter, and lacked two others."""
+    lacked = {"momentum": 0.5, "num_layers": 3}
+    kept = {key: value for key, value in real_tasks.NETWORK.items() if key not in lacked}
+    narrow, rows = Space.of({**kept, "learning_rate": pt.loguniform(1e-4, 1e-2)}), []
+    for method in ("auto", "tpe"):
+        ratios = []
+        for name in names:
+            task = real_tasks.task(data, "lcbench", name)
+
+            def regret(config, task=task):
+                return max(task.curve(lacked | config)[-1] - task.optimum, LEAST_REGRET)
+
+            def median(teaches, method=method, regret=regret):
+                earlier = (explore(method, narrow, s, 30 * teaches, regret) for s in SEEDS)
+                runs = [
+                    explore(method, NETWORK, 9 + s, 15, regret, e) for s, e in enumerate(earlier)
+                ]
+                return statistics.median(min(value for _, value in run) for run in runs)
+
+            ratios.append(median(True) / median(False))
+        rows.append([method, statistics.geometric_mean(ratios), sum(r > 1 for r in ratios)])
+    print_table(["with lessons", "regret, to without", "tasks made worse"], rows)
+
+
+def confirming(data, seeds=range(20), trials=50):
+    """Each run draws one of a config's five seeds."""
+    plans, regrets = [(0, 0), (2, 3), (3, 5), (5, 5)], []
+    for name in real_tasks.names(data, "noisy", 0) + real_tasks.names(data, "noisy", 1):
+        task = real_tasks.task(data, "noisy", name)
+        for seed in seeds:
+            dice = random.Random(seed)
+
+            def seen(config, task=task, dice=dice):
+                return float(task.seen(config, dice)[0])
+
+            found, winners = explore("auto", Space.of(task.space), seed, trials + 15, seen), []
+            leaders = [config for config, _ in sorted(found[:trials], key=lambda pair: pair[1])]
+            for top, count in plans:
+                means = [statistics.mean(seen(c) for _ in range(count)) for c in leaders[:top]]
+                winners.append(leaders[np.argmin(means) if top else 0])
+            winners.append(min(found, key=lambda pair: pair[1])[0])
+            regrets.append([task.curve(config)[-1] - task.optimum for config in winners])
+    means = np.mean(regrets, 0)
+    labels = [(f"`Confirm({top}, {count})`", top * count) for top, count in plans[1:]]
+    rows = [
+        [*label, mean / means[0]]
+        for label, mean in zip([*labels, ("more search", 15)], means[1:], strict=True)
+    ]
+    print_table([f"after {trials} trials", "further runs", "true regret, to none"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that docs/search.md describes")
+    parser.add_argument("--half", type=int, choices=(0, 1), default=1, help="0 is for tuning")
+    given = parser.parse_args()
+    print_setting("optuna", "rustuna", "scipy")
+    tasks = real_tasks.names(given.data, "lcbench", given.half)
+    constraints(given.data, tasks)
+    learning(given.data, tasks)
+    confirming(given.data)

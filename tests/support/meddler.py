@@ -1,0 +1,37 @@
+"""For the simulator: a user who steers the sweep at random, with good requests and bad."""
+
+from procpool_tune.model import events as m
+from procpool_tune.model import requests
+from procpool_tune.space.space import Point
+
+
+class Meddler:
+    def __init__(self, simulation):
+        self._simulation = simulation
+        self.sent = []
+        self._left = 8
+        self._withdrawn = set()
+
+    def perhaps(self):
+        if self._left and self._simulation.dice.random() < 0.15:
+            self._left -= 1
+            self._simulation.later(self._request, delay=0)
+
+    def _request(self):
+        simulation, dice = self._simulation, self._simulation.dice
+        trial_id = dice.randrange(len(simulation.state.trials) + 1)
+        # The first slot is never lost, so it is the one to stay.
+        slots = sorted(set(range(1, len(simulation.specs))) - self._withdrawn)
+        if slots and dice.random() < 0.2:
+            self._withdrawn.add(slot := dice.choice(slots))
+            return m.Withdrawn(slot)
+        self.sent.append(id := f"{len(simulation.journal)} {len(self.sent)}")
+        return dice.choice(
+            [
+                requests.Add(id, Point(dice.choice([{}, {"x": dice.random()}]), {})),
+                requests.KillTrial(id, trial_id),
+                requests.KillTrial(id, len(simulation.state.trials) - 1),
+                requests.RerunTrials(id, [dice.choice([trial_id, trial_id, "failed", "stopped"])]),
+                requests.Set(id, {}, dice.randint(1, 15), ""),
+            ]
+        )
