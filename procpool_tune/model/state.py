@@ -87,6 +87,7 @@ class SweepState:
             "kill": self._kill,
             "rerun": self._rerun,
             "lesson": lambda record: None,
+            "packing": lambda record: None,
             "total": self._total,
             "request": lambda record: self.settings.update(record.get("settings", {})),
             "worker": self._worker,

@@ -63,6 +63,6 @@ def test_format_2_opens_whole():
     results = pt.load(FIXTURES / "format-2")
     assert [trial.config["x"] for trial in results] == [2, 0, 3, 3, 2, 2]
     assert statuses(results) == ["completed"] * 2 + ["stopped"] + ["completed"] * 3
-    assert [trial.id for trial in results.top(9)] == [0, 3] and results[1].attempts == 2
+    assert [trial.id for trial in results.top(9)] == [0, 3, 2] and results[1].attempts == 2
     assert results.best.origin.id == 1 and results.best.confirmation == ([2, 2], 2, 0)
     assert [report["loss"] for report in results.best.history] == [2, 3]
