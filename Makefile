@@ -10,6 +10,7 @@ test: programs .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m compileall -q procpool_tune tests/support
 	$(BIN)/pytest -n 2 --dist worksteal -q
 
 test-gpu: .venv/has-dev

@@ -15,6 +15,7 @@ import click
 from ..model import layout
 from ..model.errors import SweepError
 from ..model.state import SweepState
+from ..model.trial import sweep_of
 from ..results import load
 from ..store.digest import Digest
 from ..store.lock import is_live, suspended_holder
@@ -124,9 +125,8 @@ def best(folder: Path, as_json: bool) -> None:
             f"{inert(k)}={value_text(v)}" for k, v in table.ranked_metrics(trial).items()
         )
         click.echo(f"trial {trial.id}: {metrics}\n  config: {config_text(trial.config, 10_000)}")
-        if found := trial.confirmation:
-            mean, error, runs = value_text(found.mean), found.standard_error, len(found.values)
-            click.echo(f"  with {runs} new seeds: mean {mean}, standard error {error:.2g}")
+        if trial.confirmation:
+            click.echo(f"  with new seeds: {summaries.runs_text(sweep_of(trial), trial.id)}")
         if checkpoint := trial.best_checkpoint:
             click.echo(f"  checkpoint: {inert(str(checkpoint))}")
 

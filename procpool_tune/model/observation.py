@@ -27,6 +27,11 @@ class Observation(_Observed):
     violations: tuple[float, ...] = ()
     is_related = False
 
+    def _replace(self, **fields: Any) -> "Observation":
+        changed = super()._replace(**fields)
+        vars(changed).update(vars(self))
+        return changed
+
     @property
     def excess(self) -> float:
         """How far it is outside the constraints. One that was cut short may lack values."""

@@ -33,5 +33,9 @@ def to_rerun(state: SweepState, which: Sequence[int | str]) -> list[int]:
                 f"there is no trial {entry}: the sweep has {len(state.trials)}, from 0"
             )
     wanted = set(which)
-    named = (trial for trial in state.trials if trial.id in wanted or trial.status in wanted)
-    return [trial.id for trial in named if trial.status in FINISHED] if which else []
+    named = [t for t in (state.trials if which else ()) if t.id in wanted or t.status in wanted]
+    ids = {trial.id for trial in named if trial.status in FINISHED}
+    # A leader that is run again is confirmed anew, so its further runs are of no use.
+    leaders = (runs for id, (_, runs) in state.tallies.confirming.items() if id not in ids)
+    in_use = {run.id for runs in leaders for run in runs}
+    return [t.id for t in named if t.id in ids and (t.confirms is None or t.id in in_use)]

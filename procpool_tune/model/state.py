@@ -63,6 +63,7 @@ class SweepState:
         """How many trials there are expected to be."""
         self.planned = 0
         """How many of the plan's places have been used, or passed over."""
+        self.unfinished_reruns: set[int] = set()
         self.settings: dict[str, records.Setting] = {}
         self.closed: records.Close | None = None
         self.is_told_to_end = False
@@ -215,11 +216,11 @@ class SweepState:
             trial.rerun()
             self._set_status(trial, Status.PENDING)
             tallies.confirming.pop(trial.id, None)
-            _, runs = tallies.confirming.get(
-                -1 if trial.confirms is None else trial.confirms, (0, [])
-            )
-            runs[:] = [trial if run.id == trial.id else run for run in runs]
-        again = set(record["trials"])
+            if trial.confirms is not None and trial.confirms in tallies.confirming:
+                _, runs = tallies.confirming[trial.confirms]
+                runs[:] = [trial if run.id == trial.id else run for run in runs]
+        again, self.is_told_to_end = set(record["trials"]), False
+        self.unfinished_reruns |= again
         # A failure of the same kind is then shown again.
         tallies.first_failures = {
             k: v for k, v in tallies.first_failures.items() if v[0] not in again
@@ -238,6 +239,7 @@ class SweepState:
         self._set_status(trial, trial.end(record, self.objective))
         self.is_told_to_end |= "ends_sweep" in record
         if trial.status in FINISHED:
+            self.unfinished_reruns.discard(trial.id)
             self.tallies.add(trial)
             self.trials.put_away(trial)
 

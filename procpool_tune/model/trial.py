@@ -21,6 +21,7 @@ class Files(Protocol):
     path: Path
 
     def reports(self, trial_id: int) -> list[Metrics]: ...
+    def stored_reports(self, trial_id: int) -> list[tuple[int, Metrics]]: ...
     def log(self, trial_id: int) -> str: ...
     def directory(self, trial_id: int) -> Path: ...
     def checkpoint(self, path: str) -> Path | None: ...
@@ -202,6 +203,10 @@ def _if_still_there(checkpoint: str | None) -> Path | None:
 def judged(trial: Trial) -> tuple[TrialState, Objective]:
     """For the library's own schedulers and views, which rank by more than a trial shows."""
     return trial._state, trial._sweep.objective
+
+
+def sweep_of(trial: Trial) -> SweepState:
+    return trial._sweep
 
 
 def reported_losses(trial: Trial) -> tuple[float, ...] | None:

@@ -78,7 +78,8 @@ class TrialState:
     tries = 0
     origin: records.Origin | None = None
     confirms: int | None = None
-    is_rerun = False
+    replaces: records.Origin | None = None
+    """The origin that it had before a rerun."""
 
     def __init__(self, id: int, params: dict[str, Any], seed: int) -> None:
         self.id = id
@@ -105,7 +106,11 @@ class TrialState:
 
     def rerun(self) -> None:
         kept = {name: value for name, value in vars(self).items() if name in _KEPT_BY_A_RERUN}
-        self.__dict__ = {**kept, "abandoned": self.on_disk, "is_rerun": True}
+        self.__dict__ = {
+            **kept,
+            "abandoned": self.on_disk,
+            "replaces": self.origin or self.replaces,
+        }
 
     def start(self, record: records.Start) -> None:
         if self.attempts:
@@ -127,17 +132,14 @@ class TrialState:
             # It has begun again, without its checkpoint.
             self.metrics, self.earlier_best, self.resume_from = NOTHING, None, None
             self._go_back_to(record["step"] - 1)
-        before, step_before = self.metrics, self.step
-        self.step, self.reported = record["step"], record["time"]
         self.last = NOTHING
         if self.untried_since:
             # What came before is not this config's.
             self.earlier_best = None
-        elif before and not self.earlier_best:
-            self.earlier_best = before
+        elif self.metrics and not self.earlier_best:
+            self.earlier_best = {**self.metrics, STEP: self.step}
+        self.step, self.reported = record["step"], record["time"]
         self._merge(record["metrics"], objective)
-        if self.earlier_best is before:
-            self.earlier_best = {**before, STEP: step_before}
         if "checkpoint" in record:
             path, size = record["checkpoint"]
             if layout.is_checkpoint(path, self.id):
@@ -229,6 +231,11 @@ class TrialState:
             lacks_it = value_at(self.last, name, ABSENT) is ABSENT
             if lacks_it and (value := value_at(earlier, name, ABSENT)) is not ABSENT:
                 self.metrics = {name: value, **self.metrics}
+        # Such as a latency that is measured after training.
+        for name in objective.constrained:
+            best, value = self.earlier_best, value_at(self.metrics, name, ABSENT)
+            if best and value is not ABSENT and value_at(best, name, ABSENT) is ABSENT:
+                self.earlier_best = {**best, name: value}
         if self.earlier_best and _merit(self.metrics, objective) <= _merit(
             self.earlier_best, objective
         ):

@@ -52,7 +52,7 @@ class HyperBand(Scheduler):
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
         if trial.step >= self.max_t:
             return Decision.FINISH
-        if loss is None:
+        if loss is None or trial.confirms is not None:
             return Decision.CONTINUE
         if (rung := self._rung_after(trial, self._progress.advance(trial))) > trial.step:
             return Decision.CONTINUE

@@ -17,7 +17,8 @@ class Searcher:
     `setup` is called on the caller's thread. The others are then called one at a time, on a
     thread of their own, so they may be slow. If one raises, the sweep stops with `SweepError`.
 
-    A searcher stores nothing. A resumed sweep calls `setup`, and tells it everything again.
+    A searcher stores nothing. A resumed sweep calls `setup`, and tells it everything again. So
+    does `procpool-tune rerun`, on the searcher's own thread.
     """
 
     def setup(self, space: Space, objectives: int, seed: int) -> None:
@@ -63,7 +64,7 @@ def observe(trial: TrialState, objective: Objective) -> Observation:
 
 def with_outcome(seen: Observation, metrics: Metrics | None, objective: Objective) -> Observation:
     if metrics is not None:
-        seen = Observation(*seen[:2], objective.losses(metrics), *seen[3:])
+        seen = seen._replace(losses=objective.losses(metrics))
         if objective.constraints:
             seen.violations = objective.violations(metrics)
     return seen

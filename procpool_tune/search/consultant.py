@@ -45,6 +45,9 @@ class Consultant:
     def note(self, params: Params) -> None:
         self._tried.add(frozenset(params.items()))
 
+    def has_tried(self, params: Params) -> bool:
+        return frozenset(params.items()) in self._tried
+
     def ask(self, trial_id: int, fixed: Params) -> Params | None:
         params = self.searcher.ask(trial_id, fixed)
         return None if params is None else self._checked(params, fixed)
@@ -63,9 +66,10 @@ class Consultant:
             if frozenset(spare.items()) not in self._tried:
                 return self.ask(trial_id, spare)
         if not self._exhausted and not self._space.functions:
+            which = "of one of the grid's cells" if fixed else "of the space"
             self.warnings.append(
-                f"all {len(self._tried)} configs of the space have been tried, so further trials "
-                "repeat them with other seeds; lower num_samples or widen the space"
+                f"all {'the' if fixed else len(self._tried)} configs {which} have been tried, so "
+                "further trials repeat them with other seeds; lower num_samples or widen the space"
             )
         self._exhausted.add(frozenset(fixed.items()))
         return params

@@ -65,6 +65,12 @@ class Plan:
     def for_space(self, space: Space) -> "Plan":
         return Plan(space, self.num_samples, self._given_points, self._independent)
 
+    def sample(self, place: int) -> int:
+        """Which of `num_samples` it belongs to."""
+        if place < len(self._first):
+            return self._first[place][0]
+        return len(self.points) + (place - len(self._first)) // self.cells
+
     def settled(self, place: int) -> tuple[int, Point]:
         """A negative place is outside the plan, and is a draw of its own."""
         if place < 0:

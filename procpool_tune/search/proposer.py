@@ -18,7 +18,7 @@ from .randomness import RandomDraws, mix
 Where = Callable[[Any], Any]
 _Key = frozenset[tuple[str, Any]]
 
-_TRIES, _TRIES_FOR_A_CELL, _MOST_REJECTED_IN_A_ROW = 10_000, 1_000, 200_000
+_TRIES, _TRIES_FOR_A_CELL, _MOST_REJECTED_IN_A_ROW = 10_000, 1_000, 2_000_000
 _TRIES_FOR_A_SEARCHER, _TRIES_FOR_AN_UNSEEN = 20, 50
 
 
@@ -92,16 +92,17 @@ class Proposer:
         if ask.added is not None:
             return self._add(trial_id, ask.added)
         while self._place < ask.places:
-            draw, settled = self._plan.settled(self._place)
+            draw, settled = self._plan.settled(place := self._place)
             self._place += 1
-            if self._carried and self._was_carried(draw, settled.params):
+            if self._carried and self._was_carried(place, settled.params):
                 continue
             if self._dead_cells and frozenset(settled.params.items()) in self._dead_cells:
                 continue
             if found := self._find(trial_id, draw, settled, computes):
-                self._place -= found.point is None
-                return Suggested(trial_id, found.point, self._place - 1, found.tries)
-            self._give_up_on(draw, settled)
+                if found.point is None:
+                    self._place = place
+                return Suggested(trial_id, found.point, place, found.tries)
+            self._give_up_on(place, settled)
         return Suggested(trial_id, None)
 
     def complete(self, draw: int, point: Point, tries: int = 0) -> Point:
@@ -144,7 +145,7 @@ class Proposer:
             point = Point(params, settled.given)
             if computes or self._where is not None:
                 point = self.complete(draw, point, tries)
-            if self._where is None or self._allows(point):
+            if self._allows(point):
                 if self._consultant is not None and tries >= _TRIES_FOR_A_SEARCHER:
                     self._consultant.ask(trial_id, params)
                 self._note(draw, params)
@@ -161,7 +162,9 @@ class Proposer:
         if self._consultant is None or tries >= _TRIES_FOR_A_SEARCHER:
             return self._random.draw(mix(draw, tries) if tries else draw, fixed)
         if draw == self._last_draw[0] and not tries:
-            return self._consultant.ask(trial_id, {**self._last_draw[1], **fixed})
+            crossed = {**self._last_draw[1], **fixed}
+            if self._where is None or not self._consultant.has_tried(crossed):
+                return self._consultant.ask(trial_id, crossed)
         is_given = draw < len(self._plan.points)
         return (self._consultant.ask if is_given else self._consultant.ask_for_new)(trial_id, fixed)
 
@@ -172,13 +175,14 @@ class Proposer:
                 grid = self._space.grid
                 self._last_draw = draw, {k: v for k, v in params.items() if k not in grid}
 
-    def _was_carried(self, draw: int, cell: Params) -> bool:
+    def _was_carried(self, place: int, cell: Params) -> bool:
         """As many of a cell's repeats are passed over as were carried."""
-        repeat = max(draw - len(self._plan.points), 0)
+        repeat = max(self._plan.sample(place) - len(self._plan.points), 0)
         return bool(self._space.grid) and repeat < self._carried[frozenset(cell.items())]
 
-    def _give_up_on(self, draw: int, settled: Point) -> None:
+    def _give_up_on(self, place: int, settled: Point) -> None:
         """A grid can do without a cell, though not without them all."""
+        draw = self._plan.sample(place)
         is_given = draw < len(self._plan.points)
         if is_given and not self._space.grid:
             raise SweepError(f"where rejects points_to_evaluate[{draw}]; change one or the other")
@@ -192,12 +196,14 @@ class Proposer:
             )
 
     def _allows(self, point: Point) -> bool:
-        assert self._where is not None
-        config = self._space.config(point)
-        try:
-            return bool(self._where(config))
-        except Exception as error:
-            raise SweepError(f"where raised {error!r} for {config!r:.300}") from error
+        return self._where is None or accepts(self._where, self._space.config(point))
 
     def _allows_params(self, params: Mapping[str, Any]) -> bool:
         return self._allows(self.complete(0, Point(dict(params), {})))
+
+
+def accepts(where: Where, config: Any) -> bool:
+    try:
+        return bool(where(config))
+    except Exception as error:
+        raise SweepError(f"where raised {error!r} for {config!r:.300}") from error

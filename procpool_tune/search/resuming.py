@@ -37,7 +37,7 @@ class SearchHistory:
         if self._progress and record["event"] == "report":
             self._take_report(self._progress, record["trial"])
         elif record["event"] == "trial" and "origin" in record:
-            return self._carried.append(record["params"])
+            return None if "confirms" in record else self._carried.append(record["params"])
         elif record["event"] == "lesson" and self._searcher:
             self._take_lesson(record)
         elif record["event"] == "rerun":

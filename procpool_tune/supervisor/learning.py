@@ -13,6 +13,7 @@ from ..model.records import End, Header, Learnt, Lesson, NewTrial, Origin, Recor
 from ..model.status import FINISHED, SUCCEEDED
 from ..model.trial import Trials
 from ..model.trial_state import TrialState
+from ..search.proposer import accepts
 from ..search.randomness import RandomDraws
 from ..space.fitting import Fit
 from ..space.space import Point, Space, encode_point
@@ -85,7 +86,11 @@ class EarlierWork:
         self._lessons: list[Lesson] = []
         self._seen: set[tuple[str, int]] = set()
         self._carried = 0
+        self._request = request
         sources = [_Source(folder) for folder in request.learn_from]
+        self._folders = {str(source.folder) for source in sources}
+        rerun = (trial.replaces for source in sources for trial in source.state.trials)
+        self._replaced = {(origin["path"], origin["trial"]) for origin in rerun if origin}
         digests: dict[str, str] = {}
         for source in sources:
             source.check_objective(header)
@@ -95,7 +100,7 @@ class EarlierWork:
                 # Any that differs is kept, so that it is warned of.
                 digests[name] = digest if digest != code.get(name) else digests.get(name, digest)
         for lesson in (lesson for source in sources for lesson in source.lessons):
-            if self._is_new(lesson["origin"]):
+            if lesson["origin"]["path"] not in self._folders and self._is_new(lesson["origin"]):
                 self._teach(lesson, Fit(self._space.root, decode(lesson["config"])))
         lessons = self._lessons[-_MOST_LESSONS:] if request.searcher else []
         self._records += [*lessons, {"event": "code", "digests": digests}]
@@ -122,46 +127,61 @@ class EarlierWork:
 
     def _is_new(self, origin: Origin) -> bool:
         """One sweep may have learnt from another of those given."""
-        is_new = (key := (origin["path"], origin["trial"])) not in self._seen
-        self._seen.add(key)
+        key = origin["path"], origin["trial"]
+        if is_new := key not in self._seen and key not in self._replaced:
+            self._seen.add(key)
         return is_new
 
     def _take_trials(self, source: _Source) -> None:
-        space = source.state.space
-        judge = self._objective if self._objective.named else source.state.objective
+        space, confirming = source.state.space, source.state.tallies.confirming
         is_same_space = not space.differences(self._space)
         for trial in source.state.trials:
-            if trial.status not in FINISHED or trial.confirms is not None:
+            # The sweep that ran it has its latest outcome.
+            is_a_copy = trial.origin is not None and trial.origin["path"] in self._folders
+            if trial.status not in FINISHED or trial.confirms is not None or is_a_copy:
                 continue
-            if not self._is_new(origin := source.origin(trial)):
+            if not self._is_new(source.origin(trial)):
                 continue
             config = space.config(trial.point)
             is_as_it_was = is_same_space and not has_label(trial.given)
             fit = None if is_as_it_was else Fit(self._space.root, config)
+            point = fit.point if fit else trial.point
             # One that took over others' checkpoints is not what its last config would give.
-            if trial.lineage or (fit and fit.flaws):
-                metrics = trial.ranked(self._objective)
-                lesson = Lesson(
-                    event="lesson",
-                    origin=origin,
-                    config=encode(config),
-                    params={},
-                    losses=judge.losses(metrics) if trial.status in SUCCEEDED else None,
-                    metrics=metrics,
-                    step=trial.step,
-                    cut_short=trial.cut_short,
-                )
-                self._teach(lesson, fit or Fit(self._space.root, config))
-            else:
-                self._records += self._carry(
-                    source, trial, fit.point if fit else trial.point, origin
-                )
+            if trial.lineage or (fit and fit.flaws) or not self._is_wanted(point):
+                self._teach(self._lesson(source, trial, config), Fit(self._space.root, config))
+                continue
+            leader = self._carried
+            self._records += self._carry(source, trial, point)
+            for run in confirming[trial.id][1] if trial.id in confirming else ():
+                if run.status in FINISHED and self._is_new(source.origin(run)):
+                    self._records += self._carry(source, run, point, confirms=leader)
+
+    def _is_wanted(self, point: Point) -> bool:
+        where = self._request.where
+        return where is None or accepts(where, self._request.space.config(point))
+
+    def _lesson(self, source: _Source, trial: TrialState, config: Any) -> Lesson:
+        judge = self._objective if self._objective.named else source.state.objective
+        metrics = trial.ranked(self._objective)
+        return Lesson(
+            event="lesson",
+            origin=source.origin(trial),
+            config=encode(config),
+            params={},
+            losses=judge.losses(metrics) if trial.status in SUCCEEDED else None,
+            metrics=metrics,
+            step=trial.step,
+            cut_short=trial.cut_short,
+        )
 
     def _carry(
-        self, source: _Source, trial: TrialState, point: Point, origin: Origin
+        self, source: _Source, trial: TrialState, point: Point, confirms: int | None = None
     ) -> Iterator[Record]:
         id, self._carried = self._carried, self._carried + 1
-        new = NewTrial(event="trial", trial=id, seed=trial.seed, origin=origin, params={})
+        new = NewTrial(event="trial", trial=id, seed=trial.seed, params={})
+        new["origin"] = source.origin(trial)
+        if confirms is not None:
+            new["confirms"] = confirms
         yield {**new, **encode_point(point)}
         reports = [] if trial.only_returned else source.files.stored_reports(trial.id)[: trial.step]
         for step, metrics in reports:

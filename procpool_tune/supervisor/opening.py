@@ -47,14 +47,15 @@ def open_sweep(request: Request, folder: Path, now: float) -> Opened:
         reader.catch_up(state, replay, most=hindsight.whole)
     elif reader is not None:
         reader.catch_up(state, history.take)
-    files.keep_up_with(outbox := Outbox(state))
-    outbox.advance_to(now)
+    (outbox := Outbox(state)).advance_to(now)
     if trial_ids := to_rerun(state, request.rerun):
         rerun = Rerun(event="rerun", trials=trial_ids)
         outbox.record(rerun)
         history.take(rerun)
+        schedulers.start_over()
     proposer, untold = history.resumed()
     _compute_objects_again(request, state, proposer)
+    files.keep_up_with(outbox)
     return Opened(outbox, schedulers, proposer, untold, reader.offset if reader else 0)
 
 

@@ -58,8 +58,6 @@ class Sweep:
         outbox.record(recovery.session_record(state, policy, total))
         recovery.drop_missing(outbox, missing_checkpoints)
         self._unfinished = recovery.in_queue_order(state.trials)
-        # These run even if a scheduler has ended the search.
-        self._owes_runs = policy.confirm_top or any(trial.is_rerun for trial in self._unfinished)
         self._pool = pool = Pool(outbox, policy.limits)
         self._backlog = backlog = Backlog(pool)
         checks = SanityChecks(outbox, searcher_learns, schedulers.names_in_thresholds)
@@ -93,12 +91,11 @@ class Sweep:
             policy=policy,
         )
         steering = Steering(
-            outbox=outbox,
+            **shared,
             attempts=attempts,
             backlog=backlog,
             endings=self._endings,
             placement=self._placement,
-            retention=shared["retention"],
             supply=supply,
             searcher_learns=searcher_learns,
         )
@@ -150,7 +147,8 @@ class Sweep:
             self._pauses.review(self._stalled())
         verdict = Ending.TARGET_REACHED if self.state.is_told_to_end else self._schedulers.ending
         self._supply.search_is_over = verdict is not None
-        if verdict and not self._owes_runs:
+        # Reruns and confirmations are still owed when a scheduler has ended the search.
+        if verdict and not (self._policy.confirm_top or self.state.unfinished_reruns):
             self.ending = verdict
         elif now >= self._budget_ends:
             self.ending = Ending.TIME_BUDGET

@@ -114,7 +114,7 @@ class Retention:
         rivals = [self._merit(best)] if best else self._finished
         leader = max([*contenders, *rivals], default=None)
         spared, held = {best and best.id, leader and -leader[-1]}, set()
-        spared.update(-merit[-1] for merit in self._leaders)
+        spared.update((-merit[-1] for merit in self._leaders), self._state.tallies.confirming)
         while self._bytes > budget and self._finished:
             trial = trials[-(merit := heapq.heappop(self._finished))[-1]]
             if trial.id in spared or not self._empty(trial):

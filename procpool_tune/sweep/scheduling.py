@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from ..model.errors import SweepError
 from ..model.metrics import STEP
 from ..model.objective import Objective
-from ..model.records import Ending, Metrics, Record
+from ..model.records import Ending, Metrics, Record, Report
 from ..model.state import SweepState
 from ..model.status import FINISHED
-from ..model.trial import Files, Trials
+from ..model.trial import Files, Trial, Trials
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision, Restart, Scheduler, SweepView
 from ..schedulers.pbt import PBT
@@ -40,22 +40,26 @@ class SchedulerGroup:
         self.names_in_thresholds = {name for rule in rules for name in rule.thresholds} - {STEP}
         self._state = state
         self._replayed = 0
+        self._remembering = [s for s in schedulers if not isinstance(s, Predicate)]
         self._trials = Trials(state, files)
         self._needs_objective = [s for s in schedulers if s.needs_metric]
-        objective = state.objective
-        # A number that the function returns at its end is of no use here, so this has its own.
-        self._reported = Objective(list(objective.named), list(objective.modes))
-        modes = dict(zip(objective.named or [""], objective.modes, strict=True))
-        for scheduler in schedulers:
-            scheduler.setup(
-                SweepView(
-                    trials=self._trials,
-                    total=total,
-                    space=state.space,
-                    modes=modes,
-                    seed=state.header["seed"],
-                )
-            )
+        self._files, self._total = files, total
+        self._set_up()
+
+    def start_over(self) -> None:
+        """After a rerun. No scheduler can take an outcome back, so each sees the rest anew."""
+        self._set_up()
+        for trial in self._state.trials if self._schedulers else ():
+            # A stand-in goes through its steps, since the trial itself is at its last.
+            then = TrialState(trial.id, trial.params, trial.seed)
+            then.given, then.origin, then.confirms = trial.given, trial.origin, trial.confirms
+            steps = 0 if trial.only_returned else trial.step
+            for step, metrics in self._files.stored_reports(trial.id)[:steps]:
+                report = Report(event="report", trial=trial.id, step=step, metrics=metrics, time=0)
+                then.report(report, self._state.objective)
+                self._report(then, metrics, self._remembering)
+            if trial.status in FINISHED:
+                self._replay_end(trial)
 
     def replay(self, record: Record, hindsight: Hindsight) -> None:
         """Let the schedulers see a resumed sweep's past. Call it for every record, in order."""
@@ -63,12 +67,11 @@ class SchedulerGroup:
         if hindsight.was_undone(self._replayed - 1, record):
             return
         if record["event"] == "report":
-            remembering = [s for s in self._schedulers if not isinstance(s, Predicate)]
-            self._report(self._state.trials[record["trial"]], record["metrics"], remembering)
+            self._report(self._state.trials[record["trial"]], record["metrics"], self._remembering)
         elif record["event"] == "end" and self._state.trials[record["trial"]].status in FINISHED:
-            # A later trial may have made progress after all.
-            self.ending = None if self.ending is Ending.NO_PROGRESS else self.ending
-            self.on_end(self._state.trials[record["trial"]])
+            self._replay_end(self._state.trials[record["trial"]])
+        elif record["event"] == "rerun":
+            self.start_over()
 
     def next_decision(self, trial: TrialState) -> float:
         step = math.inf
@@ -106,6 +109,27 @@ class SchedulerGroup:
         self._is_abandoned = True
         return self.is_in_a_call
 
+    def _set_up(self) -> None:
+        state, objective = self._state, self._state.objective
+        self.ending = None
+        # A number that the function returns at its end is of no use here, so this has its own.
+        self._reported = Objective(list(objective.named), list(objective.modes))
+        view = SweepView(
+            trials=self._trials,
+            total=self._total,
+            space=state.space,
+            modes=dict(zip(objective.named or [""], objective.modes, strict=True)),
+            seed=state.header["seed"],
+        )
+        for scheduler in self._schedulers:
+            scheduler.setup(view)
+
+    def _replay_end(self, trial: TrialState) -> None:
+        if self.ending is Ending.NO_PROGRESS and trial.confirms is None:
+            # This one may have made progress after all.
+            self.ending = None
+        self.on_end(trial)
+
     def _report(
         self, trial: TrialState, metrics: Metrics, schedulers: Sequence[Scheduler]
     ) -> Decision:
@@ -118,17 +142,17 @@ class SchedulerGroup:
                 f"{type(self._needs_objective[0]).__name__} needs one metric to compare, and "
                 f"trials report {self._reported.names_seen()}; name one with metric="
             )
-        view, loss = self._trials[trial.id], self._reported.loss(metrics)
+        view, loss = Trial(trial, self._state, self._files), self._reported.loss(metrics)
         for scheduler in schedulers:
             own = self._call(scheduler.on_report, view, loss)
             if not isinstance(own, Decision):
                 name = type(scheduler).__name__
                 raise SweepError(f"{name}.on_report must return a Decision, not {own!r}")
-            # A run that confirms a leader trains in full.
-            counts = (
-                own is not Decision.CONTINUE if trial.confirms is None else own is Decision.FINISH
-            )
-            if counts and own.value > decision.value:
+            if trial.confirms is not None:
+                # It trains as far as its leader was allowed to, and ends nothing but itself.
+                has_enough = own in (Decision.FINISH, Decision.END_SWEEP)
+                own = Decision.FINISH if has_enough else Decision.CONTINUE
+            if own is not Decision.CONTINUE and own.value > decision.value:
                 decision = own
         return decision
 

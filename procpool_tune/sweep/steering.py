@@ -14,6 +14,7 @@ from .endings import Endings
 from .outbox import Outbox
 from .placement import Placement
 from .retention import Retention
+from .scheduling import SchedulerGroup
 from .supply import Supply
 
 
@@ -27,6 +28,7 @@ class Steering:
         endings: Endings,
         placement: Placement,
         retention: Retention,
+        schedulers: SchedulerGroup,
         supply: Supply,
         searcher_learns: bool,
     ) -> None:
@@ -37,6 +39,7 @@ class Steering:
         self._endings = endings
         self._placement = placement
         self._retention = retention
+        self._schedulers = schedulers
         self._supply = supply
         self._searcher_learns = searcher_learns
         self.handlers: dict[type, Callable[[Any], None]] = {
@@ -75,6 +78,7 @@ class Steering:
             listed = ", ".join(map(str, trial_ids[:20])) + ", ..." * (len(trial_ids) > 20)
             self._outbox.answer(event.request, True, f"Queued {len(trial_ids):,} again: {listed}")
         self._retention.take_stock()
+        self._schedulers.start_over()
         if self._searcher_learns:
             self._outbox.command(Forget(frozenset(trial_ids)))
         for trial_id in trial_ids:

@@ -113,7 +113,7 @@ class Supply:
             return self._outbox.answer(request, False, event.problem)
         with self._outbox.all_or_none():
             self._make({**self._record(event.point, event.tries), "added": True}, event.point)
-            config = self._state.space.config(event.point)
+            config = self._state.space.root.build(*event.point, objects=())
             self._outbox.answer(
                 request, True, f"Queued as trial {event.trial_id}: {config!r:.2000}"
             )

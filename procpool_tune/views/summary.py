@@ -8,7 +8,7 @@ from ..model.confirmation import differ
 from ..model.metrics import value_at
 from ..model.records import Learnt
 from ..model.state import SweepState
-from ..model.status import FAILURES, Status
+from ..model.status import FAILURES, FINISHED, Status
 from .text import config_text, duration_text, inert, value_text
 
 STARTING = "starting workers"
@@ -169,6 +169,10 @@ def ranking_notes(state: SweepState) -> list[str]:
     """What a reader should know before trusting the best."""
     tallies, objective = state.tallies, state.objective
     lines = _confirmation_lines(state)
+    if (best := state.best) and best.cut_short and not tallies.confirmed:
+        lines.append(
+            f"It was cut short at step {best.step}, and wins only for want of a whole trial."
+        )
     if tallies.infeasible:
         bounds = inert(", ".join(map(str, objective.constraints)))
         lines.append(
@@ -191,15 +195,23 @@ def learnt_text(learnt: Learnt) -> str:
     )
 
 
+def runs_text(state: SweepState, leader: int) -> str:
+    values, mean, error = state.tallies.confirmation(leader)
+    _, runs = state.tallies.confirming[leader]
+    unfinished = sum(run.status not in FINISHED for run in runs)
+    parts = [f"mean {value_text(mean)}"] * bool(values)
+    parts += [f"standard error {error:.2g}"] * (len(values) > 1)
+    parts.append(f"{len(values)} of {len(runs)} runs count")
+    if spoilt := len(runs) - len(values) - unfinished:
+        parts.append(f"{spoilt} failed, were killed or broke a constraint")
+    return ", ".join(parts + [f"{unfinished} are unfinished"] * bool(unfinished))
+
+
 def _confirmation_lines(state: SweepState) -> list[str]:
     tallies = state.tallies
     ranked = [trial.id for trial in tallies.confirmed]
     found = {id: tallies.confirmation(id) for id in dict.fromkeys([*ranked, *tallies.confirming])}
-    lines = [
-        f"  trial {id}: mean {value_text(own.mean)}, standard error {own.standard_error:.2g}, from "
-        f"{len(own.values)} of {len(tallies.confirming[id][1])} runs"
-        for id, own in list(found.items())[:_MOST_CONFIRMED]
-    ]
+    lines = [f"  trial {id}: {runs_text(state, id)}" for id in list(found)[:_MOST_CONFIRMED]]
     if alike := [str(id) for id in ranked[1:] if not differ(found[ranked[0]], found[id])]:
         others = " or ".join(alike[:_MOST_CONFIRMED])
         lines.append(

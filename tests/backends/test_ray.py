@@ -22,6 +22,47 @@ def test_the_contract_holds_on_ray():
     assert " passed" in done.stdout
 
 
+def test_a_sweep_on_ray_can_be_steered():
+    source = """
+        import os, threading
+        from pathlib import Path
+        import ray
+        from click.testing import CliRunner
+        import procpool_tune as pt
+        from procpool_tune.cli import main
+        from support.sweeps import records
+        from support.waiting import wait_for_file, wait_until
+
+        def train(config):
+            Path(f"began {pt.get_context().trial_id}").touch()
+            wait_for_file("end")
+
+        def steer():
+            def ask(command, *words):
+                said.append(CliRunner().invoke(main, [command, "out", *words]).exit_code)
+
+            wait_for_file("began 0")
+            ask("add", '{"x": 0.5}')
+            ask("set", "--max-workers", "2")
+            wait_for_file("began 1")
+            ask("set", "--gpus", "0")
+            ask("set", "--max-workers", "1")
+            ask("kill", "1")
+            wait_until(lambda: ray.available_resources().get("CPU") == 1)
+            ask("rerun", "1")
+            Path("end").touch()
+
+        ray.init(num_cpus=2, include_dashboard=False)
+        said = []
+        threading.Thread(target=steer, daemon=True).start()
+        results = pt.run(train, {"x": pt.uniform(0, 1)}, num_samples=2, max_workers=1,
+                         gpus_per_trial=0, backend="ray", path="out", time_budget=90)
+        assert said == [0, 0, 1, 0, 0, 0] and results[1].config == {"x": 0.5}, said
+        assert [(t.status, t.attempts) for t in results] == [("completed", n) for n in (1, 2, 1)]
+    """
+    run_confined(write_script(source))
+
+
 def test_a_ray_that_was_started_for_the_sweep_is_shut_down():
     source = """
         import os, signal, sys

@@ -60,8 +60,8 @@ def test_trials_that_fit_are_carried_and_their_cells_are_not_run_again():
     assert ended == [2] and contents("old") == before
     assert "2 fit this space" in CliRunner().invoke(main, ["status", "new"]).output
     assert CliRunner().invoke(main, ["report", "new"]).exit_code == 0
-    chain = run(train, grid(1, 2, 4), learn_from=["new", "old"])
-    assert [trial.origin for trial in chain] == [(old.path, 0), (new.path, 2), (old.path, 1)]
+    chain = run(train, grid(1, 2, 4), learn_from=["new", "old"], search="independent")
+    assert [trial.origin for trial in chain] == [(new.path, 2), (old.path, 0), (old.path, 1)]
     shutil.rmtree("old")
     again = run(train, grid(4, 3, 1), **options)
     assert len(again) == 3 and again.best.checkpoint is None and len(again.best.history) == 2
@@ -160,6 +160,26 @@ def test_rerun_replaces_an_outcome_everywhere():
     assert len(list(Path("out").glob("trials/*/checkpoints/*"))) == 3
     status = json.loads(CliRunner().invoke(main, ["status", "out", "--json"]).output)
     assert (status["best"]["trial"], status["failures"], status["finished"]) == (0, {}, 3)
+
+
+@pytest.mark.parametrize(
+    "options", [{"scheduler": "asha"}, {"stop": pt.Target(0)}, {"stop": pt.NoProgress(2)}]
+)
+def test_schedulers_and_later_sweeps_forget_what_was_rerun(options):
+    def buggy(config):
+        for _ in range(2):
+            pt.report(loss=config["x"] if os.path.exists("fixed") else -99)
+
+    space, options = grid(5, 4, 3, 2), {**options, "max_workers": 1, "metric": "loss"}
+    run(buggy, space, path="out", **options)
+    run(buggy, space, learn_from="out", num_samples=0, metric="loss", path="copy")
+    Path("fixed").touch()
+    for rerun in (["completed", "stopped"], None):
+        results = run(buggy, space, path="out", resume=True, rerun=rerun, **options)
+        assert statuses(results) == ["completed"] * 4
+    options = {"metric": "loss", "where": lambda config: config["x"] > 2}
+    learnt = run(buggy, space, learn_from=["copy", "out"], **options)
+    assert [trial.metrics["loss"] for trial in learnt] == [5, 4, 3]
 
 
 def test_the_manual_s_page_runs():

@@ -62,6 +62,20 @@ def test_a_trial_that_breaks_or_lacks_a_constraint_never_wins():
     assert [trial["feasible"] for trial in exported] == [False, False, True, False]
 
 
+def test_a_constraint_that_is_measured_after_training_holds_for_the_best_report():
+    options = {"metric": "loss", "rank_by": "best", "constraints": ["ms <= 5"]}
+    assert run(lambda config: follow(config) or {"ms": 1}, CURVES, **options).best.id == 0
+
+
+def test_a_target_finishes_the_runs_that_confirm_its_trial():
+    def train(config):
+        for step in range(1, 99):
+            pt.report(loss=abs(step - 3))
+
+    results = run(train, metric="loss", stop=pt.Target(0), confirm=pt.Confirm(1, 2))
+    assert results.best.confirmation.values == [0, 0]
+
+
 def test_asha_does_not_cut_the_feasible_for_the_sake_of_the_rest():
     def train(config):
         for _ in range(3):
@@ -129,14 +143,17 @@ def test_confirm_picks_the_best_mean(second, verdict):
     assert values == [t.metrics["loss"] for t in results if t.confirms == best.id]
     assert abs(mean) < 0.03 and 0 < error < 0.02 and results[2].confirmation is None
     assert results.top(3)[0].id == best.id and (best.id == 0 or not second)
-    assert verdict in cli("status", "out") and "with 4 new seeds" in cli("best", "out")
+    carried = run(lucky_once, space, learn_from="out", num_samples=0).best
+    assert (carried.origin.id, carried.confirmation) == (best.id, best.confirmation)
+    assert verdict in cli("status", "out") and "4 of 4 runs count" in cli("best", "out")
 
 
 def test_no_progress_ends_the_search_and_confirm_still_follows():
     space = {"loss": pt.grid_search([5, 6, 4, 4, 7, 1])}
     options = {"stop": pt.NoProgress(2), "max_workers": 1, "path": "out", "resume": True}
     assert len(run(lambda config: config["loss"], space, **options)) == 5
-    results = run(lambda config: config["loss"], space, confirm=pt.Confirm(1, 2), **options)
+    for _ in range(2):
+        results = run(lambda config: config["loss"], space, confirm=pt.Confirm(1, 2), **options)
     assert [trial.confirms for trial in results[5:]] == [2, 2]
     assert {record["reason"] for record in records("out", "close")} == {"no progress"}
 

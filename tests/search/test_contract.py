@@ -128,3 +128,16 @@ def test_it_approaches_a_pareto_front_despite_failures(name):
 def test_what_it_cannot_handle_is_refused_by_name(name, space, objectives, refusal):
     with pytest.raises(ValueError, match=refusal):
         Search(name, space, objectives)
+
+
+@every_searcher
+def test_it_learns_to_keep_to_a_constraint(name):
+    search, feasible = Search(name, SQUARE), []
+    for number in range(120):
+        params = search.proposer.propose(number).params
+        told = pt.Observation(number, params, (0.0,))
+        told.violations = (0.7 - params["x"],)
+        search.proposer.tell(told._replace(losses=(params["x"] + params["y"],)))
+        feasible.append(params["x"] >= 0.7)
+    # Random search would give 0.3, and one that heeds only the loss nearly 0.
+    assert statistics.mean(feasible[60:]) > 0.4

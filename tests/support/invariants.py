@@ -110,5 +110,5 @@ def check_everything(
             assert view.best_checkpoint or not (is_spared and view.best_metrics)
     if 10 * len(done.disk) > checkpoint_budget:
         holders = {trial.id for trial in done.state.trials if trial.on_disk}
-        holders -= set(done.state.leaders(confirm_top))
+        holders -= {*done.state.leaders(confirm_top), *done.state.tallies.confirming}
         assert holders <= leaders or (not leaders and len(holders) == 1)

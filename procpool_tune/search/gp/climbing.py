@@ -8,6 +8,8 @@ import numpy as np
 from .cube import Array, Cube
 
 _SCATTERED, _NEAR_THE_BEST, _EACH_ROUND, _KEPT = 400, 300, 200, 6
+_DIGITS = 9
+"""A range's end comes back from a config as almost 1, and is the same place."""
 _STRIDES = (0.2, 0.08, 0.025)
 
 
@@ -57,8 +59,10 @@ class Climber:
 
     def _best_of(self, rows: Array, merit: Callable[[Array], Array], tried: Array) -> Array:
         modelled, fingerprint = self._cube.as_modelled(rows), self._dice.random(self._cube.width)
-        taken = (self._cube.as_modelled(tried) * fingerprint).sum(1)
-        prints, distinct = np.unique((modelled * fingerprint).sum(1), return_index=True)
+        taken = (self._cube.as_modelled(tried).round(_DIGITS) * fingerprint).sum(1)
+        prints, distinct = np.unique(
+            (modelled.round(_DIGITS) * fingerprint).sum(1), return_index=True
+        )
         merits = merit(modelled[distinct]) - 1e9 * np.isin(prints, taken)
         ranked = rows[distinct[np.argsort(-merits)]]
         allowed = (
