@@ -27,7 +27,7 @@ _MARGIN = 0.4
 _WANDERING_DRAWS, _MOST_WANDERING, _WANDERING_FOR_EACH_MISS = 30, 0.5, 0.1
 _AS_GOOD = 0.02
 _CARE = 3.0
-"""The power of the chance of keeping to the constraints. With 1, most trials break them."""
+"""The power of the chance of keeping to the constraints, whose edge is often the best."""
 
 
 class GpSearcher(Repeatable):
