@@ -75,11 +75,9 @@ def other_tables(bench):
     for guess in ("good", "bad"):
         rows.append([f"a {guess} guess", *bench.ratios(PLAIN, "auto", seeds=5, guess=guess)])
     print_table(["auto, to tpe", *AT], rows)
-    rows = []
-    for family in ("lcbench", "taskset"):
-        options = {"at": (6, 12), "in_flight": 4, "trials": 12, "asha": True}
-        rows += [[family, m, *bench.ratios([family], m, **options)] for m in ("auto", "random")]
-    print_table(["with ASHA, to tpe", "", "6 trainings' epochs", "12"], rows)
+    options = {"at": (6, 12), "in_flight": 4, "trials": 12, "asha": True}
+    rows = [[m, *bench.ratios(["lcbench"], m, **options)] for m in ("auto", "random")]
+    print_table(["with ASHA, to tpe", "6 trainings' epochs", "12"], rows)
 
 
 def plot(bench):
