@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import run as run
     from .backends.ray.options import RayBackend as RayBackend
+    from .commands.command import command as command
     from .model.confirmation import Confirm as Confirm
     from .model.errors import ResourceError as ResourceError
     from .model.errors import SweepError as SweepError
@@ -59,6 +60,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "api": "run",
     "backends.ray.options": "RayBackend",
+    "commands.command": "command",
     "space.dimensions": "Normal Options Range",
     "space.distributions": "choice grid_search lograndint loguniform qlograndint qloguniform "
     "qrandint qrandn quniform randint randn sample_from uniform",

@@ -1,31 +1,18 @@
-"""`run`: checks its arguments, and hands them to the supervisor."""
+"""`run`: has its arguments checked, and hands them to the supervisor."""
 
-import inspect
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal
 
-from .backends.ray.options import RayBackend, backend_for
-from .model import options
+from .backends.ray.options import RayBackend
+from .checking import request_for
 from .model.confirmation import Confirm
-from .model.constraints import checked_constraints
-from .model.rerunning import checked_rerun
 from .results import Results
 from .schedulers.base import Scheduler
-from .schedulers.pbt import PBT
-from .schedulers.registry import rules_for, scheduler_for
 from .search.base import Searcher
-from .search.hyperopt_spaces import translate
-from .search.plan import Plan
-from .search.registry import searcher_for
 from .shipping import rerunning
-from .shipping.bytecode import leading_imports
-from .space.space import Space
-from .space.undrawn import bound_arguments, is_drawn_by_us
-from .supervisor.request import Request
 from .supervisor.supervise import supervise
 from .views.callbacks import Callback
 
@@ -80,149 +67,10 @@ def run(
     raises. docs/api.md describes every argument, and what does raise.
     """
     rerunning.refuse_accidental_rerun()
-    _check_function(fn)
-    checked = Space.of(translate(space))
-    sources = _sources(learn_from)
-    if num_samples is not None:
-        num_samples = options.whole("num_samples", num_samples, 0 if sources else 1)
-    elif time_budget is None:
-        raise ValueError("num_samples=None runs until time_budget, so give a time_budget")
-    if resume and path is None:
-        raise ValueError("resume=True needs the path of the sweep to continue")
-    if not isinstance(confirm, Confirm | None):
-        raise TypeError(f"confirm must be such as Confirm(top=3, seeds=5), not {confirm!r}")
-    policy = options.Policy(
-        limits=options.Limits(
-            options.seconds("timeout", timeout),
-            options.seconds("stall_timeout", stall_timeout),
-            options.seconds("startup_timeout", startup_timeout),
-            options.size("memory_limit", memory_limit),
-        ),
-        time_budget=options.seconds("time_budget", time_budget),
-        max_retries=options.whole("max_retries", max_retries, 0),
-        max_trials_per_worker=math.inf
-        if max_trials_per_worker is None
-        else options.whole("max_trials_per_worker", max_trials_per_worker, 1),
-        checkpoints_per_trial=options.whole("checkpoints_per_trial", checkpoints_per_trial, 1),
-        checkpoint_budget=options.size("checkpoint_budget", checkpoint_budget),
-        confirm_top=confirm.top if confirm else 0,
-        confirm_seeds=confirm.seeds if confirm else 0,
-    )
-    resources = options.resources(max_workers, gpus_per_trial, gpus, cpus_per_trial)
-    resources = resources._replace(take_turns=_flag("take_turns", take_turns))
-    plan = Plan(checked, num_samples, points_to_evaluate, search == "independent")
-    metrics, modes = options.objectives(metric, mode)
-    request = Request(
-        fn=fn,
-        space=checked,
-        plan=plan,
-        metrics=metrics,
-        modes=modes,
-        searcher=searcher_for(search, plan),
-        schedulers=[*rules_for(stop), *filter(None, [scheduler_for(scheduler)])],
-        policy=policy,
-        resources=resources,
-        preload=_preload(warm_start, fn),
-        seed=None if seed is None else options.whole("seed", seed, 0),
-        path=_folder(path),
-        resume=_flag("resume", resume),
-        callbacks=_callbacks(callbacks),
-        results=Results,
-        progress=_flag("progress", progress),
-        tensorboard=_flag("tensorboard", tensorboard),
-        backend=backend_for(backend, resources),
-        rerun_script=_flag("rerun_script", rerun_script),
-        rank_by=rank_by,
-        constraints=checked_constraints(constraints),
-        where=where,
-        learn_from=sources,
-        rerun=checked_rerun(rerun),
-    )
-    _check_together(request)
-    rerunning.arrive(fn, checked.objects, rerun_script=request.rerun_script)
+    request = request_for(SimpleNamespace(**locals()))
+    if request.program and request.backend is None:
+        from .commands.checks import require_program
+
+        require_program(fn)  # type: ignore[arg-type]
+    rerunning.arrive(fn, request.space.objects, rerun_script=request.rerun_script)
     return Results(*supervise(request))
-
-
-def _check_together(request: Request) -> None:
-    if request.rank_by not in ("last", "best"):
-        raise ValueError(f'rank_by must be "last" or "best", not {request.rank_by!r}')
-    if request.where is not None and not callable(request.where):
-        raise TypeError(f"where must be a function of the config, not {request.where!r:.100}")
-    if request.rerun and not request.resume:
-        raise ValueError("rerun is for a sweep that has run, so it needs its path and resume=True")
-    has_pbt = any(isinstance(scheduler, PBT) for scheduler in request.schedulers)
-    if request.where is not None and has_pbt:
-        raise ValueError("where cannot hold PBT's changes; keep them in bounds with its explore")
-    wanted = {'rank_by="best"': request.rank_by == "best", "confirm": request.policy.confirm_top}
-    for name in filter(wanted.__getitem__, wanted):
-        if len(request.modes) > 1:
-            raise ValueError(f"{name} needs one objective, and metric names {len(request.modes)}")
-        if has_pbt:
-            raise ValueError(f"{name} cannot go with PBT, whose trials change their configs")
-
-
-def _sources(given: Any) -> list[Path]:
-    is_list = isinstance(given, list | tuple)
-    entries = given if is_list else [] if given is None else [given]
-    for entry in entries:
-        if not isinstance(entry, str | os.PathLike | Results) or entry == "":
-            raise TypeError(f"learn_from must be a list of sweeps' paths or Results, not {entry!r}")
-    paths = (entry.path if isinstance(entry, Results) else Path(entry) for entry in entries)
-    return [path.expanduser().absolute() for path in paths]
-
-
-def _check_function(fn: Any) -> None:
-    if not callable(fn):
-        raise TypeError(f"fn must be a function of a config, not {fn!r:.100}")
-    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
-        raise TypeError("fn is async; pass lambda config: asyncio.run(fn(config))")
-    for name, value in bound_arguments(fn):
-        # A dict of them may be the space of a sweep that `fn` runs.
-        if any(map(is_drawn_by_us, value[:1_000] if type(value) in (list, tuple) else [value])):
-            raise TypeError(f"fn's argument {name} would not be drawn; move it to the space")
-    try:
-        inspect.signature(fn, follow_wrapped=False).bind(None)
-    except TypeError as error:
-        raise TypeError(
-            f"fn must take one argument, the config ({error}); give others with with_parameters"
-        ) from None
-    except ValueError:
-        # Some built-ins have no signature to check.
-        pass
-
-
-def _preload(warm_start: Any, fn: Callable[..., Any]) -> tuple[str, ...] | None:
-    if isinstance(warm_start, bool):
-        return tuple(leading_imports(fn)) if warm_start else None
-    if not isinstance(warm_start, list | tuple) or not all(type(n) is str for n in warm_start):
-        raise TypeError(f"warm_start must be True, False or a list of modules, not {warm_start!r}")
-    from importlib.util import find_spec
-
-    for name in warm_start:
-        if not name.partition(".")[0] or find_spec(name.partition(".")[0]) is None:
-            raise ValueError(f"warm_start names the module {name!r}, which is not installed")
-    return (*warm_start, *leading_imports(fn))
-
-
-def _callbacks(given: Any) -> list[Callback]:
-    callbacks = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
-    for callback in callbacks:
-        if not isinstance(callback, Callback):
-            raise TypeError(f"callbacks must be a list of Callback instances, and has {callback!r}")
-    return callbacks
-
-
-def _folder(path: Any) -> Path | None:
-    if path is None:
-        return None
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a folder's path, not {path!r}")
-    if not os.fspath(path) or "\0" in os.fspath(path) or "://" in os.fspath(path):
-        raise ValueError(f"path must name a local folder, not {path!r}")
-    return Path(path).expanduser().absolute()
-
-
-def _flag(name: str, value: Any) -> bool:
-    if value not in (True, False):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)

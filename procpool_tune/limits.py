@@ -11,6 +11,7 @@ LOG_TAIL_BYTES = 64 * 2**10
 ERROR_CHARACTERS = 20_000
 LABEL_CHARACTERS = 200
 METRIC_NAMES = 1_000
+SWEEP_FILE_BYTES = 256 * 2**10
 
 
 def shorten(text: str, limit: int) -> str:

@@ -208,7 +208,7 @@ class SlotProcess:
         elif isinstance(message, wire.Imported):
             self._host.emit(m.Imported(message.digests))
         elif isinstance(message, wire.Notice):
-            self._host.emit(m.Notice(message.text))
+            self._host.emit(m.Notice(*message))
         elif isinstance(message, wire.LoadFailed):
             self._load_error = message.error
         elif isinstance(message, wire.Exited):

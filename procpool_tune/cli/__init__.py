@@ -3,12 +3,12 @@
 import click
 
 from .. import __version__
-from . import doctor, from_ray, steering, sweeps
+from . import doctor, from_ray, running, steering, sweeps
 
 main = click.Group(
-    commands=[*sweeps.COMMANDS, *steering.COMMANDS, doctor.doctor, from_ray.from_ray],
+    commands=[running.run, *sweeps.COMMANDS, *steering.COMMANDS, doctor.doctor, from_ray.from_ray],
     context_settings={"help_option_names": ["-h", "--help"]},
-    help="Look at a sweep, running or not, steer a running one, or check this machine.",
+    help="Run a sweep file, look at a sweep, steer a running one, or check this machine.",
     epilog="Exit codes: 0 done; 1 no answer, with the reason on one line; 2 wrong usage.",
 )
 click.version_option(__version__)(main)

@@ -8,13 +8,12 @@ from typing import Any
 import click
 
 from ..model.errors import SweepError
+from ..model.options import duration
 from ..store import mailbox
 from ..store.lock import is_live
 from ..store.reader import JournalReader
 from ..views.text import inert
 from .sweeps import folder_command
-
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
 
 
 def _ask(folder: Path, request: dict[str, Any], otherwise: str) -> None:
@@ -57,19 +56,13 @@ def rerun(folder: Path, trials: tuple[str, ...]) -> None:
     _ask(folder, {"rerun": which}, f"run its script again with resume=True and rerun={which}")
 
 
-def _seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    if not (found := re.fullmatch(r"([0-9]+\.?[0-9]*) *([smhd]?)", text.strip().lower())):
-        raise click.BadParameter("give seconds, or a number with a unit, such as 90m or 8h")
-    return float(found[1]) * _UNITS[found[2]]
-
-
 @folder_command
 @click.option("--max-workers", type=click.IntRange(min=1))
 @click.option("--gpus", help="Those to use from now on, such as 0,2.")
 @click.option("--num-samples", type=click.IntRange(min=1))
-@click.option("--time-budget", callback=_seconds, help="From this run's start: 3600, 90m or 8h.")
+@click.option(
+    "--time-budget", type=duration, metavar="TIME", help="From this run's start: 3600, 90m or 8h."
+)
 def set(folder: Path, **options: Any) -> None:
     """Change the pool or the budget. No trial is interrupted for a smaller pool."""
     changes = {name: value for name, value in options.items() if value is not None}

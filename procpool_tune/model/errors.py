@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
+from .status import Status
+
 
 class SweepError(RuntimeError):
     """The sweep as a whole cannot go on, or has no answer to the question asked."""
@@ -31,3 +33,12 @@ def needs_extra(feature: str, extra: str) -> Iterator[None]:
             f"{feature} needs {package}, which is not installed: pip install {package}, or "
             f"install the extra procpool-tune[{extra}]"
         ) from error
+
+
+class ProgramFailed(Exception):
+    """A command's program did not succeed. The message is the trial's whole error."""
+
+    def __init__(self, text: str, status: Status = Status.FAILED, gpu_error: bool = False) -> None:
+        super().__init__(text)
+        self.status = status
+        self.gpu_error = gpu_error

@@ -186,6 +186,7 @@ class Imported(NamedTuple):
 
 class Notice(NamedTuple):
     text: str
+    topic: str | None = None
 
 
 class Suggested(NamedTuple):

@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_TIME_UNITS = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
 
 
 class Limits(NamedTuple):
@@ -73,6 +74,13 @@ def seconds(name: str, value: Any) -> float:
     if isinstance(value, timedelta):
         value = value.total_seconds()
     return positive(name, value, "seconds or a timedelta")
+
+
+def duration(text: str) -> float:
+    """Seconds, from what people type."""
+    if not (found := re.fullmatch(r"([0-9]+\.?[0-9]*) *([smhd]?)", text.strip().lower())):
+        raise ValueError("give seconds, or a number with a unit, such as 90m or 8h")
+    return float(found[1]) * _TIME_UNITS[found[2]]
 
 
 def size(name: str, value: Any) -> float:

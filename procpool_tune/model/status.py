@@ -25,3 +25,10 @@ FINISHED = SUCCEEDED | FAILURES
 
 JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 """The signals that end a whole job. A trial that they end is `interrupted`."""
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    known = -code in set(signal.Signals)
+    return f"was killed by {signal.Signals(-code).name if known else f'signal {-code}'}"

@@ -4,18 +4,20 @@ import contextlib
 import io
 import math
 import os
+import pickle
+import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..slot.isolation.carried import read_settings
-from ..slot.job import Caller, Imports, JobOptions, Parcel, Reference, Rerun, write_job
+from ..slot.job import Caller, Imports, JobOptions, Named, Parcel, Reference, Rerun, write_job
 from ..slot.state.measures import is_larger
 from ..slot.state.places import Edit, Place
 from ..system.modules import is_standard
 from . import libraries
 from .arrays import overlapping_views
-from .environment import first_values
+from .environment import first_values, variables_set
 from .pickling import Origin, Pickler
 from .probing import can_send_unasked, culprit, obstacle
 from .reach import Reach
@@ -53,6 +55,16 @@ def pack(
     survey.compare_own_modules(options.limits.startup_timeout, say)
     packer = _Packer(script, reach, survey, for_other_machines)
     return Packed(write_job(options, *packer.pack(fn, objects)), survey.notices)
+
+
+def pack_alone(
+    fn: Callable[..., Any], objects: Sequence[Any], options: JobOptions, for_other_machines: bool
+) -> int:
+    """For an `fn` that needs nothing of the script but its environment variables."""
+    imports = Imports([], {}, list(sys.argv), variables_set() if for_other_machines else {})
+    caller = Caller({}, imports, Named(frozenset(), frozenset(), frozenset(), []))
+    pickles = map(pickle.dumps, [(fn, list(objects)), [], {}, {}])
+    return write_job(options, caller, [[b"".join(pickles)]])
 
 
 def _to_rerun(script: Script, reach: Reach, objects: int, for_other_machines: bool) -> Caller:

@@ -20,7 +20,9 @@ HELD_UNTIL = 14
 """Until this `time.monotonic()`, the worker may be waiting for us, and no deadline falls due."""
 OUTPUT_READS = 15
 """Counts the supervisor's reads of the worker's output."""
-_BYTES = 16 * 8
+RUNS_PROGRAM = 16
+"""The stacks that matter are then the program's, and the worker fetches them."""
+_BYTES = 17 * 8
 
 
 class Board:
@@ -46,4 +48,5 @@ class Board:
         cells = self.cells
         cells[SERIAL] = NO_ATTEMPT
         cells[OPEN] = cells[MID_MESSAGE] = cells[IN_PER_WORKER] = cells[HELD_UNTIL] = False
+        cells[RUNS_PROGRAM] = False
         cells[DEADLINE] = cells[STALL_DEADLINE] = math.inf

@@ -27,6 +27,8 @@ class JobOptions(NamedTuple):
     start_method: str | None
     preload: tuple[str, ...] | None
     """Modules for the template to import, or None for no template."""
+    is_program: bool = False
+    """Whether `fn` is a command, which needs nothing of the caller's script."""
 
 
 class Imports(NamedTuple):

@@ -115,6 +115,8 @@ class Notice(NamedTuple):
     """A keeper sends these too."""
 
     text: str
+    topic: str | None = None
+    """Of those with one topic, only the first is shown."""
 
 
 # From a keeper to the supervisor.

@@ -86,7 +86,7 @@ class Describer:
         try:
             if entry.kind.startswith("rounded_"):
                 return _rounded(entry)
-            return _normal(entry) if entry.kind.endswith("randn") else _range(entry)
+            return _normal(entry) if "randn" in entry.kind else _range(entry)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{where}: {entry!r}: {error}") from None
 
@@ -137,8 +137,14 @@ def _numbers(entry: Distribution, whole: bool) -> list[Any]:
     return values if len(values) == 3 else [*values, None]
 
 
+def _as_given(step: Any, entry: Distribution) -> Any:
+    """In a sweep file, a whole `q` gives integers."""
+    return int(step) if entry.kind.endswith("_whole") else step
+
+
 def _normal(entry: Distribution) -> Description:
     mean, sd, step = _numbers(entry, whole=False)
+    step = _as_given(step, entry)
     if sd <= 0:
         raise ValueError("sd must be above 0")
     return {"kind": "normal", "mean": mean, "sd": sd, "log": "log" in entry.kind, "step": step}
@@ -168,6 +174,7 @@ def _rounded(entry: Distribution) -> Description:
     """As hyperopt's are: drawn between the bounds, and then rounded, perhaps out of them."""
     log = "log" in entry.kind
     low, high, step = _numbers(entry, whole=False)
+    step = _as_given(step, entry)
     _range(Distribution("loguniform" if log else "uniform", low, high))
     first = math.floor(low / step + 0.5)
     last = max(math.ceil(high / step - 0.5), first)

@@ -75,4 +75,4 @@ def _warn(text: str) -> None:
     # ValueError is for a stream that has been closed.
     with contextlib.suppress(ValueError):
         name = "procpool_tune"
-        warnings.warn_explicit(inert(text), SweepWarning, name, 0, module=name)
+        warnings.warn_explicit(inert(text, keep="\n"), SweepWarning, name, 0, module=name)

@@ -17,8 +17,18 @@ from ..store.files import SweepFiles
 from ..views.callbacks import Callback
 
 
+class Program(NamedTuple):
+    """What is known of an `fn` that is a command."""
+
+    fingerprint: str
+    libraries: list[str]
+    """For a template to import."""
+    doubts: list[str]
+
+
 class Request(NamedTuple):
     fn: Callable[..., Any]
+    program: Program | None
     space: Space
     plan: Plan
     metrics: list[str]

@@ -14,7 +14,7 @@ from ..model.records import Ending
 from ..model.state import SweepState
 from ..search.progress import wants_progress
 from ..shipping.fingerprint import fingerprint, object_fingerprints
-from ..shipping.packing import pack
+from ..shipping.packing import Packed, pack, pack_alone
 from ..slot.job import JobOptions
 from ..space.undrawn import bound_arguments, find_undrawn, holds_scipy_s
 from ..store.files import SweepFiles
@@ -55,14 +55,7 @@ def supervise(request: Request) -> tuple[SweepState, SweepFiles]:
         stack.enter_context(standard_descriptors_filled())
         messenger = stack.enter_context(Messenger())
         request = in_stored_order(request, folder)
-        job, differences = pack(
-            request.fn,
-            request.space.objects,
-            _options(request),
-            rerun_script=request.rerun_script,
-            for_other_machines=request.backend is not None,
-            say=messenger.say,
-        )
+        job, differences = _packed(request, messenger)
         stack.callback(os.close, job)
         lock = stack.enter_context(claimed(folder, request))
         if request.learn_from and not earlier_sweep(folder, request):
@@ -218,17 +211,33 @@ class _Run:
                 self._messenger.say(f"The sweep is saved. Waiting for {view.name} to catch up.")
 
 
+def _packed(request: Request, messenger: Messenger) -> Packed:
+    parts = request.fn, request.space.objects, _options(request)
+    for_other_machines = request.backend is not None
+    if request.program:
+        return Packed(pack_alone(*parts, for_other_machines), request.program.doubts)
+    return pack(
+        *parts,
+        rerun_script=request.rerun_script,
+        for_other_machines=for_other_machines,
+        say=messenger.say,
+    )
+
+
 def _options(request: Request) -> JobOptions:
     return JobOptions(
         space=request.space.description,
         limits=request.policy.limits,
         objectives=tuple(request.metrics),
-        start_method=multiprocessing.get_start_method(allow_none=True),
+        start_method=None if request.program else multiprocessing.get_start_method(allow_none=True),
         preload=request.preload,
+        is_program=request.program is not None,
     )
 
 
 def _code(request: Request) -> m.Imported:
+    if request.program:
+        return m.Imported({"the command": request.program.fingerprint})
     objects = [value for _, value in request.space.objects_in_order()]
     name = f"the function {function_name(request.fn)}"
     return m.Imported({name: fingerprint(request.fn), **object_fingerprints(objects)})

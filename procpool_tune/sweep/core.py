@@ -104,7 +104,7 @@ class Sweep:
             **steering.handlers,
             **self._workers.handlers,
             m.Imported: lambda event: checks.imported(event.digests),
-            m.Notice: lambda event: outbox.warn(event.text),
+            m.Notice: lambda event: outbox.warn(event.text, event.topic),
             m.Suggested: supply.suggested,
         }
 

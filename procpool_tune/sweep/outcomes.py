@@ -8,7 +8,7 @@ from .. import limits
 from ..model.events import Exited, Finished
 from ..model.options import Limits, format_size
 from ..model.records import Verdict
-from ..model.status import JOB_SIGNALS, Status
+from ..model.status import JOB_SIGNALS, Status, describe_exit
 
 _MENTIONS_JOB_SIGNAL = re.compile(
     r"KeyboardInterrupt|SIG(TERM|INT|HUP)|signal: (Terminated|Interrupt|Hangup)|BrokenProcessPool"
@@ -88,13 +88,6 @@ def of_exit(event: Exited, bounds: Limits) -> Outcome:
 def blames_device(error: str) -> bool:
     """Whether a failing GPU could have caused it. An assert in a kernel is the code's own."""
     return _DEVICE_ERROR.search(error) is not None and "device-side assert" not in error
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with code {code}"
-    known = -code in set(signal.Signals)
-    return f"was killed by {signal.Signals(-code).name if known else f'signal {-code}'}"
 
 
 def with_evidence(headline: str, event: Exited) -> str:

@@ -7,8 +7,9 @@ from ..model.errors import SweepError
 from ..model.events import NO_ATTEMPT, Dismiss, Exited, Gpus, Kill, Retire, SlotSpec, StartWorker
 from ..model.options import Limits
 from ..model.records import Change, Worker
+from ..model.status import describe_exit
 from .outbox import Outbox
-from .outcomes import blames_device, describe_exit, with_evidence
+from .outcomes import blames_device, with_evidence
 
 RETIRE_SECONDS = 5.0
 HANDOVER_SECONDS = 60.0

@@ -37,6 +37,20 @@ def run_exit_handlers() -> None:
     atexit._run_exitfuncs()
 
 
+def join_threads() -> None:
+    """As the interpreter does at its exit. It also ends idle executors."""
+    import threading
+
+    threading._shutdown()  # type: ignore[attr-defined]
+
+
+def run_module_as_main(name: str) -> None:
+    """What `python -m` calls. Unlike `run_module`, it leaves the module in `__main__`."""
+    import runpy
+
+    runpy._run_module_as_main(name)  # type: ignore[attr-defined]
+
+
 def keep_finalizers_from_running_at_exit() -> None:
     import weakref
 

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -39,6 +40,18 @@ def run(fn, space=None, **options):
         with contextlib.suppress(psutil.Error):
             assert MARKER not in process.environ() or not is_alive(process.pid)
     return results
+
+
+def test_a_command_reports_continues_and_is_killed():
+    source = """if True:
+        import sys, time, procpool_tune as pt
+        from support.sweeps import save, saved
+        save(saved(0) + 1, loss=saved(0))
+        time.sleep(999 * (sys.argv[1] == "True" and pt.get_context().attempt == 1))
+    """
+    fn = pt.command([sys.executable, "-c", source, "{bad}"])
+    results = run(fn, FIRST_IS_BAD, timeout=4, max_retries=1)
+    assert [[report["loss"] for report in trial.history] for trial in results] == [[0, 1], [0]]
 
 
 def test_trials_run_on_the_main_thread_of_a_few_long_lived_workers():

@@ -3,6 +3,8 @@ import re
 import pytest
 from support.processes import ROOT, python
 
+import procpool_tune as pt
+
 
 @pytest.mark.parametrize(
     ("command", "low", "high"),
@@ -26,3 +28,28 @@ def test_an_example_runs_and_finds_a_good_model(command, low, high):
 def test_the_readme_s_sweep_runs():
     source = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     assert "'lr':" in python("-c", source).stdout
+
+
+def sweep_file(name, *options):
+    file = ROOT / "examples" / name / "sweep.yaml"
+    done = python("-m", "procpool_tune", "run", file, "--path=out", "--seed=0", *options)
+    assert "Warning" not in done.stderr
+    return pt.load("out")
+
+
+def test_the_argparse_script_is_tuned_and_cut_short():
+    results = sweep_file("argparse_script", "--num-samples=12")
+    assert results.best.metrics["accuracy"] > 0.95 and results.best.step == 27
+    assert {trial.step for trial in results if trial.status == "stopped"} in ({3}, {3, 9})
+
+
+def test_each_trial_of_the_hydra_app_has_its_own_folder():
+    results = sweep_file("hydra_app", "--warm-start")
+    assert len(results) == 4 and results.best.metrics["accuracy"] > 0.96
+    for trial in results:
+        logged = (trial.directory / "train.log").read_text()
+        assert logged.count("accuracy") == 1 and f"{trial.metrics['accuracy']:.4f}" in logged
+
+
+def test_the_shell_script_is_swept():
+    assert re.search("bytes at level [6-9]", python(ROOT / "examples/shell_script/sweep.py").stdout)

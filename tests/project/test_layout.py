@@ -20,7 +20,9 @@ LAYERS = [
     {"shipping"},
     {"sweep", "backends", "views"},
     {"supervisor"},
-    {"api", "results", "replaying"},
+    {"commands", "results", "replaying"},
+    {"checking"},
+    {"api"},
     {"__init__"},
     {"integrations"},
     {"cli"},
@@ -53,11 +55,11 @@ def test_each_layer_imports_only_from_those_below_it():
         for imported in imports(module):
             ours, theirs = module.partition(".")[0], imported.partition(".")[0]
             allowed = ours == theirs or HEIGHT[theirs] < HEIGHT[ours]
-            assert allowed or (ours, theirs) == ("api", "results"), f"{module} imports {imported}"
+            assert allowed, f"{module} imports {imported}"
 
 
 def test_a_slot_s_folders_import_only_from_those_below_them():
-    order = ["isolation", "world", "worker", "keeper"]
+    order = ["isolation", "world", "worker", "program", "keeper"]
 
     def height(module):
         return next((n for n, name in enumerate(order) if module.startswith(f"slot.{name}.")), -1)

@@ -12,6 +12,7 @@ import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from support.processes import ROOT, python
 from support.waiting import wait_until
@@ -111,3 +112,16 @@ def test_where_a_pool_s_thread_idles():
     with ThreadPoolExecutor(1) as pool:
         ident = pool.submit(threading.get_ident).result()
         wait_until(lambda: sys._current_frames()[ident].f_code.co_name == internals.IDLE_IN_POOL)
+
+
+def test_threads_are_joined_and_a_module_runs_in_main():
+    Path("app.py").write_text("answer = 42")
+    source = """if True:
+        import threading
+        from procpool_tune.system import internals
+        internals.run_module_as_main("app")
+        threading.Timer(0.05, print, [answer]).start()
+        internals.join_threads()
+        print("joined")
+    """
+    assert python("-c", source).stdout == "42\njoined\n"

@@ -18,10 +18,19 @@ from ...model.status import JOB_SIGNALS
 from ...system import memory, pipes, tree
 from ...system.channel import Channel
 from .. import wire
-from ..board import DEADLINE, IN_PER_WORKER, OPEN, SERIAL, STALL_DEADLINE, STARTED, Board
+from ..board import (
+    DEADLINE,
+    IN_PER_WORKER,
+    OPEN,
+    RUNS_PROGRAM,
+    SERIAL,
+    STALL_DEADLINE,
+    STARTED,
+    Board,
+)
 from ..isolation.imports import ImportWatch
 from ..job import Job
-from ..worker.birth import AUTOPSY_SIGNAL, as_in_a_new_process, fork_worker
+from ..worker.birth import AUTOPSY_SIGNAL, PROGRAM_AUTOPSY_SIGNAL, as_in_a_new_process, fork_worker
 from ..worker.runner import WorkerSetup
 from ..world.rerun import RerunWorld
 from ..world.sent import SentWorld
@@ -236,9 +245,10 @@ class Keeper:
     def _autopsy(self) -> None:
         """Have the worker write out its threads' stacks, if it can do so at once."""
         began = time.monotonic()
-        tree.send(self._worker, AUTOPSY_SIGNAL)
+        runs_program = self._slot.board.cells[RUNS_PROGRAM]
+        tree.send(self._worker, PROGRAM_AUTOPSY_SIGNAL if runs_program else AUTOPSY_SIGNAL)
         tree.send(self._worker, signal.SIGCONT)
-        deadline = began + _AUTOPSY_SECONDS
+        deadline = began + (_LONGEST_AUTOPSY_SECONDS if runs_program else _AUTOPSY_SECONDS)
         while self._exit_code is None and (now := time.monotonic()) < deadline:
             # A worker that is waiting for a CPU runs no more of the trial, so waiting is free.
             if tree.awaits_cpu_for(self._worker, AUTOPSY_SIGNAL):

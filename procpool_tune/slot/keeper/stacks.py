@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from ..worker import runner
+from ...system.modules import PACKAGE
 
-_RUNNER = runner.__file__
+_LAUNCHERS = (f"{PACKAGE}slot/worker/runner.py", f"{PACKAGE}slot/program/starting.py")
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
 
@@ -21,7 +21,7 @@ def readable_stacks(dump: bytes, sources: Mapping[str, list[str]]) -> str:
     # faulthandler writes ASCII, with Python's escapes for the rest.
     for line in dump.decode("unicode_escape", "replace").splitlines():
         frame = _FRAME.fullmatch(line)
-        below_trial = frame is not None and (below_trial or frame[1] == _RUNNER)
+        below_trial = frame is not None and (below_trial or frame[1] in _LAUNCHERS)
         if below_trial or line.startswith("Extension modules:"):
             continue
         lines.append(line)

@@ -15,6 +15,7 @@ from ..job import Job
 from .runner import Worker, WorkerSetup
 
 AUTOPSY_SIGNAL = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
+PROGRAM_AUTOPSY_SIGNAL = signal.SIGRTMIN + 8 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR1
 
 
 def fork_worker(slot: WorkerSetup, ends: wire.StartWorker, leave: Callable[[], None]) -> int:

@@ -8,6 +8,9 @@ from typing import Any, Protocol
 
 from ...system.tree import MARKER
 
+TRIAL_VARIABLE = "PROCPOOL_TUNE_TRIAL"
+"""Set for a program that `command` runs. It holds `link.Facts`, as JSON."""
+
 
 class Context:
     """Facts about the running trial. Outside a sweep they are those of a first trial."""
@@ -21,16 +24,20 @@ class Context:
         self.seed = seed
         self.gpus = list(gpus)
         """The entries of its `CUDA_VISIBLE_DEVICES`. To torch they are cuda:0 and onwards."""
-        self._directory = directory
+        self._path = directory
 
     @property
     def directory(self) -> Path:
         """The trial's own folder, made on first use."""
-        self._directory.mkdir(parents=True, exist_ok=True)
-        return self._directory
+        self._path.mkdir(parents=True, exist_ok=True)
+        return self._path
 
     def __repr__(self) -> str:
         return f"Context(trial_id={self.trial_id}, attempt={self.attempt}, seed={self.seed})"
+
+
+def unmade_directory(trial: Context) -> Path:
+    return trial._path
 
 
 class Session(Protocol):
@@ -47,11 +54,36 @@ once_in_worker: Callable[[Hashable, Callable[[], Any]], Any] | None = None
 """In a worker: makes a call, unless one with the same key has been made, and gives its result."""
 
 
+class _InAProgram:
+    """For a program that `command` runs. An early stop reaches it as SIGTERM."""
+
+    def __init__(self) -> None:
+        from .link import Link
+
+        self._link = Link(os.environ[TRIAL_VARIABLE])
+
+    def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
+        self._link.report(metrics, checkpoint)
+
+    def checkpoint(self) -> Path | None:
+        return self._link.checkpoint()
+
+    def context(self) -> Context:
+        facts = self._link.facts
+        return Context(facts.trial_id, facts.attempt, facts.seed, facts.gpus, Path(facts.directory))
+
+    def wind_down(self) -> None:
+        pass
+
+
 def _session(caller: str) -> Session | None:
+    if current is None and TRIAL_VARIABLE in os.environ:
+        return _InAProgram()
     if current is None and MARKER in os.environ:
         raise RuntimeError(
             f"{caller}() was called in a new program that a trial started, which has no link to "
-            "the sweep; call it from the trial itself, its threads or a forked child"
+            "the sweep; call it from the trial itself, its threads or a forked child, or run the "
+            "program with procpool_tune.command"
         )
     return current
 

@@ -3,6 +3,7 @@
 import os
 import re
 import traceback
+from typing import Literal
 
 from ... import limits
 from ...model.status import Status
@@ -18,6 +19,11 @@ _GPU_TEXT = re.compile(
 )
 _HOST_TEXT = re.compile(
     r"DefaultCPUAllocator: (can't allocate|not enough) memory|_HOST_ALLOCATION_FAILED"
+)
+_GPU_TYPE_NAMES = re.compile(r"(torch|cupy)[\w.]*\.OutOfMemoryError|ResourceExhaustedError")
+_HOST_LAST_WORDS = re.compile(
+    r"MemoryError\b|std::bad_alloc|[Cc]annot allocate (memory|vector)|\b[Oo]ut of memory"
+    r"|memory allocation of \d+ bytes failed"
 )
 
 
@@ -53,6 +59,13 @@ def classify(error: BaseException) -> tuple[Status, bool]:
             return Status.OUT_OF_MEMORY, False
         cause = cause.__cause__
     return Status.FAILED, False
+
+
+def memory_lacking(last_words: str) -> Literal["gpu", "host"] | None:
+    """For a program in any language, by what it printed as it failed."""
+    if _GPU_TEXT.search(last_words) or _GPU_TYPE_NAMES.search(last_words):
+        return "gpu"
+    return "host" if _HOST_TEXT.search(last_words) or _HOST_LAST_WORDS.search(last_words) else None
 
 
 def _message(error: BaseException) -> str:

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from ...model.errors import StopTrial
+from ...model.errors import ProgramFailed, StopTrial
 from ...model.metrics import RETURNED
 from ...model.status import JOB_SIGNALS, Status
 from ...space.space import Space
@@ -60,6 +60,7 @@ class Worker:
         self._session = Session(
             ends=ends,
             board=slot.board,
+            stacks=slot.stacks,
             imports=slot.imports,
             options=slot.job.options,
             root=slot.root,
@@ -103,7 +104,7 @@ class Worker:
         slot = self._slot
         # Not before the imports, which may set it themselves, and can do so only once.
         multiprocessing.set_start_method(slot.job.options.start_method, force=True)
-        if slot.job.caller.rerun is None:
+        if slot.job.caller.rerun is None and not slot.job.options.is_program:
             share_script_with_children(slot.job.descriptor)
         # Collections then skip the millions of objects that torch's import makes.
         gc.freeze()
@@ -127,7 +128,7 @@ class Worker:
     def _attempt(self, assignment: wire.Assignment) -> wire.Finished:
         """Run a trial and clean up after it."""
         status, result, error, gpu_error, recycle = Status.COMPLETED, None, None, False, None
-        began = time.monotonic()
+        began, signalled = time.monotonic(), False
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         try:
             result = self._call(assignment)
@@ -140,14 +141,12 @@ class Worker:
             status = Status.STOPPED
         except BaseException as exception:
             self._leave_if_forked(exception)
-            from .failures import classify, describe
-
-            (status, gpu_error), error = classify(exception), describe(exception)
-            error = self._slot.world.explain(error)
-            if self._session.hit_a_full_disk(error):
-                status = Status.INTERRUPTED
-            # A CUDA error, for one, poisons the process.
-            recycle = f"a trial raised {type(exception).__name__}"
+            # Lightning, for one, answers SIGTERM with an exit that looks like success.
+            if (signalled := self._signalled()) or not self._is_a_clean_exit(exception):
+                status, error, gpu_error = self._failure(exception)
+                if not isinstance(exception, ProgramFailed):
+                    # A CUDA error, for one, poisons the process.
+                    recycle = f"a trial raised {type(exception).__name__}"
         self._leave_if_forked(None)
         duration = self._session.end()
         peak = peak_gpu_memory()
@@ -158,9 +157,27 @@ class Worker:
             result=result,
             error=error,
             recycle=recycle,
-            signalled=self._signalled(),
+            signalled=self._signalled() or signalled,
             gpu_error=gpu_error,
             peak_gpu_memory=peak,
+        )
+
+    def _is_a_clean_exit(self, exception: BaseException) -> bool:
+        is_success = isinstance(exception, SystemExit) and exception.code in (0, None)
+        return is_success and self._session.has_steps
+
+    def _failure(self, exception: BaseException) -> tuple[Status, str, bool]:
+        from .failures import classify, describe
+
+        if isinstance(exception, ProgramFailed):
+            status, error, gpu_error = exception.status, str(exception), exception.gpu_error
+        else:
+            status, gpu_error = classify(exception)
+            error = self._slot.world.explain(describe(exception))
+        return (
+            Status.INTERRUPTED if self._session.hit_a_full_disk(error) else status,
+            error,
+            gpu_error,
         )
 
     def _call(self, assignment: wire.Assignment) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import socket
 import time
@@ -51,6 +52,7 @@ class Session:
         *,
         ends: wire.StartWorker,
         board: Board,
+        stacks: int,
         imports: ImportWatch,
         options: JobOptions,
         root: Path,
@@ -58,12 +60,14 @@ class Session:
     ) -> None:
         self._channel = Channel(socket.socket(fileno=ends.channel))
         self._assignments = wire.Inbox(self._channel)
-        self._answers = wire.Inbox(Channel(socket.socket(fileno=ends.answers)))
-        self._cells = board.cells
+        self._answering = Channel(socket.socket(fileno=ends.answers))
+        self._answers = wire.Inbox(self._answering)
+        self.cells = board.cells
         self._clock = TrialClock(board, options.limits)
         self.begin = self._clock.begin
+        self.stacks = stacks
         self._imports = imports
-        self._options = options
+        self.options = options
         self._root = root
         self._gpus = gpus
         self._checkpoint: str | None = None
@@ -73,20 +77,29 @@ class Session:
     def send(self, message: wire.FromWorker) -> None:
         self._send_encoded(wire.encode(message))
 
+    def send_from_trial(self, message: wire.FromWorker) -> None:
+        with self._report_lock:
+            self.send(message)
+
+    def close(self) -> None:
+        """In a fork that goes its own way."""
+        self._channel.close()
+        self._answering.close()
+
     def _send_encoded(self, message: bytes) -> None:
         if self._imports.digests:
             self._send_whole(wire.encode(wire.Imported(self._imports.take_digests())))
         self._send_whole(message)
 
     def _send_whole(self, message: bytes) -> None:
-        if self._cells[MID_MESSAGE]:
+        if self.cells[MID_MESSAGE]:
             os.write(2, b"[a large report was cut off halfway, by a kill or a signal handler]\n")
             os._exit(1)
-        self._cells[MID_MESSAGE] = len(message) > _ATOMIC_BYTES
+        self.cells[MID_MESSAGE] = len(message) > _ATOMIC_BYTES
         if not self._channel.send(message, wait=False):
             with self._clock.held():
                 self._channel.flush()
-        self._cells[MID_MESSAGE] = False
+        self.cells[MID_MESSAGE] = False
 
     def receive(self) -> wire.Assignment:
         """Wait for the next attempt. Raises EOFError when there will be none."""
@@ -97,7 +110,7 @@ class Session:
         self.assignment = assignment
         self._checkpoint = assignment.checkpoint
         self._restored = False
-        cells = self._cells
+        cells = self.cells
         self._clock.loading()
         cells[SERIAL] = assignment.serial
         cells[STEP] = assignment.step
@@ -114,21 +127,25 @@ class Session:
     @contextlib.contextmanager
     def clock_stopped(self) -> Iterator[None]:
         """For a call of a `per_worker` function."""
-        if self._cells[IN_PER_WORKER] or not self._cells[OPEN]:
+        if self.cells[IN_PER_WORKER] or not self.cells[OPEN]:
             yield
             return
         try:
             with self._clock.in_per_worker():
-                with self._report_lock:
-                    self.send(wire.ClockSwitched(running=False))
+                self.send_from_trial(wire.ClockSwitched(running=False))
                 yield
         finally:
-            with self._report_lock:
-                self.send(wire.ClockSwitched(running=True))
+            self.send_from_trial(wire.ClockSwitched(running=True))
+
+    def progressed(self) -> None:
+        """For a step that is known of, but not yet whole."""
+        if self.options.limits.stall_timeout < math.inf and not self.cells[STOPPED]:
+            self._clock.progressed()
+            self.send_from_trial(wire.ClockSwitched(running=True))
 
     def wind_down(self) -> None:
         with self._report_lock:
-            if self._cells[OPEN] and self._cells[STOPPED]:
+            if self.cells[OPEN] and self.cells[STOPPED]:
                 self._clock.progressed()
                 self.send(wire.WindingDown())
 
@@ -138,24 +155,24 @@ class Session:
 
     @property
     def has_steps(self) -> bool:
-        return self._cells[STEP] > 0
+        return self.cells[STEP] > 0
 
     def hit_a_full_disk(self, error: str) -> bool:
         """Whether the sweep's own disk, and not the trial, is to blame for a failure."""
         if os.strerror(errno.ENOSPC) in error:
             with contextlib.suppress(OSError):
                 disk = os.statvfs(self._root)
-                self._cells[DISK_FULL] += disk.f_bavail * disk.f_frsize < _NEARLY_NO_BYTES
-        return bool(self._cells[DISK_FULL])
+                self.cells[DISK_FULL] += disk.f_bavail * disk.f_frsize < _NEARLY_NO_BYTES
+        return bool(self.cells[DISK_FULL])
 
     def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
         began = time.monotonic()
-        self.report_plain(plain_metrics(metrics, self._options.objectives), checkpoint, began)
+        self.report_plain(plain_metrics(metrics, self.options.objectives), checkpoint, began)
 
     def report_plain(
         self, metrics: dict[str, Any], checkpoint: Any = None, began: float | None = None
     ) -> None:
-        cells, clock = self._cells, self._clock
+        cells, clock = self.cells, self._clock
         converting = 0.0 if began is None else time.monotonic() - began
         with self._report_lock:
             self._require_trial("report")
@@ -201,7 +218,7 @@ class Session:
         )
 
     def _await_answer(self, step: int) -> None:
-        cells, answered = self._cells, 0
+        cells, answered = self.cells, 0
         while answered < step and not cells[STOPPED]:
             # A usual wait leaves the deadlines up, in case another thread now takes the GIL.
             is_prompt = self._answers.has_one_within(CHARGED_SECONDS)
@@ -215,7 +232,7 @@ class Session:
                 cells[STOPPED], cells[NEXT_DECISION] = answer.stop, answer.next_decision
 
     def _require_trial(self, caller: str) -> None:
-        if not self._cells[OPEN]:
+        if not self.cells[OPEN]:
             raise RuntimeError(f"{caller}() was called before the trial began or after it ended")
 
     def _publish(self, folder: Any, step: int) -> tuple[str, int]:
@@ -227,12 +244,12 @@ class Session:
         source = os.fspath(folder)
         self.send(wire.Saving())
         try:
-            with self._clock.held(longest=self._options.limits.startup_timeout):
+            with self._clock.held(longest=self.options.limits.startup_timeout):
                 size = publish(source, self._root / path)
         except OSError as error:
             # `copytree` keeps only the text of the errors that it meets.
             codes = (errno.ENOSPC, errno.EDQUOT)
-            self._cells[DISK_FULL] = any(os.strerror(code) in str(error) for code in codes)
+            self.cells[DISK_FULL] = any(os.strerror(code) in str(error) for code in codes)
             raise
         self._checkpoint = path
         return path, size

@@ -1,0 +1,58 @@
+"""What `command` adds to a program's own time, and what `warm_start` saves."""
+
+import subprocess
+import sys
+import time
+from statistics import median
+
+import procpool_tune as pt
+
+from .common import QUIET, print_setting, print_table, scratch
+
+TORCH_SCRIPT = """
+import torch
+
+model = torch.nn.Linear(20, 1)
+for _ in range(20):
+    (loss := model(torch.randn(32, 20)).square().mean()).backward()
+    print("loss", loss.item())
+"""
+
+
+def seconds_each(argv, trials, **options):
+    """The difference between two sweeps, which leaves out what is paid once."""
+
+    def seconds(count):
+        began, fn = time.perf_counter(), pt.command(argv, metrics={"loss": r"loss (\S+)"})
+        results = pt.run(fn, {}, num_samples=count, max_workers=1, timeout=99, **QUIET, **options)
+        assert {trial.status for trial in results} == {"completed"}
+        return time.perf_counter() - began
+
+    return (seconds(trials + 1) - seconds(1)) / trials
+
+
+def seconds_bare(argv, runs):
+    began = time.perf_counter()
+    for _ in range(runs):
+        subprocess.run(argv, capture_output=True, check=True)
+    return (time.perf_counter() - began) / runs
+
+
+if __name__ == "__main__":
+    print_setting("torch")
+    echo, script = ["echo", "loss 1"], [sys.executable, "train.py"]
+    with scratch() as folder:
+        (folder / "train.py").write_text(TORCH_SCRIPT)
+        added = [seconds_each(echo, 500) - seconds_bare(echo, 500) for _ in range(3)]
+        pairs = [
+            (seconds_each(script, 4), seconds_each(script, 100, warm_start=True)) for _ in range(3)
+        ]
+    print_table(
+        ["", "figure"],
+        [
+            ["ms more than `subprocess.run`, for `echo`", 1000 * median(added)],
+            ["seconds a trial of a small torch script, cold", median(cold for cold, _ in pairs)],
+            ["with `warm_start`", median(warm for _, warm in pairs)],
+            ["times as many trials a second", median(cold / warm for cold, warm in pairs)],
+        ],
+    )

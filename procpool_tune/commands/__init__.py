@@ -1,0 +1,1 @@
+"""Programs as trials, and the files that describe their sweeps."""

@@ -1,0 +1,103 @@
+"""Finds what is wrong with a command before any trial runs."""
+
+import difflib
+import os
+import shutil
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from ..space.nodes import Choice, Computed, Constant, Group, Node, Number
+from ..space.space import Space
+from ..supervisor.request import Program
+from . import scripts
+from .arguments import TRIAL_NAMES, Word, entries
+from .command import Command
+
+
+def checked_program(command: Command, space: Space, *, is_warm: bool) -> Program:
+    for name, value in space.objects_in_order():
+        if not isinstance(value, os.PathLike | bytes):
+            raise TypeError(
+                f"space: {name!r} is a {type(value).__name__}, which a command line cannot carry; "
+                "give a name for it, and let the program look it up"
+            )
+    doubts = list(_unused(command, space))
+    script = scripts.python_script(command.texts) if is_warm else None
+    if is_warm and script is None:
+        doubts.append(
+            "warm_start has no effect on this command; it needs `python SCRIPT` or `python -m "
+            f"MODULE`, with this interpreter: {sys.executable}"
+        )
+    return Program(
+        fingerprint=f"{zlib.crc32(ascii([command.words, command.patterns]).encode()):08x}",
+        libraries=list(dict.fromkeys(scripts.imports_of(script).libraries)) if script else [],
+        doubts=doubts,
+    )
+
+
+def require_program(command: Command) -> None:
+    program, *arguments = command.texts
+    if program is not None and not shutil.which(program):
+        if os.path.isfile(program):
+            why = (
+                f"run `chmod +x` on it and write it as {os.path.join('.', program)!r}, or put its "
+            )
+            why += "interpreter before it"
+        elif "=" in program:
+            why = "to set a variable, put `env` before it"
+        elif " " in program:
+            why = "in a list, each argument is an entry of its own"
+        elif scripts.is_python(program):
+            why = f"give its path; this interpreter is {sys.executable}"
+        else:
+            why = "install it, or give its path"
+        raise ValueError(f"command: cannot find a program {program!r} to run; {why}")
+    script = next((text for text in arguments if text != "-u"), None) or ""
+    if script.endswith((".py", ".sh")) and "=" not in script and not os.path.exists(script):
+        raise ValueError(f"command: there is no {script!r} in {os.getcwd()}, where trials run")
+
+
+def _unused(command: Command, space: Space) -> Iterator[str]:
+    """Raises for a placeholder that stands for nothing."""
+    known = list(_entries(space.root, ""))
+    names = list(dict.fromkeys([*(name for name, _ in known if name), *TRIAL_NAMES]))
+    opaque = tuple(f"{name}." if name else "" for name, node in known if isinstance(node, Computed))
+    words = [word for word in command.words if isinstance(word, Word)]
+    used = [field.name for word in words for field in word.fields]
+    for name in used:
+        if name not in names and not name.startswith(opaque):
+            near = difflib.get_close_matches(name, names, n=1)
+            hint = (
+                f"did you mean {{{near[0]}}}?" if near else f"there are: {', '.join(names[:30])}."
+            )
+            raise ValueError(
+                f"command: {{{name}}} is not in the space; {hint} For a brace that is text, write "
+                "it twice"
+            )
+    if len(words) < len(command.words) or command.has_variables or opaque:
+        return
+    for name in dict.fromkeys(name for name, node in known if name and _varies(node)):
+        if not any(f"{a}.".startswith(f"{b}.") for u in used for a, b in ((name, u), (u, name))):
+            yield f"the command has no {{{name}}}, so the program runs alike whatever its value"
+
+
+def _varies(node: Node | None) -> bool:
+    return isinstance(node, Number | Choice)
+
+
+def _entries(node: Node, name: str) -> Iterator[tuple[str, Node | None]]:
+    """By its place in a config, which is the same under each option of a choice."""
+    yield name, node
+    prefix = f"{name}." if name else ""
+    if isinstance(node, Choice):
+        for option in node.options:
+            yield from _entries(option, name)
+    elif isinstance(node, Group):
+        for key, item in node.items.items():
+            yield from _entries(item, f"{prefix}{key}")
+    elif isinstance(node, Constant):
+        value: Any = node.build({}, {}, ())
+        if isinstance(value, dict | list | tuple):
+            yield from ((inner, None) for inner, _ in entries(value, prefix))

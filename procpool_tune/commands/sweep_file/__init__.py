@@ -1,0 +1,1 @@
+"""Sweep files, in the format of Weights & Biases."""

@@ -1,0 +1,169 @@
+"""Turns a sweep file into `run`'s arguments."""
+
+import contextlib
+import inspect
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...model import options
+from ...model.confirmation import Confirm
+from ...schedulers.asha import ASHA
+from ...schedulers.hyperband import HyperBand
+from ...schedulers.median import MedianStopping
+from ...schedulers.stop_rules import Target
+from ...search.plan import Plan
+from ...space.distributions import Distribution
+from ...space.space import Space
+from .bands import bands_of
+from .invocation import command_of
+from .parameters import space_of
+from .reading import Entry, read
+
+DURATIONS = ("timeout", "stall_timeout", "startup_timeout", "time_budget")
+RUN_KEYS = (
+    *DURATIONS,
+    *("num_samples", "metric", "mode", "search", "points_to_evaluate", "scheduler", "stop"),
+    *("memory_limit", "max_workers", "gpus_per_trial", "gpus", "cpus_per_trial", "take_turns"),
+    *("max_trials_per_worker", "warm_start", "max_retries", "checkpoints_per_trial"),
+    *("checkpoint_budget", "seed", "path", "resume", "progress", "tensorboard", "backend"),
+    *("rank_by", "constraints", "learn_from", "rerun", "confirm"),
+)
+_NEEDS_PYTHON = "it needs Python; call procpool_tune.run(procpool_tune.command(...), ...)"
+_NEEDS_WANDB = "it needs W&B's service; remove it"
+REFUSED = {
+    **dict.fromkeys(("where", "callbacks", "rerun_script"), _NEEDS_PYTHON),
+    **dict.fromkeys(("job", "launch", "launch_scheduler"), _NEEDS_WANDB),
+}
+_WANDB_KEYS = ("program", "command", "method", "parameters", "run_cap", "early_terminate")
+_REMARKS = ("name", "description", "project", "entity", "controller", "apiVersion", "kind")
+_LARGEST_CAP = 10_000
+_SAME_THING = {"run_cap": "num_samples", "early_terminate": "scheduler"}
+_SCHEDULERS: dict[str, Any] = {"asha": ASHA, "median": MedianStopping, "hyperband": HyperBand}
+
+
+class SweepFile(NamedTuple):
+    arguments: dict[str, Any]
+    """For `run`, with `fn` and `space`."""
+    warnings: list[str]
+    root: Entry
+    overridden: frozenset[str]
+
+    @contextlib.contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """`run` starts its complaint with an argument's name."""
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            name = re.split(r"\W", str(error))[0]
+            others = {"space": "parameters", "command": "program", "search": "method"}
+            keys = [key for key in (name, others.get(name, "")) if key in self.root]
+            if name in self.overridden or not keys:
+                raise
+            raise self.root[keys[0]].error(str(error).removeprefix(f"{name}: ")) from None
+
+
+def load(path: Path, overrides: Mapping[str, Any], program: str | None = None) -> SweepFile:
+    warnings: list[str] = []
+    file = read(path, warnings).section()
+    if program is not None:
+        file.value["program"] = program
+    for key in filter(file.__contains__, REFUSED):
+        raise file[key].error(REFUSED[key])
+    file.section((*_WANDB_KEYS, "metrics", *RUN_KEYS, *_REMARKS))
+    for theirs, ours in _SAME_THING.items():
+        if theirs in file and ours in file:
+            raise file[ours].error(f"`{theirs}` sets the same thing; keep one of them")
+    if "parameters" not in file:
+        raise file.error("it needs `parameters`")
+    method = file["method"].one_of(("grid", "random", "bayes")) if "method" in file else "random"
+    if (
+        "search" in file
+        and "method" in file
+        and (method == "bayes") == (file.get("search") == "random")
+    ):
+        raise file["search"].error(f"it contradicts `method: {method}`; keep one of them")
+    arguments = {key: _argument(key, file[key]) for key in RUN_KEYS if key in file}
+    arguments |= {"fn": command_of(file, path.parent), **_objective(file)}
+    arguments["space"] = space_of(file["parameters"], is_grid=method == "grid")
+    if "early_terminate" in file:
+        arguments["scheduler"] = bands_of(file["early_terminate"])
+    if method == "bayes":
+        arguments.setdefault("search", "auto")
+    arguments |= overrides
+    if "num_samples" not in arguments:
+        arguments |= _length(file, arguments, is_grid=method == "grid")
+    if arguments["num_samples"] is None and arguments.get("time_budget") is None:
+        arguments["time_budget"] = math.inf
+        warnings.append(
+            "this sweep has no end: it runs until Ctrl-C or `procpool-tune stop`. To give it one, "
+            "set run_cap, or pass --num-samples or --time-budget"
+        )
+    return SweepFile(arguments, warnings, file, frozenset(overrides))
+
+
+def _argument(key: str, entry: Entry) -> Any:
+    value = entry.value
+    with entry.blamed():
+        if key in DURATIONS and isinstance(value, str):
+            return options.duration(value)
+        if key == "confirm":
+            return Confirm(**entry.section(("top", "seeds")).value)
+        if key == "scheduler" and isinstance(value, dict):
+            if "type" not in entry:
+                raise ValueError(f"it needs a `type`: {', '.join(_SCHEDULERS)}")
+            kind = _SCHEDULERS[entry["type"].one_of(_SCHEDULERS)]
+            entry.section(["type", *inspect.signature(kind).parameters])
+            return kind(**{name: given for name, given in value.items() if name != "type"})
+    return [value] if key == "gpus" and type(value) is int else value
+
+
+def _objective(file: Entry) -> dict[str, Any]:
+    if not isinstance(file.get("metric"), dict):
+        return {}
+    metric = file["metric"]
+    for key in filter(metric.__contains__, ("impute", "imputewhilerunning")):
+        raise metric[key].error("it is not supported; remove it, and see `rank_by`")
+    if "name" not in metric.section(("name", "goal", "target")):
+        raise metric.error("it needs a `name`")
+    found: dict[str, Any] = {"metric": metric.get("name")}
+    if "goal" in metric:
+        if "mode" in file:
+            raise file["mode"].error("`metric.goal` sets the same thing; keep one of them")
+        found["mode"] = metric["goal"].one_of(("minimize", "maximize"))[:3]
+    if "target" in metric:
+        with metric["target"].blamed():
+            found["stop"] = [Target(metric.get("target")), file.get("stop")]
+    return found
+
+
+def _length(file: Entry, arguments: dict[str, Any], is_grid: bool) -> dict[str, Any]:
+    cap = None
+    if "run_cap" in file:
+        with file["run_cap"].blamed():
+            cap = options.whole("it", file.get("run_cap"), 1)
+    if not is_grid:
+        return {"num_samples": cap}
+    with file["parameters"].blamed():
+        plan = Plan(space := Space.of(arguments["space"]), 1)
+    if cap is None or cap >= plan.cells:
+        return {"num_samples": 1 + len(arguments.get("points_to_evaluate") or ())}
+    if "points_to_evaluate" in arguments or cap > _LARGEST_CAP:
+        raise file["run_cap"].error(
+            f"to cut a grid short, it must be at most {_LARGEST_CAP:,}, with no points_to_evaluate"
+        )
+    file["run_cap"].warn(f"only the first {cap:,} of the grid's {plan.cells:,} configs are run")
+    cells = [space.config(plan.settled(place)[1]) for place in range(cap)]
+    return {
+        "num_samples": cap,
+        "points_to_evaluate": cells,
+        "space": _as_choices(arguments["space"]),
+    }
+
+
+def _as_choices(entry: Any) -> Any:
+    if isinstance(entry, dict):
+        return {name: _as_choices(inner) for name, inner in entry.items()}
+    return Distribution("choice", *entry.arguments) if isinstance(entry, Distribution) else entry

@@ -1,0 +1,1 @@
+"""Runs a program as a trial, from inside a worker."""

@@ -1,0 +1,78 @@
+"""How a Python program that `command` runs reaches the worker that runs it.
+
+Each call is a connection of its own, so threads, forks and a launcher's children can all make one.
+"""
+
+import builtins
+import json
+import os
+import socket
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .metrics import plain_metrics
+
+
+class Facts(NamedTuple):
+    address: str
+    """Of a Unix socket, in the abstract namespace."""
+    objectives: tuple[str, ...]
+    trial_id: int
+    attempt: int
+    seed: int
+    gpus: tuple[str, ...]
+    directory: str
+
+
+class Call(NamedTuple):
+    """With no `metrics`, it asks for the checkpoint."""
+
+    metrics: dict[str, Any] | None = None
+    checkpoint: str | None = None
+    rank: int = 0
+
+
+class Reply(NamedTuple):
+    checkpoint: str | None = None
+    error: tuple[str, str] | None = None
+    """The name of a built-in exception, and its message."""
+
+
+class Link:
+    def __init__(self, facts: str) -> None:
+        self.facts = Facts(**json.loads(facts))
+
+    def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
+        plain = plain_metrics(metrics, self.facts.objectives)
+        folder = None if checkpoint is None else os.path.abspath(checkpoint)
+        self._ask(Call(plain, folder, _rank()))
+
+    def checkpoint(self) -> Path | None:
+        folder = self._ask(Call()).checkpoint
+        return Path(folder) if folder else None
+
+    def _ask(self, call: Call) -> Reply:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(None)
+            try:
+                connection.connect(f"\0{self.facts.address}")
+                connection.sendall(json.dumps(call._asdict()).encode() + b"\n")
+                with connection.makefile("rb") as stream:
+                    reply = Reply(**json.loads(stream.readline()))
+            except (ConnectionError, ValueError):
+                raise RuntimeError(
+                    "this program cannot reach its trial, which has ended or runs outside this "
+                    "container; print its metrics in place of calling report"
+                ) from None
+        if reply.error:
+            raise getattr(builtins, reply.error[0], OSError)(reply.error[1])
+        return reply
+
+
+def _rank() -> int:
+    distributed: Any = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    return int(os.environ.get("LOCAL_RANK") or 0)
