@@ -10,6 +10,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from procpool_tune.model import events as m
+from procpool_tune.model import orders
 from procpool_tune.model.options import Policy
 from procpool_tune.model.state import SweepState
 from procpool_tune.space.space import Point, Space
@@ -74,11 +75,11 @@ class Machine:
             events = events or self._pass_time()
 
     def _obey(self, command):
-        if isinstance(command, m.StartWorker):
+        if isinstance(command, orders.StartWorker):
             self.starting[command.slot] = self.now + START_SECONDS
-        elif isinstance(command, m.Assign):
+        elif isinstance(command, orders.Assign):
             self.runs[command.slot] = Run(self.jobs[command.assignment.trial_id])
-        elif isinstance(command, m.Retire | m.Kill):
+        elif isinstance(command, orders.Retire | orders.Kill):
             assert command.slot not in self.runs, "a trial was interrupted"
             self.starting.pop(command.slot, None)
             self.contexts.discard(command.slot)

@@ -7,6 +7,7 @@ from statistics import median
 
 import procpool_tune as pt
 from procpool_tune.model import events as m
+from procpool_tune.model import orders
 from procpool_tune.supervisor import supervise
 
 from .common import print_setting, print_table, scratch
@@ -26,9 +27,9 @@ class SimulatedSlots:
 
     def execute(self, command):
         slot, now = command.slot, time.monotonic()
-        if isinstance(command, m.StartWorker):
+        if isinstance(command, orders.StartWorker):
             self._post(now, m.Ready(slot, 0))
-        elif isinstance(command, m.Assign):
+        elif isinstance(command, orders.Assign):
             self.starts.append(now)
             for step in range(1, self._reports + 1):
                 report = m.Reported(slot, step, {"loss": 1 / step}, None, False)

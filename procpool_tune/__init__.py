@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from .slot.worker.caching import per_worker as per_worker
     from .slot.worker.context import get_checkpoint as get_checkpoint
     from .slot.worker.context import get_context as get_context
+    from .slot.worker.context import new_checkpoint as new_checkpoint
     from .slot.worker.context import report as report
     from .slot.worker.context import with_parameters as with_parameters
     from .space.dimensions import Normal as Normal
@@ -81,7 +82,7 @@ _MODULES = {
     "search.optuna_adapter": "OptunaSearcher",
     "views.callbacks": "Callback",
     "slot.worker.caching": "per_worker",
-    "slot.worker.context": "get_checkpoint get_context report with_parameters",
+    "slot.worker.context": "get_checkpoint get_context new_checkpoint report with_parameters",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

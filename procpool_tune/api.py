@@ -40,7 +40,7 @@ def run(
     gpus: Sequence[int | str] | None = None,
     cpus_per_trial: float | None = None,
     max_trials_per_worker: int | None = None,
-    warm_start: bool | Sequence[str] = False,
+    warm_start: bool | Sequence[str] | None = None,
     max_retries: int = 0,
     checkpoints_per_trial: int = 1,
     checkpoint_budget: float | str | None = None,

@@ -24,6 +24,7 @@ from .shipping.bytecode import leading_imports
 from .space.space import Space
 from .space.undrawn import bound_arguments, is_drawn_by_us
 from .supervisor.request import Program, Request
+from .system.modules import is_installed
 from .views.callbacks import Callback
 
 
@@ -70,7 +71,7 @@ def request_for(given: SimpleNamespace) -> Request:
     if _is_command(fn):
         from .commands.checks import checked_program
 
-        program = checked_program(fn, checked, is_warm=given.warm_start is not False)
+        program = checked_program(fn, checked, is_warm=given.warm_start not in (None, False))
     request = Request(
         fn=fn,
         program=program,
@@ -83,6 +84,7 @@ def request_for(given: SimpleNamespace) -> Request:
         policy=policy,
         resources=resources,
         preload=_preload(given.warm_start, fn, program),
+        is_warm_on_request=given.warm_start is not None,
         seed=None if given.seed is None else options.whole("seed", given.seed, 0),
         path=_folder(given.path),
         resume=_flag("resume", given.resume),
@@ -162,6 +164,9 @@ def _preload(
     warm_start: Any, fn: Callable[..., Any], program: Program | None
 ) -> tuple[str, ...] | None:
     found = program.libraries if program else leading_imports(fn)
+    if warm_start is None:
+        # What the user's own module does as it is imported may be meant for the trial.
+        return None if program else tuple(filter(is_installed, found))
     if isinstance(warm_start, bool):
         return tuple(found) if warm_start else None
     if not isinstance(warm_start, list | tuple) or not all(type(n) is str for n in warm_start):

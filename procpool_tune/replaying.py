@@ -26,6 +26,9 @@ class _Replay:
     def checkpoint(self) -> Path | None:
         return None
 
+    def new_checkpoint(self) -> Path:
+        return context.temporary_checkpoint()
+
     def context(self) -> context.Context:
         trial = self._trial
         directory = context.scratch_directory() / str(trial.id)

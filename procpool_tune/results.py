@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .model import options
+from .model import layout, options
 from .model.errors import SweepError, needs_extra
 from .model.state import SweepState
 from .model.status import SUCCEEDED
@@ -15,6 +15,7 @@ from .search.hyperopt_spaces import translate
 from .space.space import Space
 from .store.files import SweepFiles
 from .store.reader import JournalReader
+from .system import disk
 
 _ROWS_IN_A_NOTEBOOK = 10
 
@@ -119,7 +120,9 @@ def load(path: str | os.PathLike[str], space: Any = None) -> Results:
             listed = "".join(f"\n  {line[:500]}" for line in differences[:20])
             raise ValueError(f"space is not the one that {folder} was run with:{listed}")
     state = reader.state_for_reading(given)
-    reader.bring_up_to_date(state)
+    if not reader.bring_up_to_date(state):
+        for torn in state.perhaps_torn(disk.boot()):
+            state.apply({"event": "drop", "trial": layout.owner(torn), "path": torn})
     files = SweepFiles(folder)
     files.freeze(reader.offset)
     return Results(state, files)

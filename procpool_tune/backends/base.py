@@ -2,8 +2,9 @@
 
 from typing import Protocol
 
-from ..model.events import Event, WorkerCommand
+from ..model.events import Event
 from ..model.options import Resources
+from ..model.orders import WorkerCommand
 
 
 class Backend(Protocol):

@@ -10,10 +10,12 @@ from ..gpus.planning import PoolPlan, plan_pool
 from ..gpus.turns import Turns
 from ..gpus.watch import GpuWatch
 from ..model import events as m
+from ..model import orders
 from ..model.errors import ResourceError, SweepError
 from ..model.options import Resources
 from ..system.poller import Poller
-from .slot import KEEPER_REPLY_SECONDS, Host, Log, SlotProcess
+from .output import Log
+from .slot import KEEPER_REPLY_SECONDS, Host, SlotProcess
 
 _EXIT_GRACE_SECONDS = 3.0
 _MOST_STARTED_IN_TURN, _MOST_STARTED_AT_ONCE = 4, 32
@@ -61,22 +63,26 @@ class LocalBackend:
             raise ResourceError("the sweep cannot take turns on those GPUs as it does on its own")
         self._adopt(pool)
 
-    def execute(self, command: m.WorkerCommand | m.LeaseCommand) -> None:
-        if isinstance(command, m.LeaseCommand):
+    def execute(self, command: orders.WorkerCommand | orders.LeaseCommand) -> None:
+        if isinstance(command, orders.LeaseCommand):
             assert self._turns is not None
             return self._turns.execute(command)
         slot = self._slots[command.slot]
         if slot in self._to_start:
             self._start_workers()
-        if type(command) is m.Assign:
+        if type(command) is orders.Assign:
             slot.assign(command.assignment)
-        elif type(command) is m.Answer:
+        elif type(command) is orders.StandBy:
+            slot.stand_by(command.assignment)
+        elif type(command) is orders.StandDown:
+            slot.stand_down()
+        elif type(command) is orders.Answer:
             slot.answer(command)
-        elif type(command) is m.StartWorker:
+        elif type(command) is orders.StartWorker:
             self._to_start.append(slot)
-        elif type(command) is m.Retire:
+        elif type(command) is orders.Retire:
             slot.retire()
-        elif type(command) is m.Dismiss:
+        elif type(command) is orders.Dismiss:
             slot.dismiss_keeper()
         else:
             slot.kill()

@@ -6,30 +6,25 @@ import os
 import socket
 import time
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, get_args
+from typing import NamedTuple, get_args
 
 from .. import limits
 from ..model import events as m
+from ..model import orders
 from ..model.records import Verdict
 from ..shipping.pickling import pickle_given
-from ..slot import wire
-from ..slot.board import OUTPUT_READS, Board
+from ..slot import tickets, wire
+from ..slot.board import OUTPUT_READS, SERIAL, Board
 from ..slot.keeper import entry
-from ..system import tree
+from ..system import pipes, tree
 from ..system.channel import Channel
 from ..system.hashing import with_hash_seed
 from ..system.launch import Spawned
 from ..system.poller import Poller
+from .output import Log, Output
 
 KEEPER_REPLY_SECONDS = 10.0
-_TAIL_BYTES = 2_000
-_PIPE_BYTES = 64 * 1024
 _EVENTS = {kind: getattr(m, kind.__name__) for kind in (wire.Ready, *get_args(wire.FromTrial))}
-
-
-class Log(Protocol):
-    def write(self, data: bytes) -> None: ...
-    def close(self) -> None: ...
 
 
 class Host(NamedTuple):
@@ -57,11 +52,11 @@ class SlotProcess:
         self._control: Channel | None = None
         self._channel: Channel | None = None
         self._answers: Channel | None = None
-        self._output: int | None = None
+        self._output = Output(host.poller, host.open_log, self._count_read)
+        self._tickets: tuple[int, ...] = ()
+        self._serial = 0
+        self._standby: m.Assignment | None = None
         self._backlog = False
-        self._tail = b""
-        self._log: Log | None = None
-        self._trial_id: int | None = None
         self._load_error: str | None = None
         self.has_worker = False
         self.is_idle = False
@@ -76,16 +71,16 @@ class SlotProcess:
     def start(self) -> None:
         ours, channel = socket.socketpair()
         answering, answers = socket.socketpair()
-        self._output, output = os.pipe()
-        ends = wire.StartWorker(channel.detach(), answers.detach(), output)
-        os.set_blocking(self._output, False)
+        output, self._tickets = self._output.open(self._read_output), pipes.nonblocking()
+        ends = wire.StartWorker(
+            channel.detach(), answers.detach(), output, os.dup(self._tickets[0])
+        )
         ours.setblocking(False)
         answering.setblocking(False)
         self._channel = Channel(ours, longest=limits.REPORT_BYTES + 2**20)
         self._answers = Channel(answering)
-        self.has_worker, self._tail, self._load_error = True, b"", None
+        self.has_worker, self._load_error = True, None
         self._host.poller.watch(ours.fileno(), self._read_from_worker)
-        self._host.poller.watch(self._output, self._read_output)
         try:
             control = self._control or self._start_keeper(output)
             # A keeper that has just died is noticed by `_read_from_keeper`.
@@ -95,16 +90,36 @@ class SlotProcess:
             ends.close()
 
     def assign(self, assignment: m.Assignment) -> None:
-        message = wire.Assignment._make(assignment)
+        self._begin(assignment)
+        self._send(assignment, is_standby=False)
+
+    def stand_by(self, assignment: m.Assignment) -> None:
+        if self._tickets:
+            self._standby = assignment
+            tickets.issue(self._tickets[1], assignment.serial)
+            self._send(assignment, is_standby=True)
+
+    def stand_down(self) -> None:
+        # Until the worker has begun its present attempt, the ticket in the pipe may be that one's.
+        has_begun = self._board is not None and self._board.cells[SERIAL] == self._serial
+        if self._standby and has_begun and tickets.take(self._tickets[0]):
+            self._standby = None
+            self._host.emit(m.StoodDown(self.id))
+
+    def _begin(self, assignment: m.Assignment) -> None:
+        self._output.begin_log(assignment.trial_id)
+        self._serial, self.is_idle = assignment.serial, False
+
+    def _send(self, assignment: m.Assignment, is_standby: bool) -> None:
+        message = wire.Assignment._make((*assignment, is_standby))
         if assignment.given:
             message = message._replace(given=pickle_given(assignment.given))
-        self._trial_id, self._tail, self.is_idle = assignment.trial_id, b"", False
         channel = self._channel
         if channel and not channel.send(wire.encode_for_worker(message)):
             self._backlog = True
             self._host.poller.watch(channel.socket.fileno(), self._read_from_worker, write=True)
 
-    def answer(self, command: m.Answer) -> None:
+    def answer(self, command: orders.Answer) -> None:
         answer = wire.Answer(command.serial, command.step, command.stop, command.next_decision)
         if self._answers is not None:
             # Each is small and awaited, so the socket always has room.
@@ -194,7 +209,7 @@ class SlotProcess:
         except EOFError:
             pass
         except ValueError:
-            self._tail += b"\n[it wrote to a descriptor that belongs to procpool_tune]"
+            self._output.tail += b"\n[it wrote to a descriptor that belongs to procpool_tune]"
             self.kill()
         self._close_channel()
         return False
@@ -202,8 +217,14 @@ class SlotProcess:
     def _take(self, message: wire.Upward) -> None:
         if event := _EVENTS.get(type(message)):
             if event is m.Finished or event is m.Ready:
-                self._end_log()
+                standby, self._standby = self._standby, None
+                standby = (
+                    standby if isinstance(message, wire.Finished) and message.goes_on else None
+                )
+                self._output.end_log(is_all_read=standby is not None)
                 self.is_idle = True
+                if standby is not None:
+                    self._begin(standby)
             self._host.emit(event(self.id, *message))
         elif isinstance(message, wire.Imported):
             self._host.emit(m.Imported(message.digests))
@@ -216,32 +237,15 @@ class SlotProcess:
         else:
             raise ValueError(f"{message} is not for the supervisor")
 
-    def _read_output(self) -> bool:
-        """Returns whether there may be more to read."""
-        if self._output is None:
-            return False
-        try:
-            data = os.read(self._output, _PIPE_BYTES)
-        except BlockingIOError:
-            return False
+    def _read_output(self) -> None:
+        # What is in the pipe may be the standby's already.
+        while self._standby and self._read_from_worker():
+            pass
+        self._output.read()
+
+    def _count_read(self) -> None:
         if self._board is not None:
             self._board.cells[OUTPUT_READS] += 1
-        if not data:
-            self._host.poller.forget(self._output)
-        elif self._trial_id is not None:
-            self._log = self._log or self._host.open_log(self._trial_id)
-            self._log.write(data)
-        self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-        return len(data) == _PIPE_BYTES
-
-    def _end_log(self) -> None:
-        # The trial's output is all in the pipe by now. A child that still writes cannot hold us.
-        for _ in range(17):
-            if not self._read_output():
-                break
-        if self._log is not None:
-            self._log.close()
-        self._log = self._trial_id = None
 
     def _close_channel(self) -> None:
         if self._channel is not None:
@@ -258,11 +262,11 @@ class SlotProcess:
         while self._read_from_worker():
             pass
         self._close_channel()
-        self._end_log()
-        if self._output is not None:
-            self._host.poller.forget(self._output)
-            os.close(self._output)
-        self._output, self.has_worker, self.is_idle, self.force_at = None, False, False, math.inf
+        self._output.close()
+        for end in self._tickets:
+            os.close(end)
+        self._tickets, self._standby = (), None
+        self.has_worker, self.is_idle, self.force_at = False, False, math.inf
         event = m.Exited(
             slot=self.id,
             code=exit.code,
@@ -270,7 +274,7 @@ class SlotProcess:
             duration=exit.duration,
             verdict=exit.verdict and Verdict(exit.verdict),
             stacks=exit.stacks,
-            output=self._tail.decode(errors="replace"),
+            output=self._output.tail.decode(errors="replace"),
             load_error=self._load_error,
         )
         self._host.emit(event)

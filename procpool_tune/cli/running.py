@@ -94,6 +94,7 @@ def run(file: Path, dry_run: int | None, program: str | None, **options: Any) ->
                 return _print_commands(inspect.signature(api.run).bind(**sweep.arguments), dry_run)
             results = api.run(**sweep.arguments)
     except KeyboardInterrupt:
+        click.echo("From the command line, that is --path and --resume.", err=True)
         raise SystemExit(130) from None
     except BrokenPipeError:
         raise
@@ -102,6 +103,11 @@ def run(file: Path, dry_run: int | None, program: str | None, **options: Any) ->
     if results and not any(trial.status in SUCCEEDED for trial in results):
         how = f"procpool-tune logs {shlex.quote(str(results.path))} 0"
         raise click.ClickException(inert(f"no trial succeeded; see why with: {how}"))
+    if results and "metric" in sweep.arguments and not any(t.best_metrics for t in results):
+        raise click.ClickException(
+            "no trial gave a value of the metric. Add a pattern for it under `metrics`, or call "
+            "procpool_tune.report in the script: wandb.log does not reach the sweep"
+        )
 
 
 def _warn(text: str) -> None:

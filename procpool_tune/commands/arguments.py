@@ -70,7 +70,7 @@ def expand(words: Sequence[Word | Expansion], values: Values) -> list[str]:
         if not any(value is ABSENT for value in found.values()):
             texts = (p if isinstance(p, str) else _formatted(p, found[p]) for p in word.parts)
             argv.append("".join(texts))
-        elif len(word.parts) == 1 and isinstance(before, Word) and _is_option(before):
+        elif not _names_itself(word) and isinstance(before, Word) and _is_option(before):
             argv.pop()
     return argv
 
@@ -109,3 +109,7 @@ def _formatted(field: Field, value: Any) -> str:
 
 def _is_option(word: Word) -> bool:
     return (word.text or "").startswith("-") and "=" not in (word.text or "")
+
+
+def _names_itself(word: Word) -> bool:
+    return isinstance(start := word.parts[0], str) and (start.startswith("-") or "=" in start)

@@ -1,11 +1,14 @@
 """Finds what is wrong with a command before any trial runs."""
 
 import difflib
+import importlib.util
+import itertools
 import os
 import shutil
 import sys
 import zlib
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from typing import Any
 
 from ..space.nodes import Choice, Computed, Constant, Group, Node, Number
@@ -39,6 +42,13 @@ def checked_program(command: Command, space: Space, *, is_warm: bool) -> Program
 
 def require_program(command: Command) -> None:
     program, *arguments = command.texts
+    if (
+        program in ("env", "/usr/bin/env")
+        and arguments
+        and not (arguments[0] or "-").startswith("-")
+    ):
+        rest = itertools.dropwhile(lambda text: "=" in (text or ""), arguments)
+        program, *arguments = [*rest] or [program]
     if program is not None and not shutil.which(program):
         if os.path.isfile(program):
             why = (
@@ -54,15 +64,27 @@ def require_program(command: Command) -> None:
         else:
             why = "install it, or give its path"
         raise ValueError(f"command: cannot find a program {program!r} to run; {why}")
-    script = next((text for text in arguments if text != "-u"), None) or ""
-    if script.endswith((".py", ".sh")) and "=" not in script and not os.path.exists(script):
-        raise ValueError(f"command: there is no {script!r} in {os.getcwd()}, where trials run")
+    # Another kind of program, such as ssh, may look for its script elsewhere.
+    if scripts.is_python(program or "") or program in ("sh", "bash"):
+        script = next((a for a in arguments if not (a or "").startswith("-")), None) or ""
+        if script.endswith((".py", ".sh")) and "-c" not in arguments and not os.path.exists(script):
+            raise ValueError(f"command: there is no {script!r} in {os.getcwd()}, where trials run")
+    if (found := scripts.python_script(command.texts)) and found.is_module:
+        package = found.target.partition(".")[0]
+        if not (PathFinder.find_spec(package, [os.getcwd()]) or importlib.util.find_spec(package)):
+            raise ValueError(f"command: there is no module {package!r}; install it")
+
+
+def placeholder_names(space: Space) -> list[str]:
+    return list(
+        dict.fromkeys([*(name for name, _ in _entries(space.root, "") if name), *TRIAL_NAMES])
+    )
 
 
 def _unused(command: Command, space: Space) -> Iterator[str]:
     """Raises for a placeholder that stands for nothing."""
     known = list(_entries(space.root, ""))
-    names = list(dict.fromkeys([*(name for name, _ in known if name), *TRIAL_NAMES]))
+    names = placeholder_names(space)
     opaque = tuple(f"{name}." if name else "" for name, node in known if isinstance(node, Computed))
     words = [word for word in command.words if isinstance(word, Word)]
     used = [field.name for word in words for field in word.fields]

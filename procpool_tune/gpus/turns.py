@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from ..model import events as m
+from ..model import orders
 from . import leases
 from .fairness import Claim, Group, Move, fair_moves
 from .planning import FULL, PoolPlan, in_tenths
@@ -29,7 +30,7 @@ class Turns:
         self._fullness = fullness
         self._emit = emit
         self._claim = Claim(name, folder, os.getpid(), os.getuid(), waiting_since=time.time())
-        self._want = m.WantGpus()
+        self._want = orders.WantGpus()
         self._held: list[Group] = []
         self._others: dict[str, Claim] = {}
         self._filled: dict[Group, float] = {}
@@ -63,8 +64,8 @@ class Turns:
         """For a keeper to hold, so that a killed sweep's leases last until its trials are dead."""
         return [self._leases[gpu].descriptor for gpu in spec.leases if gpu in self._leases]
 
-    def execute(self, command: m.LeaseCommand) -> None:
-        if isinstance(command, m.WantGpus):
+    def execute(self, command: orders.LeaseCommand) -> None:
+        if isinstance(command, orders.WantGpus):
             self._want = command
         else:
             (group,) = (group for group in self._held if self._specs[group].gpus == command.gpus)

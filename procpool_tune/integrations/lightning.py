@@ -2,12 +2,11 @@
 
 import contextlib
 import importlib
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import get_checkpoint, report
+from .. import get_checkpoint, new_checkpoint, report
 from ..model.errors import StopTrial, needs_extra
 from ..slot.worker.context import wind_down
 
@@ -87,19 +86,19 @@ class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
         names = self._names or {name: name for name in logged}
         metrics = {ours: logged[theirs] for ours, theirs in names.items() if theirs in logged}
         stopped = False
-        with tempfile.TemporaryDirectory() as folder:
-            if self._checkpoint:
-                # Every rank must take part, though only the first writes.
-                trainer.save_checkpoint(Path(folder, self._file))
-            try:
-                if trainer.is_global_zero:
-                    self._send(metrics, folder if self._checkpoint else None)
-            except StopTrial:
-                stopped = True
+        folder = new_checkpoint() if self._checkpoint else None
+        if folder is not None:
+            # Every rank must take part, though only the first writes.
+            trainer.save_checkpoint(folder / self._file)
+        try:
+            if trainer.is_global_zero:
+                self._send(metrics, folder)
+        except StopTrial:
+            stopped = True
         if trainer.strategy.reduce_boolean_decision(stopped, all=False):
             trainer.should_stop = True
 
-    def _send(self, metrics: dict[str, Any], folder: str | None) -> None:
+    def _send(self, metrics: dict[str, Any], folder: Path | None) -> None:
         report(metrics, checkpoint=folder)
 
 

@@ -1,10 +1,9 @@
-"""What the core is told (events), and what it asks for (commands)."""
+"""What the core is told."""
 
 import math
 from typing import Any, NamedTuple
 
 from ..space.space import Point
-from .observation import Observation
 from .records import Metrics, Verdict
 from .requests import Steer
 from .status import Status
@@ -49,9 +48,6 @@ class Assignment(NamedTuple):
     """The first step whose report must wait for an answer."""
 
 
-# Events
-
-
 class SlotAdded(NamedTuple):
     slot: int
     spec: SlotSpec
@@ -84,6 +80,12 @@ class Reported(NamedTuple):
     waits: bool
     charged: float = math.inf
     """The seconds on the trial's own clock, at most."""
+    is_durable: bool = True
+    """Whether its checkpoint would outlast a power cut. If not, `Sync` makes it so."""
+
+
+class Synced(NamedTuple):
+    checkpoint: str
 
 
 class Saving(NamedTuple):
@@ -123,6 +125,14 @@ class Finished(NamedTuple):
     signalled: bool = False
     gpu_error: bool = False
     peak_gpu_memory: int | None = None
+    goes_on: bool = False
+    """Whether it begins its standby by itself, if it has or gets one. Otherwise it drops it."""
+
+
+class StoodDown(NamedTuple):
+    """Its standby has been taken back."""
+
+    slot: int
 
 
 class Exited(NamedTuple):
@@ -200,96 +210,6 @@ class Suggested(NamedTuple):
 
 
 _OfSlots = SlotAdded | SlotLost | Withdrawn | Ready | Exited | Released | Imported
-_OfTrials = Reported | Saving | WindingDown | ClockSwitched | Finished
+_OfTrials = Reported | Saving | WindingDown | ClockSwitched | Finished | StoodDown
 _OfGpus = GpuMemory | GpuRoom | Granted | Recalled | Waiting
-Event = _OfSlots | _OfTrials | _OfGpus | HeldUp | Notice | Suggested | Steer
-
-
-# Commands
-
-
-class StartWorker(NamedTuple):
-    slot: int
-
-
-class Assign(NamedTuple):
-    slot: int
-    assignment: Assignment
-
-
-class Answer(NamedTuple):
-    slot: int
-    serial: int
-    step: int
-    stop: bool
-    next_decision: float
-
-
-class Retire(NamedTuple):
-    """Let an idle worker exit in good order."""
-
-    slot: int
-
-
-class Kill(NamedTuple):
-    """A request. Only `Exited` frees the slot."""
-
-    slot: int
-
-
-class Dismiss(NamedTuple):
-    """A withdrawn slot is empty."""
-
-    slot: int
-
-
-class WantGpus(NamedTuple):
-    most: int = 0
-    """How many slots' worth of GPUs the sweep could keep busy, counting a shared one once."""
-    avoiding: frozenset[Gpus] = frozenset()
-    turn_is_over: bool = False
-    """Whether it has had them long enough to give even its last to a sweep that has none."""
-
-
-class GiveBack(NamedTuple):
-    """No process of the sweep's uses these any more."""
-
-    gpus: Gpus
-
-
-class Ask(NamedTuple):
-    trial_id: int
-    places: float = math.inf
-    """How long the plan is."""
-    added: Point | None = None
-    """A whole or partial point from outside the plan."""
-
-
-class Forget(NamedTuple):
-    """These trials' outcomes no longer hold."""
-
-    trial_ids: frozenset[int]
-
-
-class Tell(NamedTuple):
-    observation: Observation
-    is_running: bool = False
-
-
-class Delete(NamedTuple):
-    checkpoint: str
-
-
-class Tidy(NamedTuple):
-    """Remove whatever a dead attempt left among a trial's checkpoints."""
-
-    trial_id: int
-
-
-class Warn(NamedTuple):
-    text: str
-
-
-WorkerCommand = StartWorker | Assign | Answer | Retire | Kill | Dismiss
-LeaseCommand = WantGpus | GiveBack
-Command = WorkerCommand | LeaseCommand | Ask | Tell | Forget | Delete | Tidy | Warn
+Event = _OfSlots | _OfTrials | _OfGpus | HeldUp | Notice | Suggested | Synced | Steer

@@ -13,6 +13,7 @@ TRIALS = "trials"
 LOG = "output.log"
 CHECKPOINTS = "checkpoints"
 DISCARDED = ".discarded"
+_DRAFT = re.compile(r"\.draft-[0-9a-f]{16}")
 _CHECKPOINT = re.compile(r"step-[0-9]+-attempt-[0-9]+")
 
 
@@ -38,6 +39,15 @@ def is_checkpoint(path: str, trial_id: int) -> bool:
     return parent == checkpoints(trial_id) and _CHECKPOINT.fullmatch(name) is not None
 
 
+def draft(trial_id: int, token: str) -> str:
+    """A folder from `new_checkpoint` that has not been reported."""
+    return f"{checkpoints(trial_id)}/.draft-{token}"
+
+
+def is_draft(name: str) -> bool:
+    return _DRAFT.fullmatch(name) is not None
+
+
 def owner(checkpoint: str) -> int:
     """The id of the trial that saved it."""
     return int(checkpoint.split("/")[1])
@@ -57,4 +67,5 @@ def is_made_by_a_sweep(name: str) -> bool:
     """For a name among a trial's checkpoints, where its function or its user may put others."""
     whole = name.removeprefix(".").partition(".")[0]
     stages = (whole, partial(whole), discarded(whole), discarded(partial(whole)))
-    return name in stages and _CHECKPOINT.fullmatch(whole) is not None
+    is_checkpoint = name in stages and _CHECKPOINT.fullmatch(whole) is not None
+    return is_checkpoint or is_draft(name.removesuffix(DISCARDED))

@@ -212,6 +212,8 @@ class Report(_Stamped):
     metrics: Metrics
     checkpoint: NotRequired[tuple[str, int]]
     """Its path in the sweep's folder, and its bytes."""
+    unsynced: NotRequired[str]
+    """The boot in which its checkpoint was written. Until `synced`, another may find it torn."""
     halt: NotRequired[Halt]
 
 
@@ -241,10 +243,10 @@ class Resume(_Stamped):
     given: NotRequired[dict[str, Any]]
 
 
-class Drop(_Stamped):
-    """A checkpoint was deleted."""
+class OfCheckpoint(_Stamped):
+    """A checkpoint was deleted, or has reached the disk."""
 
-    event: Literal["drop"]
+    event: Literal["drop", "synced"]
     trial: int
     path: str
 
@@ -288,7 +290,7 @@ class Close(_Stamped):
     reason: Ending
 
 
-OfTrial = NewTrial | Start | Report | End | Resume | Drop | Killed
+OfTrial = NewTrial | Start | Report | End | Resume | OfCheckpoint | Killed
 OfTheLoop = Lesson | Rerun | Total | Answered
 Record = OfTrial | OfTheLoop | Session | Worker | Packing | Waits | Code | Warned | Close
 """Any line after the first."""

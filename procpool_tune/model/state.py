@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from ..space.space import Point, Space
 from ..space.values import is_plain
-from . import records
+from . import layout, records
 from .front import Front
 from .objective import Objective
 from .records import Ending
@@ -72,16 +72,19 @@ class SweepState:
         """The latest `worker` record of each slot in this session."""
         self.waiting = ""
         """The GPUs that it is waiting for, and who has them."""
+        self.unsynced: dict[str, str] = {}
+        """The checkpoints that are not known to be on the disk, each with its boot."""
         self.code: dict[str, str] = {}
         self.warnings: list[str] = []
         self._objects: dict[int, list[tuple[Mapping[str, Any], dict[str, Any]]]] = {}
         """Values that JSON cannot hold, by trial, each beside the `given` that has their labels."""
         self._requeued = 0
-        self._handlers: dict[str, Callable[[Any], None]] = {
+        self._handlers: dict[str, Callable[[Any], object]] = {
             "session": self._session,
             "trial": self._trial,
             "start": self._start,
-            "report": lambda record: self.trials[record["trial"]].report(record, self.objective),
+            "report": self._report,
+            "synced": lambda record: self.unsynced.pop(record["path"], None),
             "end": self._end,
             "resume": self._resume,
             "drop": self._drop,
@@ -145,6 +148,10 @@ class SweepState:
             before = trial.untried_since[1] if trial.untried_since else None
             kept = [entry for entry in self._objects.get(trial.id, ()) if entry[0] is before]
             self._objects[trial.id] = [*kept, (trial.given, objects)]
+
+    def perhaps_torn(self, boot: str) -> list[str]:
+        """The checkpoints that were still on their way to the disk when an earlier boot ended."""
+        return [path for path, written_in in self.unsynced.items() if written_in != boot]
 
     def interrupt_running(self) -> None:
         """Account for a supervisor that died without writing its trials' ends."""
@@ -232,6 +239,13 @@ class SweepState:
         trial.start(record)
         self._set_status(trial, Status.RUNNING)
 
+    def _report(self, record: records.Report) -> None:
+        self.trials[record["trial"]].report(record, self.objective)
+        if "unsynced" in record and layout.is_checkpoint(
+            record.get("checkpoint", [""])[0], record["trial"]
+        ):
+            self.unsynced[record["checkpoint"][0]] = record["unsynced"]
+
     def _end(self, record: records.End) -> None:
         trial = self.trials[record["trial"]]
         if "error" in record and (status := Status(record["status"])) in FAILURES:
@@ -249,7 +263,8 @@ class SweepState:
         trial.resume(record, inherited)
         self._set_status(trial, Status.PENDING)
 
-    def _drop(self, record: records.Drop) -> None:
+    def _drop(self, record: records.OfCheckpoint) -> None:
+        self.unsynced.pop(record["path"], None)
         trial = self.trials[record["trial"]]
         trial.drop(record["path"])
         if trial.status in FINISHED:

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from ..model.events import Tell
 from ..model.observation import Observation
+from ..model.orders import Tell
 from ..space.dimensions import Options, Range, multiple
 from ..space.nodes import Params
 from ..space.space import Space

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import hyperopt
+import numpy as np
 from hyperopt import hp, tpe
 
 from ..model.observation import Observation
@@ -13,7 +14,10 @@ from ..space.dimensions import Dimension, Options
 from ..space.nodes import Params
 from ..space.space import Space
 from .base import Repeatable
+from .hyperopt_at_scale import Columns
 from .ranking import rankable_losses
+
+_MANY_TRIALS = 1_000
 
 
 class HyperoptSearcher(Repeatable):
@@ -34,12 +38,19 @@ class HyperoptSearcher(Repeatable):
         priors = [_prior(self._labels[name], shape) for name, shape in space.dimensions.items()]
         self._domain = hyperopt.Domain(None, priors)
         self._history = _History()
+        self._columns = Columns(list(space.dimensions), self._settings)
         self._seeds = random.Random(seed)
 
     def ask(self, trial_id: int, fixed: Mapping[str, Any]) -> Params:
         suggested: dict[str, Any] = {}
+        is_large = len(self._history.documents) > max(
+            _MANY_TRIALS, self._settings.get("n_startup_jobs", 0)
+        )
 
         def pick(name: str, dimension: Dimension) -> float:
+            if is_large:
+                rng = np.random.default_rng(self._seeds.getrandbits(32))
+                return _value(dimension, self._columns.suggest(name, dimension, rng))
             if not suggested:
                 seed = self._seeds.getrandbits(32)
                 (document,) = tpe.suggest(
@@ -47,7 +58,7 @@ class HyperoptSearcher(Repeatable):
                 )
                 suggested.update(document["misc"]["vals"])
             (value,) = suggested[self._labels[name]]
-            return int(value) if isinstance(dimension, Options) else dimension.at(float(value))
+            return _value(dimension, value)
 
         self._history.documents.pop(trial_id, None)
         params = self._space.draw(pick, fixed)
@@ -64,6 +75,7 @@ class HyperoptSearcher(Repeatable):
             dimension = self._space.dimensions[name]
             on_axis = value if isinstance(dimension, Options) else dimension.position(value)
             values[self._labels[name]] = [on_axis]
+        self._columns.put(trial_id, {n: values[self._labels[n]][0] for n in params}, loss)
         ids = {label: [trial_id] * len(value) for label, value in values.items()}
         self._history.documents[trial_id] = {
             "tid": trial_id,
@@ -82,6 +94,10 @@ class _History(hyperopt.Trials):  # type: ignore[misc]
     @property
     def trials(self) -> Any:
         return self.documents.values()
+
+
+def _value(dimension: Dimension, on_axis: float) -> float:
+    return int(on_axis) if isinstance(dimension, Options) else dimension.at(float(on_axis))
 
 
 def _prior(label: str, dimension: Dimension) -> Any:

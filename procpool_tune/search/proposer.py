@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..model.errors import SweepError
-from ..model.events import Ask, Suggested
+from ..model.events import Suggested
 from ..model.observation import Observation
+from ..model.orders import Ask
 from ..model.trial_state import TrialState
 from ..space.nodes import Params
 from ..space.space import Point, Space

@@ -1,7 +1,7 @@
 """Brings a searcher to where a stored sweep left it."""
 
-from ..model.events import Ask, Tell
 from ..model.observation import Observation
+from ..model.orders import Ask, Tell
 from ..model.records import Lesson, NewTrial, Record
 from ..model.state import SweepState
 from ..model.status import FINISHED

@@ -1,8 +1,10 @@
 """Keeps what the pickles of arrays and tensors drop: shared memory, files, gradients and hooks."""
 
 import collections
+import ctypes
 import mmap
 import os
+import pickle
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable
@@ -11,6 +13,8 @@ from typing import Any
 from ..slot.state.measures import is_tensor
 from ..slot.world import rebuilding
 from ..system.internals import gradient_hooks
+
+SMALLEST_SHARED_BUFFER = 64 * 1024
 
 
 def overlapping_views(objects: Iterable[Any]) -> set[int]:
@@ -62,6 +66,8 @@ class ArrayReducer:
             first = self._storages.setdefault(key, obj)
             if first is not obj and key[0]:
                 return rebuilding.same, (first,)
+            if key[2].type == "cpu" and key[1] >= SMALLEST_SHARED_BUFFER:
+                return _reduce_storage(obj)
         return NotImplemented
 
     def _reduce_array(self, array: Any) -> Any:
@@ -86,6 +92,19 @@ class ArrayReducer:
         with warnings.catch_warnings(action="ignore"):
             make, arguments = tensor.__reduce_ex__(5)
         return make, arguments, (gradient, hooks), None, None, rebuilding.fill_tensor
+
+
+def _reduce_storage(storage: Any) -> Any:
+    """As a buffer, which workers map copy-on-write."""
+    torch = sys.modules["torch"]
+    with warnings.catch_warnings(action="ignore"):
+        memory, dtype = storage.untyped(), storage.dtype
+    # A view through numpy would make the caller's tensor unable to grow.
+    raw = (ctypes.c_char * memory.nbytes()).from_address(memory.data_ptr())
+    raw.owner = memory
+    if dtype in (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4):
+        return NotImplemented
+    return rebuilding.storage, (pickle.PickleBuffer(raw), dtype)
 
 
 def _is_array(value: Any) -> bool:

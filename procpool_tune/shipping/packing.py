@@ -25,6 +25,7 @@ from .references import Entry, Imported, References
 from .rerunning import or_rerun
 from .script import Script
 from .survey import LARGE_BYTES, Survey
+from .tables import TablePickler
 
 _SMALL_BYTES = 16 * 1024
 """Each trial loads its own copy of the script's other values, though few will use them."""
@@ -111,7 +112,7 @@ class _Packer:
 
     def pack(self, fn: Callable[..., Any], objects: Sequence[Any]) -> tuple[Caller, list[Parcel]]:
         stream = io.BytesIO()
-        pickler = Pickler(stream, self._origin)
+        pickler = TablePickler(stream, self._origin)
         try:
             pickler.dump((fn, list(objects)))
         except Exception as error:

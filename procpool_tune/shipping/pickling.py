@@ -22,14 +22,13 @@ from ..slot.state.places import ATOMS
 from ..slot.world import rebuilding
 from ..system.modules import namespace_of, own_file
 from . import definitions
-from .arrays import ArrayReducer
+from .arrays import SMALLEST_SHARED_BUFFER, ArrayReducer
 from .bytecode import globals_used
 from .changes import Changes
 from .references import References, by_name
 from .singletons import CACHED, held_by
 from .statements import Definition
 
-_SMALLEST_SHARED_BUFFER = 64 * 1024
 _MADE_AT_RUN_TIME = 1 << 9
 """A type's flag: Py_TPFLAGS_HEAPTYPE."""
 _DISPATCHER = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
@@ -102,7 +101,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._reduce_other(obj)
 
     def _keep_in_band(self, buffer: pickle.PickleBuffer) -> bool:
-        if buffer.raw().nbytes < _SMALLEST_SHARED_BUFFER:
+        if buffer.raw().nbytes < SMALLEST_SHARED_BUFFER:
             return True
         self.buffers.append(buffer)
         return False

@@ -22,7 +22,8 @@ OUTPUT_READS = 15
 """Counts the supervisor's reads of the worker's output."""
 RUNS_PROGRAM = 16
 """The stacks that matter are then the program's, and the worker fetches them."""
-_BYTES = 17 * 8
+HAS_DRAFTS = 17
+_BYTES = 18 * 8
 
 
 class Board:

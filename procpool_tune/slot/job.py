@@ -27,6 +27,8 @@ class JobOptions(NamedTuple):
     start_method: str | None
     preload: tuple[str, ...] | None
     """Modules for the template to import, or None for no template."""
+    is_warm_on_request: bool = True
+    """Otherwise a template is used only where it is sure to be safe, and nothing is said."""
     is_program: bool = False
     """Whether `fn` is a command, which needs nothing of the caller's script."""
 
@@ -121,7 +123,8 @@ class _Unpickler(pickle.Unpickler):
     resolve: Callable[[int], Any]
 
     def persistent_load(self, pid: Any) -> Any:
-        return self.resolve(pid)
+        # Anything but a reference's number stands for itself.
+        return self.resolve(pid) if type(pid) is int else pid
 
 
 class Job:

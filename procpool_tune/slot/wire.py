@@ -27,6 +27,8 @@ class StartWorker(NamedTuple):
     answers: int
     """Apart from the channel, so that a forked child that awaits one takes no assignment."""
     output: int
+    tickets: int
+    """A pipe with the serial of each standby. Whoever reads it has the say over that attempt."""
 
     def close(self) -> None:
         for descriptor in self:
@@ -53,6 +55,7 @@ class Assignment(NamedTuple):
     step: int
     checkpoint: str | None
     next_decision: float
+    is_standby: bool = False
 
 
 class Answer(NamedTuple):
@@ -82,6 +85,7 @@ class Reported(NamedTuple):
     checkpoint: tuple[str, int] | None
     waits: bool
     charged: int
+    is_durable: bool = True
 
 
 class Saving(NamedTuple):
@@ -105,6 +109,7 @@ class Finished(NamedTuple):
     signalled: bool
     gpu_error: bool
     peak_gpu_memory: int | None
+    goes_on: bool = False
 
 
 class Imported(NamedTuple):
@@ -145,6 +150,8 @@ class Reaped(NamedTuple):
 
 class CannotFork(NamedTuple):
     reason: str
+    is_the_worker: bool = False
+    """Whether the template, having done the imports, goes on as the worker that was asked for."""
 
 
 Order = StartWorker | KillWorker

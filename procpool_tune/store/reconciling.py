@@ -11,6 +11,7 @@ from pathlib import Path
 from ..model import layout
 from ..model.state import SweepState
 from ..model.status import FINISHED
+from ..system import disk
 from .paths import direct, has_link_out, is_direct
 from .trash import strays
 
@@ -22,6 +23,7 @@ class Reconciled:
         self._folder = folder
         self._aside = f"{layout.SET_ASIDE}/{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         self._moved: list[str] = []
+        self._torn = state.perhaps_torn(disk.boot())
         for trial_id in self._trials_on_disk():
             is_known = trial_id < len(state.trials)
             keep = {c.path for c in state.trials[trial_id].on_disk} if is_known else set()
@@ -38,7 +40,8 @@ class Reconciled:
     def notices(self) -> list[str]:
         text = (
             f"{', '.join(self._moved[:3])}{' and more' * (len(self._moved) > 3)}: not this "
-            f"journal's own, or links out of the sweep, so moved to {self._folder / self._aside}"
+            f"journal's own, not known to be whole, or links out of the sweep, so moved to "
+            f"{self._folder / self._aside}"
         )
         return [text] if self._moved else []
 
@@ -70,7 +73,7 @@ class Reconciled:
         if not (is_direct(self._folder, path) and (self._folder / path).is_dir()):
             return False
         # A sweep copies what links lead to, so it made no such checkpoint.
-        if has_link_out(self._folder, path):
+        if path in self._torn or has_link_out(self._folder, path):
             self._move(path)
             return False
         return True

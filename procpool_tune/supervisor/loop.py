@@ -10,11 +10,12 @@ from typing import Any
 
 from ..backends.base import Backend
 from ..model import events as m
-from ..model import layout
+from ..model import layout, orders
 from ..model.records import Ending
 from ..model.requests import Steer
 from ..search.proposer import Proposer
 from ..store.journal import JournalWriter
+from ..store.syncer import Syncer
 from ..store.trash import Trash
 from ..sweep.core import Sweep
 from ..sweep.scheduling import CallAbandoned
@@ -46,7 +47,7 @@ class Loop:
         backend: Backend,
         desk: Desk,
         proposer: Proposer,
-        untold: Sequence[m.Tell],
+        untold: Sequence[orders.Tell],
         journal: JournalWriter,
         views: Sequence[View],
         folder: Path,
@@ -64,16 +65,20 @@ class Loop:
         self._now = clock.now
         signals.wake_with(backend.wake)
         self._trash = Trash(folder)
+        self._syncer = Syncer(folder)
         self._closing, self._is_closed = threading.Lock(), False
         self._search: SearchThread | None = None
         self._handlers: dict[type, Callable[[Any], None]] = {
-            m.Delete: lambda command: self._trash.discard(command.checkpoint),
-            m.Tidy: self._tidy,
-            m.Warn: lambda command: warn(command.text),
+            orders.Delete: lambda command: self._trash.discard(command.checkpoint),
+            orders.Sync: lambda command: self._syncer.add(command.checkpoint),
+            orders.Tidy: self._tidy,
+            orders.Warn: lambda command: warn(command.text),
         }
         if not proposer.is_quick:
             self._search = SearchThread(proposer, backend.wake)
-            self._handlers |= dict.fromkeys((m.Ask, m.Tell, m.Forget), self._search.request)
+            self._handlers |= dict.fromkeys(
+                (orders.Ask, orders.Tell, orders.Forget), self._search.request
+            )
             for news in untold:
                 self._search.request(news)
 
@@ -103,6 +108,8 @@ class Loop:
         events += backend.poll(0)
         while True:
             failure = search and search.take_answers(events)
+            if self._syncer.news:
+                events += self._syncer.take()
             now = self._now()
             if (delay := now - due - _ORDINARY_DELAY_SECONDS) > 0:
                 events.insert(0, m.HeldUp(delay))
@@ -137,7 +144,9 @@ class Loop:
         if records:
             self._journal.write(records)
         for command in commands:
-            if start_nothing and isinstance(command, m.Ask | m.Assign | m.StartWorker):
+            if start_nothing and isinstance(
+                command, orders.Ask | orders.Assign | orders.StartWorker
+            ):
                 continue
             handle: Callable[[Any], None] = self._handlers.get(type(command), self._backend.execute)
             handle(command)
@@ -148,7 +157,7 @@ class Loop:
             for problem in view.take_problems():
                 self._sweep.warn(problem)
 
-    def _tidy(self, command: m.Tidy) -> None:
+    def _tidy(self, command: orders.Tidy) -> None:
         trial = self._sweep.state.trials[command.trial_id]
         self._trash.tidy(trial.id, {checkpoint.path for checkpoint in trial.on_disk})
 
@@ -161,8 +170,12 @@ class Loop:
                 self._flush(start_nothing=True)
             finally:
                 self._backend.close()
+            self._syncer.close()
+            if synced := self._syncer.take():
+                self._sweep.synced_at_close(synced)
+                self._flush(start_nothing=True)
             for trial_id in cut_off:
-                self._tidy(m.Tidy(trial_id))
+                self._tidy(orders.Tidy(trial_id))
         finally:
             if self._search is not None:
                 self._search.close(finish_telling=reason is Ending.FINISHED)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.events import Tell
+from ..model.orders import Tell
 from ..model.records import Record, Rerun
 from ..model.rerunning import to_rerun
 from ..model.state import SweepState

@@ -38,6 +38,7 @@ class Request(NamedTuple):
     policy: Policy
     resources: Resources
     preload: tuple[str, ...] | None
+    is_warm_on_request: bool
     seed: int | None
     path: Path | None
     resume: bool

@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Callable
 
 from ..model.errors import SweepError
-from ..model.events import Ask, Event, Forget, Notice, Tell
+from ..model.events import Event, Notice
+from ..model.orders import Ask, Forget, Tell
 from ..search.proposer import Proposer
 
 _SLOW_SECONDS = 60.0

@@ -22,7 +22,7 @@ from ..store.journal import JournalWriter
 from ..store.lock import Lock
 from ..store.reconciling import Reconciled
 from ..sweep.core import Sweep
-from ..system import tree
+from ..system import disk, tree
 from ..system.streams import standard_descriptors_filled
 from ..views.base import View
 from ..views.callbacks import CallbackView
@@ -121,6 +121,8 @@ class _Run:
             answer=opened.proposer.answer if opened.proposer.is_quick else None,
             now=self._clock.now(),
             missing_checkpoints=reconciled.missing,
+            boot=disk.boot(),
+            can_stand_by=request.backend is None and not request.schedulers,
         )
         events: list[m.Event] = [*map(m.Notice, notices + reconciled.notices), _code(request)]
         with contextlib.ExitStack() as stack:
@@ -231,6 +233,7 @@ def _options(request: Request) -> JobOptions:
         objectives=tuple(request.metrics),
         start_method=None if request.program else multiprocessing.get_start_method(allow_none=True),
         preload=request.preload,
+        is_warm_on_request=request.is_warm_on_request,
         is_program=request.program is not None,
     )
 

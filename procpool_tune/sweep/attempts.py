@@ -3,8 +3,9 @@
 import math
 
 from ..model.errors import SweepError
-from ..model.events import Answer, Assign, Assignment, Reported
+from ..model.events import Assignment, Reported
 from ..model.options import Limits
+from ..model.orders import Answer, Assign
 from ..model.records import Halt, Report, Start, Verdict
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision
@@ -68,26 +69,35 @@ class Attempts:
         self._any_checkpoint = any(trial.resume_from for trial in self._state.trials)
 
     def start(self, trial: TrialState, slot: Slot) -> None:
+        assignment = self.assignment_for(trial)
+        self.begun(trial, slot, assignment.serial)
+        next_decision = self._schedulers.next_decision(trial)
+        self._outbox.command(Assign(slot.id, assignment._replace(next_decision=next_decision)))
+
+    def assignment_for(self, trial: TrialState) -> Assignment:
+        """For its next attempt, with no decision to wait for."""
+        self._serial += 1
+        checkpoint = trial.resume_from
+        return Assignment(
+            serial=self._serial,
+            trial_id=trial.id,
+            attempt=trial.attempts + 1,
+            seed=trial.seed,
+            params=trial.params,
+            given=self._state.point(trial).given if trial.given else None,
+            step=(checkpoint.step if checkpoint else 0) if trial.attempts else trial.step,
+            checkpoint=checkpoint.path if checkpoint else None,
+            next_decision=math.inf,
+        )
+
+    def begun(self, trial: TrialState, slot: Slot, serial: int) -> None:
         record: Start = {"event": "start", "trial": trial.id, "slot": slot.id}
         if slot.spec.gpus:
             record["gpus"] = slot.spec.gpus
         self._outbox.record(record)
-        self._serial += 1
         self._pool.occupy(slot)
-        attempt = self.running[slot.id] = Attempt(trial, slot, self._serial, self._outbox.now)
+        attempt = self.running[slot.id] = Attempt(trial, slot, serial, self._outbox.now)
         self._set_backstop(attempt)
-        assignment = Assignment(
-            serial=self._serial,
-            trial_id=trial.id,
-            attempt=trial.attempts,
-            seed=trial.seed,
-            params=trial.params,
-            given=self._state.point(trial).given if trial.given else None,
-            step=trial.step,
-            checkpoint=trial.resume_from.path if trial.resume_from else None,
-            next_decision=self._schedulers.next_decision(trial),
-        )
-        self._outbox.command(Assign(slot.id, assignment))
 
     def take(self, slot: Slot) -> Attempt:
         """A slot's attempt, which is over."""
@@ -108,6 +118,8 @@ class Attempts:
         }
         if event.checkpoint:
             record["checkpoint"] = event.checkpoint
+            if not event.is_durable:
+                record["unsynced"] = self._retention.boot
         self._outbox.record(record)
         self._checks.reported()
         self._being_judged = record

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from ..model import events as m
+from ..model import orders
 from ..model.errors import SweepError
 from ..model.options import Policy
 from ..model.records import Ending, Record
@@ -19,12 +20,16 @@ from .placement import Placement
 from .pool import Pool
 from .retention import Retention
 from .scheduling import SchedulerGroup
+from .standbys import SHORT_SECONDS, Standbys
 from .steering import Steering
 from .supply import Supply
 from .teaching import Teacher
 from .worker_news import WorkerNews
 
 _ASK_AHEAD_AFTER, _LARGE_POOL = 100, 8
+_ASK_AHEAD_IN_ANY_POOL_AFTER = 1_000
+_TRIALS_FOR_A_STANDBY = 10
+"""For each slot. Before that, more trials in flight would leave a searcher too much in the dark."""
 
 
 class Sweep:
@@ -41,10 +46,12 @@ class Sweep:
         policy: Policy,
         total: float,
         searcher_learns: bool,
-        answer: Callable[[m.Ask], m.Suggested] | None,
+        answer: Callable[[orders.Ask], m.Suggested] | None,
         now: float,
         missing_checkpoints: Collection[str] = (),
         searcher_watches: bool = False,
+        boot: str = "",
+        can_stand_by: bool = False,
     ) -> None:
         """`total` is the plan's length. `answer` is as `Supply` takes it."""
         self.state = state = outbox.state
@@ -61,10 +68,11 @@ class Sweep:
         self._pool = pool = Pool(outbox, policy.limits)
         self._backlog = backlog = Backlog(pool)
         checks = SanityChecks(outbox, searcher_learns, schedulers.names_in_thresholds)
+        self._retention = retention = Retention(outbox, policy, boot)
         shared: Any = {
             "outbox": outbox,
             "schedulers": schedulers,
-            "retention": Retention(outbox, policy),
+            "retention": retention,
         }
         attempts = Attempts(**shared, pool=pool, checks=checks, limits=policy.limits)
         self._attempts = attempts
@@ -82,11 +90,14 @@ class Sweep:
         self._pauses = Pauses(**shared, backlog=backlog, endings=self._endings)
         self._placement = Placement(pool, attempts, backlog, gpus.suspicion)
         self._supply = supply = Supply(outbox, backlog, policy, total, answer)
+        self._standbys = Standbys(outbox, pool, attempts, backlog, policy.max_trials_per_worker)
+        self._can_stand_by, self._searcher_learns = can_stand_by, searcher_learns
         self._workers = WorkerNews(
             outbox=outbox,
             pool=pool,
             attempts=attempts,
             endings=self._endings,
+            standbys=self._standbys,
             teacher=teacher,
             policy=policy,
         )
@@ -96,6 +107,7 @@ class Sweep:
             backlog=backlog,
             endings=self._endings,
             placement=self._placement,
+            standbys=self._standbys,
             supply=supply,
             searcher_learns=searcher_learns,
         )
@@ -105,6 +117,7 @@ class Sweep:
             **self._workers.handlers,
             m.Imported: lambda event: checks.imported(event.digests),
             m.Notice: lambda event: outbox.warn(event.text, event.topic),
+            m.Synced: lambda event: retention.synced(event.checkpoint),
             m.Suggested: supply.suggested,
         }
 
@@ -121,7 +134,7 @@ class Sweep:
         setting = self.state.settings.get("time_budget")
         return self._began + float(setting["value"] if setting else self._budget)
 
-    def take_output(self) -> tuple[list[Record], list[m.Command]]:
+    def take_output(self) -> tuple[list[Record], list[orders.Command]]:
         """Write the records before carrying out any of the commands."""
         return self._outbox.take()
 
@@ -163,6 +176,10 @@ class Sweep:
         if reason is Ending.TIME_BUDGET and self._policy.confirm_top:
             self.warn("time_budget came before confirm was done; resume with a lower num_samples")
         self._outbox.record({"event": "close", "reason": reason})
+
+    def synced_at_close(self, events: list[m.Synced]) -> None:
+        for event in events:
+            self._retention.synced(event.checkpoint)
 
     def _go_on(self, ending: Ending) -> None:
         fill = self._fill_gpu_slots if self._gpus.is_needed else self._fill_slots
@@ -207,9 +224,28 @@ class Sweep:
         supply, slots, queued = self._supply, self._pool.size, self._backlog.queued
         # Asking only for a worker that is ready lets the searcher use every result so far.
         wanted = idle = self._placement.place(upcoming=supply.left)
-        if self._asks_ahead and self.state.planned > _ASK_AHEAD_AFTER and slots >= _LARGE_POOL:
-            # By now a few more in flight cost a searcher little, and no worker has to wait for it.
-            wanted += slots // 4 - len(queued)
+        if self._asks_ahead and (ahead := self._ahead(slots)):
+            wanted += ahead - len(queued)
         supply.ask_for(wanted)
         if queued and idle:
             self._placement.start_queued()
+        if (
+            self._can_stand_by
+            and (vacant := self._standbys.vacancies())
+            and self._may_stand_by(slots)
+        ):
+            if not self._asks_ahead:
+                supply.ask_for(len(vacant) - len(queued))
+            self._standbys.fill(vacant)
+
+    def _ahead(self, slots: int) -> int:
+        """How many configs to keep ready. After many trials, a few more cost a searcher little."""
+        planned = self.state.planned
+        if slots >= _LARGE_POOL and planned > _ASK_AHEAD_AFTER:
+            return slots // 4
+        return int(slots > 1 and planned > _ASK_AHEAD_IN_ANY_POOL_AFTER)
+
+    def _may_stand_by(self, slots: int) -> bool:
+        is_stale = self._searcher_learns and self.state.planned < _TRIALS_FOR_A_STANDBY * slots
+        # The budget's end would leave them pending.
+        return not is_stale and self._outbox.now < self._budget_ends - 4 * SHORT_SECONDS

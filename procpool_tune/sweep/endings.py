@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from ..model.events import Tidy
+from ..model.orders import Tidy
 from ..model.records import Again, End, EndDetails, Halt
 from ..model.status import FAILURES, FINISHED, Status
 from ..model.trial_state import TrialState

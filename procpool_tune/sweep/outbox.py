@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from ..model.events import Command, Warn
+from ..model.orders import Command, Warn
 from ..model.records import Halt, Record, Report
 from ..model.state import SweepState
 

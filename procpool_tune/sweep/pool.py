@@ -4,8 +4,9 @@ import math
 from enum import StrEnum, auto
 
 from ..model.errors import SweepError
-from ..model.events import NO_ATTEMPT, Dismiss, Exited, Gpus, Kill, Retire, SlotSpec, StartWorker
+from ..model.events import NO_ATTEMPT, Exited, Gpus, SlotSpec
 from ..model.options import Limits
+from ..model.orders import Dismiss, Kill, Retire, StartWorker
 from ..model.records import Change, Worker
 from ..model.status import describe_exit
 from .outbox import Outbox

@@ -5,9 +5,9 @@ import math
 from collections import Counter
 
 from ..model import layout
-from ..model.events import Delete
 from ..model.front import Front
 from ..model.options import Policy, format_size
+from ..model.orders import Delete, Sync
 from ..model.records import Metrics
 from ..model.status import FAILURES, FINISHED
 from ..model.trial_state import Checkpoint, TrialState
@@ -19,10 +19,13 @@ _Merit = tuple[bool, bool, bool, float, int]
 class Retention:
     """Keeps each trial's best and latest few, within the budget, and never drops one in use."""
 
-    def __init__(self, outbox: Outbox, policy: Policy) -> None:
+    def __init__(self, outbox: Outbox, policy: Policy, boot: str) -> None:
+        self.boot = boot
         self._outbox = outbox
         self._state = outbox.state
         self._policy = policy
+        for path in self._state.unsynced:
+            outbox.command(Sync(path))
         self.take_stock()
 
     def take_stock(self) -> None:
@@ -47,8 +50,16 @@ class Retention:
 
     def published(self, trial: TrialState) -> None:
         self._bytes += trial.checkpoints[-1].size
+        if trial.checkpoints[-1].path in self._state.unsynced:
+            self._outbox.command(Sync(trial.checkpoints[-1].path))
         self._prune(trial)
         self._meet_budget()
+
+    def synced(self, path: str) -> None:
+        if path in self._state.unsynced:
+            self._outbox.record({"event": "synced", "trial": layout.owner(path), "path": path})
+            self._prune(self._state.trials[layout.owner(path)])
+            self._meet_budget()
 
     def attempt_ended(self, trial: TrialState) -> None:
         self._join_leaders(trial)
@@ -124,7 +135,7 @@ class Retention:
         for trial in (trials[-merit[-1]] for merit in contenders):
             if trial.id not in spared and self._empty(trial):
                 self._unfinished.remove(trial.id)
-        if self._bytes > budget:
+        if self._bytes > budget and not self._state.unsynced:
             self._outbox.warn(
                 f"checkpoints take {format_size(self._bytes)}, over checkpoint_budget="
                 f"{format_size(budget)}, since the best trial's and those in use are never dropped",
@@ -156,7 +167,17 @@ class Retention:
 
     def _drop(self, trial: TrialState, checkpoint: Checkpoint) -> None:
         needed = trial.status not in FINISHED and checkpoint is trial.resume_from
-        if not needed and checkpoint.path not in self._pinned:
+        if not (
+            needed or checkpoint.path in self._pinned or self._is_a_safeguard(trial, checkpoint)
+        ):
             self._outbox.record({"event": "drop", "trial": trial.id, "path": checkpoint.path})
             self._outbox.command(Delete(checkpoint.path))
             self._bytes -= checkpoint.size
+
+    def _is_a_safeguard(self, trial: TrialState, checkpoint: Checkpoint) -> bool:
+        """Until a trial's latest is on the disk, it keeps the last that is, and the next to be."""
+        unsynced, kept = self._state.unsynced, trial.checkpoints
+        if not kept or kept[-1].path not in unsynced:
+            return False
+        durable = [c for c in kept if c.path not in unsynced]
+        return checkpoint in (*durable[-1:], next(c for c in kept if c.path in unsynced))

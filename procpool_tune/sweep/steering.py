@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..model import requests
-from ..model.events import Forget
+from ..model.orders import Forget
 from ..model.rerunning import to_rerun
 from ..model.status import FINISHED, Status
 from ..space.values import encode, has_label
@@ -15,6 +15,7 @@ from .outbox import Outbox
 from .placement import Placement
 from .retention import Retention
 from .scheduling import SchedulerGroup
+from .standbys import Standbys
 from .supply import Supply
 
 
@@ -29,6 +30,7 @@ class Steering:
         placement: Placement,
         retention: Retention,
         schedulers: SchedulerGroup,
+        standbys: Standbys,
         supply: Supply,
         searcher_learns: bool,
     ) -> None:
@@ -40,6 +42,7 @@ class Steering:
         self._placement = placement
         self._retention = retention
         self._schedulers = schedulers
+        self._standbys = standbys
         self._supply = supply
         self._searcher_learns = searcher_learns
         self.handlers: dict[type, Callable[[Any], None]] = {
@@ -59,6 +62,9 @@ class Steering:
         attempt = next((a for a in self._attempts.running.values() if a.trial is trial), None)
         if trial.status in FINISHED or (trial.status is Status.RUNNING and not attempt):
             return self._outbox.answer(event.request, False, f"trial {trial.id} has ended already")
+        if any(standby.trial is trial for standby in self._standbys.waiting.values()):
+            why = f"trial {trial.id} is just starting; ask again"
+            return self._outbox.answer(event.request, False, why)
         if attempt:
             self._attempts.kill(attempt)
         else:

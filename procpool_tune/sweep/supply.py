@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ..model import events as m
+from ..model import orders
 from ..model.options import Policy
 from ..model.records import NewTrial
 from ..model.requests import Add
@@ -23,7 +24,7 @@ class Supply:
         backlog: Backlog,
         policy: Policy,
         places: float,
-        answer: Callable[[m.Ask], m.Suggested] | None,
+        answer: Callable[[orders.Ask], m.Suggested] | None,
     ) -> None:
         """`answer` is the proposer's, if that is quick and pure. Else `Ask` goes out."""
         self._outbox = outbox
@@ -100,7 +101,7 @@ class Supply:
             self._outbox.answer(addition.request, False, "the sweep ended before it was added")
 
     def _ask(self, added: Point | None) -> None:
-        ask = m.Ask(len(self._state.trials) + self._unanswered, self._places_in_asks, added)
+        ask = orders.Ask(len(self._state.trials) + self._unanswered, self._places_in_asks, added)
         self._unanswered += 1
         if self._answer is None:
             self._outbox.command(ask)

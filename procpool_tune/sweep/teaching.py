@@ -1,6 +1,6 @@
 """What the searcher is told."""
 
-from ..model.events import Tell
+from ..model.orders import Tell
 from ..model.trial_state import TrialState
 from ..search.base import observe
 from ..search.progress import Progress

@@ -12,6 +12,7 @@ from .attempts import Attempt, Attempts
 from .endings import Endings
 from .outbox import Outbox
 from .pool import HANDOVER_SECONDS, Phase, Pool
+from .standbys import Standbys
 from .teaching import Teacher
 
 
@@ -23,6 +24,7 @@ class WorkerNews:
         pool: Pool,
         attempts: Attempts,
         endings: Endings,
+        standbys: Standbys,
         teacher: Teacher,
         policy: Policy,
     ) -> None:
@@ -30,6 +32,7 @@ class WorkerNews:
         self._pool = pool
         self._attempts = attempts
         self._endings = endings
+        self._standbys = standbys
         self._teacher = teacher
         self._policy = policy
         self.handlers: dict[type, Callable[[Any], None]] = {
@@ -43,6 +46,7 @@ class WorkerNews:
             m.WindingDown: self._about_attempt(lambda attempt, _: attempts.wind_down(attempt)),
             m.HeldUp: self._held_up,
             m.Finished: self._finished,
+            m.StoodDown: lambda event: standbys.give_back(event.slot),
             m.Exited: self._exited,
             m.Released: self._released,
             m.Withdrawn: lambda event: pool.withdrawn.update(pool.slots.keys() & {event.slot}),
@@ -87,8 +91,10 @@ class WorkerNews:
             else:
                 self._pool.vacate(slot)
         self._endings.end(slot, outcomes.of_finish(event))
+        self._standbys.finished(slot, event)
 
     def _exited(self, event: m.Exited) -> None:
+        self._standbys.give_back(event.slot)
         slot = self._pool.slots.get(event.slot)
         if slot is None or not slot.has_worker:
             self._pool.removed_alive.pop(event.slot, None)
@@ -107,6 +113,7 @@ class WorkerNews:
             self._endings.never_began(slot)
 
     def slot_lost(self, event: m.SlotLost) -> None:
+        self._standbys.give_back(event.slot)
         if slot := self._pool.slots.get(event.slot):
             self._pool.remove(slot, event.reason, event.fatal_if_last)
             self._endings.lose(slot)

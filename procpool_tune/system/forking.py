@@ -2,18 +2,26 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import threading
 from pathlib import Path
 
 from . import tree
+from .modules import is_library_file
 
 _CUDA_ERROR_NOT_INITIALIZED = 3
 _FORK_SAFE_THREADS = {"jemalloc_bg_thd"}
 
 
-def hazard() -> str | None:
-    """Why a fork of this process would be unsafe, if it would."""
+def open_descriptors() -> set[int]:
+    listed = os.listdir("/proc/self/fd") if os.path.isdir("/proc/self/fd") else []
+    # One of them was the listing's own.
+    return {int(name) for name in listed if os.path.exists(f"/proc/self/fd/{name}")}
+
+
+def hazard(inherited: set[int] | None = None) -> str | None:
+    """Why a fork would be unsafe, if it would. With `inherited`, later descriptors count too."""
     if not os.path.isdir("/proc/self/task"):
         return "forking is checked only on Linux"
     if _gpu_driver_started():
@@ -22,6 +30,8 @@ def hazard() -> str | None:
         return f"an import has started the thread {threading.enumerate()[-1].name!r}"
     if tree.has_children():
         return "an import has started a child process"
+    if inherited is not None and any(map(_has_a_position, open_descriptors() - inherited)):
+        return "an import has left a file or a connection open"
     # Thread pools that can survive a fork, such as OpenBLAS's, shut down before one.
     if (child := os.fork()) == 0:
         os._exit(0)
@@ -32,6 +42,15 @@ def hazard() -> str | None:
             if task.name != str(os.getpid()) and name not in _FORK_SAFE_THREADS and _stays(task):
                 return "an import has started native threads, as computing with torch does"
     return None
+
+
+def _has_a_position(descriptor: int) -> bool:
+    """Each fork would find it where the last one left it. For a log, that is as it should be."""
+    target = os.readlink(f"/proc/self/fd/{descriptor}")
+    is_a_log = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
+    # Each mapping of the job holds a descriptor.
+    is_harmless = target.startswith(("/dev/urandom", "/dev/null", "/memfd:procpool_tune"))
+    return not (is_a_log or is_harmless or is_library_file(target))
 
 
 def _stays(task: Path) -> bool:

@@ -46,3 +46,14 @@ def is_users(module_name: object) -> bool:
 
 def is_standard(module_name: str) -> bool:
     return module_name.partition(".")[0] in sys.stdlib_module_names
+
+
+def is_installed(module_name: str) -> bool:
+    """Whether it is a library's. It imports nothing."""
+    from importlib.util import find_spec
+
+    try:
+        spec = find_spec(module_name.partition(".")[0])
+    except (ImportError, ValueError):
+        return False
+    return spec is not None and is_library_file(spec.origin or "")

@@ -33,6 +33,8 @@ def steps_of(output, patterns, objectives, size):
     [
         ("é loss=1\r\nloss=1\r\nloss=2.5e-1", LOSS, [(1,), (1,), (0.25,)], {}),
         ("\r1% loss=3]\r2% loss=3]\r3% loss=2]\r3% loss=2]\n", LOSS, [(3,), (2,)], {}),
+        ("loss=3" + "\b" * 6 + "loss=2", LOSS, [(3,), (2,)], {}),
+        ("\r1%\r  \rloss=4\n\r2% loss=4\n", LOSS, [(4,), (4,)], {}),
         ("loss=3\rloss=3\rloss=2\r", LOSS, [(3,), (2,)], {}),
         ("loss=\x1b[1;36m0.5\x1b[0m\b\b\n", LOSS, [(0.5,)], {}),
         ("loss=3\nacc=1\nloss=2\nacc=5\n", LOSS | ACC, [(3, 1), (2, 5)], {}),
@@ -54,13 +56,15 @@ def test_output_becomes_steps(output, patterns, reports, left, size):
     assert steps_of(output, patterns, ["loss"], size) == (wanted, left)
 
 
-@pytest.mark.parametrize(
-    ("output", "text"),
-    [("loss=5%", "took '5%', which is not a number"), ('procpool_tune: {"a": .5}', "not a JSON")],
-)
-def test_a_garbled_value_fails_the_trial(output, text):
-    with pytest.raises(ProgramFailed, match=text):
-        steps_of(output, LOSS, ["loss"], 100)
+def test_a_pattern_for_digits_misses_no_exponent_and_no_divergence():
+    output = "loss 3.2E-05\nloss NaN\ninfo: loss -inf, lr 1\nloss none, acc nan\n"
+    reports, _ = steps_of(output, {"loss": r"loss ([\d.]+)"}, [], 100)
+    assert [str(report["loss"]) for report in reports] == ["3.2e-05", "nan", "-inf"]
+
+
+def test_a_garbled_line_of_json_fails_the_trial():
+    with pytest.raises(ProgramFailed, match="not a JSON"):
+        steps_of('procpool_tune: {"a": .5}', LOSS, ["loss"], 100)
 
 
 @pytest.mark.parametrize(
@@ -77,6 +81,8 @@ def test_a_garbled_value_fails_the_trial(output, text):
         ),
         (1, "Traceback\nMemoryError\n", "out_of_memory", False, "MemoryError"),
         (-6, "what():  std::bad_alloc\n", "out_of_memory", False, "SIGABRT"),
+        (1, "MemoryError\nException ignored in x\nKeyError: 1\n", "out_of_memory", False, "Memory"),
+        (1, "MemoryError\n" + "fine\n" * 30 + "diverged", "failed", False, "1: diverged"),
         (-11, "", "crashed", False, "SIGSEGV"),
         (143, "1%\r2%\n", "failed", False, "code 143 (SIGTERM): 2%"),
     ],

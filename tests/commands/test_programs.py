@@ -292,3 +292,21 @@ def test_a_function_s_clean_exit_after_a_report_is_success():
 
     results = sweeps.run(train, {"how": pt.grid_search(["clean", "silent", "signalled", "error"])})
     assert statuses(results) == ["completed", "failed", "failed", "failed"]
+
+
+def test_both_streams_keep_their_order_to_the_last_line():
+    source = """
+        exec > >(sleep 0.05; cat) 2>&1
+        for n in 1 2 3 4 5 6; do echo loss=$n >&$((n % 2 + 1)); done
+    """
+    (trial,) = sweeps.run(pt.command(["bash", write_script(source, "t.sh")], metrics=LOSS))
+    assert [report["loss"] for report in trial.history] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_match_that_is_no_number_does_not_hide_a_crash():
+    crashes, garbles = sweeps.run(
+        script("import sys; print(f'loss={1 / int(sys.argv[1])}%')", "{x}"),
+        {"x": pt.grid_search([0, 1])},
+    )
+    assert "ZeroDivisionError" in crashes.error.splitlines()[0]
+    assert "took '1.0%', which is not a number" in garbles.error

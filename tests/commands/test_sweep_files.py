@@ -91,6 +91,7 @@ def test_a_distribution_means_what_it_does_to_w_and_b(parameter, kind, low, medi
         ("${args_no_boolean_flags}", ["--a=x y", "--b", "--d={'e': 1}"]),
         ("${args_override_hydra}", ["++a=x y", "++b=True", "++c=False", "++d.e=1"]),
         ("${args_json}", ['{"a": "x y", "b": true, "c": false, "d": {"e": 1}}']),
+        ("{d.e:.1f}-{epoch}-${a}", ["1.0-{epoch}-x y"]),
         ("${envvar:WHO}/{d.e}/${now:%H}/${directory}", ["{a}/1/${now:%H}/{directory}"]),
     ],
 )
@@ -203,3 +204,8 @@ def test_a_sweep_file_resumes_and_says_when_nothing_succeeded():
     assert len(pt.load("out")) == 8
     failing = SWEEP.replace("done'", "done; false'")
     assert "no trial succeeded" in cli(failing, "--path=bad", expect=1).stderr
+
+
+def test_another_metric_needs_its_own_mode_and_a_metric_that_never_came_is_an_error():
+    assert "give --mode" in cli(SWEEP, "--metric=t", expect=1).stderr
+    assert "under `metrics`" in cli(SWEEP, "--metric=loss", "--mode=min", expect=1).stderr

@@ -2,11 +2,15 @@
 
 import statistics
 
+import numpy as np
 import optuna
 import pytest
+from hyperopt import tpe
 from support.searching import SQUARE, Search, bowl
 
 import procpool_tune as pt
+from procpool_tune.search.hyperopt_tpe import HyperoptSearcher
+from procpool_tune.space.space import Space
 
 NAMES = ["auto", "tpe", "hyperopt", "cmaes", "nsga2", "optuna"]
 WITH_CHOICES = [name for name in NAMES if name != "cmaes"]
@@ -141,3 +145,25 @@ def test_it_learns_to_keep_to_a_constraint(name):
         feasible.append(params["x"] >= 0.7)
     # Random search would give 0.3, and one that heeds only the loss nearly 0.
     assert statistics.mean(feasible[60:]) > 0.4
+
+
+def test_hyperopt_on_arrays_suggests_what_hyperopt_does():
+    searcher, space = HyperoptSearcher(), Space.of({"x": pt.uniform(0, 1)})
+    searcher.setup(space, 1, 0)
+    for trial_id in range(60):
+        params = searcher.ask(trial_id, {})
+        searcher._record(trial_id, params, abs(params["x"] - 0.3))
+    (document,) = tpe.suggest([60], searcher._domain, searcher._history, 5, verbose=False)
+    ours = searcher._columns.suggest("x", space.dimensions["x"], np.random.default_rng(5))
+    assert [ours] == document["misc"]["vals"]["d0"]
+
+
+def test_hyperopt_goes_on_learning_in_a_large_sweep():
+    searcher = HyperoptSearcher()
+    searcher.setup(Space.of({"x": pt.uniform(0, 1), "c": pt.choice("abc".partition("b"))}), 1, 0)
+    for n in range(1_100):
+        searcher._record(
+            n, params := {"x": n * 0.618 % 1, "c": n % 3}, abs(params["x"] - 0.3) + n % 3
+        )
+    asked = [searcher.ask(n, {}) for n in range(1_100, 1_120)]
+    assert sum(params["c"] == 0 and abs(params["x"] - 0.3) < 0.1 for params in asked) > 15

@@ -12,6 +12,7 @@ import procpool_tune as pt
 from procpool_tune.backends.local import LocalBackend
 from procpool_tune.gpus.planning import PoolPlan
 from procpool_tune.model import events as m
+from procpool_tune.model import orders
 from procpool_tune.model.options import Limits
 from procpool_tune.model.records import Verdict
 from procpool_tune.shipping.packing import pack
@@ -109,15 +110,15 @@ def test_a_real_worker_runs_queued_assignments_while_its_children_await_answers(
         for event in backend.poll(0.1):
             if isinstance(event, m.Reported):
                 reports.append(event.metrics["by"])
-                backend.execute(m.Answer(0, len(results) + 1, event.step, False, 1))
+                backend.execute(orders.Answer(0, len(results) + 1, event.step, False, 1))
             elif isinstance(event, m.Finished):
                 results.append(event.error or event.result)
         return len(results) == 3
 
     try:
-        backend.execute(m.StartWorker(0))
+        backend.execute(orders.StartWorker(0))
         for serial in (1, 2, 3):
-            backend.execute(m.Assign(0, assignment(serial, m.Assignment)))
+            backend.execute(orders.Assign(0, assignment(serial, m.Assignment)))
         wait_until(all_have_finished)
     finally:
         backend.close()

@@ -1,12 +1,13 @@
 """For the simulator: other sweeps, which let a sweep have GPUs at random, and ask them back."""
 
 from procpool_tune.model import events as m
+from procpool_tune.model import orders
 
 
 class Rival:
     def __init__(self, simulation):
         self._simulation = simulation
-        self._want, self._held, self._is_due = m.WantGpus(), [], False
+        self._want, self._held, self._is_due = orders.WantGpus(), [], False
         self.given_back = 0
 
     def check_use(self, spec):
@@ -14,7 +15,7 @@ class Rival:
 
     def execute(self, command):
         simulation = self._simulation
-        if isinstance(command, m.WantGpus):
+        if isinstance(command, orders.WantGpus):
             self._want = command
         else:
             self._held.remove(command.gpus)

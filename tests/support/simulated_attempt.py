@@ -42,6 +42,7 @@ def attempt(sim, slot, job):
             sim.disk[checkpoint[0]] = model
         waits = step >= next_decision or checkpoint is not None
         report = m.Reported(slot, step, {**values, "model": model}, checkpoint, waits)
+        report = report._replace(is_durable=not sim.slow_disk)
         answer = yield report, WAIT if waits else None
         if waits:
             next_decision = answer.next_decision

@@ -6,7 +6,7 @@ import json
 import random
 
 from procpool_tune.model import events as m
-from procpool_tune.model import layout
+from procpool_tune.model import layout, orders
 from procpool_tune.model.options import Limits, Policy
 from procpool_tune.model.state import SweepState
 from procpool_tune.model.trial import Trials
@@ -57,6 +57,7 @@ class Simulation:
         ranking=(),
         where=None,
         meddles=False,
+        slow_disk=False,
         **policy,
     ):
         self.space, self.curve, self.steps = Space.of(space), curve, steps
@@ -65,6 +66,7 @@ class Simulation:
         self.bad_gpus, self.bad_trials, self.crowded_gpus = bad_gpus, bad_trials, crowded_gpus
         self.rival, self.ranking = Rival(self), dict(ranking)
         self.meddler = Meddler(self) if meddles else None
+        self.slow_disk, self._unsynced = slow_disk, set()
         self.dice = random.Random(seed)
         self.state, self._files = self.new_state(), FilesInMemory()
         self.trials = Trials(self.state, self._files)
@@ -90,6 +92,7 @@ class Simulation:
             answer=self.proposer.answer if is_quick else None,
             now=0.0,
             missing_checkpoints=missing,
+            boot="now",
         )
         self.workers, self.running, self.lost, self.told = {}, {}, set(), []
         self._agenda, self._order = [], itertools.count()
@@ -112,8 +115,10 @@ class Simulation:
                 cut_off = [job.trial_id for job in self.running.values()]
                 self.running.clear()
                 self._flush(closing=True)
+                self.sweep.synced_at_close([*map(m.Synced, sorted(self._unsynced))])
+                self._flush(closing=True)
                 for trial_id in cut_off:
-                    self._on_tidy(m.Tidy(trial_id))
+                    self._on_tidy(orders.Tidy(trial_id))
                 return self
             self._flush()
             if self.meddler:
@@ -134,12 +139,12 @@ class Simulation:
         records, commands = self.sweep.take_output()
         self._write(records)
         for command in commands:
-            if isinstance(command, m.LeaseCommand):
+            if isinstance(command, orders.LeaseCommand):
                 self.rival.execute(command)
-            elif isinstance(command, m.Dismiss):
+            elif isinstance(command, orders.Dismiss):
                 assert command.slot not in self.workers
                 self.lost.add(command.slot)
-            elif not (closing and isinstance(command, m.WorkerCommand)):
+            elif not (closing and isinstance(command, orders.WorkerCommand)):
                 getattr(self, f"_on_{type(command).__name__.lower()}")(command)
 
     def later(self, action, slot=None, delay=None):
@@ -237,6 +242,10 @@ class Simulation:
         assert command.checkpoint in self.disk.keys() | self._tidied
         self.disk.pop(command.checkpoint, None)
         self._tidied.discard(command.checkpoint)
+
+    def _on_sync(self, command):
+        self._unsynced.add(path := command.checkpoint)
+        self.later(lambda: self._unsynced.discard(path) or m.Synced(path), delay=5)
 
     def _on_tidy(self, command):
         kept = {checkpoint.path for checkpoint in self.state.trials[command.trial_id].on_disk}

@@ -102,6 +102,7 @@ def sweeps(draw):
         "bad_gpus": one_of((), (), ("1",)),
         "per_worker": one_of(False, True),
         "is_quick": one_of(False, True),
+        "slow_disk": one_of(False, True),
         "restores": pauses or one_of(True, True, False),
         "checkpoint_every": every,
         "evaluate_every": one_of(1, 1, 2),

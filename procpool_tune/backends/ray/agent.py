@@ -14,7 +14,7 @@ import ray
 from ...gpus import devices
 from ...gpus.planning import SHARING_ENV, PoolPlan, hidden_gpus, rendezvous
 from ...model import events as m
-from ...model import layout
+from ...model import layout, orders
 from ...system.ports import unused_ports
 from ...system.shared import anonymous_file
 from ..local import LocalBackend
@@ -78,12 +78,12 @@ class Agent:
         self._backend.poll(0)
         return spec
 
-    def exchange(self, commands: list[m.WorkerCommand]) -> News:
+    def exchange(self, commands: list[orders.WorkerCommand]) -> News:
         """Carry out commands, and wait for news or a nudge."""
         while len(self._published) > 1:
             shutil.rmtree(self._published.pop(0), ignore_errors=True)
         for command in commands:
-            if isinstance(command, m.Assign):
+            if isinstance(command, orders.Assign):
                 self._begin(command.assignment)
             self._backend.execute(command)
         events = self._backend.poll(_LONG_POLL_SECONDS)

@@ -12,7 +12,7 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayError
 
 from ...model import events as m
-from ...model import layout
+from ...model import layout, orders
 from ...model.records import Verdict
 from ...slot.worker.checkpoints import sealed
 from ...store.logs import TrialLog
@@ -55,7 +55,7 @@ class Link:
             runtime_env={"env_vars": ACTOR_ENV},
         ).remote()
         self._lock = threading.Lock()
-        self._commands: list[m.WorkerCommand] = []
+        self._commands: list[orders.WorkerCommand] = []
         self._listening = self._closing = False
         self._may_go_on = threading.Event()
         self._logs: dict[int, TrialLog] = {}
@@ -63,7 +63,7 @@ class Link:
         self._thread = threading.Thread(target=self._run, name=f"procpool_tune-{slot}", daemon=True)
         self.start = self._thread.start
 
-    def send(self, command: m.WorkerCommand | None) -> None:
+    def send(self, command: orders.WorkerCommand | None) -> None:
         with self._lock:
             self._commands += [] if command is None else [command._replace(slot=0)]
             listening, self._listening = self._listening, False
@@ -124,7 +124,7 @@ class Link:
         with self._lock:
             commands, self._commands, self._listening = self._commands, [], True
         for command in commands:
-            if isinstance(command, m.Assign):
+            if isinstance(command, orders.Assign):
                 self._trial_id = command.assignment.trial_id
                 if checkpoint := command.assignment.checkpoint:
                     for batch in read_batches(self._shared.folder / checkpoint):
@@ -158,7 +158,10 @@ class Link:
     def _as_ours(self, event: m.Event) -> m.Event:
         if "slot" not in event._fields:
             return event
-        if isinstance(event, m.Exited) and (event.load_error or "").startswith("ModuleNotFound"):
+        if isinstance(event, m.Reported):
+            # It has been copied here.
+            event = event._replace(is_durable=True)
+        elif isinstance(event, m.Exited) and (event.load_error or "").startswith("ModuleNotFound"):
             event = event._replace(load_error=f"{event.load_error}{_HOW_TO_SEND}")
         elif isinstance(event, m.Finished) and (event.error or "").startswith("ModuleNotFound"):
             event = event._replace(error=f"{event.error}{_HOW_TO_SEND}")

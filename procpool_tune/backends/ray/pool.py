@@ -10,6 +10,7 @@ import ray
 from ray.exceptions import RayError
 
 from ...model import events as m
+from ...model import orders
 from ...model.errors import ResourceError, SweepError
 from ...model.options import Resources
 from ...shipping.pickling import pickle_given
@@ -48,11 +49,11 @@ class RayPool:
         )
         self._surveyor.start()
 
-    def execute(self, command: m.WorkerCommand) -> None:
-        if isinstance(command, m.Assign) and (given := command.assignment.given):
+    def execute(self, command: orders.WorkerCommand) -> None:
+        if isinstance(command, orders.Assign) and (given := command.assignment.given):
             assignment = command.assignment._replace(given=pickle_given(given))
             command = command._replace(assignment=assignment)
-        if (link := self._links.get(command.slot)) and isinstance(command, m.Dismiss):
+        if (link := self._links.get(command.slot)) and isinstance(command, orders.Dismiss):
             self._dismiss(link)
         elif link:
             link.send(command)

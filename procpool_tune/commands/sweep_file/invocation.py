@@ -1,21 +1,22 @@
 """Turns a sweep file's `program`, `command` and `metrics` into a command."""
 
+import difflib
 import os
 import re
 import sys
 from pathlib import Path
 
-from ..arguments import TRIAL_NAMES, Expansion, Field, Word
+from ..arguments import Expansion, Field, Word
 from ..command import Command, Patterns, checked_patterns, split
 from .macros import ARGUMENT_MACROS, Macro, wandb_variables
 from .reading import Entry, nearest
 
 _USUAL = ["${env}", "${interpreter}", "${program}", "${args}"]
-_MACROS = (*ARGUMENT_MACROS, "env", "interpreter", "program", *TRIAL_NAMES)
-_PLACEHOLDER = re.compile(r"\$\{(envvar:\w+|\w+)\}|(?<!\$)\{([^\W\d][\w.-]*)\}")
+_MACROS = (*ARGUMENT_MACROS, "env", "interpreter", "program")
+_BRACES = re.compile(r"(\$?)\{([^{}:]*)(?::([^{}]*))?\}")
 
 
-def command_of(file: Entry, folder: Path) -> Command:
+def command_of(file: Entry, folder: Path, names: list[str]) -> Command:
     if "program" not in file and "command" not in file:
         raise file.error(
             "it names no program; add `program: train.py` or `command`, or pass --program"
@@ -35,7 +36,7 @@ def command_of(file: Entry, folder: Path) -> Command:
         # It would only look the program up, and hide it from our checks.
         del texts[0]
     texts[0] = os.path.expanduser(texts[0])
-    words = [_word(text, source, file, folder) for text in texts]
+    words = [_word(text, source, file, folder, names) for text in texts]
     if all(isinstance(word, Word) and word.text is not None for word in words):
         source.warn("it has no ${args}, so the program gets parameters only from wandb.config")
     name = None if file.get("name") is None else str(file.get("name"))
@@ -52,39 +53,43 @@ def _patterns(file: Entry) -> Patterns:
     return patterns
 
 
-def _word(text: str, source: Entry, file: Entry, folder: Path) -> Word | Expansion:
-    if (whole := re.fullmatch(r"\$\{(\w+)\}", text)) and whole[1] not in _MACROS:
-        raise source.error(f"{text} is unknown; {nearest(whole[1], _MACROS)}")
+def _word(
+    text: str, source: Entry, file: Entry, folder: Path, names: list[str]
+) -> Word | Expansion:
+    """Braces that name nothing of ours are the program's own, as Hydra's and Lightning's are."""
+    whole = re.fullmatch(r"\$\{(\w+)\}", text)
     if whole and whole[1] in ARGUMENT_MACROS:
         return Macro(whole[1])
+    if whole and whole[1] not in (*_MACROS, *names):
+        raise source.error(f"{text} is unknown; {nearest(whole[1], [*_MACROS, *names])}")
     parts: list[str | Field] = []
-    for index, piece in enumerate(_PLACEHOLDER.split(text)):
-        if piece:
-            kind = index % 3
-            parts.append(
-                _macro(piece, source, file, folder)
-                if kind == 1
-                else Field(piece)
-                if kind
-                else piece
-            )
-    return Word(tuple(parts))
+    done = 0
+    for match in _BRACES.finditer(text):
+        is_macro, name, form = match.groups("")
+        parts.append(text[done : match.start()])
+        done = match.end()
+        if is_macro and name in (*_MACROS, "envvar"):
+            parts.append(_macro(name, form, source, file, folder))
+        elif name in names:
+            parts.append(Field(name, form))
+        else:
+            parts.append(match[0])
+            if near := difflib.get_close_matches(name, names, n=1, cutoff=0.8):
+                source.warn(f"{match[0]} is passed on as text; did you mean {{{near[0]}}}?")
+    return Word(tuple(filter(None, [*parts, text[done:]])))
 
 
-def _macro(name: str, source: Entry, file: Entry, folder: Path) -> str | Field:
-    if name in TRIAL_NAMES:
-        return Field(name)
+def _macro(name: str, variable: str, source: Entry, file: Entry, folder: Path) -> str:
     if name in ARGUMENT_MACROS:
         raise source.error(f"${{{name}}} must be an entry of its own in the list")
-    if name.startswith("envvar:"):
-        if (value := os.environ.get(name.removeprefix("envvar:"))) is None:
-            raise source.error(f"${{{name}}} names a variable that is not set; export it")
-        return value
+    if name == "envvar":
+        if variable not in os.environ:
+            raise source.error(f"the variable {variable} is not set; export it")
+        return os.environ[variable]
     if name == "program":
         if not isinstance(program := file.get("program"), str):
             raise source.error("`program` must be a script's path, such as train.py")
         program = os.path.expanduser(program)
         is_beside_the_file = not os.path.exists(program) and os.path.exists(folder / program)
         return str(folder / program) if is_beside_the_file else program
-    # Any other is the program's own, such as one of Hydra's.
-    return {"env": "/usr/bin/env", "interpreter": sys.executable}.get(name, f"${{{name}}}")
+    return "/usr/bin/env" if name == "env" else sys.executable

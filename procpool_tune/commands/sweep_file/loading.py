@@ -17,6 +17,7 @@ from ...schedulers.stop_rules import Target
 from ...search.plan import Plan
 from ...space.distributions import Distribution
 from ...space.space import Space
+from ..checks import placeholder_names
 from .bands import bands_of
 from .invocation import command_of
 from .parameters import space_of
@@ -86,8 +87,16 @@ def load(path: Path, overrides: Mapping[str, Any], program: str | None = None) -
     ):
         raise file["search"].error(f"it contradicts `method: {method}`; keep one of them")
     arguments = {key: _argument(key, file[key]) for key in RUN_KEYS if key in file}
-    arguments |= {"fn": command_of(file, path.parent), **_objective(file)}
     arguments["space"] = space_of(file["parameters"], is_grid=method == "grid")
+    with file["parameters"].blamed():
+        names = placeholder_names(Space.of(arguments["space"]))
+    arguments["fn"], objective = command_of(file, path.parent, names), _objective(file)
+    written = {**arguments, **objective}.get("metric")
+    if written and list(overrides.get("metric", [written])) != [written]:
+        if "mode" not in overrides:
+            raise ValueError("--metric names another objective than the file does, so give --mode")
+    else:
+        arguments |= objective
     if "early_terminate" in file:
         arguments["scheduler"] = bands_of(file["early_terminate"])
     if method == "bayes":

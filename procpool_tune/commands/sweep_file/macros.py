@@ -37,6 +37,8 @@ class Macro:
                 argv += [f"--{name}"] * value
             elif self.name == "args_no_equals":
                 argv += [f"--{name}", str(value)]
+            elif self.name.endswith("hydra"):
+                argv.append(f"{prefix}{name}={_for_hydra(value)}")
             else:
                 argv.append(f"{prefix}{name}={value}")
         return argv
@@ -50,6 +52,12 @@ def wandb_variables(values: Values) -> dict[str, str]:
         lambda match: match[1] or f"{match[2]}.0{match[3]}", json.dumps(entries, ensure_ascii=False)
     )
     return {"WANDB_SWEEP_PARAM_PATH": _saved(values, "wandb_config.yaml", text)}
+
+
+def _for_hydra(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(repr(v) if isinstance(v, str) else _for_hydra(v) for v in value)}]"
+    return "null" if value is None else str(value)
 
 
 def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """Ray's Lightning callbacks."""
 
+from pathlib import Path
 from typing import Any
 
 from ..lightning import ReportCallback
@@ -24,9 +25,9 @@ class TuneReportCheckpointCallback(ReportCallback):
         super().__init__(metrics, checkpoint=save_checkpoints, on=moment)
         self._file = filename
 
-    def _send(self, metrics: dict[str, Any], folder: str | None) -> None:
+    def _send(self, metrics: dict[str, Any], folder: Path | None) -> None:
         if metrics:
-            report(metrics, checkpoint=Checkpoint(folder) if folder else None)
+            report(metrics, checkpoint=Checkpoint(str(folder)) if folder else None)
 
 
 class TuneReportCallback(TuneReportCheckpointCallback):

@@ -77,7 +77,7 @@ class Keeper:
         os.set_inheritable(board, False)
         self._excuses = Excuses(self._slot.board)
         self._limits = self._slot.job.options.limits
-        self._warm = self._slot.job.options.preload is not None
+        self._warm = template.is_wanted(opened, gpus)
         self._template: Channel | None = None
         self._template_pid = 0
         self._request: wire.StartWorker | None = None
@@ -181,10 +181,19 @@ class Keeper:
                     self._set_worker(pid)
                 case wire.Reaped(code=code):
                     self._exit_code = code
-                case wire.CannotFork(reason=reason):
-                    self._warm = False
-                    self._tell(wire.Notice(f"warm_start fell back to cold starts: {reason}"))
-                    self._go_on_without_template()
+                case wire.CannotFork():
+                    self._stay_cold(link, message)
+
+    def _stay_cold(self, link: Channel, message: wire.CannotFork) -> None:
+        self._warm = False
+        if self._slot.job.options.is_warm_on_request:
+            self._tell(wire.Notice(f"warm_start fell back to cold starts: {message.reason}"))
+        if message.is_the_worker:
+            self._set_worker(self._template_pid)
+            self._template, self._template_pid = None, 0
+            link.close()
+        else:
+            self._go_on_without_template()
 
     def _go_on_without_template(self) -> None:
         self._drop_template()

@@ -7,11 +7,22 @@ import os
 import socket
 from typing import NoReturn
 
-from ...system import internals, tree
+from ...system import forking, internals, tree
 from ...system.channel import Channel
+from ...system.modules import is_standard
 from .. import wire
-from ..worker.birth import as_in_a_new_process, fork_worker
+from ..job import Job
+from ..worker.birth import as_in_a_new_process, become_worker, fork_worker
 from ..worker.runner import WorkerSetup
+
+
+def is_wanted(job: Job, gpus: tuple[str, ...]) -> bool:
+    options = job.options
+    if options.preload is None or options.is_warm_on_request:
+        return options.preload is not None
+    modules = (*options.preload, *job.caller.imports.modules)
+    saves_time = any(not is_standard(m) and not m.startswith("procpool_tune") for m in modules)
+    return saves_time and not gpus and job.caller.rerun is None
 
 
 def serve(slot: WorkerSetup, link: socket.socket, keeper: int) -> NoReturn:
@@ -23,10 +34,12 @@ def serve(slot: WorkerSetup, link: socket.socket, keeper: int) -> NoReturn:
     os.dup2(request.output, 1)
     os.dup2(request.output, 2)
 
+    inherited = None if slot.job.options.is_warm_on_request else forking.open_descriptors()
+
     def after_the_imports() -> NoReturn:
         # Nothing may return or raise from here into a script that is being run again.
         try:
-            _fork_workers(slot, link, request, quiet)
+            _fork_workers(slot, link, request, quiet, inherited)
         except BaseException as error:
             _give_up(link, f"its imports raised {type(error).__name__}")
 
@@ -37,10 +50,12 @@ def serve(slot: WorkerSetup, link: socket.socket, keeper: int) -> NoReturn:
 
 
 def _fork_workers(
-    slot: WorkerSetup, link: socket.socket, request: wire.StartWorker, quiet: int
+    slot: WorkerSetup,
+    link: socket.socket,
+    request: wire.StartWorker,
+    quiet: int,
+    inherited: set[int] | None,
 ) -> NoReturn:
-    from ...system.forking import hazard
-
     for name in slot.job.options.preload or ():
         # A function may try an import that it can do without.
         with contextlib.suppress(ImportError):
@@ -48,13 +63,15 @@ def _fork_workers(
     os.dup2(quiet, 1)
     os.dup2(quiet, 2)
     os.close(quiet)
+    if obstacle := forking.hazard(inherited):
+        _tell(link, wire.CannotFork(obstacle, is_the_worker=True))
+        # The keeper closes it once it knows this process for the worker, and so heeds its exit.
+        link.recv(1)
+        become_worker(slot, request, os.getppid(), leave=link.close)
     # The first worker to exit would otherwise remove a temporary folder that the next one needs.
     internals.keep_finalizers_from_running_at_exit()
     # A collection would touch, and so copy, every page that a worker shares with this process.
-    gc.collect()
     gc.freeze()
-    if obstacle := hazard():
-        _give_up(link, obstacle)
     while True:
         worker = fork_worker(slot, request, leave=link.close)
         request.close()

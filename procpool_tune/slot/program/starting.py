@@ -44,7 +44,7 @@ def output_ends(through_terminal: bool) -> tuple[int, int]:
     return ours, theirs
 
 
-def start_cold(argv: Sequence[str], variables: Mapping[str, str], out: int, err: int) -> Started:
+def start_cold(argv: Sequence[str], variables: Mapping[str, str], output: int) -> Started:
     process = subprocess.Popen(
         argv,
         env={
@@ -52,8 +52,8 @@ def start_cold(argv: Sequence[str], variables: Mapping[str, str], out: int, err:
             **{os.fsencode(k): os.fsencode(v) for k, v in variables.items()},
         },
         stdin=subprocess.DEVNULL,
-        stdout=out,
-        stderr=err,
+        stdout=output,
+        stderr=output,
         process_group=0,
     )
     return Started(process.pid, process.wait)
@@ -63,8 +63,7 @@ def start_warm(
     script: PythonScript,
     argv: Sequence[str],
     variables: Mapping[str, str],
-    out: int,
-    err: int,
+    output: int,
     leave: Callable[[], None],
 ) -> Started:
     """The child calls `leave` to drop the worker's files."""
@@ -75,8 +74,8 @@ def start_warm(
         return Started(pid, lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     try:
         os.setpgid(0, 0)
-        os.dup2(out, 1)
-        os.dup2(err, 2)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
         leave()
         os.environ.update(variables)
         signal.set_wakeup_fd(-1)

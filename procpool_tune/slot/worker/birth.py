@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from typing import NoReturn
 
 from ...model.status import JOB_SIGNALS
 from ...system import memory, tree
@@ -27,6 +28,12 @@ def fork_worker(slot: WorkerSetup, ends: wire.StartWorker, leave: Callable[[], N
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)
         return pid
+    become_worker(slot, ends, parent, leave)
+
+
+def become_worker(
+    slot: WorkerSetup, ends: wire.StartWorker, parent: int, leave: Callable[[], None]
+) -> NoReturn:
     try:
         leave()
         _detach(parent, ends.output, slot.stacks)

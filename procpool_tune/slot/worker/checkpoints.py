@@ -1,16 +1,23 @@
-"""Copies a checkpoint into the sweep's folder, so that it appears whole or not at all."""
+"""Puts a checkpoint in the sweep's folder, so that it appears whole or not at all."""
 
 import contextlib
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from ...model import layout
+from ...system import disk
 
 
-def publish(source: str | os.PathLike[str], target: Path) -> int:
-    """Copy a folder to `target`, and return its size in bytes."""
+class Published(NamedTuple):
+    size: int
+    is_durable: bool
+
+
+def publish(source: str | os.PathLike[str], target: Path) -> Published:
+    """Copy a folder to `target`, or move it there if it is a draft."""
     folder = Path(source).resolve()
     if not folder.is_dir():
         raise NotADirectoryError(
@@ -24,13 +31,34 @@ def publish(source: str | os.PathLike[str], target: Path) -> int:
             "of its own, such as a tempfile.TemporaryDirectory()"
         )
 
+    is_draft = folder.parent == target.parent and layout.is_draft(folder.name)
+    if is_draft and disk.boot() and not any(map(_is_a_link, folder.rglob("*"))):
+        return Published(_size(folder.rename(target)), is_durable=False)
+
     def ours(parent: str, names: list[str]) -> set[str]:
         # A trial's own directory also holds its log and its earlier checkpoints.
         return {layout.CHECKPOINTS, layout.LOG} if Path(parent) == target.parent.parent else set()
 
     with sealed(target) as partial:
         shutil.copytree(folder, partial, ignore=ours)
-    return sum(path.stat().st_size for path in target.rglob("*") if path.is_file())
+    if is_draft:
+        shutil.rmtree(folder)
+    return Published(_size(target), is_durable=True)
+
+
+def remove_drafts(checkpoints: Path) -> None:
+    with contextlib.suppress(OSError):
+        for name in filter(layout.is_draft, os.listdir(checkpoints)):
+            shutil.rmtree(checkpoints / name)
+
+
+def _is_a_link(path: Path) -> bool:
+    """What it shares with a file elsewhere could change afterwards."""
+    return path.is_symlink() or (path.is_file() and path.stat().st_nlink > 1)
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 @contextlib.contextmanager
@@ -39,18 +67,9 @@ def sealed(target: Path) -> Iterator[Path]:
     partial = target.with_name(layout.partial(target.name))
     try:
         yield partial
-        for path in [*partial.rglob("*"), partial]:
-            _sync(path)
+        disk.sync_tree(partial)
         partial.rename(target)
     except BaseException:
         shutil.rmtree(partial, ignore_errors=True)
         raise
-    _sync(target.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    disk.sync(target.parent)

@@ -1,5 +1,6 @@
 """The functions that a trial calls."""
 
+import atexit
 import functools
 import os
 from collections.abc import Callable, Hashable, Mapping
@@ -45,10 +46,13 @@ class Session(Protocol):
 
     def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None: ...
     def checkpoint(self) -> Path | None: ...
+    def new_checkpoint(self) -> Path: ...
     def context(self) -> Context: ...
     def wind_down(self) -> None: ...
 
 
+_TEMPORARY_CHECKPOINTS = 3
+_temporary: list[Any] = []
 current: Session | None = None
 once_in_worker: Callable[[Hashable, Callable[[], Any]], Any] | None = None
 """In a worker: makes a call, unless one with the same key has been made, and gives its result."""
@@ -67,6 +71,9 @@ class _InAProgram:
 
     def checkpoint(self) -> Path | None:
         return self._link.checkpoint()
+
+    def new_checkpoint(self) -> Path:
+        return self._link.new_checkpoint()
 
     def context(self) -> Context:
         facts = self._link.facts
@@ -97,8 +104,9 @@ def report(
 ) -> None:
     """Record one step's metrics. Outside a sweep this does nothing.
 
-    `checkpoint` is a folder, which is copied before this returns. When a scheduler or `stop` ends
-    the trial, this raises an exception that `except Exception` does not catch.
+    `checkpoint` is a folder, which is copied before this returns, or taken over if it is from
+    `new_checkpoint`. When a scheduler or `stop` ends the trial, this raises
+    an exception that `except Exception` does not catch.
     """
     if metrics is not None:
         if not isinstance(metrics, Mapping):
@@ -123,6 +131,27 @@ def get_checkpoint() -> Path | None:
     """The folder to continue from, or None to start afresh. Read it; do not write to it."""
     session = _session("get_checkpoint")
     return session.checkpoint() if session else None
+
+
+def new_checkpoint() -> Path:
+    """An empty folder to save into, which `report(checkpoint=folder)` takes over with no copy.
+
+    It has then moved, so close its files first. Outside a sweep it is a temporary folder.
+    """
+    session = _session("new_checkpoint")
+    return session.new_checkpoint() if session else temporary_checkpoint()
+
+
+def temporary_checkpoint() -> Path:
+    """Only the last few are kept, since a training run may make one for each epoch."""
+    import tempfile
+
+    if not _temporary:
+        atexit.register(lambda: [folder.cleanup() for folder in _temporary])
+    _temporary.append(folder := tempfile.TemporaryDirectory(prefix="procpool_tune-"))
+    while len(_temporary) > _TEMPORARY_CHECKPOINTS:
+        _temporary.pop(0).cleanup()
+    return Path(folder.name)
 
 
 def get_context() -> Context:

@@ -10,7 +10,7 @@ import socket
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .metrics import plain_metrics
 
@@ -27,9 +27,8 @@ class Facts(NamedTuple):
 
 
 class Call(NamedTuple):
-    """With no `metrics`, it asks for the checkpoint."""
-
-    metrics: dict[str, Any] | None = None
+    function: Literal["report", "get_checkpoint", "new_checkpoint"]
+    metrics: Mapping[str, Any] = {}
     checkpoint: str | None = None
     rank: int = 0
 
@@ -47,11 +46,14 @@ class Link:
     def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
         plain = plain_metrics(metrics, self.facts.objectives)
         folder = None if checkpoint is None else os.path.abspath(checkpoint)
-        self._ask(Call(plain, folder, _rank()))
+        self._ask(Call("report", plain, folder, _rank()))
 
     def checkpoint(self) -> Path | None:
-        folder = self._ask(Call()).checkpoint
+        folder = self._ask(Call("get_checkpoint")).checkpoint
         return Path(folder) if folder else None
+
+    def new_checkpoint(self) -> Path:
+        return Path(self._ask(Call("new_checkpoint")).checkpoint or "")
 
     def _ask(self, call: Call) -> Reply:
         with socket.socket(socket.AF_UNIX) as connection:
@@ -75,4 +77,5 @@ def _rank() -> int:
     distributed: Any = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_rank())
-    return int(os.environ.get("LOCAL_RANK") or 0)
+    ranks = (os.environ.get(name) for name in ("LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"))
+    return int(next(filter(None, ranks), 0))

@@ -35,6 +35,7 @@ from .metrics import check_size, is_small, plain_result
 from .once import OncePerWorker
 from .session import Session
 from .spawned import share_script_with_children
+from .upkeep import Upkeep
 
 _HYPEROPT_S_FAILURE = "fail"
 
@@ -66,6 +67,7 @@ class Worker:
             root=slot.root,
             gpus=slot.gpus,
         )
+        self._upkeep = Upkeep()
         self._signals, self._wakeup = os.pipe()
         os.set_blocking(self._wakeup, False)
         self._signal_poll = select.poll()
@@ -95,7 +97,9 @@ class Worker:
                 outcome = self._attempt(assignment)
                 if self._slot.world.notices:
                     self._send_notices()
-                self._session.send(outcome)
+                if hint := self._upkeep.hint_after(outcome.duration):
+                    self._session.send(wire.Notice(hint, topic="upkeep"))
+                self._session.finish(outcome)
         except BaseException:
             sys.__excepthook__(*sys.exc_info())
         os._exit(1)
@@ -181,7 +185,8 @@ class Worker:
         )
 
     def _call(self, assignment: wire.Assignment) -> Any:
-        fn, objects = self._slot.world.load()
+        with self._upkeep:
+            fn, objects = self._slot.world.load()
         given = {}
         if assignment.given:
             with rebuilding.only_adding():
@@ -223,7 +228,9 @@ class Worker:
         for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
             signal.setitimer(timer, 0)
         faulthandler.cancel_dump_traceback_later()
-        if stuck := self._baseline.restore() or self._slot.world.put_back():
+        with self._upkeep:
+            stuck = self._baseline.restore() or self._slot.world.put_back()
+        if stuck:
             return f"a trial changed {stuck}"
         return self._health.complaint(began) or self._health.release_gpu()
 

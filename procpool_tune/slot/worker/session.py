@@ -14,10 +14,10 @@ from ... import limits
 from ...model import layout
 from ...model.errors import StopTrial
 from ...system.channel import Channel
-from ...system.cpus import BatchPriority
 from .. import wire
 from ..board import (
     DISK_FULL,
+    HAS_DRAFTS,
     IN_PER_WORKER,
     MID_MESSAGE,
     NEXT_DECISION,
@@ -30,6 +30,7 @@ from ..board import (
 )
 from ..isolation.imports import ImportWatch
 from ..job import JobOptions
+from .assignments import Assignments
 from .clock import CHARGED_SECONDS, TrialClock
 from .context import Context
 from .metrics import check_size, plain_metrics
@@ -59,7 +60,7 @@ class Session:
         gpus: tuple[str, ...],
     ) -> None:
         self._channel = Channel(socket.socket(fileno=ends.channel))
-        self._assignments = wire.Inbox(self._channel)
+        self._assignments = Assignments(self._channel, ends)
         self._answering = Channel(socket.socket(fileno=ends.answers))
         self._answers = wire.Inbox(self._answering)
         self.cells = board.cells
@@ -72,7 +73,6 @@ class Session:
         self._gpus = gpus
         self._checkpoint: str | None = None
         self._report_lock = ReportLock(board.descriptor)
-        self._batch_priority = BatchPriority()
 
     def send(self, message: wire.FromWorker) -> None:
         self._send_encoded(wire.encode(message))
@@ -104,10 +104,7 @@ class Session:
     def receive(self) -> wire.Assignment:
         """Wait for the next attempt. Raises EOFError when there will be none."""
         self._clock.idle()
-        with self._batch_priority:
-            assignment = self._assignments.take()
-        assert isinstance(assignment, wire.Assignment)
-        self.assignment = assignment
+        self.assignment = assignment = self._assignments.take()
         self._checkpoint = assignment.checkpoint
         self._restored = False
         cells = self.cells
@@ -118,11 +115,20 @@ class Session:
         cells[STOPPED] = cells[DISK_FULL] = cells[REPORTED] = False
         return assignment
 
+    def finish(self, outcome: wire.Finished) -> None:
+        self.send(outcome._replace(goes_on=self._assignments.goes_on_after(outcome)))
+
     def end(self) -> float:
         """Refuse further reports, and return how long the attempt took."""
         with self._report_lock:
             self._clock.end()
-        return round(self._clock.seconds, 6)
+        seconds = round(self._clock.seconds, 6)
+        if self.cells[HAS_DRAFTS]:
+            from .checkpoints import remove_drafts
+
+            self.cells[HAS_DRAFTS] = False
+            remove_drafts(self._root / layout.checkpoints(self.assignment.trial_id))
+        return seconds
 
     @contextlib.contextmanager
     def clock_stopped(self) -> Iterator[None]:
@@ -184,11 +190,15 @@ class Session:
             cells[REPORTED], step = True, int(cells[STEP]) + 1
             if step > limits.REPORTS_PER_TRIAL:
                 raise ValueError(f"over {limits.REPORTS_PER_TRIAL:,} reports; report less often")
-            published = None if checkpoint is None else self._publish(checkpoint, step)
+            published, is_durable = (
+                (None, True) if checkpoint is None else self._publish(checkpoint, step)
+            )
             # A checkpoint counts once it is in the journal, so the trial waits for that.
             waits = step >= cells[NEXT_DECISION] or published is not None
             encoding_began = time.monotonic()
-            report = wire.Reported(step, metrics, published, waits, int(clock.seconds) + 1)
+            report = wire.Reported(
+                step, metrics, published, waits, int(clock.seconds) + 1, is_durable
+            )
             check_size(metrics, message := wire.encode(report))
             if len(message) > _LARGE_REPORT_BYTES:
                 clock.excuse(converting + time.monotonic() - encoding_began)
@@ -204,6 +214,13 @@ class Session:
     def checkpoint(self) -> Path | None:
         self._restored = True
         return self._root / self._checkpoint if self._checkpoint else None
+
+    def new_checkpoint(self) -> Path:
+        self._require_trial("new_checkpoint")
+        self.cells[HAS_DRAFTS] = True
+        folder = self._root / layout.draft(self.assignment.trial_id, os.urandom(8).hex())
+        folder.mkdir(parents=True)
+        return folder
 
     def context(self) -> Context:
         self._require_trial("get_context")
@@ -235,7 +252,7 @@ class Session:
         if not self.cells[OPEN]:
             raise RuntimeError(f"{caller}() was called before the trial began or after it ended")
 
-    def _publish(self, folder: Any, step: int) -> tuple[str, int]:
+    def _publish(self, folder: Any, step: int) -> tuple[tuple[str, int], bool]:
         from .checkpoints import publish
 
         if not isinstance(folder, str | os.PathLike):
@@ -245,11 +262,11 @@ class Session:
         self.send(wire.Saving())
         try:
             with self._clock.held(longest=self.options.limits.startup_timeout):
-                size = publish(source, self._root / path)
+                size, is_durable = publish(source, self._root / path)
         except OSError as error:
             # `copytree` keeps only the text of the errors that it meets.
             codes = (errno.ENOSPC, errno.EDQUOT)
             self.cells[DISK_FULL] = any(os.strerror(code) in str(error) for code in codes)
             raise
         self._checkpoint = path
-        return path, size
+        return (path, size), is_durable

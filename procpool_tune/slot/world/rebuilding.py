@@ -2,11 +2,14 @@
 
 import builtins
 import contextlib
+import copy
 import enum
 import functools
 import marshal
+import pickle
 import sys
 import types
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +19,7 @@ from ..state.places import ATTRIBUTE, Absent, put
 
 _classes: dict[str, tuple[type, set[str]]] = {}
 """A class is made once in a worker, so that what `per_worker` holds stays an instance of it."""
+_tables: dict[str, Any] = {}
 _filled: set[type] = set()
 _only_adding = False
 
@@ -73,6 +77,21 @@ def _bind(names: dict[str, Any], values: dict[str, Any]) -> None:
 
 def same(value: Any) -> Any:
     return value
+
+
+def storage(buffer: Any, dtype: Any) -> Any:
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):
+        memory = torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
+        return torch.TypedStorage(wrap_storage=memory, dtype=dtype)  # type: ignore[no-untyped-call]
+
+
+def table(token: str, pickled: Any) -> Any:
+    """A new container of values that cannot change, which a worker so needs to load only once."""
+    if token not in _tables:
+        _tables[token] = pickle.loads(pickled)
+    return copy.copy(_tables[token])
 
 
 def fill_tensor(tensor: Any, state: tuple[Any, list[Any]]) -> None:

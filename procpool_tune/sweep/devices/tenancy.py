@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 
 from ...model import events as m
+from ...model import orders
 from ..outbox import Outbox
 from ..pool import Device, Phase, Pool
 from .capacity import Capacity
@@ -25,7 +26,7 @@ class Tenancy:
         self._draining: dict[Device, tuple[m.Gpus, ...] | None] = {}
         """Each with the debt that it is to settle, if any."""
         self._turn_began = math.inf
-        self._said = m.WantGpus()
+        self._said = orders.WantGpus()
 
     @property
     def not_held(self) -> set[Device]:
@@ -73,7 +74,7 @@ class Tenancy:
         in_use = len({slot.device for slot in pool.busy.values()})
         # Once over it stays over, though a later worker may be slower to start.
         turn_is_over = now > self._turn_began + (0 if self._said.turn_is_over else turn)
-        want = m.WantGpus(
+        want = orders.WantGpus(
             most=int(min(in_use + waiting, len(self._leased))),
             avoiding=frozenset(d[1] for d in self._leased if d in avoided or d not in pool.on_gpus),
             turn_is_over=turn_is_over,
@@ -88,7 +89,7 @@ class Tenancy:
         self._held.remove(device)
         if not self._held:
             self._turn_began = math.inf
-        self._outbox.command(m.GiveBack(device[1]))
+        self._outbox.command(orders.GiveBack(device[1]))
 
     def _set_bounds(self) -> None:
         for device in self._leased:
