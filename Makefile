@@ -5,6 +5,8 @@ BIN := .venv/bin
 
 demo: .venv/has-examples
 	$(BIN)/python examples/quickstart.py
+	@echo "Open this report in a browser:"
+	@$(BIN)/procpool-tune report "$$(ls -dt sweeps/train-* | head -n 1)"
 
 test: programs .venv/has-dev
 	$(BIN)/ruff check .

@@ -1,7 +1,6 @@
 """Tunes a CNN on MNIST with ASHA, on CUDA where there is a GPU, and tests the best checkpoint."""
 
 import argparse
-import tempfile
 
 import mnist
 import torch
@@ -30,9 +29,9 @@ def train(config, data):
             torch.nn.functional.cross_entropy(model(images[batch]), labels[batch]).backward()
             optimizer.step()
         schedule.step()
-        with tempfile.TemporaryDirectory() as folder:
-            torch.save({name: p.state_dict() for name, p in parts.items()}, f"{folder}/state.pt")
-            pt.report(accuracy=mnist.accuracy(model, *validation), checkpoint=folder)
+        folder = pt.new_checkpoint()
+        torch.save({name: part.state_dict() for name, part in parts.items()}, folder / "state.pt")
+        pt.report(accuracy=mnist.accuracy(model, *validation), checkpoint=folder)
 
 
 if __name__ == "__main__":

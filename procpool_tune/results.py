@@ -59,7 +59,7 @@ class Results(Trials):
         return [self[i] for i in sorted(self._state.pareto_front())]
 
     def importances(self, metric: str | None = None) -> dict[str, float]:
-        """Each dimension's share in what sets the best trials apart, the largest first.
+        """Each dimension's share in what explains the trials' ranks, the largest first.
 
         `metric` is by default the first objective. Any other is taken to have that one's mode.
         """

@@ -5,6 +5,7 @@ import os
 import psutil
 import pytest
 from support import sweeps
+from support.browser import browse  # noqa: F401
 from support.hostile import hostile, text  # noqa: F401
 from support.processes import ROOT, TAG, started_here
 from support.waiting import wait_until
@@ -15,6 +16,8 @@ def no_process_is_left(tmp_path, monkeypatch):
     """Every test runs in an empty folder, and fails if anything that it started outlives it."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PROCPOOL_TUNE_LEASES", f"{tmp_path}-leases")
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
     monkeypatch.setenv(TAG, os.urandom(8).hex())
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
     yield

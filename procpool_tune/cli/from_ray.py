@@ -21,9 +21,10 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
 @click.option("--path", type=click.Path(path_type=Path), help="The sweep's folder.")
 @click.option("--resume", is_flag=True, help="Continue the sweep at --path, or of that name.")
 @click.option("--warm-start", is_flag=True, help="Fork workers from one that has done the imports.")
-@click.argument("script", type=click.Path(exists=True, dir_okay=False))
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for python -m.")
+@click.argument("script")
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
-def from_ray(script: str, arguments: tuple[str, ...], **options: Any) -> None:
+def from_ray(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
     """Run a Ray Tune script unchanged, without Ray.
 
     Options go before SCRIPT. Everything after it is the script's own.
@@ -32,6 +33,12 @@ def from_ray(script: str, arguments: tuple[str, ...], **options: Any) -> None:
 
     runtime.overrides.update({k: v for k, v in options.items() if v is not None and v is not False})
     # Workers inherit this path, so `import ray` finds the stand-in there too.
-    sys.path[:1] = [str(Path(stand_in.__file__).parent), str(Path(script).resolve().parent)]
+    own = Path.cwd() if is_module else Path(script).resolve().parent
+    sys.path[:1] = [str(Path(stand_in.__file__).parent), str(own)]
     sys.argv = [script, *arguments]
-    runpy.run_path(str(Path(script).absolute()), run_name="__main__")
+    if is_module:
+        runpy.run_module(script, run_name="__main__", alter_sys=True)
+    elif Path(script).is_file():
+        runpy.run_path(str(Path(script).absolute()), run_name="__main__")
+    else:
+        raise click.BadParameter(f"there is no file {script!r}; for a module, pass -m")

@@ -6,6 +6,7 @@ import json
 import shlex
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import click
 
 from ..model import layout
+from ..model.causes import kind_of
 from ..model.errors import SweepError
 from ..model.state import SweepState
 from ..model.trial import sweep_of
@@ -23,10 +25,12 @@ from ..store.paths import direct
 from ..store.reader import JournalReader
 from ..views import summary as summaries
 from ..views import table
+from ..views.findings.gathering import findings
 from ..views.progress import screen_for
 from ..views.text import config_text, inert, value_text
 
 _STOP_SECONDS = 60.0
+_MOST_CAUSES = 8
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -70,7 +74,7 @@ def status(folder: Path, watch: bool, as_json: bool) -> None:
     state = digest.state
     summary = summaries.summarise(state, time.time() if live else digest.reader.time)
     if not live:
-        summary = summary._replace(workers=[], seconds_left=None, waiting="")
+        summary = summary._replace(workers=[], seconds_left=None, leader=None, waiting="")
     if as_json:
         return _print_json(_status_json(state, summary, live), indent=None if watch else 2)
     condition = summaries.condition(state, live)
@@ -79,6 +83,9 @@ def status(folder: Path, watch: bool, as_json: bool) -> None:
 
         click.echo(f"The sweep is {_suspension(folder) or condition}.")
         print_panel(summary)
+        causes, advice = findings(state)
+        for line in (*advice, *causes[:_MOST_CAUSES]):
+            click.echo(line)
     else:
         click.echo("\n".join(summaries.closing_lines(state, summary, condition, folder)))
     for text in state.warnings[-10:]:
@@ -91,6 +98,10 @@ def _suspension(folder: Path) -> str | None:
 
 
 def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> dict[str, Any]:
+    causes, advice = findings(state)
+    by_kind = Counter[str]()
+    for cause, group in state.tallies.failures_by_cause():
+        by_kind[kind_of(cause)] += group.trials
     return {
         "name": summary.name,
         "live": live,
@@ -101,9 +112,12 @@ def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> d
         "seconds": summary.seconds,
         "seconds_left": summary.seconds_left,
         "best": summary.best and summary.best._asdict(),
+        "leader": summary.leader and summary.leader._asdict(),
         "workers": [row._asdict() for row in summary.workers],
         "waiting": summary.waiting or None,
-        "failures": {cause: group.trials for cause, group in state.tallies.failures_by_cause()},
+        "failures": by_kind,
+        "causes": [cause._asdict() for cause in causes],
+        "advice": advice,
         "notes": summaries.ranking_notes(state),
         "warnings": state.warnings,
     }
@@ -132,22 +146,6 @@ def best(folder: Path, as_json: bool) -> None:
 
 
 @folder_command
-@click.argument("trial", type=click.IntRange(min=0))
-def logs(folder: Path, trial: int) -> None:
-    """Show a trial's output, and then its error."""
-    results = load(folder)
-    if trial >= len(results):
-        raise SweepError(f"there is no trial {trial}: the sweep has {len(results)}, from 0")
-    if origin := results[trial].origin:
-        click.echo(inert(f"It ran as trial {origin.id} of {origin.path}, which has its output."))
-    # Progress bars redraw their line with a carriage return.
-    output = results[trial].log.replace("\r\n", "\n").replace("\r", "\n")
-    click.echo(inert(output, keep="\n\t"), nl=bool(output) and not output.endswith("\n"))
-    if error := results[trial].error:
-        click.echo(f"Trial {trial} {results[trial].status}: " + inert(error, keep="\n\t"))
-
-
-@folder_command
 @click.option(
     "--format", "form", type=click.Choice(["csv", "json"]), default="csv", help="Default: csv."
 )
@@ -158,23 +156,25 @@ def export(folder: Path, form: str) -> None:
 
 
 @folder_command
+@click.argument("others", metavar="[DIR]...", nargs=-1, type=click.Path(path_type=Path))
 @click.option(
     "-o",
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Default: DIR/report.html.",
+    help="Default: DIR/report.html, or for several sweeps ./comparison.html.",
 )
-def report(folder: Path, output: Path | None) -> None:
-    """Write one HTML file of charts, which opens offline."""
+def report(folder: Path, others: tuple[Path, ...], output: Path | None) -> None:
+    """Write one HTML file of charts, which opens offline. It compares several sweeps."""
     from ..views.report.page import is_a_report, render
 
+    folders = [folder, *(other.expanduser().absolute() for other in others)]
     if output is None:
-        output = direct(folder, "report.html")
+        output = Path("comparison.html").absolute() if others else direct(folder, "report.html")
         if output.exists() and not is_a_report(output):
             raise SweepError(f"{output} is not a sweep's report; name a file to write with -o")
-    if output.resolve() == (folder / layout.JOURNAL).resolve():
+    if any(output.resolve() == (one / layout.JOURNAL).resolve() for one in folders):
         raise SweepError("that would overwrite the sweep's journal; choose another file")
-    output.write_text(render(folder), encoding="utf-8", errors="replace")
+    output.write_text(render(*folders), encoding="utf-8", errors="replace")
     click.echo(inert(str(output)))
 
 
@@ -207,4 +207,4 @@ def stop(folder: Path) -> None:
     click.echo("Stopped. To continue, run it again with this path and resume=True.")
 
 
-COMMANDS = [status, best, logs, export, report, tensorboard, stop]
+COMMANDS = [status, best, export, report, tensorboard, stop]

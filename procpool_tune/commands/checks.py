@@ -9,9 +9,8 @@ import sys
 import zlib
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
-from typing import Any
 
-from ..space.nodes import Choice, Computed, Constant, Group, Node, Number
+from ..space.nodes import Choice, Computed, Constant, Node, Number, by_place
 from ..space.space import Space
 from ..supervisor.request import Program
 from . import scripts
@@ -76,14 +75,12 @@ def require_program(command: Command) -> None:
 
 
 def placeholder_names(space: Space) -> list[str]:
-    return list(
-        dict.fromkeys([*(name for name, _ in _entries(space.root, "") if name), *TRIAL_NAMES])
-    )
+    return list(dict.fromkeys([*(name for name, _ in _entries(space.root) if name), *TRIAL_NAMES]))
 
 
 def _unused(command: Command, space: Space) -> Iterator[str]:
     """Raises for a placeholder that stands for nothing."""
-    known = list(_entries(space.root, ""))
+    known = list(_entries(space.root))
     names = placeholder_names(space)
     opaque = tuple(f"{name}." if name else "" for name, node in known if isinstance(node, Computed))
     words = [word for word in command.words if isinstance(word, Word)]
@@ -109,17 +106,10 @@ def _varies(node: Node | None) -> bool:
     return isinstance(node, Number | Choice)
 
 
-def _entries(node: Node, name: str) -> Iterator[tuple[str, Node | None]]:
-    """By its place in a config, which is the same under each option of a choice."""
-    yield name, node
-    prefix = f"{name}." if name else ""
-    if isinstance(node, Choice):
-        for option in node.options:
-            yield from _entries(option, name)
-    elif isinstance(node, Group):
-        for key, item in node.items.items():
-            yield from _entries(item, f"{prefix}{key}")
-    elif isinstance(node, Constant):
-        value: Any = node.build({}, {}, ())
-        if isinstance(value, dict | list | tuple):
-            yield from ((inner, None) for inner, _ in entries(value, prefix))
+def _entries(root: Node) -> Iterator[tuple[str, Node | None]]:
+    for name, node in by_place(root):
+        yield name, node
+        if isinstance(node, Constant) and isinstance(
+            value := node.build({}, {}, ()), dict | list | tuple
+        ):
+            yield from ((inner, None) for inner, _ in entries(value, f"{name}." * bool(name)))

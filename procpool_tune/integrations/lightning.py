@@ -2,28 +2,45 @@
 
 import contextlib
 import importlib
-from collections.abc import Mapping, Sequence
+import re
+import sys
 from pathlib import Path
 from typing import Any
 
-from .. import get_checkpoint, new_checkpoint, report
+from .. import new_checkpoint, report
 from ..model.errors import StopTrial, needs_extra
 from ..slot.worker.context import wind_down
+from . import reporting
 
 __all__ = ["ReportCallback", "checkpoint_file"]
 
+_OLDEST = (1, 9)
 _FILE = "checkpoint.ckpt"
 _MOMENTS = ("train_epoch_end", "validation_end")
 
 
 def _early_stopping_classes() -> list[type]:
     """A `Trainer` calls its own package's last, after the module's hook has logged its values."""
-    classes = []
+    packages = []
     with needs_extra("ReportCallback", "lightning"):
-        for package in ("lightning.pytorch", "pytorch_lightning"):
+        for name in ("lightning.pytorch", "pytorch_lightning"):
+            is_in_use = name in sys.modules
             with contextlib.suppress(ImportError):
-                classes.append(importlib.import_module(f"{package}.callbacks").EarlyStopping)
-        return classes or [importlib.import_module("lightning.pytorch.callbacks").EarlyStopping]
+                package = importlib.import_module(name)
+                if is_in_use or _version(package) >= _OLDEST:
+                    packages.append(package)
+        packages = packages or [importlib.import_module("pytorch_lightning")]
+    for package in packages:
+        if _version(package) < _OLDEST:
+            raise ImportError(
+                f"ReportCallback needs Lightning 1.9 or later, and {package.__name__} is "
+                f"{package.__version__}; upgrade it, or call report from a hook of your own"
+            )
+    return [importlib.import_module(f"{p.__name__}.callbacks").EarlyStopping for p in packages]
+
+
+def _version(package: Any) -> tuple[int, ...]:
+    return tuple(map(int, re.findall("[0-9]+", package.__version__)[:2]))
 
 
 class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
@@ -42,7 +59,7 @@ class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
 
     def __init__(
         self,
-        metrics: str | Sequence[str] | Mapping[str, str] | None = None,
+        metrics: reporting.Names = None,
         *,
         checkpoint: bool = False,
         on: str = "train_epoch_end",
@@ -51,9 +68,7 @@ class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
         self.monitor, self.mode = f"procpool_tune {on} {metrics}", "min"
         if on not in _MOMENTS:
             raise ValueError(f"on must be one of {_MOMENTS}, not {on!r}")
-        if metrics is not None and not isinstance(metrics, Mapping):
-            metrics = {name: name for name in ([metrics] if isinstance(metrics, str) else metrics)}
-        self._names = metrics
+        self._names = metrics or None
         self._checkpoint = checkpoint
         self._on = on
         self._reported: dict[str, Any] = {}
@@ -83,8 +98,7 @@ class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
         earlier = {} if self._repeats_old_values else self._reported
         self._reported = dict(trainer.callback_metrics)
         logged = {k: v for k, v in self._reported.items() if earlier.get(k) is not v}
-        names = self._names or {name: name for name in logged}
-        metrics = {ours: logged[theirs] for ours, theirs in names.items() if theirs in logged}
+        metrics = reporting.selected(self._names, logged)
         stopped = False
         folder = new_checkpoint() if self._checkpoint else None
         if folder is not None:
@@ -104,5 +118,4 @@ class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
 
 def checkpoint_file(folder: Path | None = None) -> Path | None:
     """What `ReportCallback` saved in a checkpoint: by default the one to continue from, if any."""
-    folder = folder or get_checkpoint()
-    return folder / _FILE if folder else None
+    return reporting.file_in_checkpoint(_FILE, folder)

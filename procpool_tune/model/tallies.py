@@ -4,20 +4,16 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .causes import Failures, cause_of, headline, kind_of
 from .confirmation import Confirmation
 from .front import Front
 from .metrics import RETURNED, value_at
 from .objective import Objective
+from .specimens import SUCCESS, Specimen, Specimens
 from .status import FAILURES, FINISHED, SUCCEEDED, Status
 from .trial_state import TrialState
 
-_MOST_CAUSES, _MOST_FIRST_FAILURES, _EXAMPLES = 1_000, 100, 5
-
-
-class Failures(NamedTuple):
-    trials: int
-    examples: list[int]
-    """The lowest few of their ids."""
+_MOST_CAUSES, _MOST_FIRST_FAILURES, _FIRST_FAILURES_OF_A_KIND = 1_000, 100, 3
 
 
 class Rival(NamedTuple):
@@ -42,6 +38,7 @@ class Tallies:
         """Kept only for several objectives."""
         self.failures: dict[str, Failures] = {}
         """By cause."""
+        self.specimens = Specimens()
         self.infeasible = 0
         self.by_best_report: Rival | None = None
         self.has_heirs = False
@@ -105,18 +102,37 @@ class Tallies:
 
     def attempt_failed(self, trial_id: int, status: Status, error: str) -> None:
         if len(self.first_failures) < _MOST_FIRST_FAILURES:
-            self.first_failures.setdefault(cause(status, error), (trial_id, error))
+            cause = cause_of(headline(status, error))
+            alike = sum(kind_of(other) == kind_of(cause) for other in self.first_failures)
+            if alike < _FIRST_FAILURES_OF_A_KIND:
+                self.first_failures.setdefault(cause, (trial_id, error))
 
     def add(self, trial: TrialState) -> None:
         if trial.status in SUCCEEDED:
             if trial.confirms is None:
                 self._rank(trial)
+                self._sample(SUCCESS, trial)
         elif trial.status in FAILURES:
-            name = cause(trial.status, trial.error or "")
+            name = cause_of(text := headline(trial.status, trial.error or ""))
             if name not in self.failures and len(self.failures) >= _MOST_CAUSES:
-                name = f"{trial.status}: other"
-            count, examples = self.failures.get(name, (0, []))
-            self.failures[name] = Failures(count + 1, sorted([*examples, trial.id])[:_EXAMPLES])
+                name = text = f"{trial.status}: other"
+            group = self.failures.get(name, Failures(0, [], text))
+            self.failures[name] = group.with_one_more(trial.id, text, name)
+            if trial.confirms is None:
+                self._sample(name, trial)
+
+    def _sample(self, outcome: str, trial: TrialState) -> None:
+        if self.specimens.wants(outcome, trial):
+            objective = self._objective
+            specimen = Specimen(
+                id=trial.id,
+                params=trial.params,
+                given=trial.given,
+                cut_at=max(trial.step, 1) * trial.cut_short,
+                metric=next(iter(objective.metrics), None),
+                loss=objective.loss(trial.ranked(objective)),
+            )
+            self.specimens.add(outcome, specimen)
 
     def _rank(self, trial: TrialState) -> None:
         objective = self._objective
@@ -149,11 +165,3 @@ class Tallies:
         ):
             rival = Rival(found[0], trial.id, value_at(metrics, objective.metrics[0]))
             self.by_best_report = min(rival, self.by_best_report or rival)
-
-
-def cause(status: str, error: str) -> str:
-    """What failures of one kind have in common: the status, and the exception's type or signal."""
-    if status in (Status.TIMED_OUT, Status.OUT_OF_MEMORY):
-        return str(status)
-    headline = error.partition("\n")[0]
-    return f"{status}: {headline.partition(':')[0][:100]}"

@@ -1,19 +1,16 @@
-"""How much each dimension matters, by rustuna's PED-ANOVA (Watanabe et al., 2023)."""
+"""How much each dimension matters, as its share in what explains the trials' ranks."""
 
-import rustuna
+import random
 
 from ..model.errors import SweepError
 from ..model.objective import Objective
-from ..model.observation import Observation
 from ..model.state import SweepState
-from ..system.sample import Sample
-from .axes import Axes
 from .base import observe
+from .effects import fit
 from .ranking import rankable_losses
 
 _FEWEST_TRIALS = 4
-_FEWEST_GOOD = 5
-_MOST_TRIALS = 100_000
+_MOST_TRIALS = 10_000
 
 
 def importances(state: SweepState, metric: str | None = None) -> dict[str, float]:
@@ -24,19 +21,20 @@ def importances(state: SweepState, metric: str | None = None) -> dict[str, float
     mode = known.modes[known.metrics.index(metric) if metric in known.metrics else 0]
     is_ranked_by_best = known.ranks_by_best and metric in known.metrics
     objective = Objective([metric], [mode], "best" if is_ranked_by_best else "last")
-    observations = (observe(trial, objective) for trial in state.trials if trial.confirms is None)
-    usable = Sample[Observation](_MOST_TRIALS).of(seen for seen in observations if seen.losses)
+    ids = range(len(state.trials))
+    trials = map(
+        state.trials.__getitem__, random.Random(0).sample(ids, min(len(ids), _MOST_TRIALS))
+    )
+    observations = (observe(trial, objective) for trial in trials if trial.confirms is None)
+    usable = [seen for seen in observations if seen.losses]
     if len(usable) < _FEWEST_TRIALS:
         raise SweepError(
             f"importances need at least {_FEWEST_TRIALS} trials that ended with a finite value of "
             f"{metric!r}, and there are {len(usable)}"
         )
-    axes, study = Axes(state.space, rustuna), rustuna.create_study()
-    for observation in usable:
-        loss = rankable_losses(observation, 1)[0]
-        study.add_trial(axes.finished_trial(observation.params, value=loss))
-    # The best tenth of a small sweep is too few trials to tell anything from.
-    good_share = min(max(0.1, _FEWEST_GOOD / len(usable)), 0.5)
-    evaluator = rustuna.importance.PedAnovaImportanceEvaluator(target_quantile=good_share)
-    shares = rustuna.importance.get_param_importances(study, evaluator=evaluator)
+    losses = [rankable_losses(observation, 1)[0] for observation in usable]
+    effects = fit(state.space.dimensions, [seen.params for seen in usable], losses).effects
+    # The small remainder keeps an order among those that are within the noise.
+    weights = {n: max(e.variance - e.noise, e.variance / 100, 1e-12) for n, e in effects.items()}
+    shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
     return dict(sorted(shares.items(), key=lambda item: -item[1]))

@@ -170,3 +170,14 @@ def walk(node: Node) -> Iterable[Node]:
     yield node
     for child in node.children():
         yield from walk(child)
+
+
+def by_place(node: Node, name: str = "") -> Iterable[tuple[str, Node]]:
+    """Each under its name in a config, which is the same under every option of a choice."""
+    yield name, node
+    if isinstance(node, Choice):
+        for option in node.options:
+            yield from by_place(option, name)
+    elif isinstance(node, Group):
+        for key, item in node.items.items():
+            yield from by_place(item, f"{name}.{key}" if name else str(key))

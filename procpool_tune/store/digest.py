@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ..model import layout
+from ..model.causes import Failures
 from ..model.front import Front
+from ..model.specimens import Specimen
 from ..model.state import SweepState
 from ..model.status import Status
-from ..model.tallies import Failures, Rival
+from ..model.tallies import Rival
 from ..model.trial_state import Checkpoint, TrialState
 from ..space.values import decode, encode
 from .lock import is_live
@@ -21,7 +23,7 @@ from .reader import JournalReader
 from .shelves import Forgetful, ForgottenError
 
 WORTH_SAVING_BYTES = 2**20
-_VERSION = 2
+_VERSION = 3
 _CHECKED_BYTES = 64 * 1024
 _STATE_FIELDS = ("session", "closed", "workers", "waiting", "warnings", "total", "settings")
 _TALLIES_FIELDS = ("first_failures", "infeasible", "has_heirs")
@@ -76,6 +78,8 @@ class Digest:
             "leaders": list(map(vars, state.tallies.leaders)),
             "front": list(state.tallies.front),
             "failures": state.tallies.failures,
+            "specimens": state.tallies.specimens.by_outcome,
+            "one_in": state.tallies.specimens.one_in,
             "by_best_report": state.tallies.by_best_report,
             "objective": {k: v for k, v in vars(state.objective).items() if k != "constraints"},
             **{name: getattr(state.tallies, name) for name in _TALLIES_FIELDS},
@@ -107,6 +111,11 @@ class Digest:
         for member in saved["front"]:
             tallies.front.add(*member)
         tallies.failures = {cause: Failures(*group) for cause, group in saved["failures"].items()}
+        tallies.specimens.one_in = saved["one_in"]
+        tallies.specimens.by_outcome = {
+            outcome: [Specimen(*fields) for fields in kept]
+            for outcome, kept in saved["specimens"].items()
+        }
         vars(tallies).update({name: saved[name] for name in _TALLIES_FIELDS})
         tallies.by_best_report = saved["by_best_report"] and Rival(*saved["by_best_report"])
         self.state, self._trials = state, trials

@@ -58,10 +58,12 @@ class SearchThread:
                     self._answers += [*map(Notice, self._proposer.take_warnings()), answer]
             except SweepError as error:
                 self._answers.append(error)
+                self._closed = True
             except BaseException as error:
                 failure = SweepError(f"the searcher raised {error!r}")
                 failure.__cause__ = error
                 self._answers.append(failure)
+                self._closed = True
             finally:
                 self._busy_since = None
             if self._answers:

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Callable
 from typing import Any, TextIO
 
 from rich.console import Console, Group, RenderableType
@@ -33,11 +34,11 @@ def panel(summary: Summary) -> RenderableType:
         Text(f"{n:,} {status}", "red" if status in FAILURES else "green" * (status in SUCCEEDED))
         for status, n in summary.counts.items()
     )
-    best = summary.best
+    best, title = (summary.leader, "best so far") if summary.leader else (summary.best, "best")
     return Group(
         head,
         _line(counts or Text("no trials yet" if summary.waiting else STARTING)),
-        _line(Text(f"best: {best_text(best) if best else 'none yet'}", "bold")),
+        _line(Text(f"{title}: {best_text(best) if best else 'none yet'}", "bold")),
         _line(Text(f"  {config_text(best.config) if best else ''}")),
         *([Text(summary.waiting, "yellow")] if summary.waiting else []),
         *([_workers(summary.workers)] if summary.workers else []),
@@ -54,19 +55,32 @@ def _line(text: Text) -> Text:
 
 
 def _workers(rows: list[WorkerRow]) -> Table:
-    names = ("worker", "GPU", "state", "trial", "step", "time", "deadline in")
-    columns = [Column(name, justify="right", no_wrap=True, min_width=7) for name in names]
-    table = Table(*columns, box=None, header_style="dim", pad_edge=False)
-    for row in rows[:_MOST_WORKER_ROWS]:
-        gpus = value_text(",".join(row.gpus), 14)
-        times = [
-            None if s is None else duration_text(s) for s in (row.seconds, row.seconds_to_deadline)
-        ]
-        cells = [row.slot, gpus or None, inert(row.state), row.trial, row.step, *times]
-        table.add_row(*(Text("-" if cell is None else str(cell)) for cell in cells))
-    if len(rows) > _MOST_WORKER_ROWS:
-        table.add_row(f"+{len(rows) - _MOST_WORKER_ROWS}")
+    shown = rows[:_MOST_WORKER_ROWS]
+    cells = list(map(_cells, shown))
+    names = [name for name in cells[0] if name == "trial" or any(row[name] for row in cells)]
+    columns = [Column(name, justify="right", no_wrap=True) for name in names]
+    config = Column("config", no_wrap=True, overflow="ellipsis", ratio=1)
+    table = Table(*columns, config, box=None, header_style="dim", pad_edge=False, expand=True)
+    for row, texts in zip(shown, cells, strict=True):
+        doing = inert(row.state) if row.trial is None else config_text(row.config)
+        table.add_row(*(Text(texts[name] or "-") for name in names), Text(doing))
+    if len(rows) > len(shown):
+        table.add_row(f"+{len(rows) - len(shown)}")
     return table
+
+
+def _cells(row: WorkerRow) -> dict[str, str]:
+    def cell(value: Any, show: Callable[[Any], str] = str) -> str:
+        return "" if value is None else show(value)
+
+    return {
+        "GPU": value_text(",".join(row.gpus), 10),
+        "trial": cell(row.trial),
+        "step": cell(row.step),
+        "time": cell(row.seconds, duration_text),
+        "deadline in": cell(row.seconds_to_deadline, duration_text),
+        "latest": cell(row.value, lambda value: value_text(value, 12)),
+    }
 
 
 class TerminalScreen:

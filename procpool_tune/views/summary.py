@@ -9,10 +9,12 @@ from ..model.metrics import value_at
 from ..model.records import Learnt
 from ..model.state import SweepState
 from ..model.status import FAILURES, FINISHED, Status
+from ..space.values import decode
+from .findings.gathering import findings
 from .text import config_text, duration_text, inert, value_text
 
 STARTING = "starting workers"
-_MOST_CONFIRMED = 10
+_MOST_CONFIRMED, _MOST_CAUSES = 10, 8
 _ENDINGS = {
     "time_budget": "reached its time_budget",
     "target reached": "reached its target",
@@ -29,6 +31,9 @@ class WorkerRow(NamedTuple):
     step: int | None = None
     seconds: float | None = None
     seconds_to_deadline: float | None = None
+    value: Any = None
+    """Of the first objective, or with none of the first metric."""
+    config: Any = None
 
 
 class Best(NamedTuple):
@@ -49,6 +54,8 @@ class Summary(NamedTuple):
     first_failures: list[tuple[int, str]]
     """The id and error of the first trial to fail in each way."""
     waiting: str = ""
+    leader: Best | None = None
+    """The best of the unfinished trials that are running, while there is no `best`."""
 
 
 def summarise(state: SweepState, now: float) -> Summary:
@@ -78,7 +85,18 @@ def summarise(state: SweepState, now: float) -> Summary:
         workers=_workers(state, now),
         first_failures=list(state.tallies.first_failures.values()),
         waiting=inert(state.waiting),
+        leader=None if best else _leader(state),
     )
+
+
+def _leader(state: SweepState) -> Best | None:
+    objective = state.objective
+    losses = {t.id: objective.losses(t.ranked(objective)) for t in state.running.values()}
+    if not (scored := [(found, id) for id, found in losses.items() if found]):
+        return None
+    trial = state.running[min(scored)[1]]
+    values = {name: value_at(trial.ranked(objective), name) for name in objective.metrics}
+    return Best(trial.id, values, state.space.config(state.point(trial)))
 
 
 def _workers(state: SweepState, now: float) -> list[WorkerRow]:
@@ -101,6 +119,10 @@ def _workers(state: SweepState, now: float) -> list[WorkerRow]:
             step=trial.step,
             seconds=now - trial.started,
             seconds_to_deadline=left,
+            value=decode(
+                value_at(trial.metrics, next(iter(state.objective.metrics or trial.metrics), ""))
+            ),
+            config=state.space.config(state.point(trial)),
         )
     return [rows[slot] for slot in sorted(rows)]
 
@@ -125,6 +147,8 @@ def progress_line(summary: Summary) -> str:
     parts += [text for text in (counts_text(summary), summary.waiting) if text] or [STARTING]
     if summary.best:
         parts.append(f"best {best_text(summary.best)}")
+    elif summary.leader:
+        parts.append(f"best so far {best_text(summary.leader)}")
     return f"{inert(summary.name)}: " + " | ".join(parts)
 
 
@@ -140,7 +164,7 @@ def condition(state: SweepState, live: bool) -> str:
 
 
 def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path) -> list[str]:
-    """How it ended, the best config, the failures grouped by cause, and the folder."""
+    """How it ended, the best config, what was learnt, and the folder."""
     lines = [
         f"{inert(summary.name)}: {ending} after {duration_text(summary.seconds)}: "
         f"{counts_text(summary) or 'no trials'}"
@@ -153,13 +177,11 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
         lines.append(f"Best: {best_text(summary.best)}, the {extreme}")
         lines += [f"  {config_text(summary.best.config)}"] if summary.best.config else []
     lines += ranking_notes(state)
-    groups = state.tallies.failures_by_cause()
-    for name, (count, ids) in groups[:8]:
-        examples = ", ".join(map(str, ids)) + (", ..." if count > len(ids) else "")
-        lines.append(f"{count:,} {inert(name)} (trial{'s' * (count > 1)} {examples})")
-    if len(groups) > 8:
-        lines.append(f"{sum(group.trials for _, group in groups[8:]):,} failed in other ways")
-    if groups:
+    causes, advice = findings(state)
+    lines += [*advice, *map(str, causes[:_MOST_CAUSES])]
+    if others := sum(cause.trials for cause in causes[_MOST_CAUSES:]):
+        lines.append(f"{others:,} failed in other ways")
+    if causes:
         failed = [str(status) for status in Status if status in FAILURES and state.counts[status]]
         lines.append(f"Once that is mended, resume=True with rerun={failed} runs them again.")
     return [*lines, f"Folder: {inert(str(folder))}"]

@@ -1,7 +1,10 @@
 import csv
 import io
 import json
+import re
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -39,7 +42,7 @@ def strict(text):
 def test_each_command_answers_and_passes_on_no_escape_code(hostile, text):
     hostile()
     outputs = [cli("status", "out"), cli("best", "out"), cli("logs", "out", "3")]
-    assert "7 completed, 1 failed" in outputs[0] and "1 failed: ValueError (trial 3)" in outputs[0]
+    assert "7 completed, 1 failed" in outputs[0] and "1 failed: ValueError: =[red]" in outputs[0]
     assert outputs[1].startswith("trial 0: ") and "opt.none=None" in outputs[1]
     assert "raise ValueError" in outputs[2] and "[red]" in outputs[2]
     assert not {"\x1b", "\x07"} & set("".join([*outputs, cli("export", "out")]))
@@ -67,7 +70,9 @@ def test_status_tells_a_live_sweep_from_a_dead_one():
     wait_for_file("running")
     (worker,) = strict(cli("status", "out", "--json"))["workers"]
     assert (worker["trial"], worker["step"]) == (0, 1) and 0 < worker["seconds_to_deadline"] < 500
-    assert "is running" in cli("status", "out")
+    assert (worker["value"], worker["config"]) == (1, {})
+    assert "is running" in cli("status", "out") and "best so far: loss=1" in cli("status", "out")
+    assert re.search(r"out .* running +1 running +loss=1", cli("ls"))
     assert "none has completed" in cli("best", "out", expect=1)
     script.kill()
     script.communicate()
@@ -119,3 +124,38 @@ def test_a_folder_that_is_no_sweep_or_too_new_gets_one_line(command):
 def test_it_runs_as_a_module():
     assert "doctor" in python("-m", "procpool_tune", "--help").stdout
     assert "Missing argument 'DIR'" in python("-m", "procpool_tune", "best", expect=2).stderr
+
+
+def test_ls_lists_sweeps_at_any_depth_and_survives_a_broken_one():
+    assert "no sweep" in cli("ls", expect=1)
+    run(lambda config: 2, path="a/b/good")
+    Path("bad").mkdir()
+    Path("bad/journal.jsonl").write_text("mine")
+    _, bad, good = cli("ls").splitlines()
+    assert bad.split() == ["bad", "unreadable"] and re.match("a/b/good .*finished.*value=2", good)
+    assert strict(cli("ls", "a", "--json"))[0]["counts"] == {"completed": 1}
+
+
+def test_logs_follows_a_trial_and_leaves_bars_as_a_terminal_would():
+    source = r"""
+        from support.sweeps import run
+        from support.waiting import wait_for_file
+
+        def train(config):
+            print("\x1b[31mfirst\x1b[0m")
+            wait_for_file("seen")
+            print("\router 1\n\rinner 10\x1b[A\router 2\n\r\x1b[Kinner 9\b8\nlast", end="")
+            raise ValueError("the end")
+
+        run(train, path="out")
+    """
+    script = start_script(source)
+    wait_for_file("out/trials/0/output.log")
+    command = [sys.executable, "-m", "procpool_tune", "logs", "out", "0", "--follow"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as follower:
+        assert follower.stdout.readline() == "first\n"
+        Path("seen").touch()
+        assert follower.stdout.read().startswith(
+            "outer 2\ninner 8\nlast\nTrial 0 failed: ValueError"
+        )
+    script.communicate()

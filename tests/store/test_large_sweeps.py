@@ -68,8 +68,3 @@ def test_status_goes_on_from_what_it_saved_and_notices_a_changed_journal(journal
     assert digest.Digest(journal.parent).reader.offset == journal.stat().st_size
     Path("out/.status.json").write_text('{"place": "nonsense"')
     assert status(25) == plain[-1]
-
-
-def test_the_report_says_what_its_table_leaves_out(journal, monkeypatch):
-    monkeypatch.setattr(page, "_MOST_ROWS", 10)
-    assert "trials are left out" in page.render(journal.parent)

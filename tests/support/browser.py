@@ -1,37 +1,36 @@
-import html
-import json
-import os
-import re
+"""The system's Chromium, headless and with no network."""
+
 import shutil
-import subprocess
 from pathlib import Path
 
-OFFLINE = (
-    "--headless --disable-quic --no-first-run --disable-background-networking --disable-sync "
-    "--disable-component-update --disable-crash-reporter --enable-unsafe-swiftshader"
-)
+import pytest
+
+OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic", "--disable-sync"]
 
 
-def chromium(page, *flags):
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or "google-chrome"
-    command = [program, *OFFLINE.split(), f"--user-data-dir={Path('browser').absolute()}", *flags]
-    command += ["--host-resolver-rules=MAP * ~NOTFOUND", "--virtual-time-budget=60000"]
-    command += ["--no-sandbox"] if os.geteuid() == 0 else []
-    url = Path(page).absolute().as_uri()
-    return subprocess.run([*command, url], capture_output=True, text=True, check=True).stdout
+@pytest.fixture
+def browse():
+    """Opens a file, and gives its page. An error in its scripts, or a request, fails the test."""
+    from playwright.sync_api import sync_playwright
 
+    program = next(
+        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
+    )
+    problems = []
 
-def evaluate(page, body):
-    """What a JavaScript function with that body returns, once the report has drawn itself."""
-    probe = f"""<script>
-        const timer = setInterval(() => {{
-          if (!document.body.dataset.drawn) return;
-          clearInterval(timer);
-          const all = (selector) => [...document.querySelectorAll(selector)];
-          document.body.dataset.answer = JSON.stringify((() => {{ {body} }})());
-        }}, 100);
-    </script>"""
-    Path("probed.html").write_text(Path(page).read_text() + probe)
-    answer = re.search(r'<body[^>]* data-answer="([^"]*)"', chromium("probed.html", "--dump-dom"))
-    assert answer, "the page did not finish drawing"
-    return json.loads(html.unescape(answer[1]))
+    def open_page(file, width=1280, **options):
+        page = browser.new_page(viewport={"width": width, "height": 800}, **options)
+        page.on("pageerror", problems.append)
+        page.on(
+            "console", lambda message: message.type == "error" and problems.append(message.text)
+        )
+        page.on("request", lambda r: r.url.startswith("file:") or problems.append(r.url))
+        page.goto(Path(file).absolute().as_uri())
+        page.wait_for_selector("body[data-drawn]")
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
+        yield open_page
+        browser.close()
+    assert not problems

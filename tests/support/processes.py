@@ -37,8 +37,10 @@ def start_script(source, *arguments, **options):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        # A test run that a shell put in the background ignores Ctrl-C, and would pass that on.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        # A test run that a shell put in the background ignores these, and would pass that on.
+        preexec_fn=lambda: [
+            signal.signal(n, signal.SIG_DFL) for n in (signal.SIGINT, signal.SIGHUP)
+        ],
         **options,
     )
 

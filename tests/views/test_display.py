@@ -17,13 +17,16 @@ def test_piped_progress_shows_the_first_failure_and_a_summary(hostile, capfd):
     hostile(progress=True)
     stdout, stderr = capfd.readouterr()
     assert stdout == "" and "\x1b" not in stderr and stderr.count("Traceback") == 1
-    assert all(part in stderr for part in ("Best: ", "1 failed: ValueError (trial 3)", "Folder: "))
+    assert all(part in stderr for part in ("Best: ", "1 failed: ValueError: =[red]", "Folder: "))
 
 
 def test_the_panel_keeps_its_size_at_80_columns_and_takes_no_markup(text):
     def lines(trials):
         counts = {"completed": trials, "timed_out": trials}
-        workers = [WorkerRow(n, ["GPU-" + "a" * 36], "running", trials, 5, 1, 60) for n in range(2)]
+        workers = [
+            WorkerRow(n, ["GPU-" + "a" * 36], "running", trials, 5, 1, 60, 0.25, {"lr": text * 3})
+            for n in range(2)
+        ]
         best = Best(trials, {text: 0.1}, {text: "x" * trials})
         console = Console(file=io.StringIO(), width=80)
         console.print(panel(Summary("train", trials, 2 * trials, counts, 9, 99, best, workers, [])))
@@ -32,6 +35,7 @@ def test_the_panel_keeps_its_size_at_80_columns_and_takes_no_markup(text):
     small, large = lines(10), lines(100_000)
     assert len(small) == len(large) == 7 and max(map(len, large)) <= 80
     assert "ETA 1m39s" in large[0] and "=[red]" in large[2] and "1m00s" in large[6]
+    assert "0.25  lr==[red]" in large[6]
 
 
 def test_a_terminal_gets_the_live_display_and_piped_output_stays_piped():

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -117,8 +118,11 @@ class Adapter(pt.Callback):
 
     def on_report(self, trial: pt.Trial, metrics: dict[str, Any]) -> None:
         view = self._open[trial.id]
-        view.config = trial.config
-        self._step("on_trial_result", trial=view, result=view.result(metrics))
+        view.config = self._naming.as_written(trial.config)
+        self._step("on_trial_result", trial=view, result=(result := view.result(metrics)))
+        if any(result.get(k) and not metrics.get(k) for k in ("done", "should_checkpoint")):
+            text = "a callback changed a result, to no effect: here callbacks only observe"
+            warnings.warn(text, pt.SweepWarning, stacklevel=1)
         if trial.checkpoint != self._saved.get(trial.id):
             self._saved[trial.id] = trial.checkpoint
             self._step("on_trial_save", trial=view)

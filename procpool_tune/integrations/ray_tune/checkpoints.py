@@ -14,7 +14,8 @@ import cloudpickle
 
 import procpool_tune as pt
 
-_DICT_FILE = "dict_checkpoint.pkl"
+DICT_FILE = "dict_checkpoint.pkl"
+FINAL_FOLDER = "checkpoint_at_end"
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,11 @@ class Checkpoint:
         # One folder is reused, since `report` copies it before the next is made.
         folder = Path(pt.get_context().directory, ".dict_checkpoint")
         folder.mkdir(exist_ok=True)
-        (folder / _DICT_FILE).write_bytes(cloudpickle.dumps(data))
+        (folder / DICT_FILE).write_bytes(cloudpickle.dumps(data))
         return cls(str(folder))
 
     def to_dict(self) -> Any:
-        return cloudpickle.loads(Path(self.path, _DICT_FILE).read_bytes())
+        return cloudpickle.loads(Path(self.path, DICT_FILE).read_bytes())
 
     def __fspath__(self) -> str:
         return self.path

@@ -39,14 +39,6 @@ class CheckpointConfig:
     checkpoint_frequency: int = 0
     checkpoint_at_end: bool | None = None
 
-    def __post_init__(self) -> None:
-        refuse(
-            "CheckpointConfig",
-            "give tune.report a checkpoint when you want one",
-            checkpoint_frequency=self.checkpoint_frequency,
-            checkpoint_at_end=self.checkpoint_at_end,
-        )
-
 
 @dataclass
 class RunConfig:

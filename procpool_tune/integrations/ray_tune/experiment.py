@@ -1,9 +1,11 @@
 """Turns a Ray experiment into one call of `procpool_tune.run`."""
 
-import itertools
+import contextlib
 import math
 import os
+import sys
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,24 +13,28 @@ from typing import Any
 import procpool_tune as pt
 
 from ...gpus.planning import plan_pool
-from ...model import layout, options
-from . import runtime, spaces
+from ...model import options
+from . import runtime, spaces, storage
 from .callbacks import TrialFiles, adapted
+from .classes import Stepper, Trainable
 from .configs import CheckpointConfig, FailureConfig, RunConfig, TuneConfig
-from .in_trial import DEFAULT_METRIC, InTrial, Trainable
+from .in_trial import DEFAULT_METRIC, InTrial
 from .refusals import refuse
 from .results import ExperimentAnalysis
 from .schedulers import FIFOScheduler
 from .searchers import BasicVariantGenerator, Search
 from .stoppers import StopRule
+from .trainables import Wrapped
 from .trials import Naming, Trial
 
 _UNLIMITED = 10**9
 
 
 def run_experiment(
-    trainable: Trainable, space: Any, tuning: TuneConfig, running: RunConfig, resume: bool = False
+    trainable: Wrapped, space: Any, tuning: TuneConfig, running: RunConfig, **resuming: Any
 ) -> ExperimentAnalysis:
+    """`resuming` has any of `run`'s `resume`, `path` and `rerun`."""
+    as_given, given = (space, tuning, running), runtime.overrides | resuming
     search = tuning.search_alg or BasicVariantGenerator()
     scheduling = tuning.scheduler or FIFOScheduler()
     refuse(
@@ -45,15 +51,6 @@ def run_experiment(
     failures = running.failure_config or FailureConfig()
     name = running.name or f"{trainable.__name__}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
     objectives = (metric,) if isinstance(metric, str) else tuple(metric or ())
-    naming = Naming(
-        name,
-        trainable.__name__,
-        tuning.trial_name_creator,
-        tuning.trial_dirname_creator,
-        objectives,
-    )
-    view = partial(Trial, naming)
-
     space = spaces.merged(scheduling.defaults, spaces.ours(space or {}))
     if search.space is not None:
         space = spaces.merged(space, spaces.ours(search.space))
@@ -62,8 +59,20 @@ def run_experiment(
         if search.points and search.allows_indices
         else search.points
     )
-    endless = tuning.num_samples == -1
-    resume = resume or runtime.overrides.get("resume", False)
+    function = _saving(trainable.function, running.checkpoint_config, scheduling)
+    resume = given.get("resume", False)
+    folder = Path(given.get("path") or storage.folder_for(running, name, resume)).expanduser()
+    storage.prepare(folder, as_given)
+    naming = Naming(
+        experiment=name,
+        trainable=trainable.__name__,
+        name_creator=tuning.trial_name_creator,
+        dirname_creator=tuning.trial_dirname_creator,
+        objectives=objectives,
+        prefix=storage.id_prefix(folder),
+        keys=spaces.keys_of(space),
+    )
+    view, endless = partial(Trial, naming), tuning.num_samples == -1
     arguments = {
         "num_samples": None if endless else tuning.num_samples,
         "time_budget": tuning.time_budget_s or (_UNLIMITED if endless else None),
@@ -77,8 +86,7 @@ def run_experiment(
         "max_retries": _UNLIMITED if failures.max_failures == -1 else failures.max_failures,
         "max_trials_per_worker": None if tuning.reuse_actors else 1,
         "checkpoints_per_trial": _checkpoints_to_keep(running.checkpoint_config, metric, mode),
-        "path": _folder(running, name, resume),
-        "resume": resume,
+        "path": folder,
         "callbacks": [adapted(c, naming) for c in (TrialFiles(), *(running.callbacks or ()))],
         "progress": running.verbose not in (0, False),
         "tensorboard": True,
@@ -86,15 +94,55 @@ def run_experiment(
     }
     for callback in running.callbacks or ():
         callback.setup(stop=running.stop, num_samples=tuning.num_samples, total_num_samples=None)
-    fn = InTrial(trainable.function, trainable.resources, naming)
-    results = pt.run(fn, space, **(arguments | runtime.overrides))
+    scheduling.fit_to((arguments := arguments | given)["max_workers"])
+    fn = InTrial(function, trainable.resources, naming)
+    results = pt.run(fn, spaces.in_ray_s_grid_order(space), **arguments)
     trials = list(map(view, results))
     if failures.fail_fast == "raise" and (errors := [t.error for t in trials if t.error]):
         raise errors[0]
-    default = (
-        (metric, mode) if isinstance(metric, str) else (None, mode if metric is None else None)
+    analysis = analysis_of(tuning, results.path, trials)
+    if arguments["progress"]:
+        _say_if_the_best_differs(analysis, results)
+    return analysis
+
+
+def analysis_of(
+    tuning: TuneConfig, folder: Path, trials: list[Trial] | None = None
+) -> ExperimentAnalysis:
+    parts = tuning.search_alg or BasicVariantGenerator(), tuning.scheduler or FIFOScheduler()
+    metric, mode = _objective(tuning, *parts)
+    if not isinstance(metric, str | None):
+        metric = mode = None
+    return ExperimentAnalysis(folder, trials=trials, default_metric=metric, default_mode=mode)
+
+
+def _say_if_the_best_differs(analysis: ExperimentAnalysis, results: pt.Results) -> None:
+    with contextlib.suppress(pt.SweepError, ValueError):
+        if (theirs := analysis.best_trial) and theirs.ours.id != results.best.id:
+            print(
+                f"get_best_result() gives trial {theirs.ours.id}, not {results.best.id}: as in "
+                "Ray, it also counts trials that were cut short or failed.",
+                file=sys.stderr,
+            )
+
+
+def _saving(function: Any, config: CheckpointConfig | None, scheduling: FIFOScheduler) -> Any:
+    """A class is told when to save. A function decides for itself."""
+    config = config or CheckpointConfig()
+    if not isinstance(function, Stepper):
+        refuse(
+            "CheckpointConfig",
+            "give tune.report a checkpoint when you want one",
+            checkpoint_frequency=config.checkpoint_frequency,
+            checkpoint_at_end=config.checkpoint_at_end,
+        )
+        return function
+    can_save = function.kind.save_checkpoint is not Trainable.save_checkpoint
+    return replace(
+        function,
+        saves_every=tuple(filter(None, [config.checkpoint_frequency, scheduling.pauses_every])),
+        saves_at_end=can_save and config.checkpoint_at_end is not False,
     )
-    return ExperimentAnalysis(trials, str(results.path), *default)
 
 
 def _objective(tuning: TuneConfig, search: Search, scheduling: FIFOScheduler) -> tuple[Any, Any]:
@@ -119,19 +167,7 @@ def _checkpoints_to_keep(config: CheckpointConfig | None, metric: Any, mode: Any
     return config.num_to_keep if score[0] is None or score == (metric, mode) else _UNLIMITED
 
 
-def _folder(running: RunConfig, name: str, resume: bool) -> Path:
-    root = Path(running.storage_path or running.local_dir or "~/ray_results").expanduser()
-    # Ray adds to an experiment of the same name. A sweep is never written over.
-    folders = (root / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-    latest = next(folders)
-    for following in folders:
-        if not ((following if resume else latest) / layout.JOURNAL).exists():
-            break
-        latest = following
-    return latest
-
-
-def _pool(trainable: Trainable, limits: list[int | None]) -> dict[str, Any]:
+def _pool(trainable: Wrapped, limits: list[int | None]) -> dict[str, Any]:
     """In Ray, CPUs, GPUs and each limit on concurrency all cap the pool."""
     cpus = trainable.resources.get("cpu", 0 if trainable.resources.get("gpu") else 1) or None
     gpus = runtime.overrides.get("gpus_per_trial", trainable.resources.get("gpu", 0))

@@ -1,22 +1,22 @@
 """The functions that a Ray trainable calls, and the wrapper that calls it."""
 
 import contextlib
-import functools
 import inspect
 import json
+import multiprocessing
 import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import procpool_tune as pt
 
+from . import luggage
 from .checkpoints import Checkpoint
-from .refusals import refusal, refuse
 from .trials import Identity, Naming, flat
 
 DEFAULT_METRIC = "_metric"
@@ -24,58 +24,15 @@ _UNNAMED = Naming("", "")
 _TOTALS_FILE = ".totals.json"
 
 
-@dataclass
-class Trainable:
-    """A function, with what it asks of the machine."""
-
-    function: Callable[..., Any]
-    resources: dict[str, float] = field(default_factory=dict)
-    naming: Naming = _UNNAMED
-
-    @classmethod
-    def of(cls, given: Any) -> "Trainable":
-        if isinstance(given, type) or not callable(given):
-            raise NotImplementedError(refusal(f"the trainable {given!r}, which is not a function,"))
-        return given if isinstance(given, cls) else cls(given)
-
-    @property
-    def __name__(self) -> str:
-        function = self.function
-        while isinstance(function, functools.partial):
-            function = function.func
-        return str(getattr(function, "__name__", "trainable")).strip("<>")
-
-    def __call__(self, config: Any, **more: Any) -> Any:
-        return self.function(config, **more)
-
-
-def with_parameters(trainable: Any, **parameters: Any) -> Trainable:
-    inner = Trainable.of(trainable)
-    return replace(inner, function=pt.with_parameters(inner.function, **parameters))
-
-
-def with_resources(trainable: Any, resources: Any) -> Trainable:
-    advice = 'give a dict such as {"cpu": 2, "gpu": 1}'
-    refuse("with_resources", advice, resources=not isinstance(resources, Mapping))
-    amounts = {name.lower(): amount for name, amount in resources.items()}
-    refuse(
-        "with_resources",
-        advice,
-        **{k: v for k, v in amounts.items() if k not in ("cpu", "gpu", "memory")},
-    )
-    return replace(Trainable.of(trainable), resources=amounts)
-
-
 class Context:
     """What `get_context` gives. It also keeps the running trial's clock."""
 
-    def __init__(self, trainable: Trainable, config: Any) -> None:
+    def __init__(self, naming: Naming, resources: Mapping[str, float], config: Any) -> None:
         context = pt.get_context()
-        self._identity = Identity(trainable.naming, context.trial_id, config)
-        self._resources = {
-            name.upper(): n for name, n in ({"cpu": 1} | trainable.resources).items()
-        }
+        self._identity = Identity(naming, context.trial_id, config)
+        self._resources = {name.upper(): n for name, n in {"cpu": 1, **resources}.items()}
         self.directory = context.directory
+        self.config, self._first_config = config, flat(config)
         self.unreported_checkpoint: Path | None = None
         self.last_report: dict[str, Any] = {}
         self.totals = {"time_total_s": 0.0}
@@ -108,7 +65,12 @@ class Context:
                 added[name] = values[name]
             elif name == "neg_mean_loss" and "mean_loss" in values:
                 added[name] = -values["mean_loss"]
-        return {**added, **self.totals, **metrics}
+        result = {**added, **self.totals, **metrics}
+        now = flat(self.config)
+        is_edited = now.keys() != self._first_config.keys() or any(
+            value is not self._first_config[name] for name, value in now.items()
+        )
+        return luggage.packed(result, self.config if is_edited else None, self.directory)
 
     def get_trial_id(self) -> str:
         return self._identity.trial_id
@@ -129,30 +91,42 @@ class Context:
 _current: Context | None = None
 
 
-class InTrial(Trainable):
+@dataclass
+class InTrial:
     """What `procpool_tune.run` is given."""
 
-    def __call__(self, config: Any, **more: Any) -> None:
+    function: Callable[..., Any]
+    resources: Mapping[str, float]
+    naming: Naming
+
+    @property
+    def __name__(self) -> str:
+        return self.naming.trainable
+
+    def __call__(self, config: Any) -> None:
         global _current
-        _current = context = Context(self, config)
+        config = self.naming.as_written(config)
+        _current = context = Context(self.naming, self.resources, config)
+        os.environ["TUNE_ORIG_WORKING_DIR"] = os.getcwd()
+        multiprocessing.set_start_method(None, force=True)
         if os.environ.get("RAY_CHDIR_TO_TRIAL_DIR") != "0":
             os.chdir(context.directory)
-        parameters = inspect.signature(self.function).parameters
-        if "reporter" in parameters:
-            more["reporter"] = report
-        if "checkpoint_dir" in parameters and (checkpoint := get_checkpoint()):
-            more["checkpoint_dir"] = checkpoint.path
-        elif (
-            "checkpoint_dir" in parameters
-            and parameters["checkpoint_dir"].default is inspect.Parameter.empty
-        ):
-            more["checkpoint_dir"] = None
-        result = self.function(config, **more)
-        for item in result if inspect.isgenerator(result) else [result]:
-            if item is not None:
-                report(item)
+        with luggage.noting_error(context.directory):
+            result = self.function(config, **self._older_arguments())
+            for item in result if inspect.isgenerator(result) else [result]:
+                if item is not None:
+                    report(item)
         if context.unreported_checkpoint:
             report(context.last_report)
+
+    def _older_arguments(self) -> dict[str, Any]:
+        parameters = inspect.signature(self.function).parameters
+        more: dict[str, Any] = {"reporter": report} if "reporter" in parameters else {}
+        if folder := parameters.get("checkpoint_dir"):
+            checkpoint = get_checkpoint()
+            if checkpoint or folder.default is inspect.Parameter.empty:
+                more["checkpoint_dir"] = checkpoint and checkpoint.path
+        return more
 
 
 def report(metrics: Any = None, *, checkpoint: Checkpoint | None = None, **more: Any) -> None:
@@ -175,7 +149,7 @@ def get_checkpoint() -> Checkpoint | None:
 
 
 def get_context() -> Context:
-    return _current or Context(Trainable(print), {})
+    return _current or Context(_UNNAMED, {}, {})
 
 
 @contextlib.contextmanager

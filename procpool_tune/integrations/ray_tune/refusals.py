@@ -1,12 +1,11 @@
 """What is not supported, and what to use in its place."""
 
-from typing import Any
+import functools
+from typing import Any, NoReturn
 
-_CLASSES = "write a function that calls tune.report and continues from tune.get_checkpoint"
 _LOGGER = "write a LoggerCallback, or log from the function"
 _SEARCH = "use OptunaSearch, with sampler=optuna.samplers.GPSampler() for Bayesian optimisation"
 _ALTERNATIVES = {
-    "trainable": _CLASSES,
     "plateau": "write a Stopper",
     "track": "use tune.report",
     "pb2": "use PopulationBasedTraining",
@@ -14,9 +13,6 @@ _ALTERNATIVES = {
     "replay": "read the schedule from the best result's metrics_dataframe",
     "placementgroup": 'give with_resources a dict such as {"cpu": 2, "gpu": 1}',
     "resourcechanging": 'give with_resources a dict such as {"cpu": 2, "gpu": 1}',
-    "xgboost": "call tune.report from a callback of your own",
-    "lightgbm": "call tune.report from a callback of your own",
-    "keras": "call tune.report from a callback of your own",
     "mlflow": _LOGGER,
     "wandb": _LOGGER,
     "comet": _LOGGER,
@@ -36,3 +32,30 @@ def refuse(owner: str, alternative: str = "leave it out", /, **given: Any) -> No
     for name, value in given.items():
         if value:
             raise NotImplementedError(refusal(f"{owner}({name}=...)", alternative))
+
+
+class _Refusing(type):
+    """Libraries import names that they may never use, test for them, and derive from them."""
+
+    path: str
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return unsupported(f"{cls.path}.{name}")
+
+    def __call__(cls, *arguments: Any, **named: Any) -> NoReturn:
+        raise NotImplementedError(refusal(cls.path))
+
+    __str__ = __format__ = __iter__ = __getitem__ = __bool__ = __enter__ = __exit__ = __call__
+
+
+@functools.cache
+def unsupported(path: str) -> Any:
+    """Stands for one of Ray's names, until it is used."""
+    return _Refusing(path.rpartition(".")[2], (), {"path": path})
+
+
+def refuse_stand_in(value: Any) -> None:
+    if isinstance(value, _Refusing):
+        value()

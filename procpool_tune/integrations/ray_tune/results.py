@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from ...model.errors import needs_extra
 from .checkpoints import Checkpoint
-from .refusals import refuse
+from .storage import stored_trials
 from .trials import Trial, flat
 
 _LAST_FEW = {"avg": 0, "last-5-avg": 5, "last-10-avg": 10}
@@ -44,15 +44,15 @@ def _score(trial: Trial, metric: str, mode: str, scope: str) -> Any:
 class ExperimentAnalysis:
     def __init__(
         self,
-        trials: list[Trial],
-        path: str = "",
-        metric: str | None = None,
-        mode: str | None = None,
-        **_: Any,
+        experiment_checkpoint_path: Any,
+        *,
+        trials: list[Trial] | None = None,
+        default_metric: str | None = None,
+        default_mode: str | None = None,
     ) -> None:
-        refuse("ExperimentAnalysis", "open a stored sweep with procpool_tune.load", path=not path)
-        self.trials, self.experiment_path = trials, path
-        self.default_metric, self.default_mode = metric, mode
+        self.experiment_path = str(experiment_checkpoint_path)
+        self.trials = stored_trials(Path(self.experiment_path)) if trials is None else trials
+        self.default_metric, self.default_mode = default_metric, default_mode
 
     def _objective(self, metric: str | None, mode: str | None) -> tuple[str, str]:
         metric, mode = metric or self.default_metric, mode or self.default_mode
@@ -118,7 +118,8 @@ class ExperimentAnalysis:
 class Result:
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
-        self.config, self.metrics, self.error = trial.config, trial.last_result, trial.error
+        self.metrics, self.error = trial.last_result, trial.error
+        self.config = self.metrics["config"]
         self.checkpoint, self.path, self.log_dir = trial.checkpoint, trial.path, Path(trial.path)
 
     @property

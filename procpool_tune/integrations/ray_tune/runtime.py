@@ -5,6 +5,8 @@ from typing import Any
 
 import cloudpickle as cloudpickle
 
+from ...gpus import devices
+from ...system import cpus
 from .refusals import refuse
 
 RAY_NAMES = (
@@ -16,6 +18,8 @@ RAY_NAMES = (
     "ObjectRef",
     "__version__",
     "cloudpickle",
+    "available_resources",
+    "cluster_resources",
 )
 __version__ = "2.61.0"
 
@@ -25,6 +29,36 @@ cluster: dict[str, float | None] = {}
 """What `ray.init` declared, if it has been called."""
 
 
+class RayContext:
+    """What `init` returns."""
+
+    dashboard_url, ray_version = None, __version__
+    address_info = property(
+        lambda self: {"address": "local", "node_ip_address": "127.0.0.1", "webui_url": None}
+    )
+
+    def __getitem__(self, key: str) -> Any:
+        return self.address_info[key]
+
+    def __enter__(self) -> "RayContext":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutdown()
+
+    disconnect = __exit__
+
+
+def cluster_resources() -> dict[str, float]:
+    gpus = cluster.get("gpus")
+    gpus = len(devices.take_inventory(os.environ).devices) if gpus is None else gpus
+    amounts = {"CPU": cluster.get("cpus") or cpus.allowance()[0], "GPU": gpus}
+    return {name: float(amount) for name, amount in amounts.items() if amount}
+
+
+available_resources = cluster_resources
+
+
 def init(
     address: str | None = None,
     *,
@@ -32,7 +66,7 @@ def init(
     num_gpus: float | None = None,
     runtime_env: dict[str, Any] | None = None,
     **settings_of_ray_itself: Any,
-) -> None:
+) -> RayContext:
     remote = address not in (None, "local")
     refuse("ray.init", 'for a cluster, use procpool_tune.run(backend="ray")', address=remote)
     env = dict(runtime_env or {})
@@ -42,6 +76,7 @@ def init(
     refuse("ray.init", f"install or set up {', '.join(env)} beforehand", runtime_env=env)
     os.environ.update(variables)
     cluster.update(cpus=num_cpus, gpus=num_gpus)
+    return RayContext()
 
 
 def shutdown() -> None:

@@ -1,11 +1,14 @@
 """Our schedulers, with Ray's names and defaults."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import procpool_tune as pt
 
+from ...model.status import FINISHED
+from ...schedulers.base import SweepView
 from ...space.distributions import Distribution
 from .refusals import refuse
 from .spaces import Domain
@@ -19,6 +22,11 @@ class FIFOScheduler:
     mode: str | None = None
     defaults: dict[str, Any] = field(default_factory=dict)
     """Entries for the space, where it lacks them."""
+    pauses_every: int = 0
+    """It needs a checkpoint at multiples of this step."""
+
+    def fit_to(self, workers: int) -> None:
+        pass
 
 
 class AsyncHyperBandScheduler(FIFOScheduler):
@@ -66,7 +74,7 @@ class HyperBandScheduler(FIFOScheduler):
             grace_period=time.steps(min(max_t, 1)),
             reduction_factor=reduction_factor,
         )
-        super().__init__(time.applied_to(hyperband), metric, mode)
+        super().__init__(time.applied_to(hyperband), metric, mode, pauses_every=1)
 
 
 class MedianStoppingRule(FIFOScheduler):
@@ -86,13 +94,39 @@ class MedianStoppingRule(FIFOScheduler):
 
 
 class PBT(pt.PBT):
-    """Ours, with a time before which no trial is replaced."""
+    """Ours, with a time before which no trial is replaced.
+
+    If the whole population has workers, only a trial that lags is paused, as in Ray. Many scripts
+    rely on that, since they save no count of epochs.
+    """
 
     burn_in = 0
+    workers = 0
+
+    def setup(self, sweep: SweepView) -> None:
+        super().setup(sweep)
+        self._trials, self._in_generations = sweep.trials, sweep.total > self.workers
+
+    def on_report(self, trial: pt.Trial, loss: float | None) -> pt.Decision:
+        decision = super().on_report(trial, loss)
+        goes_on = not self._in_generations and not self._leaders_for(trial)
+        return pt.Decision.CONTINUE if goes_on else decision
 
     def review(self, paused: Sequence[pt.Trial], stalled: bool) -> Mapping[int, Any]:
+        if not self._in_generations:
+            found = ((trial, self._leaders_for(trial)) for trial in paused)
+            return {t.id: self._heir(t, top) if top else pt.Decision.CONTINUE for t, top in found}
         early = {trial.id: pt.Decision.CONTINUE for trial in paused if trial.step < self.burn_in}
         return early or super().review(paused, stalled)
+
+    def _leaders_for(self, trial: pt.Trial) -> list[pt.Trial]:
+        """None unless it lags."""
+        alive = [id for id in self._losses if self._trials[id].status not in FINISHED]
+        ranked = sorted(alive, key=self._losses.__getitem__)
+        share = min(math.ceil(len(ranked) * self.quantile), len(ranked) // 2)
+        if trial.step < self.burn_in or trial.id not in ranked[len(ranked) - share :]:
+            return []
+        return [self._trials[id] for id in ranked[:share] if self._trials[id].checkpoint]
 
 
 class PopulationBasedTraining(FIFOScheduler):
@@ -122,7 +156,13 @@ class PopulationBasedTraining(FIFOScheduler):
             explore=custom_explore_fn,
         )
         pbt.burn_in = time.steps(burn_in_period)
-        super().__init__(time.applied_to(pbt), metric, mode, _as_space(hyperparam_mutations or {}))
+        self._pbt, self._synch = pbt, synch
+        every = round(perturbation_interval) if time_attr == "training_iteration" else 1
+        defaults = _as_space(hyperparam_mutations or {})
+        super().__init__(time.applied_to(pbt), metric, mode, defaults, every)
+
+    def fit_to(self, workers: int) -> None:
+        self._pbt.workers = 0 if self._synch else workers
 
 
 def _unbounded(entry: Any) -> Any:

@@ -1,6 +1,7 @@
 """Ray's distributions, which are ours with a `sample` method."""
 
 import inspect
+import math
 import random
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,10 +12,22 @@ from ...search.hyperopt_spaces import translate
 from ...space.distributions import Distribution
 from ...space.space import Point, Space
 
+_ROUNDED = {
+    "quniform": "rounded_uniform",
+    "qloguniform": "rounded_loguniform",
+    "qrandint": "rounded_uniform_whole",
+    "qlograndint": "rounded_loguniform_whole",
+}
+"""Ray draws and then rounds, so that the ends are half as likely."""
+
 
 class Domain(Distribution):
+    lower = property(lambda self: self.arguments[0])
+    upper = property(lambda self: self.arguments[1])
+    categories = property(lambda self: list(self.arguments[0]))
+
     def sample(self, config: Any = None, size: int = 1) -> Any:
-        space = Space.of({"value": self})
+        space = Space.of({"value": ours(self)})
         points = (space.draw(lambda _, shape: shape.at(random.random()), {}) for _ in range(size))
         values = [space.config(Point(params, {}))["value"] for params in points]
         return values if size > 1 else values[0]
@@ -47,9 +60,30 @@ def ours(entry: Any) -> Any:
         return pt.grid_search([ours(option) for option in entry["grid_search"]])
     if isinstance(entry, Domain) and entry.kind == "choice":
         return Domain("choice", ours(entry.arguments[0]))
+    if isinstance(entry, Domain) and entry.kind in _ROUNDED and entry.arguments[2] != 1:
+        low, high, step = entry.arguments
+        ends = math.ceil(low / step - 1e-9) * step, math.floor(high / step + 1e-9) * step
+        return Distribution(_ROUNDED[entry.kind], *ends, step) if ends[0] < ends[1] else entry
     if type(entry) is dict:
         return {key: ours(value) for key, value in entry.items()}
     return type(entry)(map(ours, entry)) if type(entry) in (list, tuple) else translate(entry)
+
+
+def keys_of(space: Any) -> Any:
+    return {key: keys_of(entry) for key, entry in space.items()} if type(space) is dict else None
+
+
+def in_ray_s_grid_order(space: Any) -> Any:
+    """In Ray the alphabetically first key varies fastest, and here the last one does."""
+    if type(space) is not dict or not _has_grid(space):
+        return space
+    return {key: in_ray_s_grid_order(space[key]) for key in sorted(space, key=str, reverse=True)}
+
+
+def _has_grid(entry: Any) -> bool:
+    if type(entry) is dict:
+        return any(map(_has_grid, entry.values()))
+    return isinstance(entry, Distribution) and entry.kind == "grid_search"
 
 
 def merged(base: Any, added: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 import procpool_tune as pt
 
 from ...schedulers.base import SweepView
+from .luggage import OWN_STEP
 from .trials import flat
 
 _TICKS_PER_UNIT = 1000
@@ -22,7 +23,8 @@ class TimeAttr:
         self._checked = False
 
     def read(self, trial: pt.Trial) -> float | None:
-        value = flat(trial.metrics).get(self._name)
+        values = flat(trial.metrics)
+        value = values.get(OWN_STEP if self._counts_reports and OWN_STEP in values else self._name)
         usable = isinstance(value, int | float) and math.isfinite(value)
         if not (usable or self._checked):
             warnings.warn(
@@ -39,7 +41,7 @@ class TimeAttr:
         return round(time * (1 if self._counts_reports else _TICKS_PER_UNIT))
 
     def applied_to(self, scheduler: pt.Scheduler) -> pt.Scheduler:
-        return scheduler if self._counts_reports else TimedScheduler(scheduler, self)
+        return TimedScheduler(scheduler, self)
 
 
 class _AtStep:

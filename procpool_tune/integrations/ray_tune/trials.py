@@ -8,14 +8,17 @@ import procpool_tune as pt
 
 from ...model import layout
 from ...model.status import FAILURES, SUCCEEDED
-from .checkpoints import Checkpoint
+from . import luggage
+from .checkpoints import FINAL_FOLDER, Checkpoint
 
 
-def flat(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+def flat(nested: Mapping[Any, Any], delimiter: str = "/", prefix: str = "") -> dict[str, Any]:
     row: dict[str, Any] = {}
     for key, value in nested.items():
         name = f"{prefix}{key}"
-        row |= flat(value, f"{name}/") if isinstance(value, dict) else {name: value}
+        row |= (
+            flat(value, delimiter, name + delimiter) if isinstance(value, dict) else {name: value}
+        )
     return row
 
 
@@ -31,6 +34,21 @@ class Naming(NamedTuple):
     name_creator: Callable[[Any], str] | None = None
     dirname_creator: Callable[[Any], str] | None = None
     objectives: tuple[str, ...] = ()
+    prefix: str = ""
+    """Of trial ids, which differ between sweeps."""
+    keys: Any = None
+    """The space's, nested and in the order that they were written in."""
+
+    def as_written(self, config: Any) -> Any:
+        return _in_order(config, self.keys)
+
+
+def _in_order(config: Any, keys: Any) -> Any:
+    if not (keys and type(config) is dict):
+        return config
+    return {
+        key: _in_order(config[key], keys.get(key)) for key in {**keys, **config} if key in config
+    }
 
 
 class Identity:
@@ -38,7 +56,7 @@ class Identity:
 
     def __init__(self, naming: Naming, number: int, config: Any) -> None:
         self.naming = naming
-        self.trial_id = f"{number:05}"
+        self.trial_id = f"{naming.prefix}{number:05}"
         self.trainable_name = naming.trainable
         self.experiment_tag = str(number)
         self.config = self.evaluated_params = config
@@ -62,7 +80,7 @@ class Trial(Identity):
     def __init__(self, naming: Naming, trial: pt.Trial) -> None:
         self.ours = trial
         self.path = self.local_path = self.logdir = str(trial.directory)
-        super().__init__(naming, trial.id, trial.config)
+        super().__init__(naming, trial.id, naming.as_written(trial.config))
 
     @property
     def status(self) -> str:
@@ -72,11 +90,15 @@ class Trial(Identity):
         return self.ERROR if status in FAILURES else status.upper()
 
     @property
-    def error(self) -> TuneError | None:
-        return TuneError(self.ours.error) if self.status == self.ERROR else None
+    def error(self) -> Exception | None:
+        if self.status != self.ERROR:
+            return None
+        return luggage.error_of(self.ours.directory, self.ours.error or "", TuneError)
 
     def result(self, metrics: dict[str, Any]) -> dict[str, Any]:
-        return {"done": False, **metrics, "trial_id": self.trial_id, "config": self.config}
+        given = {k: v for k, v in metrics.items() if k != "config"}
+        result = luggage.unpacked(given, self.ours.directory)
+        return {"done": False, "config": self.config, **result, "trial_id": self.trial_id}
 
     @property
     def last_result(self) -> dict[str, Any]:
@@ -89,7 +111,9 @@ class Trial(Identity):
 
     @property
     def checkpoint(self) -> Checkpoint | None:
-        return Checkpoint(str(self.ours.checkpoint)) if self.ours.checkpoint else None
+        final = self.ours.directory / FINAL_FOLDER
+        folder = final if final.exists() else self.ours.checkpoint
+        return Checkpoint(str(folder)) if folder else None
 
     @property
     def checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
@@ -97,6 +121,8 @@ class Trial(Identity):
         folders = Path(self.path, layout.CHECKPOINTS).glob("step-*")
         by_step = sorted((int(folder.name.split("-")[1]), str(folder)) for folder in folders)
         results = self.results
+        if (final := self.ours.directory / FINAL_FOLDER).exists():
+            by_step.append((len(results), str(final)))
         return [
             (Checkpoint(path), results[step - 1]) for step, path in by_step if step <= len(results)
         ]

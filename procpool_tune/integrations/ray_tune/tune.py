@@ -11,6 +11,8 @@ from .callbacks import LegacyLoggerCallback as LegacyLoggerCallback
 from .callbacks import Logger as Logger
 from .callbacks import LoggerCallback as LoggerCallback
 from .checkpoints import Checkpoint as Checkpoint
+from .classes import Trainable as Trainable
+from .classes import validate_save_restore as validate_save_restore
 from .configs import CheckpointConfig as CheckpointConfig
 from .configs import FailureConfig as FailureConfig
 from .configs import RunConfig as RunConfig
@@ -25,9 +27,7 @@ from .in_trial import get_trial_id as get_trial_id
 from .in_trial import get_trial_name as get_trial_name
 from .in_trial import is_session_enabled as is_session_enabled
 from .in_trial import report as report
-from .in_trial import with_parameters as with_parameters
-from .in_trial import with_resources as with_resources
-from .refusals import refusal as _refusal
+from .refusals import unsupported as _unsupported
 from .results import ExperimentAnalysis as ExperimentAnalysis
 from .results import Result as Result
 from .results import ResultGrid as ResultGrid
@@ -60,29 +60,37 @@ from .stoppers import MaximumIterationStopper as MaximumIterationStopper
 from .stoppers import Stopper as Stopper
 from .stoppers import TimeoutStopper as TimeoutStopper
 from .stoppers import TrialPlateauStopper as TrialPlateauStopper
+from .trainables import register_trainable as register_trainable
+from .trainables import with_parameters as with_parameters
+from .trainables import with_resources as with_resources
 from .trials import Trial as Trial
 from .trials import TuneError as TuneError
+from .trials import flat as _flat
 from .tuner import Tuner as Tuner
 from .tuner import run as run
 
 CLIReporter = JupyterNotebookReporter = SyncConfig = _configs.DisplayOptions
 CSVLoggerCallback = JsonLoggerCallback = TBXLoggerCallback = _callbacks.DefaultLogger
-DEFAULT_LOGGERS, pretty_print = (), _pformat
+DEFAULT_LOGGERS, pretty_print, flatten_dict = (), _pformat, _flat
+SHOULD_CHECKPOINT, EPISODE_REWARD_MEAN = "should_checkpoint", "episode_reward_mean"
+MEAN_ACCURACY, MEAN_LOSS, TIMESTEPS_TOTAL = "mean_accuracy", "mean_loss", "timesteps_total"
 TRAINING_ITERATION, TIME_TOTAL_S, DONE = "training_iteration", "time_total_s", "done"
 
 __all__ = [name for name in dir() if not name.startswith("_") and name not in ("sys", "Any")]
 
-LIGHTNING_NAMES = ("TuneReportCallback", "TuneReportCheckpointCallback")
+CALLBACK_NAMES = ("TuneReportCallback", "TuneReportCheckpointCallback")
 _SUBMODULES = (
     "schedulers search suggest hyperopt optuna logger stopper integration pytorch_lightning"
 )
 
 
 def __getattr__(name: str) -> Any:
-    if name in LIGHTNING_NAMES:
+    if name in CALLBACK_NAMES:
         from . import lightning
 
         return getattr(lightning, name)
     if name in _SUBMODULES.split():
         return sys.modules[__name__]
-    raise AttributeError(_refusal(f"tune.{name}"))
+    if not name.startswith("_"):
+        return _unsupported(f"tune.{name}")
+    raise AttributeError(name)

@@ -3,7 +3,7 @@
 import time
 
 _TRIALS_WATCHED = 4
-_SLOW_SECONDS = 0.03
+_SLOW_SECONDS = 0.02
 _SHARE_OF_A_TRIAL = 0.05
 
 

@@ -1,58 +1,73 @@
-"use strict";
-const { figures, table } = JSON.parse(document.getElementById("data").textContent);
-const PAGE_ROWS = 50;
-const [head, body, filter, range, back, next] = "thead tr,tbody,#filter,#range,#back,#next"
-  .split(",")
-  .map((selector) => document.querySelector(selector));
-let firstRow = 0;
+// Joins the parts: whatever selects trials shows them everywhere.
+const FILTER_DELAY_MS = 150;
 
-function cellText(value) {
-  if (typeof value !== "number" || Number.isInteger(value)) return String(value ?? "");
-  return String(Number(value.toPrecision(6)));
+function refresh(firstRow = 0) {
+  narrow(find("#filter").value);
+  drawCharts();
+  showRows(firstRow);
+  const isOne = view.isNarrowed && view.matching.length === 1;
+  showDetails(view.focus ? [view.focus] : isOne || view.brushes.size ? view.matching : []);
+  find("#selected").textContent = view.isNarrowed ? `${view.problem}${count(view.matching.length)} of ${count(trials.length)} trials` : "";
+  find("#clear").disabled = !(view.isNarrowed || view.focus);
 }
 
-function showRows(from) {
-  const wanted = filter.value.toLowerCase();
-  const matches = (row) => row.some((value) => cellText(value).toLowerCase().includes(wanted));
-  const rows = wanted ? table.rows.filter(matches) : table.rows;
-  const page = rows.slice(from, from + PAGE_ROWS);
-  firstRow = from;
-  body.replaceChildren();
-  for (const row of page) {
-    const line = body.insertRow();
-    for (const value of row) line.insertCell().textContent = cellText(value);
-  }
-  range.textContent = `${from + Math.sign(page.length)} to ${from + page.length} of ${rows.length}`;
-  back.disabled = from === 0;
-  next.disabled = from + PAGE_ROWS >= rows.length;
+function onPick(trial) {
+  view.focus = trial === view.focus ? null : trial;
+  refresh(view.focus ? null : table.first);
 }
 
-function sortBy(column, heading) {
-  const sign = heading.ariaSort === "ascending" ? -1 : 1;
-  for (const other of head.children) other.ariaSort = null;
-  heading.ariaSort = sign > 0 ? "ascending" : "descending";
-  // Numbers come first and blanks last, in either direction.
-  const kind = (value) => (typeof value === "number" ? 0 : value === null ? 2 : 1);
-  table.rows.sort(({ [column]: a }, { [column]: b }) => kind(a) - kind(b) || sign * ((a > b) - (a < b)));
-  showRows(0);
+function onBrush(column, span) {
+  view.focus = null;
+  view.brushes.set(column, { span, scale: scaleOf(column) });
+  refresh();
 }
 
-table.columns.forEach((name, column) => {
-  const heading = head.appendChild(document.createElement("th"));
-  heading.appendChild(document.createElement("button")).textContent = name;
-  heading.onclick = () => sortBy(column, heading);
+function whatIsLeftOut() {
+  const notes = sweeps.flatMap((sweep) => [
+    sweep.rows.length < sweep.trials && `${count(sweep.trials - sweep.rows.length)} trials are left out; procpool-tune export has them all.`,
+    sweep.columns_left_out && `${count(sweep.columns_left_out)} columns are left out; procpool-tune export has them all.`,
+  ]);
+  if (parameters.length > MOST_PARAMETERS) notes.push(`Charts show the ${MOST_PARAMETERS} most important of ${parameters.length} parameters.`);
+  if (parameters.length && trials.length > MOST_DOTS) notes.push(`The parameters' charts show about ${count(MOST_DOTS)} trials.`);
+  if (objectives.length > 4) notes.push(`The front is drawn for the first ${MOST_FRONTS} pairs of objectives.`);
+  if (new Set(sweeps.map((sweep) => JSON.stringify(sweep.objectives))).size > 1) notes.push("These sweeps have different objectives.");
+  return notes.filter(Boolean).join(" ");
+}
+
+for (const name of metrics) add(find("#metric"), "option", name, { value: name });
+find("#metric").onchange = () => {
+  view.metric = find("#metric").value;
+  refresh(table.first);
+};
+let typing;
+find("#filter").oninput = () => {
+  view.focus = null;
+  clearTimeout(typing);
+  typing = setTimeout(refresh, FILTER_DELAY_MS);
+};
+find("#clear").onclick = () => {
+  [view.focus, find("#filter").value] = [null, ""];
+  view.brushes.clear();
+  refresh();
+};
+find("#close").onclick = () => showDetails([]);
+find("#previous").onclick = () => showRows(table.first - PAGE_ROWS);
+find("#next").onclick = () => showRows(table.first + PAGE_ROWS);
+for (const button of document.querySelectorAll(".copy")) {
+  const config = button.parentNode.nextElementSibling;
+  button.onclick = () => {
+    getSelection().selectAllChildren(config);
+    navigator.clipboard?.writeText(config.textContent).catch(() => document.execCommand("copy"));
+  };
+}
+find("#left-out").textContent = whatIsLeftOut();
+addHeadings();
+
+// A phone's address bar changes the height at every scroll.
+let width = innerWidth;
+addEventListener("resize", () => width !== (width = innerWidth) && drawCharts());
+// This comes after the browser has put back the filter's text, as it may on Back.
+addEventListener("pageshow", () => {
+  refresh();
+  document.body.dataset.drawn = "yes";
 });
-filter.oninput = () => showRows(0);
-back.onclick = () => showRows(firstRow - PAGE_ROWS);
-next.onclick = () => showRows(firstRow + PAGE_ROWS);
-showRows(0);
-
-(async () => {
-  for (const [index, plot] of document.querySelectorAll(".plot").entries()) {
-    const { data, layout } = figures[index];
-    await Plotly.newPlot(plot, data, layout, { responsive: true, displayModeBar: false });
-    // A pause between figures lets the page answer while the rest are drawn.
-    await new Promise((resume) => setTimeout(resume));
-  }
-  document.body.dataset.drawn = figures.length;
-})();

@@ -6,23 +6,10 @@ from typing import Any
 
 from ...model.records import Change, Record
 from ...system.sample import Sample
-from .plotting import BLUE, GREY, ORANGE, Figure, axis, caption, figure
+from ..text import value_text
 
-_MOST_OF_A_KIND = 20_000
-_COLOURS = {
-    "completed": BLUE,
-    "stopped": "#90cdf4",
-    "failed": "#e53e3e",
-    "crashed": "#822727",
-    "timed_out": ORANGE,
-    "out_of_memory": "#805ad5",
-}
-_SYMBOLS = {
-    Change.KILLED: "x",
-    Change.DIED: "star",
-    Change.LOST: "square",
-    Change.RECYCLED: "triangle-down",
-}
+_MOST_OF_A_KIND = 40_000
+_MARKED = (Change.KILLED, Change.DIED, Change.LOST, Change.RECYCLED)
 
 
 class Timeline:
@@ -49,50 +36,21 @@ class Timeline:
         elif record["event"] == "end":
             self.ended[record["trial"]] = self._now
             self._close(record["trial"], record["status"])
-        elif record["event"] == "worker" and record["change"] in _SYMBOLS:
+        elif record["event"] == "worker" and record["change"] in _MARKED:
             self._marks[record["change"]].add((record["slot"], self._now, record["reason"]))
 
-    def figure(self) -> Figure:
+    def data(self) -> dict[str, Any]:
+        """Bars are a trial, a slot, a start and an end. Marks are a slot, a time and a reason."""
         self._close_all("unfinished")
         samples: list[Sample[Any]] = [*self._bars.values(), *self._marks.values()]
-        is_sampled = any(sample.seen > len(sample.kept) for sample in samples)
-        by_status = {status: sample.kept for status, sample in self._bars.items()}
-        slots = 1 + max((bar[1] for bars in by_status.values() for bar in bars), default=0)
-        traces: list[dict[str, Any]] = [
-            {
-                "name": status,
-                "mode": "lines",
-                "line": {
-                    "width": max(min(18, 160 // slots), 1),
-                    "color": _COLOURS.get(status, GREY),
-                },
-                "x": [x for _, _, start, end in bars for x in (start, end, None)],
-                "y": [y for _, slot, _, _ in bars for y in (slot, slot, None)],
-                "text": [text for bar in bars for text in (f"trial {bar[0]}",) * 3],
-            }
-            for status, bars in by_status.items()
-        ]
-        traces += [
-            {
-                "name": f"worker {change}",
-                "mode": "markers",
-                "marker": {"symbol": _SYMBOLS[change], "size": 8, "color": "#1a202c"},
-                "x": [time for _, time, _ in marks.kept],
-                "y": [slot - 0.3 for slot, _, _ in marks.kept],
-                "text": [caption(reason) for _, _, reason in marks.kept],
-            }
-            for change, marks in self._marks.items()
-        ]
-        workers = axis("worker", range=[slots - 0.5, -0.6], dtick=1 + slots // 16)
-        return figure(
-            "Timeline by worker",
-            traces,
-            note="Shows a sample of the attempts." if is_sampled else "",
-            size="full",
-            xaxis=axis("seconds"),
-            yaxis=workers,
-            showlegend=True,
-        )
+        return {
+            "bars": {status: sample.kept for status, sample in self._bars.items()},
+            "marks": {
+                change: [(slot, time, value_text(reason, 120)) for slot, time, reason in marks.kept]
+                for change, marks in self._marks.items()
+            },
+            "is_sampled": any(sample.seen > len(sample.kept) for sample in samples),
+        }
 
     def _close(self, trial_id: int, status: str) -> None:
         if trial_id in self._open:

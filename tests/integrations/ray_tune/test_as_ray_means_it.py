@@ -163,6 +163,7 @@ def test_pbt_fills_in_the_space_and_lets_values_leave_their_range():
         hyperparam_mutations={"lr": tune.uniform(1, 2)},
         resample_probability=0,
         perturbation_factors=[2],
+        synch=True,
     )
     options = {"metric": "score", "mode": "max", "stop": {"training_iteration": 5}}
     best = run(train, scheduler=pbt, num_samples=2, reuse_actors=True, **options).best_trial
@@ -202,7 +203,8 @@ def test_optuna_spaces_keep_their_conditions_and_bounds():
     [
         (lambda: tune.MedianStoppingRule(hard_stop=False), "hard_stop"),
         (lambda: tune.ConcurrencyLimiter(tune.OptunaSearch(), 2, batch=True), "batch"),
-        (lambda: tune.CheckpointConfig(checkpoint_frequency=1), "checkpoint_frequency"),
+        (lambda: run(len, checkpoint_freq=1), "checkpoint_frequency"),
+        (lambda: tune.Repeater(), "Repeater"),
         (lambda: tune.RunConfig(storage_path="s3://bucket"), "storage_path"),
         (lambda: tune.with_resources(print, {"tpu": 1}), "tpu"),
         (lambda: tune.Tuner("PPO"), "not a function"),

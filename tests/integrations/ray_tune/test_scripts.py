@@ -38,6 +38,8 @@ def only_sweep():
         ("logging_example", 5),
         ("optuna_define_by_run_example", 10),
         ("optuna_multiobjective_example", 10),
+        ("hyperband_example", 20),
+        ("pbt_example", 8),
     ],
 )
 def test_ray_s_example_runs(name, trials):
@@ -90,10 +92,10 @@ def test_an_old_script_gains_a_timeout_and_its_own_modules_work_in_workers():
 @pytest.mark.parametrize(
     ("line", "alternative"),
     [
-        ("from ray.tune.schedulers.pb2 import PB2", "PopulationBasedTraining"),
-        ("from ray.tune import Trainable", "write a function"),
-        ("from ray.tune.search.bayesopt import BayesOptSearch", "OptunaSearch"),
-        ("import ray; ray.remote", 'backend="ray"'),
+        ("from ray.tune.schedulers.pb2 import PB2; PB2()", "PopulationBasedTraining"),
+        ("from ray.rllib.algorithms import PPO; from ray import tune; tune.run(PPO)", "PPO"),
+        ("from ray.tune.search.bayesopt import BayesOptSearch as S; S()", "OptunaSearch"),
+        ("import ray; ray.remote(len)", 'backend="ray"'),
         ("import ray; ray.init(address='auto')", 'backend="ray"'),
     ],
 )

@@ -1,0 +1,49 @@
+"""What is said of sweeps whose answers are known."""
+
+import itertools
+import re
+from collections import Counter
+
+import procpool_tune as pt
+from benchmarks.findings import judge, simulate
+from procpool_tune.search.importance import importances
+from procpool_tune.views.findings.gathering import findings
+
+OPTIONS = pt.choice([{"name": "adam", "beta": pt.uniform(0, 1)}, {"name": "sgd"}])
+SPACE = {"x": pt.uniform(1, 2), "n": pt.choice([8, 16, 32, 64]), "opt": OPTIONS}
+
+
+def test_causes_go_by_message_and_each_gets_its_region():
+    def outcome(config):
+        if config["x"] > 1.5 and config["n"] >= 32:
+            return f"RuntimeError: needs {config['x']} GB on cuda:{config['n']}"
+        return "RuntimeError: error 7" if config["opt"].get("beta", 1) < 0.3 else 1.0
+
+    said = [
+        str(cause).split(" ", 1)[1].split(" (")[0]
+        for cause in findings(simulate(SPACE, outcome, 400)).causes
+    ]
+    assert re.fullmatch(r".*needs N GB on cuda:N: all have x > 1\.5(0\d*)? and n >= 32", said[0])
+    assert said[1] == "failed: RuntimeError: error 7: all have opt.beta < 0.3"
+
+
+def test_an_unused_parameter_inside_a_condition_gets_no_share_and_is_named():
+    state = simulate(SPACE, lambda c: (c["opt"]["name"] == "sgd") - c["x"] + 10 / c["n"], 200)
+    assert importances(state)["opt[0].beta"] < 0.01
+    assert (
+        findings(state).advice[0] == "The best x is at the top of its range, 2; try higher values."
+    )
+    assert "opt.beta made little difference; it could be fixed." in findings(state).advice
+
+
+def test_thin_data_gets_no_advice_and_steady_gains_do():
+    assert findings(simulate(SPACE, lambda config: config["x"], 10)).advice == []
+    losses = itertools.count(0, -1.0)
+    assert "still improving" in findings(simulate(SPACE, lambda _: next(losses), 40)).advice[-1]
+
+
+def test_false_alarms_are_rare():
+    counts = sum((judge(60, "random", seed) for seed in range(100)), Counter())
+    for kind in ("region", "edge", "no effect", "improving"):
+        assert counts[kind, "false"] < 5
+    assert counts["region", "found"] > 0.8 * counts["region", "due"]
