@@ -40,7 +40,11 @@ class ReportCallback(TrainingCallback):
         is_due = self._every and model.num_boosted_rounds() % self._every == 0
         self._is_owed = bool(self._every and not is_due)
         metrics = reporting.selected(self._names, values)
-        return reporting.is_told_to_stop(metrics, _saved(model) if is_due else None)
+        stops = reporting.is_told_to_stop(metrics, _saved(model) if is_due else None)
+        if stops and not hasattr(model, "save_model") and model.attr("best_iteration") is None:
+            # `cv` takes any stop for its own early stopping, and cuts its table there.
+            model.best_iteration = epoch
+        return stops
 
     def after_training(self, model: Any) -> Any:
         # Its own early stopping gives no notice.

@@ -12,7 +12,8 @@ TRAINER = """
 
     def model():
         sizes = dict(hidden_size=4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4)
-        return transformers.BertForSequenceClassification(transformers.BertConfig(9, **sizes))
+        settings = transformers.BertConfig(vocab_size=9, **sizes)
+        return transformers.BertForSequenceClassification(settings)
 
     def trainer(evaluation=None, **more):
         data = [{"input_ids": [n, 1], "labels": n % 2} for n in range(8)]

@@ -27,7 +27,8 @@ class TuneReportCheckpointCallback(ReportCallback):
 
     def _send(self, metrics: dict[str, Any], folder: Path | None) -> None:
         if metrics:
-            report(metrics, checkpoint=Checkpoint(str(folder)) if folder else None)
+            numbers = {name: value.item() for name, value in metrics.items()}
+            report(numbers, checkpoint=Checkpoint(str(folder)) if folder else None)
 
 
 class TuneReportCallback(TuneReportCheckpointCallback):

@@ -5,7 +5,6 @@ every orphan, and ends the whole tree when the supervisor goes, however that hap
 """
 
 import contextlib
-import math
 import os
 import select
 import signal
@@ -18,16 +17,7 @@ from ...model.status import JOB_SIGNALS
 from ...system import memory, pipes, tree
 from ...system.channel import Channel
 from .. import wire
-from ..board import (
-    DEADLINE,
-    IN_PER_WORKER,
-    OPEN,
-    RUNS_PROGRAM,
-    SERIAL,
-    STALL_DEADLINE,
-    STARTED,
-    Board,
-)
+from ..board import RUNS_PROGRAM, SERIAL, STARTED, Board
 from ..isolation.imports import ImportWatch
 from ..job import Job
 from ..worker.birth import AUTOPSY_SIGNAL, PROGRAM_AUTOPSY_SIGNAL, as_in_a_new_process, fork_worker
@@ -35,14 +25,13 @@ from ..worker.runner import WorkerSetup
 from ..world.rerun import RerunWorld
 from ..world.sent import SentWorld
 from . import template
-from .excuses import LOOK_EVERY_SECONDS, Excuses
-from .memory_guard import MemoryGuard
+from .excuses import Excuses
+from .referee import Referee
 from .stacks import readable_stacks
 
 _AUTOPSY_SECONDS = 0.04
 _LONGEST_AUTOPSY_SECONDS = 1.0
 _TRACKER_GRACE_SECONDS = 1.0
-_MEMORY_EVERY_SECONDS = 0.05
 
 
 class Keeper:
@@ -76,7 +65,7 @@ class Keeper:
         os.set_inheritable(job, False)
         os.set_inheritable(board, False)
         self._excuses = Excuses(self._slot.board)
-        self._limits = self._slot.job.options.limits
+        self._referee = Referee(self._slot.board, opened.options.limits)
         self._warm = template.is_wanted(opened, gpus)
         self._template: Channel | None = None
         self._template_pid = 0
@@ -85,12 +74,12 @@ class Keeper:
         self._worker = 0
         self._exit_code: int | None = None
         self._kernel_kills = 0
-        self._memory = MemoryGuard(self._limits.memory_limit)
 
     def serve(self) -> None:
         try:
             while os.getppid() == self._supervisor:
-                seconds = max(self._seconds_to_next_check(), 0)
+                is_busy = self._worker or self._request
+                seconds = self._referee.seconds_to_next_check() if is_busy else 1.0
                 has_order = self._wait(seconds, self._control)
                 self._excuses.look(slept=seconds)
                 if has_order and not self._take_order():
@@ -221,33 +210,11 @@ class Keeper:
                     self._exit_code = os.waitstatus_to_exitcode(reaped[1])
         return also is not None and also.fileno() in ready
 
-    def _seconds_to_next_check(self) -> float:
-        board, limits = self._slot.board, self._limits
-        if not (self._worker or self._request):
-            return 1.0
-        # A deadline that is posted during this sleep cannot fall due before it ends.
-        soonest = min(limits.timeout, limits.stall_timeout, limits.startup_timeout)
-        longest = min(max(soonest, 0.005), LOOK_EVERY_SECONDS)
-        if limits.memory_limit < math.inf:
-            longest = min(longest, _MEMORY_EVERY_SECONDS)
-        left = min(board.cells[DEADLINE], board.cells[STALL_DEADLINE]) - board.now()
-        return min(longest, max(left, 0.005) if board.is_held else left)
-
     def _enforce(self) -> None:
-        board = self._slot.board
-        cells, serial = board.cells, board.cells[SERIAL]
-        now = -math.inf if board.is_held else board.now()
-        if cells[DEADLINE] <= now:
-            verdict = Verdict.TIMEOUT if cells[OPEN] else Verdict.OUTSIDE_THE_TRIAL
-            verdict = Verdict.STARTUP_TIMEOUT if cells[IN_PER_WORKER] else verdict
-        elif cells[STALL_DEADLINE] <= now:
-            verdict = Verdict.STALL_TIMEOUT
-        elif serial >= 0 and self._memory.is_over_limit(leaving_out=self._template_pid):
-            verdict = Verdict.MEMORY_LIMIT
-        else:
-            return
+        cells = self._slot.board.cells
+        verdict = self._referee.verdict(serial := cells[SERIAL], self._template_pid)
         # If the worker has moved on meanwhile, what was seen is not about its new trial.
-        if serial == cells[SERIAL]:
+        if verdict and serial == cells[SERIAL]:
             self._autopsy()
             self._finish(verdict, serial)
 

@@ -94,11 +94,11 @@ def test_pbt_lets_trials_that_keep_up_run_on_and_a_restored_tuner_reruns_errors(
         here = os.getcwd()
 
         def train(config):
-            tune.get_checkpoint()
+            number, _ = tune.get_trial_id()[-1], tune.get_checkpoint()
             for epoch in range(4):
                 weights = tune.Checkpoint(tempfile.mkdtemp(dir="."))
-                tune.report({"score": config["lr"], "epoch": epoch}, checkpoint=weights)
-                open(f"{here}/began {tune.get_trial_id()[-1]}", "w").close()
+                open(f"{here}/began {number}", "w").close()
+                tune.report({"score": -int(number), "epoch": epoch}, checkpoint=weights)
                 wait_for_file(f"{here}/began 0"), wait_for_file(f"{here}/began 1")
             assert os.path.exists(f"{here}/mended")
 
