@@ -8,7 +8,7 @@ from .timing import seconds
 FRESH = {"max_trials_per_worker": 1}
 RUNNERS = {
     "warm_start=True": ("ours", 400, {**FRESH, "warm_start": True}),
-    "cold starts": ("ours", 8, FRESH),
+    "cold starts": ("ours", 8, {**FRESH, "warm_start": False}),
     "Ray Tune": ("with_ray", 8, {}),
 }
 
