@@ -2,16 +2,24 @@
 
 from collections import Counter
 
+import procpool_tune as pt
+
 from .common import ROOT, journal, plot_path, print_setting, print_table, pyplot, scratch
 from .watching import watch
 
-BUCKET_SECONDS = 20
+BUCKET_SECONDS, WORKERS = 20, 4
+
+
+def busy_share(ends):
+    return sum(end["duration"] for end in ends[1:]) / WORKERS / (ends[-1]["time"] - ends[0]["time"])
+
 
 if __name__ == "__main__":
     print_setting("hyperopt")
     with scratch():
         seconds, samples = watch([ROOT / "examples/hyperopt_10k.py", "--path", "sweep"], every=2)
         ends, workers = journal("sweep", "end"), journal("sweep", "worker")
+        best = pt.load("sweep").best.metrics["loss"]
     buckets = Counter((end["time"] - ends[0]["time"]) // BUCKET_SECONDS for end in ends)
     whole = sorted(buckets)[:-1]
     samples = samples[2:-1]
@@ -38,6 +46,8 @@ if __name__ == "__main__":
     counts.legend()
     figure.savefig(plot_path("long_run"), dpi=100)
     print(round(seconds), "seconds:", dict(Counter(end["status"] for end in ends)))
+    first, last = busy_share(ends[:1000]), busy_share(ends[-1000:])
+    print(f"best {best:.4f}; busy {first:.1%} in the first 1,000 trials, {last:.1%} in the last")
     print(dict(Counter(record["change"] for record in workers)), "\n")
     print_table(
         ["", *samples[0]._fields],

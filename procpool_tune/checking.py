@@ -1,6 +1,7 @@
 """Checks `run`'s arguments, and makes a request of them."""
 
 import inspect
+import itertools
 import math
 import os
 import sys
@@ -24,7 +25,7 @@ from .shipping.bytecode import leading_imports
 from .space.space import Space
 from .space.undrawn import bound_arguments, is_drawn_by_us
 from .supervisor.request import Program, Request
-from .system.modules import is_installed
+from .system.modules import is_installed, is_standard
 from .views.callbacks import Callback
 
 
@@ -165,8 +166,10 @@ def _preload(
 ) -> tuple[str, ...] | None:
     found = program.libraries if program else leading_imports(fn)
     if warm_start is None:
-        # What the user's own module does as it is imported may be meant for the trial.
-        return None if program else tuple(filter(is_installed, found))
+        # What the user's own module does as it is imported may be meant for the trial, or for
+        # the imports after it.
+        libraries = itertools.takewhile(lambda m: is_standard(m) or is_installed(m), found)
+        return None if program else tuple(libraries)
     if isinstance(warm_start, bool):
         return tuple(found) if warm_start else None
     if not isinstance(warm_start, list | tuple) or not all(type(n) is str for n in warm_start):

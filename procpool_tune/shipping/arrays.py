@@ -99,11 +99,11 @@ def _reduce_storage(storage: Any) -> Any:
     torch = sys.modules["torch"]
     with warnings.catch_warnings(action="ignore"):
         memory, dtype = storage.untyped(), storage.dtype
+    if dtype in (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4):
+        return NotImplemented
     # A view through numpy would make the caller's tensor unable to grow.
     raw = (ctypes.c_char * memory.nbytes()).from_address(memory.data_ptr())
     raw.owner = memory
-    if dtype in (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4):
-        return NotImplemented
     return rebuilding.storage, (pickle.PickleBuffer(raw), dtype)
 
 

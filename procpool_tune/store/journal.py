@@ -27,7 +27,9 @@ class JournalWriter:
         self._failure: OSError | None = None
         self._dirty = False
         self._closing = threading.Event()
-        self._syncer = threading.Thread(target=self._sync, name="procpool_tune-sync", daemon=True)
+        self._syncer = threading.Thread(
+            target=self._keep_synced, name="procpool_tune-sync", daemon=True
+        )
         self._syncer.start()
 
     def write(self, records: Sequence[Header | Record]) -> None:
@@ -41,6 +43,13 @@ class JournalWriter:
                 self._failure = error
             self._dirty = True
         self._raise_failure()
+
+    def sync(self) -> None:
+        """From any thread."""
+        try:
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            self._failure = self._failure or error
 
     def check_still_there(self) -> None:
         """Writing to an open file goes on working, though nobody could find it afterwards."""
@@ -73,13 +82,10 @@ class JournalWriter:
                 f"fix that, then run again with path={str(self._path.parent)!r}, resume=True."
             ) from self._failure
 
-    def _sync(self) -> None:
+    def _keep_synced(self) -> None:
         closing = False
         while not closing:
             closing = self._closing.wait(_SYNC_EVERY_SECONDS)
             if self._dirty:
                 self._dirty = False
-                try:
-                    os.fsync(self._file.fileno())
-                except OSError as error:
-                    self._failure = self._failure or error
+                self.sync()

@@ -13,7 +13,7 @@ from ..model.state import SweepState
 from ..model.status import FINISHED
 from ..system import disk
 from .paths import direct, has_link_out, is_direct
-from .trash import strays
+from .trash import strays, take_back
 
 
 class Reconciled:
@@ -27,6 +27,8 @@ class Reconciled:
         for trial_id in self._trials_on_disk():
             is_known = trial_id < len(state.trials)
             keep = {c.path for c in state.trials[trial_id].on_disk} if is_known else set()
+            for path in keep:
+                take_back(folder, path)
             for path in strays(folder, trial_id, keep):
                 shutil.rmtree(folder / path, ignore_errors=True)
             if not is_known:

@@ -5,7 +5,7 @@ import os
 import queue
 import shutil
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ..model import layout
@@ -13,10 +13,13 @@ from .paths import is_direct
 
 
 class Trash:
-    """A folder is renamed at once, so that nobody sees half of it, and deleted in a thread."""
+    """A folder is renamed at once, so that nobody sees half of it, and deleted in a thread.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    That waits for the journal to reach the disk, or a power cut could leave one that needs it.
+    """
+
+    def __init__(self, folder: Path, sync_journal: Callable[[], None]) -> None:
+        self._folder, self._sync_journal = folder, sync_journal
         self._queue: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
@@ -42,7 +45,16 @@ class Trash:
 
     def _empty(self) -> None:
         while path := self._queue.get():
+            self._sync_journal()
             shutil.rmtree(path, ignore_errors=True)
+
+
+def take_back(folder: Path, checkpoint: str) -> None:
+    """One that was discarded by a record which the journal has lost."""
+    path = folder / checkpoint
+    if is_direct(folder, checkpoint) and not os.path.lexists(path):
+        with contextlib.suppress(OSError):
+            path.with_name(layout.discarded(path.name)).rename(path)
 
 
 def strays(folder: Path, trial_id: int, keep: Collection[str]) -> list[str]:

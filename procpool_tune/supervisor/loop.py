@@ -26,6 +26,7 @@ from .signals import Signals
 
 _TICK_SECONDS = 0.2
 _ORDINARY_DELAY_SECONDS = 0.25
+_STARTS = (orders.Ask, orders.Assign, orders.StandBy, orders.StartWorker)
 
 
 class Clock:
@@ -64,7 +65,7 @@ class Loop:
         self._signals = signals
         self._now = clock.now
         signals.wake_with(backend.wake)
-        self._trash = Trash(folder)
+        self._trash = Trash(folder, journal.sync)
         self._syncer = Syncer(folder)
         self._closing, self._is_closed = threading.Lock(), False
         self._search: SearchThread | None = None
@@ -144,9 +145,7 @@ class Loop:
         if records:
             self._journal.write(records)
         for command in commands:
-            if start_nothing and isinstance(
-                command, orders.Ask | orders.Assign | orders.StartWorker
-            ):
+            if start_nothing and isinstance(command, _STARTS):
                 continue
             handle: Callable[[Any], None] = self._handlers.get(type(command), self._backend.execute)
             handle(command)

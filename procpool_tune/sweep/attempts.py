@@ -27,6 +27,8 @@ class Attempt:
     decision = Decision.CONTINUE
     decided_at = 0
     told_to_stop = False
+    is_bystander = False
+    """It began as a standby, while a kill for the attempt before it was on its way."""
     verdict: Verdict | None = None
     """What the backstop killed it for."""
     clock_stopped_at: float | None = None
@@ -95,9 +97,11 @@ class Attempts:
         if slot.spec.gpus:
             record["gpus"] = slot.spec.gpus
         self._outbox.record(record)
-        self._pool.occupy(slot)
         attempt = self.running[slot.id] = Attempt(trial, slot, serial, self._outbox.now)
-        self._set_backstop(attempt)
+        attempt.is_bystander = slot.phase is Phase.DYING
+        if not attempt.is_bystander:
+            self._pool.occupy(slot)
+            self._set_backstop(attempt)
 
     def take(self, slot: Slot) -> Attempt:
         """A slot's attempt, which is over."""

@@ -31,6 +31,8 @@ class Retention:
     def take_stock(self) -> None:
         state = self._state
         self._bytes = sum(c.size for trial in state.trials for c in trial.on_disk)
+        self._doomed: set[str] = set()
+        """Safeguards that are to be dropped, and so no longer count in `_bytes`."""
         self._pins: dict[int, str] = {}
         """The checkpoint that each unfinished trial starts from, which may be another's."""
         self._pinned: Counter[str] = Counter()
@@ -104,6 +106,8 @@ class Retention:
             for old in trial.abandoned + trial.checkpoints[: -self._policy.checkpoints_per_trial]:
                 if old is not best:
                     self._drop(trial, old)
+            for old in [c for c in trial.on_disk if c.path in self._doomed]:
+                self._drop(trial, old)
             self._offer(trial)
 
     def _offer(self, trial: TrialState) -> None:
@@ -167,12 +171,15 @@ class Retention:
 
     def _drop(self, trial: TrialState, checkpoint: Checkpoint) -> None:
         needed = trial.status not in FINISHED and checkpoint is trial.resume_from
-        if not (
-            needed or checkpoint.path in self._pinned or self._is_a_safeguard(trial, checkpoint)
-        ):
+        if needed or checkpoint.path in self._pinned:
+            return
+        if checkpoint.path not in self._doomed:
+            self._doomed.add(checkpoint.path)
+            self._bytes -= checkpoint.size
+        if not self._is_a_safeguard(trial, checkpoint):
+            self._doomed.remove(checkpoint.path)
             self._outbox.record({"event": "drop", "trial": trial.id, "path": checkpoint.path})
             self._outbox.command(Delete(checkpoint.path))
-            self._bytes -= checkpoint.size
 
     def _is_a_safeguard(self, trial: TrialState, checkpoint: Checkpoint) -> bool:
         """Until a trial's latest is on the disk, it keeps the last that is, and the next to be."""

@@ -106,11 +106,13 @@ class WorkerNews:
             # Its keeper is gone too, and with it the worker's own account.
             event = event._replace(duration=self._outbox.now - attempt.started)
         self._pool.exited(slot, event, had_trial=True)
-        if event.serial in (None, attempt.serial):
-            self._endings.end(slot, outcomes.of_exit(event, self._policy.limits))
-        else:
+        if event.serial not in (None, attempt.serial):
             # The worker died before this attempt began, or for what the one before it did.
             self._endings.never_began(slot)
+        elif attempt.is_bystander:
+            self._endings.lose(slot)
+        else:
+            self._endings.end(slot, outcomes.of_exit(event, self._policy.limits))
 
     def slot_lost(self, event: m.SlotLost) -> None:
         self._standbys.give_back(event.slot)

@@ -1,27 +1,61 @@
 """Tells whether this process can be forked and still work."""
 
+import atexit
 import contextlib
 import ctypes
 import fcntl
 import os
 import threading
 from pathlib import Path
+from typing import Any
 
 from . import tree
-from .modules import is_library_file
+from .modules import is_library_file, is_users
 
 _CUDA_ERROR_NOT_INITIALIZED = 3
 _FORK_SAFE_THREADS = {"jemalloc_bg_thd"}
 
 
-def open_descriptors() -> set[int]:
+class Leftovers:
+    """What is set up from now on, which each fork would find as the one before had left it."""
+
+    def __init__(self) -> None:
+        self._descriptors, self._mappings = _open_descriptors(), _shared_mappings()
+        self._is_cleaned_up_at_exit = False
+        self._register, atexit.register = atexit.register, self._note
+
+    def _note(self, function: Any, /, *arguments: Any, **named: Any) -> Any:
+        # Libraries have handlers for the process itself, which take no arguments.
+        if arguments or named or is_users(getattr(function, "__module__", None)):
+            self._is_cleaned_up_at_exit = True
+        return self._register(function, *arguments, **named)
+
+    def found(self) -> bool:
+        atexit.register = self._register
+        return (
+            self._is_cleaned_up_at_exit
+            or bool(_shared_mappings() - self._mappings)
+            or any(map(_has_a_position, _open_descriptors() - self._descriptors))
+        )
+
+
+def _open_descriptors() -> set[int]:
     listed = os.listdir("/proc/self/fd") if os.path.isdir("/proc/self/fd") else []
     # One of them was the listing's own.
     return {int(name) for name in listed if os.path.exists(f"/proc/self/fd/{name}")}
 
 
-def hazard(inherited: set[int] | None = None) -> str | None:
-    """Why a fork would be unsafe, if it would. With `inherited`, later descriptors count too."""
+def _shared_mappings() -> set[bytes]:
+    """A lock of `multiprocessing` is one."""
+    maps = Path("/proc/self/maps")
+    lines = maps.read_bytes().splitlines() if maps.exists() else []
+    return {line for line in lines if line.split()[1] == b"rw-s"}
+
+
+def hazard(leftovers: Leftovers | None = None) -> str | None:
+    """Why a fork would be unsafe, if it would."""
+    if leftovers and leftovers.found():
+        return "an import has left something that workers would share"
     if not os.path.isdir("/proc/self/task"):
         return "forking is checked only on Linux"
     if _gpu_driver_started():
@@ -30,8 +64,6 @@ def hazard(inherited: set[int] | None = None) -> str | None:
         return f"an import has started the thread {threading.enumerate()[-1].name!r}"
     if tree.has_children():
         return "an import has started a child process"
-    if inherited is not None and any(map(_has_a_position, open_descriptors() - inherited)):
-        return "an import has left a file or a connection open"
     # Thread pools that can survive a fork, such as OpenBLAS's, shut down before one.
     if (child := os.fork()) == 0:
         os._exit(0)

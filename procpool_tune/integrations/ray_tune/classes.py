@@ -17,11 +17,29 @@ from ...slot.worker.context import wind_down
 from . import in_trial
 from .checkpoints import DICT_FILE, FINAL_FOLDER, Checkpoint
 
-_ITERATION_FILE = ".iteration"
+_ITERATION_FILE, _NAME_FILE = ".iteration", ".saved-as"
+_NAMES_BEFORE_RAY_1 = {
+    "_setup": "setup",
+    "_train": "step",
+    "_save": "save_checkpoint",
+    "_restore": "load_checkpoint",
+    "_stop": "cleanup",
+}
 
 
 class Trainable:
     """Override `setup`, `step`, `save_checkpoint` and `load_checkpoint`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Where there is a `step`, these names are the script's own helpers.
+        if hasattr(cls, "_train") and cls.step in (
+            Trainable.step,
+            getattr(cls.__base__, "_train", 0),
+        ):
+            for old in _NAMES_BEFORE_RAY_1.keys() & vars(cls).keys():
+                if (new := _NAMES_BEFORE_RAY_1[old]) not in vars(cls):
+                    setattr(cls, new, vars(cls)[old])
 
     def __init__(self, config: Any = None, **parameters: Any) -> None:
         self.config = config or {}
@@ -65,6 +83,9 @@ class Trainable:
         folder.mkdir(parents=True, exist_ok=True)
         if isinstance(state := self.save_checkpoint(str(folder)), dict):
             (folder / DICT_FILE).write_bytes(cloudpickle.dumps(state))
+        elif isinstance(state, str | Path) and folder in Path(state).parents:
+            # Older scripts return a file's path, and expect it back.
+            (folder / _NAME_FILE).write_text(str(Path(state).relative_to(folder)))
         (folder / _ITERATION_FILE).write_text(str(self._iteration))
         return Checkpoint(str(folder))
 
@@ -72,7 +93,8 @@ class Trainable:
         folder = Path(checkpoint_path)
         self._iteration = int((folder / _ITERATION_FILE).read_text())
         has_dict = (folder / DICT_FILE).exists()
-        self.load_checkpoint(Checkpoint(str(folder)).to_dict() if has_dict else str(folder))
+        name = (folder / _NAME_FILE).read_text() if (folder / _NAME_FILE).exists() else ""
+        self.load_checkpoint(Checkpoint(str(folder)).to_dict() if has_dict else str(folder / name))
 
 
 @dataclass

@@ -21,7 +21,7 @@ from .configs import CheckpointConfig, FailureConfig, RunConfig, TuneConfig
 from .in_trial import DEFAULT_METRIC, InTrial
 from .refusals import refuse
 from .results import ExperimentAnalysis
-from .schedulers import FIFOScheduler
+from .schedulers import FIFOScheduler, PopulationBasedTraining
 from .searchers import BasicVariantGenerator, Search
 from .stoppers import StopRule
 from .trainables import Wrapped
@@ -71,6 +71,7 @@ def run_experiment(
         objectives=objectives,
         prefix=storage.id_prefix(folder),
         keys=spaces.keys_of(space),
+        configs_change=isinstance(scheduling, PopulationBasedTraining),
     )
     view, endless = partial(Trial, naming), tuning.num_samples == -1
     arguments = {

@@ -32,7 +32,8 @@ class Context:
         self._identity = Identity(naming, context.trial_id, config)
         self._resources = {name.upper(): n for name, n in {"cpu": 1, **resources}.items()}
         self.directory = context.directory
-        self.config, self._first_config = config, flat(config)
+        self.config, self._last_config = config, flat(config)
+        self._stored_config: str | None = None
         self.unreported_checkpoint: Path | None = None
         self.last_report: dict[str, Any] = {}
         self.totals = {"time_total_s": 0.0}
@@ -53,6 +54,7 @@ class Context:
                 self.totals[f"{unit}_total"] = self.totals.get(f"{unit}_total", 0) + int(count)
         added: dict[str, Any] = {
             "timestamp": int(time.time()),
+            "date": time.strftime("%Y-%m-%d_%H-%M-%S"),
             "time_this_iter_s": self._last - before,
             "time_since_restore": self._last - self._began,
             "iterations_since_restore": self._reports,
@@ -66,11 +68,17 @@ class Context:
             elif name == "neg_mean_loss" and "mean_loss" in values:
                 added[name] = -values["mean_loss"]
         result = {**added, **self.totals, **metrics}
-        now = flat(self.config)
-        is_edited = now.keys() != self._first_config.keys() or any(
-            value is not self._first_config[name] for name, value in now.items()
+        return luggage.packed(result, self._config_in_luggage(), self.directory)
+
+    def _config_in_luggage(self) -> str | None:
+        """Only where a report's config may not be the one that the trial ends with."""
+        earlier, self._last_config = self._last_config, flat(self.config)
+        is_edited = earlier.keys() != self._last_config.keys() or any(
+            value is not earlier[name] for name, value in self._last_config.items()
         )
-        return luggage.packed(result, self.config if is_edited else None, self.directory)
+        if is_edited or (self._identity.naming.configs_change and not self._stored_config):
+            self._stored_config = luggage.stored({"config": self.config}, self.directory)
+        return self._stored_config
 
     def get_trial_id(self) -> str:
         return self._identity.trial_id

@@ -14,23 +14,27 @@ from ...space.values import is_plain, label
 
 OWN_STEP = "_training_iteration"
 """A `training_iteration` that the function gave, in place of the count of reports."""
-_OBJECTS = "_objects"
+_OBJECTS, _CONFIG = "_objects", "_config"
 _FOLDER, _ERROR = ".objects", ".error.pkl"
 
 
-def packed(result: dict[str, Any], edited_config: Any, directory: Path) -> dict[str, Any]:
+def stored(objects: dict[str, Any], directory: Path) -> str:
+    (directory / _FOLDER).mkdir(exist_ok=True)
+    (directory / _FOLDER / (name := os.urandom(6).hex())).write_bytes(cloudpickle.dumps(objects))
+    return name
+
+
+def packed(result: dict[str, Any], stored_config: str | None, directory: Path) -> dict[str, Any]:
     objects = {
         k: v for k, v in result.items() if not (isinstance(v, numbers.Number) or is_plain(v))
     }
     plain = {**result, **{name: _stand_in(value) for name, value in objects.items()}}
     if STEP in plain:
         plain[OWN_STEP] = plain.pop(STEP)
-    if edited_config is not None:
-        objects["config"] = edited_config
+    if stored_config:
+        plain[_CONFIG] = stored_config
     if objects:
-        (directory / _FOLDER).mkdir(exist_ok=True)
-        plain[_OBJECTS] = name = os.urandom(6).hex()
-        (directory / _FOLDER / name).write_bytes(cloudpickle.dumps(objects))
+        plain[_OBJECTS] = stored(objects, directory)
     return plain
 
 
@@ -38,7 +42,7 @@ def unpacked(metrics: Mapping[str, Any], directory: Path) -> dict[str, Any]:
     result = dict(metrics)
     if OWN_STEP in result:
         result[STEP] = result.pop(OWN_STEP)
-    if name := result.pop(_OBJECTS, None):
+    for name in filter(None, [result.pop(_OBJECTS, None), result.pop(_CONFIG, None)]):
         result |= cloudpickle.loads((directory / _FOLDER / os.path.basename(name)).read_bytes())
     return result
 

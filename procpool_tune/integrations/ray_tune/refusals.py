@@ -6,8 +6,6 @@ from typing import Any, NoReturn
 _LOGGER = "write a LoggerCallback, or log from the function"
 _SEARCH = "use OptunaSearch, with sampler=optuna.samplers.GPSampler() for Bayesian optimisation"
 _ALTERNATIVES = {
-    "plateau": "write a Stopper",
-    "track": "use tune.report",
     "pb2": "use PopulationBasedTraining",
     "bohb": "use HyperBandScheduler or ASHAScheduler with OptunaSearch",
     "replay": "read the schedule from the best result's metrics_dataframe",

@@ -103,6 +103,9 @@ class ExperimentAnalysis:
 
         return _frame(map(row, self.trials))
 
+    def fetch_trial_dataframes(self) -> Any:
+        return self.trial_dataframes
+
     best_trial = property(get_best_trial)
     best_config = property(get_best_config)
     best_logdir = best_path = property(get_best_logdir)

@@ -1,12 +1,12 @@
 """Ray's search algorithms, as arguments for `procpool_tune.run`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import procpool_tune as pt
 
 from . import optuna_spaces
-from .refusals import refuse
+from .refusals import refusal, refuse
 
 
 @dataclass
@@ -19,6 +19,12 @@ class Search:
     seed: int | None = None
     max_concurrent: int | None = None
     allows_indices: bool = False
+
+    def save(self, *arguments: Any, **named: Any) -> NoReturn:
+        advice = "the sweep's folder has all that it knows, so use Tuner.restore or --resume"
+        raise NotImplementedError(refusal("Saving or restoring a searcher by itself", advice))
+
+    restore = save_to_dir = restore_from_dir = save
 
 
 class BasicVariantGenerator(Search):

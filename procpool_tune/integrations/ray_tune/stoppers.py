@@ -1,6 +1,6 @@
 """Ray's `stop` and `fail_fast`."""
 
-import statistics
+import heapq
 import time
 import warnings
 from collections import defaultdict
@@ -68,9 +68,34 @@ class TrialPlateauStopper(Stopper):
         (values := self._values[trial_id]).append(result[self._metric])
         if self._threshold is not None and self._sign * (values[-1] - self._threshold) < 0:
             return False
-        mean = statistics.fmean(recent := values[-self._window :])
-        variance = statistics.fmean((value - mean) ** 2 for value in recent)
-        return len(values) >= self._earliest and variance < self._std**2
+        return len(values) >= self._earliest and _variance(values[-self._window :]) < self._std**2
+
+
+class ExperimentPlateauStopper(Stopper):
+    """Ends the sweep once the best reports of all its trials have stayed close together."""
+
+    def __init__(
+        self, metric: str, std: float = 0.001, top: int = 10, mode: str = "min", patience: int = 0
+    ) -> None:
+        self._metric, self._std, self._top, self._patience = metric, std, top, patience
+        self._pick = {"min": heapq.nsmallest, "max": heapq.nlargest}[mode]
+        self._best: list[float] = []
+        self._level_for = 0
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        self._best = self._pick(self._top, [*self._best, result[self._metric]])
+        is_level = len(self._best) == self._top and _variance(self._best) <= self._std**2
+        self._level_for = self._level_for + 1 if is_level else 0
+        return self.stop_all()
+
+    def stop_all(self) -> bool:
+        return self._level_for >= max(self._patience, 1)
+
+
+def _variance(values: list[float]) -> float:
+    """NaN where a value is not finite, for which `statistics.pvariance` raises."""
+    mean = sum(values) / len(values)
+    return sum((value - mean) * (value - mean) for value in values) / len(values)
 
 
 class StopRule(pt.Scheduler):

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,15 @@ _PREFIX_FILE, _TUNER_FILE = ".trial_ids", "tuner.pkl"
 
 def folder_for(running: RunConfig, name: str, resume: bool) -> Path:
     root = Path(running.storage_path or running.local_dir or "~/ray_results").expanduser()
-    # Ray adds to an experiment of the same name. A sweep is never written over.
+    return _latest(root, name, exists=resume)
+
+
+def _latest(root: Path, name: str, exists: bool) -> Path:
+    """Ray adds to an experiment of the same name. A sweep is never written over."""
     folders = (root / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
     latest = next(folders)
     for following in folders:
-        if not ((following if resume else latest) / layout.JOURNAL).exists():
+        if not ((following if exists else latest) / layout.JOURNAL).exists():
             break
         latest = following
     return latest
@@ -53,6 +58,9 @@ def stored_arguments(folder: Path) -> Any:
             f"{folder} has no {_TUNER_FILE} of ours; to continue a sweep that lacks one, run its "
             "script with `procpool-tune from-ray --resume`"
         )
+    if (latest := _latest(folder.parent, folder.name, exists=True)) != folder:
+        text = f"{folder} holds the first sweep of that name; the latest is {latest}"
+        warnings.warn(text, pt.SweepWarning, stacklevel=3)
     return cloudpickle.loads((folder / _TUNER_FILE).read_bytes())
 
 

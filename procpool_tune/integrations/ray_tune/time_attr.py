@@ -41,7 +41,9 @@ class TimeAttr:
         return round(time * (1 if self._counts_reports else _TICKS_PER_UNIT))
 
     def applied_to(self, scheduler: pt.Scheduler) -> pt.Scheduler:
-        return TimedScheduler(scheduler, self)
+        # Errors name a scheduler by its class.
+        named: type[TimedScheduler] = type(type(scheduler).__name__, (TimedScheduler,), {})
+        return named(scheduler, self)
 
 
 class _AtStep:

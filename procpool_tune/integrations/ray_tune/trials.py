@@ -1,5 +1,6 @@
 """A trial as Ray's callbacks, name creators and results show it."""
 
+import platform
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,6 +39,7 @@ class Naming(NamedTuple):
     """Of trial ids, which differ between sweeps."""
     keys: Any = None
     """The space's, nested and in the order that they were written in."""
+    configs_change: bool = False
 
     def as_written(self, config: Any) -> Any:
         return _in_order(config, self.keys)
@@ -98,7 +100,12 @@ class Trial(Identity):
     def result(self, metrics: dict[str, Any]) -> dict[str, Any]:
         given = {k: v for k, v in metrics.items() if k != "config"}
         result = luggage.unpacked(given, self.ours.directory)
-        return {"done": False, "config": self.config, **result, "trial_id": self.trial_id}
+        where = {
+            "hostname": platform.node(),
+            "node_ip": "127.0.0.1",
+        }
+        where["experiment_id"] = self.naming.prefix.rstrip("_")
+        return {"done": False, "config": self.config, **where, **result, "trial_id": self.trial_id}
 
     @property
     def last_result(self) -> dict[str, Any]:

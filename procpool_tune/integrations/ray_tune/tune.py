@@ -2,6 +2,7 @@
 
 import sys
 from pprint import pformat as _pformat
+from types import SimpleNamespace as _Namespace
 from typing import Any
 
 from . import callbacks as _callbacks
@@ -56,6 +57,7 @@ from .spaces import randn as randn
 from .spaces import sample_from as sample_from
 from .spaces import uniform as uniform
 from .stoppers import CombinedStopper as CombinedStopper
+from .stoppers import ExperimentPlateauStopper as ExperimentPlateauStopper
 from .stoppers import MaximumIterationStopper as MaximumIterationStopper
 from .stoppers import Stopper as Stopper
 from .stoppers import TimeoutStopper as TimeoutStopper
@@ -66,11 +68,13 @@ from .trainables import with_resources as with_resources
 from .trials import Trial as Trial
 from .trials import TuneError as TuneError
 from .trials import flat as _flat
+from .tuner import Experiment as Experiment
 from .tuner import Tuner as Tuner
 from .tuner import run as run
 
 CLIReporter = JupyterNotebookReporter = SyncConfig = _configs.DisplayOptions
 CSVLoggerCallback = JsonLoggerCallback = TBXLoggerCallback = _callbacks.DefaultLogger
+track = _Namespace(log=report, trial_dir=get_trial_dir, trial_id=get_trial_id)
 DEFAULT_LOGGERS, pretty_print, flatten_dict = (), _pformat, _flat
 SHOULD_CHECKPOINT, EPISODE_REWARD_MEAN = "should_checkpoint", "episode_reward_mean"
 MEAN_ACCURACY, MEAN_LOSS, TIMESTEPS_TOTAL = "mean_accuracy", "mean_loss", "timesteps_total"

@@ -77,7 +77,20 @@ class Tuner:
         return storage.can_restore(Path(path).expanduser())
 
 
-def run(
+class Experiment:
+    """Arguments for `run`."""
+
+    def __init__(self, name: str, run: Any, **options: Any) -> None:
+        self.name, self.trainable, self.options = name, run, options
+
+
+def run(run_or_experiment: Any, **options: Any) -> ExperimentAnalysis:
+    if isinstance(given := run_or_experiment, Experiment):
+        return _run(given.trainable, **{**options, **given.options, "name": given.name})
+    return _run(given, **options)
+
+
+def _run(
     run_or_experiment: Any,
     *,
     config: Any = None,

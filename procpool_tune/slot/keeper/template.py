@@ -34,12 +34,12 @@ def serve(slot: WorkerSetup, link: socket.socket, keeper: int) -> NoReturn:
     os.dup2(request.output, 1)
     os.dup2(request.output, 2)
 
-    inherited = None if slot.job.options.is_warm_on_request else forking.open_descriptors()
+    leftovers = None if slot.job.options.is_warm_on_request else forking.Leftovers()
 
     def after_the_imports() -> NoReturn:
         # Nothing may return or raise from here into a script that is being run again.
         try:
-            _fork_workers(slot, link, request, quiet, inherited)
+            _fork_workers(slot, link, request, quiet, leftovers)
         except BaseException as error:
             _give_up(link, f"its imports raised {type(error).__name__}")
 
@@ -54,7 +54,7 @@ def _fork_workers(
     link: socket.socket,
     request: wire.StartWorker,
     quiet: int,
-    inherited: set[int] | None,
+    leftovers: forking.Leftovers | None,
 ) -> NoReturn:
     for name in slot.job.options.preload or ():
         # A function may try an import that it can do without.
@@ -63,7 +63,7 @@ def _fork_workers(
     os.dup2(quiet, 1)
     os.dup2(quiet, 2)
     os.close(quiet)
-    if obstacle := forking.hazard(inherited):
+    if obstacle := forking.hazard(leftovers):
         _tell(link, wire.CannotFork(obstacle, is_the_worker=True))
         # The keeper closes it once it knows this process for the worker, and so heeds its exit.
         link.recv(1)

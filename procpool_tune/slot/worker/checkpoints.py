@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,7 @@ class Published(NamedTuple):
 
 
 def publish(source: str | os.PathLike[str], target: Path) -> Published:
-    """Copy a folder to `target`, or move it there if it is a draft."""
+    """Copy a folder to `target`, or move it there if it is a draft or in one."""
     folder = Path(source).resolve()
     if not folder.is_dir():
         raise NotADirectoryError(
@@ -31,8 +32,11 @@ def publish(source: str | os.PathLike[str], target: Path) -> Published:
             "of its own, such as a tempfile.TemporaryDirectory()"
         )
 
-    is_draft = folder.parent == target.parent and layout.is_draft(folder.name)
-    if is_draft and disk.boot() and not any(map(_is_a_link, folder.rglob("*"))):
+    is_draft = any(
+        path.parent == target.parent and layout.is_draft(path.name)
+        for path in (folder, *folder.parents)
+    )
+    if is_draft and disk.boot() and all(map(_can_be_moved, folder.rglob("*"))):
         return Published(_size(folder.rename(target)), is_durable=False)
 
     def ours(parent: str, names: list[str]) -> set[str]:
@@ -46,15 +50,21 @@ def publish(source: str | os.PathLike[str], target: Path) -> Published:
     return Published(_size(target), is_durable=True)
 
 
+def drafts(checkpoints: Path) -> list[Path]:
+    return [checkpoints / name for name in os.listdir(checkpoints) if layout.is_draft(name)]
+
+
 def remove_drafts(checkpoints: Path) -> None:
     with contextlib.suppress(OSError):
-        for name in filter(layout.is_draft, os.listdir(checkpoints)):
-            shutil.rmtree(checkpoints / name)
+        for draft in drafts(checkpoints):
+            shutil.rmtree(draft)
 
 
-def _is_a_link(path: Path) -> bool:
-    """What it shares with a file elsewhere could change afterwards."""
-    return path.is_symlink() or (path.is_file() and path.stat().st_nlink > 1)
+def _can_be_moved(path: Path) -> bool:
+    """What it shares with a file elsewhere could change afterwards, and a pipe cannot be synced."""
+    found = path.lstat()
+    is_plain = stat.S_ISDIR(found.st_mode) or (stat.S_ISREG(found.st_mode) and found.st_nlink == 1)
+    return is_plain and os.access(path, os.R_OK)
 
 
 def _size(folder: Path) -> int:

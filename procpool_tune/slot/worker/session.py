@@ -42,6 +42,8 @@ _LARGE_REPORT_BYTES = 64 * 1024
 """From this size on, the time in `report` is mostly ours, and not a wait for a GPU."""
 _NEARLY_NO_BYTES = 64 * 2**20
 
+_MANY_DRAFTS = 5
+
 
 class Session:
     """Carries reports from the trial, its threads and its forked children, one at a time."""
@@ -216,10 +218,19 @@ class Session:
         return self._root / self._checkpoint if self._checkpoint else None
 
     def new_checkpoint(self) -> Path:
+        from .checkpoints import drafts
+
         self._require_trial("new_checkpoint")
         self.cells[HAS_DRAFTS] = True
         folder = self._root / layout.draft(self.assignment.trial_id, os.urandom(8).hex())
         folder.mkdir(parents=True)
+        if sum(any(draft.glob("*")) for draft in drafts(folder.parent)) == _MANY_DRAFTS:
+            text = (
+                f"trial {self.assignment.trial_id} has filled {_MANY_DRAFTS} folders from "
+                "new_checkpoint() and not reported them. They stay until it ends, outside "
+                "checkpoint_budget, so save only what you report."
+            )
+            self.send_from_trial(wire.Notice(text, topic="drafts"))
         return folder
 
     def context(self) -> Context:

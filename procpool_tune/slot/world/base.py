@@ -61,7 +61,11 @@ class World(ABC):
     def explain(self, error: str) -> str:
         """Adds what the caller has and a trial has not, in case the error is for want of that."""
         caller, headline = self._job.caller, error.partition("\n")[0]
-        names = [f"the script's {name}" for name in caller.unsent_names if repr(name) in headline]
+        if "storage that is not resizable" in headline:
+            return f"{error}\nA large tensor from your script is shared; resize a .clone() of it."
+        # A TypeError quotes the names of parameters.
+        unsent = () if headline.startswith("TypeError") else caller.unsent_names
+        names = [f"the script's {name}" for name in unsent if repr(name) in headline]
         if not (lacking := [*names, *self.left_behind][:5]):
             return error
         return (

@@ -238,3 +238,23 @@ def test_resume_takes_the_latest_sweep_of_that_name():
         run(len, name="same", resume=resume).experiment_path for resume in (False, False, True)
     ]
     assert [Path(path).name for path in paths] == ["same", "same-2", "same-2"]
+
+
+def test_under_pbt_each_result_has_the_config_that_gave_it():
+    class Model(tune.Trainable):
+        def step(self):
+            return {"score": self.config["lr"]}
+
+        def save_checkpoint(self, folder):
+            return {}
+
+        def load_checkpoint(self, state):
+            pass
+
+    mutations = {"lr": tune.uniform(0, 1)}
+    pbt = tune.PopulationBasedTraining(
+        "training_iteration", "score", "max", 2, hyperparam_mutations=mutations, synch=True
+    )
+    trials = run(Model, scheduler=pbt, num_samples=4, stop={"training_iteration": 6}).trials
+    assert any(len({row["score"] for row in trial.results}) > 1 for trial in trials)
+    assert all(row["config"]["lr"] == row["score"] for trial in trials for row in trial.results)
