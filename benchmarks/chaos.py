@@ -5,9 +5,11 @@ the same treatment, and are compared with undisturbed ones.
 """
 
 import argparse
+import math
 import os
 import sys
 import time
+from bisect import bisect
 from collections import Counter
 
 import procpool_tune as pt
@@ -61,17 +63,24 @@ def has_wrong_label(trial, victims, pids):
 def chaos(trials, restarts, seed, timeout):
     """Run in the current folder, and return counts of what went wrong and of what was done."""
     source = f"from benchmarks.chaos import sweep; sweep({trials}, {seed}, {timeout})"
-    announced, tormentor = {}, Tormentor(seed, timeout)
-    tormentor.run(source, trials, restarts, lambda: announced.update(finished_trials() | announced))
+    announced, seen_after, tormentor = {}, {}, Tormentor(seed, timeout)
+
+    def note_the_finished():
+        announced.update(finished_trials() | announced)
+        seen_after.update(dict.fromkeys(announced, len(calls())) | seen_after)
+
+    tormentor.run(source, trials, restarts, note_the_finished)
     victims = tormentor.victims
     final, made = finished_trials(), calls()
     pids = {(trial, attempt): pid for trial, attempt, pid in made}
     results = pt.load("sweep")
+    # A standby that a killed supervisor never heard of runs again, under the same number.
+    distinct = {(bisect(tormentor.sessions, n), *call[:2]) for n, call in enumerate(made)}
     wrong = {
         "results lost": trials - len(final) + sum(final.get(n) != v for n, v in announced.items()),
         "finished trials rerun": len(made)
-        - len(pids)
-        + sum(n in announced and attempt > announced[n][1] for n, attempt in pids),
+        - len(distinct)
+        + sum(n >= seen_after.get(trial, math.inf) for n, (trial, *_) in enumerate(made)),
         "wrong labels": sum(has_wrong_label(trial, victims, pids) for trial in results),
         "processes left": tormentor.left,
     }

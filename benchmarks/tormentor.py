@@ -35,12 +35,15 @@ class Tormentor:
     def __init__(self, seed, timeout):
         self._dice, self._tag, self._timeout = random.Random(seed), os.urandom(8).hex(), timeout
         self.victims, self.left, self.done = set(), 0, Counter()
+        self.sessions = []
+        """How many calls there had been as each supervisor started."""
 
     def run(self, source, expected_calls, restarts, before_a_kill=None):
         env = {**os.environ, TAG: self._tag, "PYTHONPATH": str(ROOT)}
         points = self._dice.sample(range(1, expected_calls * 9 // 10), restarts)
         for number, point in enumerate([*sorted(points), None]):
             before, owes_a_suspension = len(calls()), number % 3 == 0
+            self.sessions.append(before)
             supervisor = subprocess.Popen([sys.executable, "-c", source], env=env)
             while supervisor.poll() is None:
                 time.sleep(self._dice.uniform(0, 0.1))
@@ -68,9 +71,11 @@ class Tormentor:
     def _kill_a_worker(self, supervisor):
         with contextlib.suppress(psutil.Error, IndexError):
             keepers = psutil.Process(supervisor.pid).children()
-            worker = self._dice.choice([child for keeper in keepers for child in keeper.children()])
-            worker.kill()
-            self.victims.add(worker.pid)
+            child = self._dice.choice([child for keeper in keepers for child in keeper.children()])
+            # A template's worker dies with it, and it must fork no other meanwhile.
+            child.suspend()
+            self.victims.update(process.pid for process in (child, *child.children()))
+            child.kill()
             self.done["workers killed"] += 1
 
     def _tagged(self):

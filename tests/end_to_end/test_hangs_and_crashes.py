@@ -79,7 +79,7 @@ DEATHS = {
     "abort": (os.abort, "crashed", "SIGABRT"),
     "_exit(0)": (lambda: os._exit(0), "crashed", "code 0"),
     "_exit(3)": (lambda: os._exit(3), "crashed", "code 3"),
-    "sys.exit(0)": (lambda: sys.exit(0), "failed", r"sys.exit\(0\)"),
+    "sys.exit(3)": (lambda: sys.exit(3), "failed", r"sys.exit\(3\)"),
     "exec": (lambda: os.execvp("true", ["true"]), "crashed", "code 0"),
     "SIGKILL": (lambda: os.kill(os.getpid(), signal.SIGKILL), "crashed", "SIGKILL"),
     "its group": (lambda: os.killpg(0, signal.SIGKILL), "crashed", "SIGKILL"),

@@ -59,7 +59,7 @@ def check_that_all_agree():
 
 @pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("rerun")])
 def test_from_a_script_with_cold_and_warm_starts(name):
-    python(write_script(source(name, {}, {"warm_start": True})))
+    python(write_script(source(name, {"warm_start": False}, {"warm_start": True})))
     check_that_all_agree()
 
 

@@ -8,8 +8,9 @@ from procpool_tune.model import records
 from procpool_tune.store.reader import JournalReader
 
 TYPES = {
-    typing.get_args(kind.__annotations__["event"])[0]: kind
+    event: kind
     for kind in (records.Header, *typing.get_args(records.Record))
+    for event in typing.get_args(kind.__annotations__["event"])
 }
 
 

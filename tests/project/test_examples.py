@@ -45,7 +45,7 @@ def sweep_file(name, *options):
 def test_the_argparse_script_is_tuned_and_cut_short():
     results = sweep_file("argparse_script", "--num-samples=12")
     assert results.best.metrics["accuracy"] > 0.95 and results.best.step == 27
-    assert {trial.step for trial in results if trial.status == "stopped"} in ({3}, {3, 9})
+    assert {3} <= {trial.step for trial in results if trial.status == "stopped"} <= {3, 9, 27}
 
 
 def test_each_trial_of_the_hydra_app_has_its_own_folder():

@@ -76,7 +76,7 @@ def test_a_worker_s_inbox_loses_none_of_several_messages_in_flight():
 
 def test_orders_in_flight_keep_their_order_and_their_own_descriptors():
     ours, theirs = socket.socketpair()
-    starts = [wire.StartWorker(*(os.memfd_create("end") for _ in range(3))) for _ in range(2)]
+    starts = [wire.StartWorker(*(os.memfd_create("end") for _ in range(4))) for _ in range(2)]
     with theirs:
         with ours:
             for order in (starts[0], wire.KillWorker(), starts[1]):
@@ -127,6 +127,6 @@ def test_a_real_worker_runs_queued_assignments_while_its_children_await_answers(
 
 
 def test_a_message_has_the_fields_of_its_event_or_command():
-    assert wire.Assignment._fields == m.Assignment._fields
+    assert wire.Assignment._fields == (*m.Assignment._fields, "is_standby")
     for kind in (wire.Ready, *get_args(wire.FromTrial)):
         assert getattr(m, kind.__name__)._fields == ("slot", *kind._fields)

@@ -18,6 +18,7 @@ from . import in_trial
 from .checkpoints import DICT_FILE, FINAL_FOLDER, Checkpoint
 
 _ITERATION_FILE, _NAME_FILE = ".iteration", ".saved-as"
+_PARAMETERS = "_with_parameters"
 _NAMES_BEFORE_RAY_1 = {
     "_setup": "setup",
     "_train": "step",
@@ -44,7 +45,7 @@ class Trainable:
     def __init__(self, config: Any = None, **parameters: Any) -> None:
         self.config = config or {}
         self._iteration = 0
-        self.setup(self.config, **{**getattr(self, "_parameters", {}), **parameters})
+        self.setup(self.config, **{**vars(self).pop(_PARAMETERS, {}), **parameters})
 
     iteration = training_iteration = property(lambda self: self._iteration)
     logdir = property(lambda self: os.path.join(in_trial.get_trial_dir(), ""))
@@ -108,7 +109,7 @@ class Stepper:
 
     def __call__(self, config: Any) -> None:
         trainable = self.kind.__new__(self.kind)
-        trainable._parameters = self.parameters  # type: ignore[attr-defined]
+        vars(trainable)[_PARAMETERS] = self.parameters
         self.kind.__init__(trainable, config)
         in_trial.get_context().config = trainable.config
         final = pt.get_context().directory / FINAL_FOLDER
