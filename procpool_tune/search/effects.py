@@ -19,6 +19,7 @@ class Effect(NamedTuple):
     """Of the ranks, as a share."""
     noise: float
     """What that share would be by chance alone."""
+    is_beyond_chance: bool
     fitted: dict[int, float]
     """By row, where the dimension is active."""
 
@@ -60,8 +61,9 @@ def fit(
     each = sum(r * r for r in residuals) / total / spare if spare > 0 else 1 / len(keys)
     effects = {
         name: Effect(
-            variance=_squares(groups, fitted[name]) / total,
+            variance=(variance := _squares(groups, fitted[name]) / total),
             noise=each * freedoms[name],
+            is_beyond_chance=variance > each * (freedoms[name] + 4 * math.sqrt(2 * freedoms[name])),
             fitted={
                 row: value for rows, value in zip(groups, fitted[name], strict=True) for row in rows
             },

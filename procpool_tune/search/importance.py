@@ -34,7 +34,10 @@ def importances(state: SweepState, metric: str | None = None) -> dict[str, float
         )
     losses = [rankable_losses(observation, 1)[0] for observation in usable]
     effects = fit(state.space.dimensions, [seen.params for seen in usable], losses).effects
-    # The small remainder keeps an order among those that are within the noise.
-    weights = {n: max(e.variance - e.noise, e.variance / 100, 1e-12) for n, e in effects.items()}
+    # Those within the noise share alike, but for a remainder that keeps them in order.
+    weights = {
+        name: e.variance - e.noise if e.is_beyond_chance else 1e-4 + 1e-6 * e.variance
+        for name, e in effects.items()
+    }
     shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
     return dict(sorted(shares.items(), key=lambda item: -item[1]))

@@ -87,5 +87,5 @@ def _contents(value: Any) -> Iterator[tuple[Any, int]]:
             if len(seen) + len(below) < _MOST_LOOKED_AT:
                 # The collector does not see into numpy's arrays.
                 is_array = kind.__name__ == "ndarray" and item.dtype == object
-                below += item.flat[:_MOST_LOOKED_AT] if is_array else gc.get_referents(item)
+                below += list(item.flat[:_MOST_LOOKED_AT]) if is_array else gc.get_referents(item)
         level = below[:_MOST_LOOKED_AT]

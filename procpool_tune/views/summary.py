@@ -174,6 +174,7 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
     if summary.best:
         extreme = "lowest" if state.objective.modes[0] == "min" else "highest"
         extreme += " mean" if state.tallies.confirmed else ""
+        extreme += f" {inert(state.objective.metrics[0])}" * (len(summary.best.objectives) > 1)
         lines.append(f"Best: {best_text(summary.best)}, the {extreme}")
         lines += [f"  {config_text(summary.best.config)}"] if summary.best.config else []
     lines += ranking_notes(state)

@@ -2,6 +2,7 @@ import argparse
 import functools
 from datetime import timedelta
 
+import numpy as np
 import pytest
 from support.sweeps import run
 
@@ -100,3 +101,8 @@ def test_an_existing_sweep_is_never_overwritten(tmp_path):
     with pytest.raises(ValueError, match="resume=True"):
         run(lambda _: 2.0, path="out")
     assert (tmp_path / "out/journal.jsonl").read_bytes() == before
+
+
+def test_an_array_of_objects_is_an_argument_like_any_other():
+    fn = pt.with_parameters(lambda config, words: len(words), words=np.array(["a", None], object))
+    assert run(fn, {"more": np.array([[1], "b", 2], object)})[0].metrics["value"] == 2

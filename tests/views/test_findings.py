@@ -1,16 +1,27 @@
 """What is said of sweeps whose answers are known."""
 
 import itertools
+import math
+import random
 import re
 from collections import Counter
+
+from support.sweeps import run
 
 import procpool_tune as pt
 from benchmarks.findings import judge, simulate
 from procpool_tune.search.importance import importances
+from procpool_tune.store.reader import JournalReader
 from procpool_tune.views.findings.gathering import findings
 
 OPTIONS = pt.choice([{"name": "adam", "beta": pt.uniform(0, 1)}, {"name": "sgd"}])
 SPACE = {"x": pt.uniform(1, 2), "n": pt.choice([8, 16, 32, 64]), "opt": OPTIONS}
+
+
+def advice_on(results):
+    reader = JournalReader(results.path)
+    reader.bring_up_to_date(state := reader.state_for_reading())
+    return findings(state).advice
 
 
 def test_causes_go_by_message_and_each_gets_its_region():
@@ -47,3 +58,33 @@ def test_false_alarms_are_rare():
     for kind in ("region", "edge", "no effect", "improving"):
         assert counts[kind, "false"] < 5
     assert counts["region", "found"] > 0.8 * counts["region", "due"]
+
+
+def test_trials_that_end_with_no_usable_value_are_counted_and_placed():
+    def train(config):
+        if config["n"] == 64:
+            return {"los": 1}
+        return {"loss": math.nan if config["x"] > 1.5 else config["x"]}
+
+    results = run(train, SPACE, metric="loss", num_samples=120, seed=0)
+    diverged, silent = advice_on(results)[:2]
+    count = sum(math.isnan(trial.metrics.get("loss", 0)) for trial in results)
+    assert diverged.startswith(f"{count} ended with loss NaN or infinite: all have x > 1.")
+    assert "ended with loss missing: all have n >= 64" in silent
+
+
+def test_a_parameter_that_acts_late_is_not_called_idle_under_a_scheduler():
+    def train(config):
+        for epoch in range(1, 28):
+            pt.report(loss=config["x"] - config["late"] * max(epoch - 9, 0))
+
+    space = {"x": pt.uniform(0, 1), "late": pt.uniform(0, 1)}
+    results = run(train, space, scheduler="asha", num_samples=200, seed=0, max_workers=1)
+    assert not any("little" in line for line in advice_on(results))
+
+
+def test_where_nothing_has_an_effect_nothing_is_important():
+    for seed in range(5):
+        dice = random.Random(seed)
+        shares = importances(simulate(SPACE, lambda _: dice.random(), 150, seed=seed))  # noqa: B023
+        assert max(shares.values()) < 0.26

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import math
 import os
 import re
 
@@ -170,3 +171,30 @@ def test_sweeps_are_compared_with_no_best_invented_and_what_is_left_out_is_said(
     assert "50 trials are left out" in page.inner_text("#left-out")
     page.fill("#filter", "sweep = bare")
     expect(page.locator("tbody td:first-child")).to_have_text(["0", "1", "2"])
+
+
+def test_none_lists_objects_and_odd_names_can_be_filtered_and_a_cause_selects(browse):
+    def train(config):
+        assert config["layers"][0] < 3
+        return {"val": {"loss": config["layers"][1]}, "a<b": config["layers"][1]}
+
+    layers = [pt.grid_search([1, 2, 3]), pt.grid_search([1, 2])]
+    space = {"depth": pt.grid_search([None, 4]), "layers": layers, "clip": math.inf, "f": math.sin}
+    results = run(train, space, metric="val/loss")
+    page = browse(report(results.path))
+    assert "'clip': float('inf'), 'f': <sin>" in page.inner_text("pre.best")
+    wanted = {
+        "depth = None": lambda t: t.config["depth"] is None,
+        "layers.0 = 1 or layers.0 = 3 and depth = 4": lambda t: (
+            t.config["layers"][0] == 1 or (t.config["layers"][0], t.config["depth"]) == (3, 4)
+        ),
+        "val/loss > 1": lambda t: t.metrics.get("a<b") == 2,
+        "a<b <= 1": lambda t: t.metrics.get("a<b") == 1,
+    }
+    shown = page.locator("tbody td:first-child")
+    for text, matches in wanted.items():
+        page.fill("#filter", text)
+        expect(shown).to_have_text([str(t.id) for t in results if matches(t)])
+    page.click("#clear")
+    page.click("header summary")
+    expect(shown).to_have_text([str(t.id) for t in results if t.error])

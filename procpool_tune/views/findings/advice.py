@@ -51,9 +51,14 @@ def advice(space: Space, scored: Sequence[Specimen], best: Params, blamed: str) 
     for axis in axes:
         if text := _at_an_edge(axis, scored, best, model, ranks):
             yield text
-    idle = {axis.name for axis in axes} - {
-        a.name for a in axes if not _is_idle(a, scored, model, ranks)
-    }
+    idle = _idle(axes, scored, model, ranks)
+    if len(whole := [s for s in scored if not s.cut_at]) < _FEWEST_FOR_NO_EFFECT:
+        idle.clear()
+    if idle and len(whole) < len(scored):
+        # One that acts late, as weight decay does, shows only in trials that ran to their end.
+        losses = [s.loss for s in whole]
+        model = effects.fit(space.dimensions, [s.params for s in whole], losses)
+        idle &= _idle(axes, whole, model, effects.ranks(losses))
     if names := [inert(name) for name in sorted(idle) if f" {name} " not in blamed]:
         which = "it" if len(names) == 1 else "they"
         yield f"{', '.join(names)} made little difference; {which} could be fixed."
@@ -79,6 +84,9 @@ def _at_an_edge(
     if axis.end(is_top) == is_top and not (is_top and axis.end(False) < 0):
         # A weight of 0, or a share of 1, is as far as it goes.
         return None
+    if not is_top and type(axis.end(False)) is int and axis.end(False) == 1:
+        # So is a count of 1.
+        return None
     away = {row: abs(is_top - (axis.position(scored[row].params) or 0)) for row in fitted}
     near = [row for row in fitted if away[row] <= 0.5]
     # With the other dimensions' effects taken out, nearer must be better.
@@ -92,6 +100,13 @@ def _at_an_edge(
     end, way = ("top", "higher") if is_top else ("bottom", "lower")
     bound = value_text(axis.end(is_top))
     return f"The best {inert(axis.name)} is at the {end} of its range, {bound}; try {way} values."
+
+
+def _idle(
+    axes: list[_Axis], scored: Sequence[Specimen], model: effects.Model, ranks: list[float]
+) -> set[str]:
+    busy = {axis.name for axis in axes if not _is_idle(axis, scored, model, ranks)}
+    return {axis.name for axis in axes} - busy
 
 
 def _is_idle(

@@ -1,6 +1,7 @@
 """The findings that the closing summary, `status` and the report all show."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...model.specimens import SUCCESS, Specimen
@@ -38,13 +39,29 @@ class Findings(NamedTuple):
 def findings(state: SweepState) -> Findings:
     causes = _causes(state)
     tallies, objective = state.tallies, state.objective
+    successes = tallies.specimens.by_outcome.get(SUCCESS, [])
+    judged = [s for s in successes if s.metric and s.metric == objective.metrics[0]]
+    unscored = list(_unscored(state, judged))
+    lines = list(map(str, unscored))
     # Under PBT a trial has had many configs, and under constraints its rank says too little.
     if state.best is None or len(objective.modes) > 1 or tallies.has_heirs or tallies.infeasible:
-        return Findings(causes, [])
-    successes = tallies.specimens.by_outcome.get(SUCCESS, [])
-    scored = [s for s in successes if s.metric == objective.metrics[0] and s.loss is not None]
-    blamed = " ".join(cause.region or "" for cause in causes)
-    return Findings(causes, list(advice(state.space, scored, state.best.params, blamed)))
+        return Findings(causes, lines)
+    scored = [s for s in judged if s.loss is not None]
+    blamed = " ".join(cause.region or "" for cause in (*causes, *unscored))
+    return Findings(causes, [*lines, *advice(state.space, scored, state.best.params, blamed)])
+
+
+def _unscored(state: SweepState, judged: list[Specimen]) -> Iterator[Cause]:
+    """Trials that ended well, but cannot be the best."""
+    scored = [s for s in judged if s.loss not in (None, math.inf)]
+    diverged = [s for s in judged if s.loss == math.inf]
+    silent = [s for s in judged if s.loss is None and not s.cut_at]
+    for found, how in ((diverged, "NaN or infinite"), (silent, "missing")):
+        if found:
+            one_in = state.tallies.specimens.one_in[SUCCESS]
+            text = f"{'or so ' * (one_in > 1)}ended with {inert(found[0].metric or '')} {how}"
+            where = region(_rows(state, found), _rows(state, scored), _CHANCE / 2, 1)
+            yield Cause(text, len(found) * one_in, sorted(s.id for s in found)[:5], where)
 
 
 def _causes(state: SweepState) -> list[Cause]:

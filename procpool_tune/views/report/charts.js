@@ -126,6 +126,8 @@ function importancesChart(sweep) {
   const shares = Object.entries(sweep.importances).sort((a, b) => b[1] - a[1]);
   const shown = shares.slice(0, 12);
   const notes = [`For ${sweep.objectives[0].name}.`, shown.length < shares.length && `The first ${shown.length} of ${shares.length}.`];
+  if (shares[0][1] < 1.02 * shares.at(-1)[1]) notes.push("None stands out.");
+  if (sweep.cut_short.length) notes.push("Trials that were cut short tell only of their first steps.");
   const holder = card("small", isComparison ? `Importances in ${sweep.label}` : "Importances", notes);
   const plot = new Plot(holder, 16 * shown.length + 8, { left: 110, right: 36 });
   shown.forEach(([name, share], index) => {

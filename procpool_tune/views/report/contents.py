@@ -1,6 +1,7 @@
 """What the page is given of one sweep. Whatever does not fit is counted, for the page to say."""
 
 import contextlib
+import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from ... import limits
 from ...model import layout
+from ...model.causes import cause_of, headline
 from ...model.errors import SweepError
 from ...model.metrics import STEP
 from ...model.status import FAILURES
@@ -15,7 +17,7 @@ from ...model.trial import Trial, Trials
 from ...search.importance import importances
 from ...space.dimensions import Options
 from ...space.nodes import Choice, Number, by_place
-from ...space.values import flatten
+from ...space.values import Label, flatten
 from ...store.files import SweepFiles
 from ...store.paths import is_direct
 from ...store.reader import JournalReader
@@ -28,6 +30,7 @@ from .timeline import Timeline
 
 MOST_ROWS, _MOST_COLUMNS, _MOST_DETAILS, _MOST_CAUSES = 100_000, 100, 2_000, 50
 _MOST_CURVES, _MOST_METRICS, _POINTS_ON_A_CURVE = 200, 30, 200
+_MOST_ITEMS = 16
 _LEADERS, _LOG_BYTES, _LOG_LINES, _ERROR_CHARACTERS = 5, 16_000, 15, 5_000
 
 
@@ -86,6 +89,7 @@ class Contents:
             "rows": [[_cell(row.get(name)) for name in columns] for row in self._rows(ids)],
             "ended": [self._timeline.ended[id] for id in ids],
             "ranked": [id for id in self._ranked if id in listed],
+            "causes": self._by_cause(listed),
             "cut_short": [id for id in ids if state.trials[id].cut_short],
             "leaders": (self._front or self._ranked)[:_LEADERS],
             "front": [id for id in self._front if id in listed],
@@ -102,6 +106,14 @@ class Contents:
             "timeline": self._timeline.data(),
         }
 
+    def _by_cause(self, listed: set[int]) -> list[list[int]]:
+        """In the order of the header's."""
+        groups = self._state.tallies.failures_by_cause()[:_MOST_CAUSES]
+        ids: dict[str, list[int]] = {name: [] for name, _ in groups}
+        for trial in (self._state.trials[id] for id in self._dead if id in listed):
+            ids.get(cause_of(headline(trial.status, trial.error or "")), []).append(trial.id)
+        return list(ids.values())
+
     def _chosen(self, most: int) -> Sequence[int]:
         """All if there is room, or else the best, some that died, and a sample of the rest."""
         everything, dice = range(len(self._trials)), random.Random(0)
@@ -112,7 +124,9 @@ class Contents:
         return list(dict.fromkeys([*wanted, *dice.sample(everything, most)]))[:most]
 
     def _rows(self, ids: Iterable[int]) -> Iterator[dict[str, Any]]:
-        return (row_of(self._trials[id]) for id in ids)
+        places = {CONFIG + name for name, _ in by_place(self._state.space.root)}
+        for id in ids:
+            yield dict(_spread(row_of(self._trials[id]).items(), places))
 
     def _columns(self, ids: Sequence[int]) -> tuple[list[str], int]:
         filled = {k: None for row in self._rows(ids) for k, v in row.items() if v not in (None, "")}
@@ -158,7 +172,7 @@ class Contents:
             with open(self._folder / path, "rb") as file:
                 file.seek(max(file.seek(0, 2) - _LOG_BYTES, 0))
                 lines = as_left(file.read()).split("\n")[-_LOG_LINES:]
-            log = "\n".join(line[:300] for line in lines)
+            log = "\n".join(line[:300] + "…" * (len(line) > 300) for line in lines)
         return {"config": _pasteable(trial.config), "error": self._error(trial.id), "log": log}
 
     def _error(self, trial_id: int) -> str:
@@ -166,8 +180,32 @@ class Contents:
         return inert(limits.shorten(error, _ERROR_CHARACTERS), keep="\n\t")
 
 
+def _spread(cells: Iterable[tuple[str, Any]], places: set[str]) -> Iterator[tuple[str, Any]]:
+    """Each item of a list in the space gets a column. In a config, None is a value."""
+    for name, value in cells:
+        if type(value) in (list, tuple) and f"{name}.0" in places and len(value) <= _MOST_ITEMS:
+            yield from _spread(flatten(dict(enumerate(value)), f"{name}.").items(), places)
+        else:
+            yield name, "None" if value is None and name.startswith(CONFIG) else value
+
+
+class _Source(str):
+    __slots__ = ()
+    __repr__ = str.__str__
+
+
 def _pasteable(config: Any) -> str:
-    return inert(repr(config))
+    def as_source(value: Any) -> Any:
+        if type(value) is dict:
+            return {key: as_source(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(as_source, value))
+        if type(value) is float and not math.isfinite(value):
+            return _Source(f"float('{value}')")
+        # In quotes it would paste without complaint, as the wrong thing.
+        return _Source(f"<{value}>") if isinstance(value, Label) else value
+
+    return inert(repr(as_source(config)))
 
 
 def _column_for(metric: str, columns: Sequence[str]) -> str:

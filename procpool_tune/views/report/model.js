@@ -16,7 +16,7 @@ function cellText(value) {
 const trials = sweeps.flatMap((sweep, index) => {
   const isUnique = sweeps.filter((other) => other.folder === sweep.folder).length === 1;
   sweep.label = isUnique ? sweep.folder : `${sweep.folder} (${index + 1})`;
-  sweep.colour = palette(index);
+  sweep.colour = palette(index + 1); // The first colour is too like that of failures.
   const places = new Map(sweep.columns.map((name, place) => [name, place]));
   const [cutShort, front] = [new Set(sweep.cut_short), new Set(sweep.front)];
   const own = sweep.rows.map((row, place) => ({
@@ -30,6 +30,7 @@ const trials = sweeps.flatMap((sweep, index) => {
     get: (column) => (isComparison && column === "sweep" ? sweep.label : (row[places.get(column)] ?? null)),
   }));
   sweep.byId = new Map(own.map((trial) => [trial.id, trial]));
+  for (const trial of own) trial.hasDiverged = sweep.objectives.some(({ name }) => /^-?(nan|inf)$/.test(trial.get(name)));
   sweep.ranked.forEach((id, rank) => (sweep.byId.get(id).rank = rank));
   const leaders = sweep.leaders.slice(0, isComparison ? 1 : 5).map((id) => sweep.byId.get(id));
   leaders.forEach((trial, place) => (trial.colour = isComparison ? sweep.colour : palette(place)));
@@ -56,6 +57,7 @@ const view = {
   metric: metrics[0],
   focus: null, // The trial that was clicked.
   brushes: new Map(), // For a column, the span of its axis from 0 to 1, and that axis's scale.
+  cause: null, // The trials of the cause of failure that is unfolded.
   matching: trials,
   isNarrowed: false,
   problem: "",
@@ -66,13 +68,21 @@ const COMPARISONS = {
   ">": (a, b) => a > b, "<": (a, b) => a < b, "=": (a, b) => a === b,
 };
 
+function columnCalled(given) {
+  const names = [given, given.replaceAll("/", ".")];
+  const whole = names.flatMap((name) => [name, CONFIG + name, `trial_${name}`]);
+  return whole.find((column) => columns.includes(column)) ?? columns.find((column) => column.endsWith(`.${given}`));
+}
+
 function testFor(term) {
   const id = term.match(/^(?:#|trial\s*)?(\d+)$/i);
   if (id) return (trial) => trial.id === Number(id[1]);
-  const [, name, sign, given] = term.match(/^(.+?)\s*(>=|<=|!=|==|>|<|=)\s*(.+)$/) ?? [];
-  const column = name && ([name, CONFIG + name, `trial_${name}`].find((c) => columns.includes(c)) ?? columns.find((c) => c.endsWith(`.${name}`)));
+  // A name may itself have a sign in it, so each sign is tried in turn.
+  const splits = [...term.matchAll(/>=|<=|!=|==|>|<|=/g)].map(({ 0: sign, index }) => [term.slice(0, index).trim(), sign, term.slice(index + sign.length).trim()]);
+  const [name, sign, given] = splits.find(([name, , given]) => given && columnCalled(name)) ?? splits[0] ?? [];
+  const column = given && columnCalled(name);
   if (!column) {
-    if (name) view.problem = `No column is called ${name}. `;
+    if (name && given) view.problem = `No column is called ${name}. `;
     const wanted = term.toLowerCase();
     return (trial) => columns.some((c) => cellText(trial.get(c)).toLowerCase().includes(wanted));
   }
@@ -89,7 +99,10 @@ function testFor(term) {
 
 function narrow(filterText) {
   view.problem = "";
-  const tests = filterText.split(/\s+and\s+|&&|,\s/i).map((term) => term.trim()).filter(Boolean).map(testFor);
+  const termsOf = (text, separator) => text.split(separator).map((term) => term.trim()).filter(Boolean);
+  const alternatives = termsOf(filterText, /\s+or\s+|\|\|/i).map((part) => termsOf(part, /\s+and\s+|&&|,\s/i).map(testFor));
+  const tests = alternatives.length ? [(trial) => alternatives.some((all) => all.every((test) => test(trial)))] : [];
+  if (view.cause) tests.push((trial) => view.cause.has(trial));
   for (const [column, { span, scale }] of view.brushes) {
     tests.push((trial) => {
       const place = scale.place(trial.get(column));

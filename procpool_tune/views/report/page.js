@@ -46,7 +46,7 @@ find("#filter").oninput = () => {
   typing = setTimeout(refresh, FILTER_DELAY_MS);
 };
 find("#clear").onclick = () => {
-  [view.focus, find("#filter").value] = [null, ""];
+  [view.focus, view.cause, find("#filter").value] = [null, null, ""];
   view.brushes.clear();
   refresh();
 };
@@ -60,6 +60,15 @@ for (const button of document.querySelectorAll(".copy")) {
     navigator.clipboard?.writeText(config.textContent).catch(() => document.execCommand("copy"));
   };
 }
+document.querySelectorAll("header section").forEach((section, index) => {
+  const { causes, byId } = sweeps[index];
+  section.querySelectorAll("summary").forEach((line, place) => {
+    line.onclick = () => {
+      [view.focus, view.cause] = [null, line.parentNode.open ? null : new Set(causes[place].map((id) => byId.get(id)))];
+      refresh();
+    };
+  });
+});
 find("#left-out").textContent = whatIsLeftOut();
 addHeadings();
 

@@ -143,7 +143,7 @@ function lookOf(trial, isDot, crowd) {
   if (!view.chosen.has(trial)) return { order: 0, colour: "var(--faint)", width: size(4, 1), opacity: 0.3 };
   if (trial.colour) return { order: 8 - (trial.rank ?? 0) / trials.length, colour: trial.colour, width: size(9, 2.2), opacity: 1 };
   const width = crowd > 2000 ? size(3, 0.4) : size(5.5, 1);
-  if (trial.isDead) return { order: 3, colour: "var(--dead)", width, opacity: 0.55 };
+  if (trial.isDead || trial.hasDiverged) return { order: 3, colour: "var(--dead)", width, opacity: 0.55 };
   const isMinor = trial.isCutShort && !view.isNarrowed;
   if (isComparison) return { order: 2, colour: trial.sweep.colour, width, opacity: isMinor ? 0.2 : 0.45 };
   return { order: isMinor ? 1 : 2, colour: isMinor ? "var(--faint)" : "var(--trial)", width, opacity: 0.75 };
