@@ -32,6 +32,8 @@ def with_lightgbm(config):
 
     from procpool_tune.integrations.lightgbm import ReportCallback, checkpoint_file, rounds_done
 
+    if rounds_done() == ROUNDS:
+        return
     report = ReportCallback({"loss": "valid_0-binary_logloss"}, checkpoint=20)
     lgb.train(
         {"objective": "binary", "verbose": -1, **config},

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import tempfile
 import time
 import warnings
@@ -14,22 +15,37 @@ from scipy.stats import rankdata
 
 import procpool_tune as pt
 
+from ..model import layout
 from ..model.errors import needs_extra
 from ..model.status import FAILURES, SUCCEEDED
 from ..model.trial import judged
-from .sklearn_spaces import is_a_grid, space_for
+from ..space.values import label
 
 with needs_extra("SearchCV", "sklearn"):
+    import joblib
+    from sklearn import get_config
     from sklearn.base import clone, is_classifier
     from sklearn.exceptions import FitFailedWarning
     from sklearn.metrics import check_scoring
     from sklearn.model_selection import GridSearchCV, check_cv, cross_validate
     from sklearn.utils import indexable
 
+    from .sklearn_spaces import are_lists, distinct_draws, is_a_grid, space_for
+
 __all__ = ["SearchCV"]
 
 _Search: Any = GridSearchCV.__base__
 _DRAWS = 10
+_PROBLEM_FILE = ".fitted-on"
+_NEED_DIMENSIONS = {"search", "points_to_evaluate", "learn_from", "where"}
+_INSTEAD = {
+    **dict.fromkeys(["metric", "mode", "rank_by"], "it maximises the mean of `scoring`"),
+    "n_iter": "use num_samples",
+    "n_jobs": "use max_workers",
+    "random_state": "use seed",
+    "verbose": "use progress",
+    "error_score": "a config that fails scores NaN",
+}
 
 
 class SearchCV(_Search):  # type: ignore[misc]
@@ -70,21 +86,22 @@ class SearchCV(_Search):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None, *, groups: Any = None, **params: Any) -> "SearchCV":
         """`params` go to the estimator's `fit`."""
-        self.multimetric_ = isinstance(self.scoring, list | tuple | set | dict)
-        names = list(self.scoring) if self.multimetric_ else ["score"]
+        are_several = isinstance(self.scoring, list | tuple | set | dict)
+        self.multimetric_ = are_several or (callable(self.scoring) and isinstance(self.refit, str))
         objective = str(self.refit) if self.multimetric_ else "score"
-        if objective not in names or callable(self.refit):
-            raise ValueError(
-                "refit must be True or False, or with several scores the one to optimise"
-            )
+        if are_several and objective not in self.scoring:
+            raise ValueError(f"refit must name the score to optimise: one of {list(self.scoring)}")
+        if callable(self.refit):
+            raise ValueError("refit cannot be a function; choose from cv_results_ afterwards")
         X, y, groups = indexable(X, y, groups)
         splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         splits = list(splitter.split(X, y, groups))
         settings = {"scoring": self.scoring, "return_train_score": self.return_train_score}
         data = {"estimator": self.estimator, "X": X, "y": y, "params": params, **settings}
-        self.results_ = self._run(functools.partial(folds, splits=splits, **data), objective)
+        self.results_ = self._run({"splits": splits, **data}, objective)
         trials = [trial for trial in self.results_ if trial.confirms is None]
         best = self.results_.best
+        names = [name[len("test_") :] for name in best.metrics if name.startswith("test_")]
         if failed := [trial for trial in trials if trial.status in FAILURES]:
             text = (
                 f"{len(failed)} of {len(trials)} configs have no score, such as: {failed[0].error}"
@@ -97,12 +114,10 @@ class SearchCV(_Search):  # type: ignore[misc]
             best.config,
         )
         self.best_score_ = self.cv_results_[f"mean_test_{objective}"][self.best_index_]
-        scorings = (
-            self.scoring if isinstance(self.scoring, dict) else {name: name for name in names}
-        )
+        scorings = self.scoring if isinstance(self.scoring, dict) else {n: n for n in names}
         self.scorer_ = (
             {name: check_scoring(self.estimator, scorings[name]) for name in names}
-            if self.multimetric_
+            if are_several
             else check_scoring(self.estimator, self.scoring)
         )
         if self.refit:
@@ -113,36 +128,70 @@ class SearchCV(_Search):  # type: ignore[misc]
                 self.feature_names_in_ = self.best_estimator_.feature_names_in_
         return self
 
-    def _run(self, fn: Any, objective: str) -> pt.Results:
-        if taken := self._options.keys() & {"metric", "mode", "rank_by"}:
-            raise ValueError(
-                f"SearchCV maximises the mean of `scoring`, so it takes no {min(taken)}"
-            )
+    def _run(self, problem: dict[str, Any], objective: str) -> pt.Results:
+        for name in sorted(self._options.keys() & _INSTEAD.keys()):
+            raise ValueError(f"SearchCV takes no {name}: {_INSTEAD[name]}")
         is_grid = is_a_grid(self.space) and "num_samples" not in self._options
         options = {"num_samples": 1 if is_grid else _DRAWS, "progress": False, **self._options}
+        space, resume = space_for(self.space, is_grid), options.get("resume", False)
+        if (
+            not is_grid
+            and are_lists(self.space)
+            and options["num_samples"]
+            and not options.keys() & _NEED_DIMENSIONS
+        ):
+            seed = options.get("seed", 0 if resume else None)
+            space = distinct_draws(self.space, options.pop("num_samples"), seed)
         if "gpus" not in options:
             options.setdefault("gpus_per_trial", 0)
         with contextlib.ExitStack() as stack:
             if (path := options.get("path")) is None:
                 options["path"] = stack.enter_context(tempfile.TemporaryDirectory())
-            elif not options.get("resume") and Path(path, "journal.jsonl").exists():
-                # A clone, or an outer fold, is a sweep of its own.
-                options["path"] = tempfile.mkdtemp(prefix="fit-", dir=path)
-            space = space_for(self.space, is_grid)
+            else:
+                options["path"] = _folder_for(problem, Path(path).expanduser(), resume)
+            fn = functools.partial(folds, **problem)
             return pt.run(fn, space, metric=f"mean_test_{objective}", mode="max", **options)
 
 
-def folds(config: Any, *, estimator: Any, splits: Sequence[Any], **data: Any) -> None:
+def _folder_for(problem: dict[str, Any], path: Path, resume: bool) -> Path:
+    """A clone, an outer fold or other data is a sweep of its own."""
+    estimator, scoring = problem["estimator"], problem["scoring"]
+    # Functions cannot be hashed, and a label is the same in every process.
+    settings = [estimator, *estimator.get_params().values()]
+    settings += [*scoring, *scoring.values()] if isinstance(scoring, dict) else [scoring]
+    digest = joblib.hash({**problem, "estimator": list(map(label, settings)), "scoring": None})
+    if not (path / layout.JOURNAL).exists():
+        path.mkdir(parents=True, exist_ok=True)
+        (path / _PROBLEM_FILE).write_text(digest)
+        return path
+    if not resume:
+        return Path(tempfile.mkdtemp(prefix="fit-", dir=path))
+    is_the_same = (path / _PROBLEM_FILE).exists() and (path / _PROBLEM_FILE).read_text() == digest
+    return path if is_the_same else path / f"fit-{digest[:12]}"
+
+
+def folds(config: Any, *, estimator: Any, splits: Sequence[Any], scoring: Any, **data: Any) -> None:
     """A scheduler compares the means so far, which are over the same folds."""
     seen: dict[str, list[float]] = {}
     for split in splits:
-        found = cross_validate(
-            _configured(estimator, config), cv=[split], error_score="raise", **data
-        )
+        model = _configured(estimator, config)
+        scorer = _weighted(model, scoring, data["params"].get("sample_weight"), split)
+        found = cross_validate(model, cv=[split], scoring=scorer, error_score="raise", **data)
         for name, (value,) in found.items():
             seen.setdefault(name, []).append(value)
         means = {f"mean_{name}": np.mean(values) for name, values in seen.items()}
         pt.report({**means, **{name: values[-1] for name, values in seen.items()}})
+
+
+def _weighted(model: Any, scoring: Any, weights: Any, split: Any) -> Any:
+    """`GridSearchCV` gives the scorer the weights too, and `cross_validate` does not."""
+    if weights is None or get_config()["enable_metadata_routing"]:
+        return scoring
+    if inspect.isfunction(scoring) and "sample_weight" not in inspect.signature(scoring).parameters:
+        return scoring
+    # It scores the test rows first.
+    scorer, parts = check_scoring(model, scoring), (np.asarray(weights)[r] for r in split[::-1])
+    return lambda *fitted_and_data: scorer(*fitted_and_data, sample_weight=next(parts))
 
 
 def _configured(estimator: Any, config: Mapping[str, Any]) -> Any:

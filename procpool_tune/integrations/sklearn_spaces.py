@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from sklearn.model_selection import ParameterSampler
 
 from ..space.distributions import Distribution
 
@@ -19,6 +20,15 @@ def space_for(space: Any, is_grid: bool) -> Any:
     kind = "grid_search" if is_grid else "choice"
     parts = [{name: _entry(part[name], kind) for name in sorted(part)} for part in _parts(space)]
     return parts[0] if len(parts) == 1 else Distribution(kind, parts)
+
+
+def distinct_draws(space: Any, count: int, seed: int | None) -> Any:
+    """From lists alone, `RandomizedSearchCV` draws no config twice."""
+    return Distribution("grid_search", list(ParameterSampler(space, count, random_state=seed)))
+
+
+def are_lists(space: Any) -> bool:
+    return all(_is_list(entry) for part in _parts(space) for entry in part.values())
 
 
 def _parts(space: Any) -> list[Mapping[str, Any]]:

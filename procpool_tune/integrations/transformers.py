@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from .. import get_checkpoint, new_checkpoint
+from .. import get_checkpoint, get_context, new_checkpoint
 from ..model.errors import needs_extra
 from . import reporting
 
@@ -26,6 +26,7 @@ class ReportCallback(TrainerCallback):
     def __init__(self, metrics: reporting.Names = None, *, checkpoint: bool = False) -> None:
         self._names, self._checkpoint = metrics, checkpoint
         self._is_training = False
+        self._began_at: int | None = None
         self._values: dict[str, Any] = {}
         self._reported: tuple[int, set[str]] = (-1, set())
         self._draft: Path | None = None
@@ -37,7 +38,9 @@ class ReportCallback(TrainerCallback):
                 "with checkpoint=True the sweep keeps the best model, as best_checkpoint; drop "
                 'load_best_model_at_end and save_strategy="best", and see rank_by="best"'
             )
-        self._is_training = True
+        self._is_training, self._began_at = True, state.global_step
+        if state.global_step:
+            self._values = {}
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._checkpoint:
@@ -49,7 +52,12 @@ class ReportCallback(TrainerCallback):
         metrics = more["metrics"]
         if self._reported[0] == state.global_step and metrics.keys() <= self._reported[1]:
             return
+        # An attempt that continues must not repeat one from before training, or from its start.
+        if self._is_training and 0 < state.global_step == self._began_at:
+            return
         self._values.update(metrics)
+        if self._checkpoint and self._began_at is None and get_context().attempt > 1:
+            return
         if self._checkpoint and self._is_training and state.global_step:
             if self._draft is None:
                 self._draft, self._output_dir = _shared(new_checkpoint(), args), args.output_dir

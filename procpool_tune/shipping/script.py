@@ -36,7 +36,10 @@ class Script:
             for frame in between
             if not is_own_file(frame.f_code.co_filename)
         }
-        self.wrapped_by = sorted(p for p in packages - {"__main__"} if not is_standard(p))
+        # All that scikit-learn sets up is its config, which trials inherit.
+        self.wrapped_by = sorted(
+            p for p in packages - {"__main__", "sklearn"} if not is_standard(p)
+        )
         """The libraries, such as Hydra, through which the script came to call `run`."""
         self.half_imported = {
             frame.f_globals.get("__name__", "")

@@ -39,14 +39,15 @@ def test_a_trainer_reports_each_evaluation_once_continues_and_keeps_one_copy():
 
     def train(config):
         calls = [ReportCallback(checkpoint=config["saves"]), *[Crash()] * config["saves"]]
-        (one := trainer(config["sets"], callbacks=calls)).train(checkpoint_folder())
+        (one := trainer(config["sets"], callbacks=calls)).args.eval_on_start = True
+        one.train(checkpoint_folder())
         one.evaluate()
         return {"steps": one.state.global_step}
 
     space = pt.grid_search([{"saves": True, "sets": "ab"}, {"saves": False, "sets": None}])
     results = run(train, space, stop={"epoch": 4}, max_retries=1, max_workers=1)
     for trial in results:
-        assert [report["epoch"] for report in trial.history] == [1, 2, 3, 4], trial.error
+        assert [report["epoch"] for report in trial.history] == [0, 1, 2, 3, 4], trial.error
         assert (trial.status, trial.metrics["steps"]) == ("stopped", 4)
     assert {"eval_a_loss", "eval_b_loss"} < results[0].metrics.keys() and results[0].attempts == 2
     print(checkpoint_folder(results[0].checkpoint)[-12:], os.listdir("shared"))

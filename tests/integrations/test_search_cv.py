@@ -62,3 +62,37 @@ def test_a_fit_that_hangs_is_killed():
     with pytest.warns(FitFailedWarning, match="timed out"):
         search = SearchCV(Hanging(), {"strategy": ["uniform", "prior"]}, timeout=3).fit(X, Y)
     assert search.best_params_ == {"strategy": "prior"}
+
+
+def test_weights_a_data_frame_and_a_scorer_of_several_agree_with_grid_search():
+    def both(model, x, y, sample_weight):
+        right = model.predict(x) == y
+        return {"plain": right.mean(), "weighted": np.average(right, weights=sample_weight)}
+
+    frame, labels = load_iris(return_X_y=True, as_frame=True)
+    weights = np.random.default_rng(0).random(len(Y)) ** 4
+    for options in ({}, {"scoring": both, "refit": "weighted"}):
+        ours, theirs = (
+            kind(SVC(), {"C": [0.1, 1]}, cv=2, return_train_score=True, **options)
+            .fit(frame, labels, sample_weight=weights)
+            .cv_results_
+            for kind in (SearchCV, GridSearchCV)
+        )
+        for name in (name for name in theirs if "_test_" in name or "_train_" in name):
+            np.testing.assert_allclose(ours[name], theirs[name])
+
+
+def test_only_the_same_problem_is_resumed():
+    search = SearchCV(SVC(), {"C": [1]}, cv=2, path="out", resume=True)
+    first, other, again = (
+        (search.fit(X, labels).best_score_, search.results_.path.name, search.results_[0].duration)
+        for labels in (Y, np.random.default_rng(0).permutation(Y), Y)
+    )
+    assert first == again and other[0] < 0.6 and other[1].startswith("fit-")
+
+
+def test_draws_from_lists_are_distinct_and_scikit_learn_s_own_options_get_a_hint():
+    search = SearchCV(SVC(), {"C": [*range(1, 9)]}, cv=2, num_samples=7).fit(X, Y)
+    assert len(set(search.cv_results_["param_C"])) == 7
+    with pytest.raises(ValueError, match="n_jobs: use max_workers"):
+        search.set_params(n_jobs=2).fit(X, Y)
