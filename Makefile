@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu benchmarks programs
+.PHONY: demo test test-all test-gpu benchmarks programs
 
 demo: .venv/has-examples
 	$(BIN)/python examples/quickstart.py
@@ -13,7 +13,10 @@ test: programs .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/python -m compileall -q procpool_tune tests/support
-	$(BIN)/pytest -n 2 --dist worksteal -q
+	$(BIN)/pytest -n 3 --dist worksteal -q -m 'not slow'
+
+test-all: test
+	$(BIN)/pytest -n 2 --dist worksteal -q -m slow
 
 test-gpu: .venv/has-dev
 	$(BIN)/pytest -m gpu -rs

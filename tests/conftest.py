@@ -1,6 +1,8 @@
 import contextlib
 import functools
 import os
+import re
+import zlib
 
 import psutil
 import pytest
@@ -40,6 +42,16 @@ def warm_start(request):
 def run(warm_start):
     """`sweeps.run`, in both ways of starting workers."""
     return functools.partial(sweeps.run, warm_start=warm_start)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test` runs each test cold or warm, and `make test-all` both."""
+    for item in items:
+        ways = item.callspec.params if hasattr(item, "callspec") else {}
+        name = re.sub("cold|warm", "", item.name)
+        if ways.get("warm_start") is (zlib.crc32(name.encode()) % 2 == 0):
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -49,6 +49,8 @@ class Turns:
         specs = {spec.leases: spec for spec in (*pool.slots, *pool.spares)}
         self._specs, self._offered = self._specs | specs, set(specs)
         self._most = len({spec.leases for spec in pool.slots})
+        # Or a trial that ends before the next round would be followed by one too many.
+        self.hurry()
         self._filled = dict.fromkeys(specs, 0.0) | self._filled
         self._free_since = dict.fromkeys(specs, -math.inf) | self._free_since
         try:

@@ -22,6 +22,7 @@ def test_the_contract_holds_on_ray():
     assert " passed" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_sweep_on_ray_can_be_steered():
     source = """
         import os, threading
@@ -80,6 +81,7 @@ def test_a_ray_that_was_started_for_the_sweep_is_shut_down():
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 def test_a_lost_node_costs_only_its_attempts_and_a_new_node_is_used():
     source = """
         import os, threading
@@ -123,6 +125,7 @@ def test_a_lost_node_costs_only_its_attempts_and_a_new_node_is_used():
     assert [r["again"] for r in records("out", "end") if "again" in r] == ["lost"] * 2
 
 
+@pytest.mark.slow
 def test_no_trial_outlives_a_killed_supervisor_on_a_cluster_that_goes_on():
     write_script(
         """

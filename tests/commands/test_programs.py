@@ -190,6 +190,7 @@ def test_any_program_can_checkpoint_and_be_paused():
     assert results.best.config == {"x": 1} and results.best.attempts > 1
 
 
+@pytest.mark.slow
 def test_under_torchrun_each_step_counts_once_and_trials_do_not_collide():
     source = """
         import torch, torch.distributed as dist

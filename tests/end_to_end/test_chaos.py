@@ -8,6 +8,7 @@ def test_a_small_chaos_run_loses_nothing():
     assert done["supervisors killed"] >= 2 and done["failed"] and done["crashed"]
 
 
+@pytest.mark.slow
 def test_a_tormented_pbt_sweep_comes_to_what_an_undisturbed_one_does():
     wrong, done = chaos_schedulers.chaos("PBT", trials=8, restarts=2, seed=0)
     assert set(wrong.values()) == {0} and done["supervisors killed"] > 0

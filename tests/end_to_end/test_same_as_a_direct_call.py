@@ -8,10 +8,12 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
+from support.marks import slow_if
 from support.processes import python, run_confined, write_script
 
 SCRIPTS = Path(__file__).with_name("scripts")
 NAMES = sorted(path.stem for path in SCRIPTS.glob("*.py"))
+SLOW = ("torch_seed_everything", "torch_model_at_the_top")
 ENDING = """
 
 import json as _json, os as _os, pathlib as _pathlib, warnings as _warnings
@@ -57,20 +59,23 @@ def check_that_all_agree():
     assert in_trials and in_trials == [direct] * len(in_trials)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("rerun")])
+@pytest.mark.parametrize(
+    "name", [slow_if(name in SLOW, name) for name in NAMES if not name.startswith("rerun")]
+)
 def test_from_a_script_with_cold_and_warm_starts(name):
     python(write_script(source(name, {"warm_start": False}, {"warm_start": True})))
     check_that_all_agree()
 
 
 @pytest.mark.parametrize("name", [n for n in NAMES if not n.startswith(("rerun", "torch"))])
+@pytest.mark.slow
 def test_from_cells(name):
     python(write_script(AS_CELLS, "shell.py"), write_script(source(name, {})))
     check_that_all_agree()
 
 
 def test_from_a_notebook_s_kernel():
-    cells = source("torch_model_at_the_top", {}).split("\n\n\n")
+    cells = source("trainer_object", {}).split("\n\n\n")
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
     nbclient.execute(notebook, timeout=200, extra_arguments=["--HistoryManager.enabled=False"])
     check_that_all_agree()
@@ -85,6 +90,7 @@ def test_with_rerun_script(name, warm_start):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 def test_on_ray():
     on_ray = {"backend": "ray"}
     cases = {

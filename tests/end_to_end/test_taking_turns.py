@@ -106,6 +106,7 @@ def test_small_pools_that_start_together_take_different_gpus(start):
     wait_until(lambda: sorted(gpu for name in "abc" for gpu in gpus_of(name)) == ["0", "1", "2"])
 
 
+@pytest.mark.slow
 def test_three_sweeps_on_one_gpu_all_get_turns(start):
     for name in "abc":
         start(name, 1)

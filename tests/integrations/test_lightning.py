@@ -3,6 +3,7 @@ import os
 import time
 
 import pytest
+from support.marks import slow
 from support.sweeps import run
 
 import procpool_tune as pt
@@ -50,7 +51,7 @@ def fit(config):
     trainer.fit(Counting(), data, data, ckpt_path=checkpoint_file())
 
 
-@pytest.mark.parametrize(("devices", "crashes"), [(1, 1), (2, 0)], ids=["retry", "ddp_fork"])
+@pytest.mark.parametrize(("devices", "crashes"), [(1, 1), slow(2, 0)], ids=["retry", "ddp_fork"])
 def test_the_callback_reports_checkpoints_and_stops_cleanly(devices, crashes):
     options = {"metric": "done", "mode": "max", "stop": {"done": 4}, "max_retries": crashes}
     (trial,) = run(fit, {"devices": devices, "crashes": crashes}, warm_start=crashes > 0, **options)
@@ -60,7 +61,7 @@ def test_the_callback_reports_checkpoints_and_stops_cleanly(devices, crashes):
     assert (trial.checkpoint / "checkpoint.ckpt").is_file()
 
 
-@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
+@pytest.mark.parametrize("package", [slow("lightning.pytorch"), "pytorch_lightning"])
 def test_each_value_comes_once_and_on_time_and_work_after_fit_counts(package, monkeypatch):
     monkeypatch.setattr(attempts, "STOP_GRACE_SECONDS", 2)
 

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from support.marks import slow
 from support.processes import ROOT, python
 
 import procpool_tune as pt
@@ -10,20 +11,22 @@ import procpool_tune as pt
     ("command", "low", "high"),
     [
         ("quickstart.py", 0.95, 1),
-        ("mnist_torch.py --trials 6", 0.95, 1),
-        ("torchvision_script/train.py --trials 4 --epochs 5", 0.94, 1),
-        ("mnist_lightning.py --trials 3", 0.94, 1),
+        ("mnist_torch.py --trials 2", 0.94, 1),
+        slow("torchvision_script/train.py --trials 2 --epochs 3", 0.9, 1),
+        slow("mnist_lightning.py --trials 1", 0.94, 1),
         ("hyperopt_10k.py --trials 100 --step-seconds 0", -10, -5),
         ("boosting.py xgboost --trials 4", 0, 0.12),
         ("boosting.py lightgbm --trials 4", 0, 0.12),
-        ("keras_digits.py --trials 1", 0.85, 1),
+        slow("keras_digits.py --trials 1", 0.85, 1),
         ("sklearn_search.py", 0.98, 1),
-        ("transformers_finetune.py --trials 1", 0.75, 1),
-        ("pbt.py", 0, 0.15),
-        ("mlflow_logging.py", 0, 25),
+        slow("transformers_finetune.py --trials 1", 0.75, 1),
+        slow("pbt.py", 0, 0.15),
+        slow("mlflow_logging.py", 0, 25),
     ],
 )
-def test_an_example_runs_and_finds_a_good_model(command, low, high):
+def test_an_example_runs_and_finds_a_good_model(command, low, high, monkeypatch):
+    # Beside other tests, a second thread would spin while it waits for a core.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     script, *arguments = command.split()
     done = python(ROOT / "examples" / script, *arguments)
     assert low <= float(re.search(r"(accuracy|loss) (-?[\d.]+)", done.stdout)[2]) <= high

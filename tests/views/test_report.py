@@ -137,6 +137,7 @@ def test_users_text_stays_text(hostile, browse):
     assert ids(page)[:6] == [7, 6, 5, 2, 1, 0]
 
 
+@pytest.mark.slow
 def test_ten_thousand_trials_with_two_objectives_are_all_drawn(browse):
     def train(config):
         if pt.get_context().trial_id == 5:

@@ -4,6 +4,7 @@ import importlib.util
 from pathlib import Path
 
 import pytest
+from support.marks import slow
 from support.processes import python, write_script
 
 import procpool_tune as pt
@@ -31,13 +32,13 @@ def only_sweep():
         ("tune_basic_example", 10),
         ("async_hyperband_example", 20),
         ("custom_func_checkpointing", 5),
-        ("hyperopt_conditional_search_space_example", 10),
-        ("optuna_example", 10),
+        slow("hyperopt_conditional_search_space_example", 10),
+        slow("optuna_example", 10),
         ("pbt_function", 8),
-        ("hyperband_function_example", 20),
-        ("logging_example", 5),
-        ("optuna_define_by_run_example", 10),
-        ("optuna_multiobjective_example", 10),
+        slow("hyperband_function_example", 20),
+        slow("logging_example", 5),
+        slow("optuna_define_by_run_example", 10),
+        slow("optuna_multiobjective_example", 10),
         ("hyperband_example", 20),
         ("pbt_example", 8),
     ],
@@ -104,6 +105,7 @@ def test_what_is_not_supported_fails_by_name(line, alternative):
     assert "is not supported" in last_line and alternative in last_line
 
 
+@pytest.mark.slow
 def test_ray_s_lightning_callback():
     script = """
         import lightning, torch
