@@ -1,3 +1,5 @@
+import pytest
+
 from benchmarks import chaos_schedulers
 from benchmarks.chaos import chaos
 
