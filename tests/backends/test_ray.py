@@ -64,6 +64,7 @@ def test_a_sweep_on_ray_can_be_steered():
     run_confined(write_script(source))
 
 
+@pytest.mark.slow
 def test_a_ray_that_was_started_for_the_sweep_is_shut_down():
     source = """
         import os, signal, sys

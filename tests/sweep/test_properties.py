@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from support.invariants import check_attempts, check_everything
+from support.marks import slow
 from support.simulator import Simulation
 
 import procpool_tune as pt
@@ -225,7 +226,7 @@ def decisions(done):
 
 @pytest.mark.parametrize("stop", STOPS)
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
-@pytest.mark.parametrize(("checkpoint_every", "evaluate_every"), [(1, 1), (3, 2)])
+@pytest.mark.parametrize(("checkpoint_every", "evaluate_every"), [slow(1, 1), (3, 2)])
 def test_with_one_slot_a_cut_after_any_record_changes_no_decision(
     scheduler, stop, checkpoint_every, evaluate_every
 ):
