@@ -18,7 +18,8 @@ def large_sweep():
         began = time.perf_counter()
         assert len(pt.load("sweep")) == 100_000
         load = time.perf_counter() - began
-    working = [sample.descriptors for sample in samples if sample.processes == 5][2:]
+    usual = median(sample.processes for sample in samples)
+    working = [sample.descriptors for sample in samples if sample.processes == usual][2:]
     pairs = [(seconds("ours", 100_000), seconds("ours", 10_000)) for _ in range(3)]
     return [
         ["100,000 trials, seconds", median(large for large, _ in pairs)],
