@@ -8,7 +8,7 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
-from support.marks import slow_if
+from support.marks import slow
 from support.processes import python, run_confined, write_script
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -60,7 +60,7 @@ def check_that_all_agree():
 
 
 @pytest.mark.parametrize(
-    "name", [slow_if(name in SLOW, name) for name in NAMES if not name.startswith("rerun")]
+    "name", [slow(name) if name in SLOW else name for name in NAMES if not name.startswith("rerun")]
 )
 def test_from_a_script_with_cold_and_warm_starts(name):
     python(write_script(source(name, {"warm_start": False}, {"warm_start": True})))
@@ -75,7 +75,7 @@ def test_from_cells(name):
 
 
 def test_from_a_notebook_s_kernel():
-    cells = source("trainer_object", {}).split("\n\n\n")
+    cells = source("torch_model_at_the_top", {}).split("\n\n\n")
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
     nbclient.execute(notebook, timeout=200, extra_arguments=["--HistoryManager.enabled=False"])
     check_that_all_agree()

@@ -11,9 +11,9 @@ import procpool_tune as pt
     ("command", "low", "high"),
     [
         ("quickstart.py", 0.95, 1),
-        ("mnist_torch.py --trials 2", 0.94, 1),
-        slow("torchvision_script/train.py --trials 2 --epochs 3", 0.9, 1),
-        slow("mnist_lightning.py --trials 1", 0.94, 1),
+        ("mnist_torch.py --trials 6", 0.95, 1),
+        slow("torchvision_script/train.py --trials 4 --epochs 5", 0.94, 1),
+        slow("mnist_lightning.py --trials 3", 0.94, 1),
         ("hyperopt_10k.py --trials 100 --step-seconds 0", -10, -5),
         ("boosting.py xgboost --trials 4", 0, 0.12),
         ("boosting.py lightgbm --trials 4", 0, 0.12),
