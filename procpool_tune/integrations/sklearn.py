@@ -129,7 +129,7 @@ class SearchCV(_Search):  # type: ignore[misc]
         return self
 
     def _run(self, problem: dict[str, Any], objective: str) -> pt.Results:
-        for name in sorted(self._options.keys() & _INSTEAD.keys()):
+        if name := min(self._options.keys() & _INSTEAD.keys(), default=None):
             raise ValueError(f"SearchCV takes no {name}: {_INSTEAD[name]}")
         is_grid = is_a_grid(self.space) and "num_samples" not in self._options
         options = {"num_samples": 1 if is_grid else _DRAWS, "progress": False, **self._options}
@@ -155,19 +155,23 @@ class SearchCV(_Search):  # type: ignore[misc]
 
 def _folder_for(problem: dict[str, Any], path: Path, resume: bool) -> Path:
     """A clone, an outer fold or other data is a sweep of its own."""
+    stamp = path / _PROBLEM_FILE
+    if not (path / layout.JOURNAL).exists():
+        path.mkdir(parents=True, exist_ok=True)
+        stamp.write_text(_digest(problem))
+        return path
+    if not resume:
+        return Path(tempfile.mkdtemp(prefix="fit-", dir=path))
+    digest = _digest(problem)
+    return path if stamp.exists() and stamp.read_text() == digest else path / f"fit-{digest[:12]}"
+
+
+def _digest(problem: dict[str, Any]) -> str:
     estimator, scoring = problem["estimator"], problem["scoring"]
     # Functions cannot be hashed, and a label is the same in every process.
     settings = [estimator, *estimator.get_params().values()]
     settings += [*scoring, *scoring.values()] if isinstance(scoring, dict) else [scoring]
-    digest = joblib.hash({**problem, "estimator": list(map(label, settings)), "scoring": None})
-    if not (path / layout.JOURNAL).exists():
-        path.mkdir(parents=True, exist_ok=True)
-        (path / _PROBLEM_FILE).write_text(digest)
-        return path
-    if not resume:
-        return Path(tempfile.mkdtemp(prefix="fit-", dir=path))
-    is_the_same = (path / _PROBLEM_FILE).exists() and (path / _PROBLEM_FILE).read_text() == digest
-    return path if is_the_same else path / f"fit-{digest[:12]}"
+    return str(joblib.hash({**problem, "estimator": list(map(label, settings)), "scoring": None}))
 
 
 def folds(config: Any, *, estimator: Any, splits: Sequence[Any], scoring: Any, **data: Any) -> None:

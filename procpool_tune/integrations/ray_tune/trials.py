@@ -103,8 +103,8 @@ class Trial(Identity):
         where = {
             "hostname": platform.node(),
             "node_ip": "127.0.0.1",
+            "experiment_id": self.naming.prefix.rstrip("_"),
         }
-        where["experiment_id"] = self.naming.prefix.rstrip("_")
         return {"done": False, "config": self.config, **where, **result, "trial_id": self.trial_id}
 
     @property

@@ -51,9 +51,8 @@ def advice(space: Space, scored: Sequence[Specimen], best: Params, blamed: str) 
     for axis in axes:
         if text := _at_an_edge(axis, scored, best, model, ranks):
             yield text
-    idle = _idle(axes, scored, model, ranks)
-    if len(whole := [s for s in scored if not s.cut_at]) < _FEWEST_FOR_NO_EFFECT:
-        idle.clear()
+    whole = [s for s in scored if not s.cut_at]
+    idle = _idle(axes, scored, model, ranks) if len(whole) >= _FEWEST_FOR_NO_EFFECT else set()
     if idle and len(whole) < len(scored):
         # One that acts late, as weight decay does, shows only in trials that ran to their end.
         losses = [s.loss for s in whole]

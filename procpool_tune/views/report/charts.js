@@ -141,7 +141,7 @@ function importancesChart(sweep) {
 function parameterChart(name) {
   const [list] = some(trials, MOST_DOTS);
   const [xScale, yScale] = [scaleOf(name), scaleOf(view.metric)];
-  const isLost = (trial) => trial.isDead || /^-?(nan|inf)$/.test(trial.get(view.metric));
+  const isLost = (trial) => trial.isDead || isNotFinite(trial.get(view.metric));
   const strip = trials.some(isLost) ? 18 : 0;
   const holder = card("small", `${shortened(view.metric, 90)} against ${shortened(shortName(name), 110)}`);
   const plot = new Plot(holder, 210, { top: 8 + strip });

@@ -5,6 +5,7 @@ const DEAD = ["failed", "crashed", "timed_out", "out_of_memory"];
 const NOT_METRICS = ["trial_id", "sweep", "status", "attempts", "seed", "parent", "confirms", "origin.id"];
 const isComparison = sweeps.length > 1;
 const isNumber = (value) => typeof value === "number";
+const isNotFinite = (value) => /^-?(nan|inf)$/.test(value);
 const palette = (index) => `var(--c${index % 5})`;
 const shortName = (column) => (column.startsWith(CONFIG) ? column.slice(CONFIG.length) : column);
 
@@ -30,7 +31,7 @@ const trials = sweeps.flatMap((sweep, index) => {
     get: (column) => (isComparison && column === "sweep" ? sweep.label : (row[places.get(column)] ?? null)),
   }));
   sweep.byId = new Map(own.map((trial) => [trial.id, trial]));
-  for (const trial of own) trial.hasDiverged = sweep.objectives.some(({ name }) => /^-?(nan|inf)$/.test(trial.get(name)));
+  for (const trial of own) trial.hasDiverged = sweep.objectives.some(({ name }) => isNotFinite(trial.get(name)));
   sweep.ranked.forEach((id, rank) => (sweep.byId.get(id).rank = rank));
   const leaders = sweep.leaders.slice(0, isComparison ? 1 : 5).map((id) => sweep.byId.get(id));
   leaders.forEach((trial, place) => (trial.colour = isComparison ? sweep.colour : palette(place)));
