@@ -39,7 +39,7 @@ def run(
     gpus_per_trial: float | Literal["auto"] | None = None,
     gpus: Sequence[int | str] | None = None,
     cpus_per_trial: float | None = None,
-    max_trials_per_worker: int | None = None,
+    max_trials_per_worker: float | None = None,
     warm_start: bool | Sequence[str] | None = None,
     max_retries: int = 0,
     checkpoints_per_trial: int = 1,

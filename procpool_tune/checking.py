@@ -2,7 +2,6 @@
 
 import inspect
 import itertools
-import math
 import os
 import sys
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from .backends.ray.options import backend_for
 from .model import options
 from .model.confirmation import Confirm
 from .model.constraints import checked_constraints
+from .model.options import StartMode, WarmStart
 from .model.rerunning import checked_rerun
 from .results import Results
 from .schedulers.pbt import PBT
@@ -43,6 +43,7 @@ def request_for(given: SimpleNamespace) -> Request:
         raise ValueError("resume=True needs the path of the sweep to continue")
     if not isinstance(confirm, Confirm | None):
         raise TypeError(f"confirm must be such as Confirm(top=3, seeds=5), not {confirm!r}")
+    most_trials, reuse = options.trials_per_worker(given.max_trials_per_worker, _is_command(fn))
     policy = options.Policy(
         limits=options.Limits(
             options.seconds("timeout", given.timeout),
@@ -52,9 +53,8 @@ def request_for(given: SimpleNamespace) -> Request:
         ),
         time_budget=options.seconds("time_budget", given.time_budget),
         max_retries=options.whole("max_retries", given.max_retries, 0),
-        max_trials_per_worker=math.inf
-        if given.max_trials_per_worker is None
-        else options.whole("max_trials_per_worker", given.max_trials_per_worker, 1),
+        max_trials_per_worker=most_trials,
+        reuse=reuse,
         checkpoints_per_trial=options.whole(
             "checkpoints_per_trial", given.checkpoints_per_trial, 1
         ),
@@ -84,8 +84,7 @@ def request_for(given: SimpleNamespace) -> Request:
         schedulers=[*rules_for(given.stop), *filter(None, [scheduler_for(given.scheduler)])],
         policy=policy,
         resources=resources,
-        preload=_preload(given.warm_start, fn, program),
-        is_warm_on_request=given.warm_start is not None,
+        warm_start=_warm_start(given.warm_start, fn, program),
         seed=None if given.seed is None else options.whole("seed", given.seed, 0),
         path=_folder(given.path),
         resume=_flag("resume", given.resume),
@@ -161,25 +160,25 @@ def _check_function(fn: Any) -> None:
         pass
 
 
-def _preload(
-    warm_start: Any, fn: Callable[..., Any], program: Program | None
-) -> tuple[str, ...] | None:
+def _warm_start(given: Any, fn: Callable[..., Any], program: Program | None) -> WarmStart:
+    if given is False or (given is None and program):
+        return WarmStart(StartMode.COLD)
+    mode = StartMode.FORKED_SCRIPT if program else StartMode.TEMPLATE
     found = program.libraries if program else leading_imports(fn)
-    if warm_start is None:
+    if given is None:
         # What the user's own module does as it is imported may be meant for the trial, or for
         # the imports after it.
         libraries = itertools.takewhile(lambda m: is_standard(m) or is_installed(m), found)
-        return None if program else tuple(libraries)
-    if isinstance(warm_start, bool):
-        return tuple(found) if warm_start else None
-    if not isinstance(warm_start, list | tuple) or not all(type(n) is str for n in warm_start):
-        raise TypeError(f"warm_start must be True, False or a list of modules, not {warm_start!r}")
+        return WarmStart(mode, tuple(libraries))
+    named = [] if given is True else given
+    if not isinstance(named, list | tuple) or not all(type(name) is str for name in named):
+        raise TypeError(f"warm_start must be True, False or a list of modules, not {given!r}")
     from importlib.util import find_spec
 
-    for name in warm_start:
+    for name in named:
         if not name.partition(".")[0] or find_spec(name.partition(".")[0]) is None:
             raise ValueError(f"warm_start names the module {name!r}, which is not installed")
-    return (*warm_start, *found)
+    return WarmStart(mode, (*named, *found), is_requested=True)
 
 
 def _callbacks(given: Any) -> list[Callback]:

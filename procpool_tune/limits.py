@@ -1,4 +1,4 @@
-"""Sizes past which input is refused or cut. docs/faults.md states them for users."""
+"""Sizes and times past which input is refused or cut. docs/faults.md states them for users."""
 
 NESTING = 32
 SPACE_NODES = 200_000
@@ -12,6 +12,8 @@ ERROR_CHARACTERS = 20_000
 LABEL_CHARACTERS = 200
 METRIC_NAMES = 1_000
 SWEEP_FILE_BYTES = 256 * 2**10
+EXIT_SECONDS = 5.0
+"""How long a worker's exit handlers may take."""
 
 
 def shorten(text: str, limit: int) -> str:

@@ -24,6 +24,10 @@ from ..system.poller import Poller
 from .output import Log, Output
 
 KEEPER_REPLY_SECONDS = 10.0
+_SLOW_EXIT = (
+    f"a trial's process was killed because its exit handlers took over {limits.EXIT_SECONDS:g} s. "
+    "The trial's result stands. Do slow clean-up, such as wandb.finish(), inside fn."
+)
 _EVENTS = {kind: getattr(m, kind.__name__) for kind in (wire.Ready, *get_args(wire.FromTrial))}
 
 
@@ -58,6 +62,9 @@ class SlotProcess:
         self._standby: m.Assignment | None = None
         self._backlog = False
         self._load_error: str | None = None
+        self._last_result: wire.Finished | None = None
+        """Kept back until its process has exited, so that the trial's log and files are whole."""
+        self._last_result_at = 0.0
         self.has_worker = False
         self.is_idle = False
         self.force_at = math.inf
@@ -215,7 +222,14 @@ class SlotProcess:
         return False
 
     def _take(self, message: wire.Upward) -> None:
-        if event := _EVENTS.get(type(message)):
+        if type(message) is wire.Finished and message.is_last:
+            self._last_result, self._last_result_at = message, time.monotonic()
+        elif type(message) is wire.Ready and self._last_result:
+            # The template has started the next process on the same sockets.
+            self._output.end_log()
+            self._standby, self.is_idle = None, True
+            self._emit_last_result(recycle=None)
+        elif event := _EVENTS.get(type(message)):
             if event is m.Finished or event is m.Ready:
                 standby, self._standby = self._standby, None
                 standby = (
@@ -236,6 +250,14 @@ class SlotProcess:
             self._worker_gone(message)
         else:
             raise ValueError(f"{message} is not for the supervisor")
+
+    def _emit_last_result(self, recycle: str | None) -> None:
+        result, self._last_result = self._last_result, None
+        assert result is not None
+        result = result._replace(
+            recycle=recycle, exit_seconds=time.monotonic() - self._last_result_at
+        )
+        self._host.emit(_EVENTS[wire.Finished](self.id, *result))
 
     def _read_output(self) -> None:
         # What is in the pipe may be the standby's already.
@@ -267,6 +289,10 @@ class SlotProcess:
             os.close(end)
         self._tickets, self._standby = (), None
         self.has_worker, self.is_idle, self.force_at = False, False, math.inf
+        if self._last_result:
+            self._emit_last_result(recycle=m.NEW_PROCESS)
+            if exit.verdict == Verdict.OUTSIDE_THE_TRIAL:
+                self._host.emit(m.Notice(f"{_SLOW_EXIT}\n{exit.stacks}".strip(), "slow exit"))
         event = m.Exited(
             slot=self.id,
             code=exit.code,

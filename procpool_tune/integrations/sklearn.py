@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import math
 import tempfile
 import time
 import warnings
@@ -35,6 +36,8 @@ with needs_extra("SearchCV", "sklearn"):
 __all__ = ["SearchCV"]
 
 _Search: Any = GridSearchCV.__base__
+_DEFAULTS = {"progress": False, "max_trials_per_worker": math.inf}
+"""Each fit gets a clone of the estimator, so workers are reused, as in GridSearchCV."""
 _DRAWS = 10
 _PROBLEM_FILE = ".fitted-on"
 _NEED_DIMENSIONS = {"search", "points_to_evaluate", "learn_from", "where"}
@@ -132,7 +135,7 @@ class SearchCV(_Search):  # type: ignore[misc]
         if name := min(self._options.keys() & _INSTEAD.keys(), default=None):
             raise ValueError(f"SearchCV takes no {name}: {_INSTEAD[name]}")
         is_grid = is_a_grid(self.space) and "num_samples" not in self._options
-        options = {"num_samples": 1 if is_grid else _DRAWS, "progress": False, **self._options}
+        options = {"num_samples": 1 if is_grid else _DRAWS, **_DEFAULTS, **self._options}
         space, resume = space_for(self.space, is_grid), options.get("resume", False)
         if (
             not is_grid

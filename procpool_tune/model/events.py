@@ -11,6 +11,9 @@ from .status import Status
 NO_ATTEMPT = -1
 """In place of a serial number, for a worker that has begun no attempt."""
 
+NEW_PROCESS = "each trial has a new process"
+"""The `recycle` reason of a worker that has done nothing wrong."""
+
 Gpus = tuple[str, ...]
 """Those of one slot, as the mask names them."""
 
@@ -114,7 +117,7 @@ class ClockSwitched(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """The function returned or raised, and the worker lives."""
+    """The function returned or raised. Unless there is a `recycle` reason, a worker is ready."""
 
     slot: int
     status: Status
@@ -127,6 +130,13 @@ class Finished(NamedTuple):
     peak_gpu_memory: int | None = None
     goes_on: bool = False
     """Whether it begins its standby by itself, if it has or gets one. Otherwise it drops it."""
+    is_last: bool = False
+    """Whether the trial's process has exited, so that the next trial gets a new one."""
+    import_seconds: float = 0.0
+    """The part of `duration` that went on imports."""
+    exit_seconds: float = 0.0
+    """From the function's return until its process had gone and, if one was forked, the next was
+    ready. The backend measures it."""
 
 
 class StoodDown(NamedTuple):

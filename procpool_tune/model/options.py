@@ -5,6 +5,7 @@ import numbers
 import re
 from collections.abc import Sequence
 from datetime import timedelta
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
@@ -20,6 +21,39 @@ class Limits(NamedTuple):
     memory_limit: float = math.inf
 
 
+class StartMode(Enum):
+    """How a slot makes its workers. It moves to a slower mode if a fork proves to be unsafe."""
+
+    TEMPLATE = auto()
+    """Fork a template that has done all the imports and has loaded `fn`."""
+    LIBRARIES = auto()
+    """Fork a template that has imported only the libraries. Each worker imports the rest."""
+    FORKED_SCRIPT = auto()
+    """For a program: fork a template of its libraries, and run the script in a fork of that."""
+    COLD = auto()
+    """Each worker does all its own imports, and a program starts as a new interpreter."""
+
+
+class WarmStart(NamedTuple):
+    """The `warm_start` argument, checked."""
+
+    mode: StartMode = StartMode.COLD
+    """The mode that each slot tries first."""
+    preload: tuple[str, ...] = ()
+    """Modules for a template to import, besides those that the script did."""
+    is_requested: bool = False
+    """Whether the user asked for it, and so is told when a slot moves to a slower mode."""
+
+
+class Reuse(Enum):
+    """When a worker runs another trial after its first."""
+
+    NEVER = auto()
+    AUTOMATIC = auto()
+    """Only if a trial called a `per_worker` function, or nothing in it could keep state."""
+    ALWAYS = auto()
+
+
 class Policy(NamedTuple):
     """What the core needs to know of `run`'s arguments."""
 
@@ -31,6 +65,7 @@ class Policy(NamedTuple):
     checkpoint_budget: float = math.inf
     confirm_top: int = 0
     confirm_seeds: int = 0
+    reuse: Reuse = Reuse.ALWAYS
 
 
 class Resources(NamedTuple):
@@ -51,6 +86,15 @@ def whole(name: str, value: Any, least: int) -> int:
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
     return int(value)
+
+
+def trials_per_worker(value: Any, is_program: bool) -> tuple[float, Reuse]:
+    """The most trials that one worker may run, and when it runs more than one."""
+    if value is None:
+        # A program is a new process already, and its worker runs none of the user's code.
+        return math.inf, Reuse.ALWAYS if is_program else Reuse.AUTOMATIC
+    most = math.inf if value == math.inf else whole("max_trials_per_worker", value, 1)
+    return most, Reuse.NEVER if most == 1 else Reuse.ALWAYS
 
 
 def number(name: str, value: Any, what: str = "a number") -> float:

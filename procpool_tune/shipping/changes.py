@@ -3,13 +3,26 @@
 import enum
 import sys
 import types
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from ..slot.state import places
 from ..slot.state.places import ATOMS, ITEM, Absent, Edit, Place, Step, place_by_name
-from .outline import Alias, Branch, Node, Outline, code_of, is_branch, kind_of, leaf, parts_of
+from .outline import (
+    MOST_NODES,
+    Alias,
+    Branch,
+    Leaf,
+    Node,
+    Outline,
+    code_of,
+    is_branch,
+    is_same,
+    kind_of,
+    node_at,
+    parts_of,
+)
 from .singletons import held_by
 
 _DEEPEST_IN_A_LEAF = 4
@@ -18,7 +31,15 @@ _DEEPEST_IN_A_LEAF = 4
 class Changes:
     """A caller's object is matched with the new import's, and edited, or else replaces it."""
 
-    def __init__(self, fresh: Outline, left_out: Collection[Place] = ()) -> None:
+    def __init__(
+        self,
+        fresh: Outline,
+        left_out: Collection[Place] = (),
+        keeps_own: Callable[[Place, Any, Leaf], bool] = lambda *_: False,
+    ) -> None:
+        """`keeps_own` says of a value that differs whether a worker is to have its own."""
+        self._keeps_own = keeps_own
+        self._insides_left = 0
         self.modules = fresh.keys()
         self.edits: list[Edit] = []
         """What turns a new import into the caller's modules."""
@@ -49,9 +70,7 @@ class Changes:
     def _displaced(self, value: Any) -> Place | None:
         """For an original that the script has replaced, and still uses."""
         place = place_by_name(value)
-        node: Node | None = self._fresh.get(place.module)
-        for step in place.steps:
-            node = node.parts.get(step) if isinstance(node, Branch) else None
+        node = node_at(self._fresh, place)
         if isinstance(node, Branch) and place not in self._matched and _is_like(value, node):
             return place
         return None
@@ -64,6 +83,8 @@ class Changes:
                 self.edits.append(Edit(place.then(step), Absent))
         for step, part in ours.items():
             inner = place.then(step)
+            if not place.steps:
+                self._insides_left = MOST_NODES
             if step in node.parts and self._match(inner, part, node.parts[step]):
                 self._matched[inner] = part
             elif sys.modules.get(str(inner), Absent) is not part:
@@ -82,7 +103,9 @@ class Changes:
             self._places[id(value)], self._matched[place] = (place, value), value
             self._compare_parts(place, value, node)
             return True
-        if kind_of(value) != node.kind or held_by(value) or leaf(value) != node:
+        if kind_of(value) != node.kind or held_by(value):
+            return False
+        if not (is_same(value, node) or self._keeps_own(place, value, node)):
             return False
         self._note_insides(place, value, _DEEPEST_IN_A_LEAF)
         return True
@@ -95,8 +118,10 @@ class Changes:
             # Python shares equal constants, so their identity tells nothing.
             self._places.setdefault(id(value), (place, value))
         is_short = not issubclass(kind, tuple) or len(value) <= places.MOST_PARTS
-        if depth and is_short and (issubclass(kind, tuple) or places.is_plain(value)):
+        is_open = depth and is_short and self._insides_left > 0
+        if is_open and (issubclass(kind, tuple) or places.is_plain(value)):
             for step, part in places.parts(value).items():
+                self._insides_left -= 1
                 if type(step[1]) in ATOMS:
                     self._note_insides(place.then(step), part, depth - 1)
 
@@ -116,7 +141,7 @@ def _is_like(value: Any, node: Branch) -> bool:
 def _can_be_edited(value: Any, node: Branch) -> bool:
     """Whether edits would give a dict's keys their order, and leave no mixture of two shuffles."""
     if type(value) is list and all(type(item) in ATOMS for item in value):
-        return list(map(leaf, value)) == list(node.parts.values())
+        return len(value) == len(node.parts) and all(map(is_same, value, node.parts.values()))
     if not isinstance(value, dict):
         return True
     ours: dict[Step, Any] = {s: None for s in places.parts(value) if s[0] == ITEM}

@@ -7,12 +7,13 @@ is left for each worker to compute, under its own mask.
 import multiprocessing
 import os
 import pickle
+import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
+from ..slot.isolation import unseeded
 from ..slot.isolation.imports import ImportWatch
 from ..slot.job import Imports
 from ..slot.state.places import Place
@@ -22,29 +23,43 @@ from ..system.hashing import with_hash_seed
 from ..system.launch import Spawned
 from ..system.modules import own_file
 from ..system.shared import anonymous_file
+from .import_guard import ImportGuard
 from .outline import Outline, outline
 
 _NOTICE_SECONDS = 20.0
 
 
+class ModulesToImport(NamedTuple):
+    imports: Imports
+    needed: Collection[str]
+    """The modules that `fn` may use. The import of any other is stopped before it does harm."""
+    left_out: Collection[Place]
+    """Large values that `fn` does not use, and that need no comparing."""
+
+
 class FreshImport(NamedTuple):
     outline: Outline
+    pid: int
     failures: dict[str, str]
     """Why each module that could not be imported could not."""
+    stopped: dict[str, str]
+    """What each module whose import was stopped was about to do."""
+    destructive: dict[str, str]
+    """What each of the needed modules has destroyed, if anything."""
 
 
 class NoFreshImport(Exception):
-    pass
+    """The process that does the imports has crashed, or has run out of time."""
 
 
 def import_afresh(
-    imports: Imports, left_out: Collection[Place], timeout: float, say: Callable[[str], None]
+    wanted: ModulesToImport, timeout: float, say: Callable[[str], None]
 ) -> FreshImport:
     with open(anonymous_file("procpool_tune-outline"), "rb") as answer:
         marker = os.urandom(8).hex()
         child = Spawned(
-            _import_and_answer,
-            (os.getpid(), answer.fileno(), imports, left_out),
+            _watch_import,
+            (os.getpid(), answer.fileno(), wanted),
             name="procpool_tune-imports",
             env=with_hash_seed({**os.environ, tree.MARKER: marker}),
             fds=(answer.fileno(),),
@@ -78,19 +93,47 @@ def _wait(child: Spawned, seconds: float) -> bool:
     return False
 
 
-def _import_and_answer(
-    parent: int, descriptor: int, imports: Imports, left_out: Collection[Place]
-) -> None:
-    tree.die_with_parent(parent)
+def _watch_import(caller: int, descriptor: int, wanted: ModulesToImport) -> None:
+    """Run the imports in a child, and kill all that they start, even if the caller is killed."""
+    awaited = {signal.SIGCHLD, signal.SIGTERM}
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, awaited)
+    tree.die_with_parent(caller, signal.SIGTERM)
     tree.adopt_orphans()
-    take_surroundings(imports)
-    multiprocessing.set_start_method(None, force=True)
-    (watch := ImportWatch()).start()
-    failures = import_each(imports.modules, watch)
-    loaded = [name for name in imports.files if own_file(name) and name in sys.modules]
-    with open(descriptor, "wb") as file:
-        pickle.dump((outline(loaded, left_out), failures), file)
-    for process in tree.descendants() if tree.has_children() else ():
-        tree.send(process.pid)
-    # An exit handler might remove what the caller still needs.
-    os._exit(0)
+    watcher = os.getpid()
+    if (child := os.fork()) == 0:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        tree.die_with_parent(watcher)
+        _import_and_answer(descriptor, wanted)
+    code = 1
+    while signal.sigwait(awaited) == signal.SIGCHLD:
+        if (reaped := os.waitpid(child, os.WNOHANG))[0]:
+            code = os.waitstatus_to_exitcode(reaped[1])
+            break
+    while tree.has_children():
+        for process in tree.descendants():
+            tree.send(process.pid)
+        os.wait()
+    os._exit(code if code >= 0 else 128 - code)
+
+
+def _import_and_answer(descriptor: int, wanted: ModulesToImport) -> NoReturn:
+    try:
+        imports = wanted.imports
+        take_surroundings(imports)
+        multiprocessing.set_start_method(None, force=True)
+        (watch := ImportWatch()).start()
+        (guard := ImportGuard(watch, wanted.needed)).start()
+        with unseeded.noting_seeds():
+            failures = import_each(imports.modules, watch)
+        stopped = {name: why for name, why in guard.stopped.items() if name in imports.modules}
+        loaded = [name for name in imports.files if own_file(name) and name not in stopped]
+        failures = {name: why for name, why in failures.items() if name not in guard.stopped}
+        found = outline(loaded, wanted.left_out), os.getpid(), failures, stopped, guard.destructive
+        with open(descriptor, "wb") as file:
+            pickle.dump(found, file)
+        # An exit handler might remove what the caller still needs.
+        os._exit(0)
+    finally:
+        os._exit(1)

@@ -2,23 +2,34 @@
 
 import argparse
 import functools
+import gc
+import itertools
+import pathlib
 import sys
 import types
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from ..slot.isolation import unseeded
 from ..slot.state import places
-from ..slot.state.measures import checksum, code_checksum
+from ..slot.state.measures import checksum, code_checksum, insides
 from ..slot.state.places import ATOMS, Place, Step
 from ..system.modules import is_own_file, is_users
 
 _DEEPEST = 30
+MOST_NODES = 2_000
+"""How many parts of one global are compared one by one. The rest are compared in whole pieces."""
+_LONGEST_PATH = 4_096
 
 
 class Leaf(NamedTuple):
     kind: str
     checksum: int | None
     """None for a file, a lock or the like. Two of those count as equal."""
+    text: str | None = None
+    """The value as text, if it could be a scratch path or a part of one."""
+    unseeded: tuple[bool, ...] = ()
+    """For each random generator inside it, whether its seed came from the operating system."""
 
 
 class Branch(NamedTuple):
@@ -40,13 +51,21 @@ Outline = dict[str, Branch]
 
 def outline(modules: list[str], left_out: Collection[Place]) -> Outline:
     seen: dict[int, tuple[Place, Any]] = {}
+    nodes_left = 0
+    unseeded.find_among(gc.get_objects())
 
     def node(place: Place, value: Any) -> Node:
+        nonlocal nodes_left
+        nodes_left = MOST_NODES if len(place.steps) == 1 else nodes_left - 1
         if type(value) not in ATOMS:
             if id(value) in seen:
                 return Alias(seen[id(value)][0])
             seen[id(value)] = place, value
-        return branch(place, value) if is_branch(place, value) else leaf(value)
+        is_code = issubclass(type(value), type | types.FunctionType)
+        if (nodes_left > 0 or is_code) and is_branch(place, value):
+            return branch(place, value)
+        flags = () if is_code else tuple(map(unseeded.is_unseeded, generators_inside(value)))
+        return Leaf(kind_of(value), checksum(value), text_of(value), flags)
 
     def branch(place: Place, value: Any) -> Branch:
         found = parts_of(place, value, left_out)
@@ -63,8 +82,36 @@ def parts_of(place: Place, value: Any, left_out: Collection[Place]) -> dict[Step
     return {step: part for step, part in found.items() if place.then(step) not in left_out}
 
 
-def leaf(value: Any) -> Leaf:
-    return Leaf(kind_of(value), checksum(value))
+def node_at(found: Outline, place: Place) -> Node | None:
+    node: Node | None = found.get(place.module)
+    for step in place.steps:
+        node = node.parts.get(step) if isinstance(node, Branch) else None
+    return node
+
+
+def is_same(value: Any, node: Node) -> bool:
+    """Whether the node is a leaf that describes an equal value."""
+    return (
+        isinstance(node, Leaf) and kind_of(value) == node.kind and checksum(value) == node.checksum
+    )
+
+
+def text_of(value: Any) -> str | None:
+    kind = type(value)
+    if kind.__module__ == "tempfile":
+        value = vars(value).get("name") if hasattr(value, "__dict__") else None
+    elif kind is tuple and len(value) == 2 and type(value[0]) is int:
+        # This is what `tempfile.mkstemp` returns.
+        value = value[1]
+    elif issubclass(kind, pathlib.PurePath) or (kind is int and 0 < value < 2**32):
+        value = str(value)
+    return value if type(value) is str and len(value) <= _LONGEST_PATH else None
+
+
+def generators_inside(value: Any) -> list[Any]:
+    if type(value) in ATOMS:
+        return []
+    return unseeded.generators_in(itertools.islice(insides(value), MOST_NODES))
 
 
 def is_branch(place: Place, value: Any) -> bool:

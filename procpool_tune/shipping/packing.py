@@ -107,6 +107,7 @@ class _Packer:
             views=overlapping_views(reach.objects),
             modules={id(vars(m)): m for m in reach.objects if type(m) is types.ModuleType},
             same_files=not for_other_machines,
+            unseeded=survey.unseeded,
         )
         self._find_statements_to_run_again()
 

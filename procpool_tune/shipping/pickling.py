@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from ..model.errors import SweepError
+from ..slot.isolation import unseeded
 from ..slot.state.places import ATOMS
 from ..slot.world import rebuilding
 from ..system.modules import namespace_of, own_file
@@ -55,6 +56,8 @@ class Origin(NamedTuple):
     """Those that were reached, by the id of their globals."""
     same_files: bool = False
     """Whether workers are on this machine."""
+    unseeded: Collection[int] = ()
+    """The ids of the generators that are to arrive as new, unseeded ones."""
 
 
 class _Call(NamedTuple):
@@ -86,6 +89,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(obj)
         if kind is _Call:
             return tuple(obj)
+        if id(obj) in self._origin.unseeded:
+            return unseeded.new_generator, (kind,)
         if self._origin.definitions and id(obj) in self._origin.definitions:
             return self._reduce_to_statement(*self._origin.definitions[id(obj)])
         if kind is types.FunctionType:

@@ -5,6 +5,7 @@ import gc
 import re
 import sys
 import types
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,8 @@ from .bytecode import globals_used, names_in, nested_code
 _LOOK_UP_ANY_GLOBAL = {"globals", "eval", "exec"}
 _ASSIGN_ANY_NAME = {"setattr", "vars", "__dict__", "globals", "exec"}
 _LONGEST_NAME = 200
+_COLLECTIONS = (list, tuple, dict)
+_MOST_NESTED_PARTS = 100_000
 _WORD = re.compile(r"\w+")
 
 
@@ -74,7 +77,13 @@ class Reach:
         return [value for value in found if id(value) not in self._seen]
 
     def _follow(self, waiting: list[Any]) -> None:
-        while waiting:
+        # Nested lists and dicts are usually data. They wait until last, and only so many are read.
+        nested: deque[Any] = deque()
+        nested_left = _MOST_NESTED_PARTS
+        while waiting or (nested and nested_left > 0):
+            if not waiting:
+                waiting.append(nested.popleft())
+                nested_left -= 1 + min(len(waiting[0]), MOST_PARTS)
             value = waiting.pop()
             if id(value) in self._seen:
                 continue
@@ -83,7 +92,10 @@ class Reach:
                 self.imported_by_name.add(value.__module__)
             else:
                 self._seen[id(value)] = value
-                waiting += self._leads(value)
+                is_collection = type(value) in _COLLECTIONS
+                for lead in self._leads(value):
+                    is_nested = is_collection and type(lead) in _COLLECTIONS
+                    (nested if is_nested else waiting).append(lead)
 
     def _is_module_code(self, value: Any) -> bool:
         """What this names is the module's own business, and is not named by `fn`."""

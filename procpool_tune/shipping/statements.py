@@ -44,6 +44,7 @@ class Statements:
         self.imported: dict[str, Place] = {}
         """Where each name that an import binds is from."""
         self.assignments: list[Use] = []
+        """To attributes and items, and to the names that a function declares `global`."""
         self.calls: list[Use] = []
         self._definitions: dict[str, list[Definition]] = collections.defaultdict(list)
         """The statements at the top level that make a name by wrapping a function or a class."""
@@ -84,6 +85,7 @@ class Statements:
                     self._read_from(importlib.util.resolve_name(relative, package), names)
             case ast.Global(names):
                 self._rebound.update(names)
+                self.assignments += (Use(name, (), function, node.lineno) for name in names)
             case ast.Name(name, ast.Store()) if at_top:
                 self._rebound[name] += 1
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):

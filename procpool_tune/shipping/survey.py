@@ -1,8 +1,10 @@
 """Finds out what the caller has imported, and what it has changed since."""
 
+import functools
 import linecache
+import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import cloudpickle
@@ -14,7 +16,8 @@ from ..system.modules import namespace_of, own_file
 from . import libraries
 from .changes import Changes
 from .environment import variables_set
-from .fresh_import import NoFreshImport, import_afresh
+from .fresh_import import ModulesToImport, NoFreshImport, import_afresh
+from .per_process import PerProcessValues
 from .reach import Reach
 from .references import Imported
 from .rerunning import or_rerun
@@ -22,6 +25,7 @@ from .script import Script
 from .statements import MODULE_LEVEL, Statements, Use
 
 LARGE_BYTES = 2**20
+_SEEDS = re.compile("seed|set_?state")
 
 
 class Survey:
@@ -36,6 +40,9 @@ class Survey:
         self.statements = Statements(script.sources, script.namespace)
         self.changes = Changes({})
         self.not_importable: set[str] = set()
+        self.unseeded: Collection[int] = ()
+        """The ids of the modules' generators that are to be sent as new, unseeded ones."""
+        self._parsed: dict[str, Statements] = {}
         self._script = script
         self._reach = reach
         own = [name for name in list(sys.modules) if own_file(name) and self._is_importable(name)]
@@ -62,14 +69,30 @@ class Survey:
             for step, value in parts(sys.modules[module]).items()
             if not self._reach.includes(module, step[1], value) and is_larger(value, LARGE_BYTES)
         }
+        wanted = ModulesToImport(self.imports._replace(modules=own), self._needed(), left_out)
+        import_again = functools.partial(import_afresh, wanted, timeout, say)
         try:
-            fresh = import_afresh(self.imports._replace(modules=own), left_out, timeout, say)
+            fresh = import_again()
         except NoFreshImport as error:
-            self._leave_unimported(own, str(error))
+            self._leave_unimported(own, _cannot_import(own, str(error)))
             return
-        self.changes = Changes(fresh.outline, left_out)
+        per_process = PerProcessValues(fresh, import_again, self._names_set_by_script())
+        self.changes = Changes(fresh.outline, left_out, per_process.keeps_own)
+        self.unseeded = per_process.unseeded
         for name, reason in fresh.failures.items():
-            self._leave_unimported([name], reason)
+            self._leave_unimported([name], _cannot_import([name], reason))
+        for name, effect in fresh.stopped.items():
+            self._leave_unimported(
+                [name],
+                f"workers do not import {name}, since fn does not seem to use it and a new import "
+                f"would {effect}. If trials need that import, move the line into a function, or "
+                f"import {name} inside fn",
+            )
+        self.notices += (
+            f"fn needs {name}, whose import will {effect} each time that a new process repeats "
+            "it, as one just has. Move that line into a function that the script calls"
+            for name, effect in fresh.destructive.items()
+        )
 
     def leave_behind(self, what: str, notice: str | None = None) -> None:
         """`what` is named if a trial fails. A notice is given in any case."""
@@ -109,9 +132,7 @@ class Survey:
         # A module's top level runs again in a worker. The functions that the script calls do not.
         called = {c.steps[-1][1] if c.steps else c.name for c in self.statements.calls}
         for name in self.imports.files.keys() & set(self.statements.modules):
-            file = self.imports.files[name]
-            source = {file: "".join(linecache.getlines(file))}
-            statements = Statements(source, namespace_of(sys.modules[name]))
+            statements = self._statements_of(name)
             yield statements, lambda use: use.function != MODULE_LEVEL and use.function in called
 
     def _is_importable(self, name: Any) -> bool:
@@ -120,13 +141,50 @@ class Survey:
         excluded = ("procpool_tune", "__main__", *cloudpickle.list_registry_pickle_by_value())
         return not any(f"{name}.".startswith(f"{package}.") for package in excluded)
 
-    def _leave_unimported(self, modules: list[str], reason: str) -> None:
+    def _needed(self) -> set[str]:
+        """The user's modules that `fn` reaches or names, and all those that they import."""
+        files, reach = self.imports.files, self._reach
+        waiting = [
+            name
+            for name in files
+            if name in reach.modules
+            or name in reach.imported_by_name
+            or name.rpartition(".")[2] in reach.names
+            or "import_module" in reach.names
+        ]
+        needed: set[str] = set()
+        while waiting and len(needed) < len(files):
+            if (name := waiting.pop()) in files and name not in needed:
+                needed.add(name)
+                waiting += [name.rpartition(".")[0], *self._statements_of(name).modules]
+        return needed
+
+    def _names_set_by_script(self) -> set[Any]:
+        """The last name in each thing that the script, or a function it calls, assigns or seeds."""
+        uses: list[Use] = []
+        for statements, may_have_run in self._sources():
+            uses += filter(may_have_run, statements.assignments)
+            for call in filter(may_have_run, statements.calls):
+                if call.steps and _SEEDS.search(str(call.steps[-1][1])):
+                    uses.append(call._replace(steps=call.steps[:-1]))
+        return {use.steps[-1][1] if use.steps else use.name for use in uses}
+
+    def _statements_of(self, module: str) -> Statements:
+        if module not in self._parsed:
+            file = self.imports.files[module]
+            source = {file: "".join(linecache.getlines(file))}
+            self._parsed[module] = Statements(source, namespace_of(sys.modules[module]))
+        return self._parsed[module]
+
+    def _leave_unimported(self, modules: list[str], notice: str) -> None:
         for name in modules:
             self.imports.modules.remove(name)
             self.not_importable.add(name)
-        names = ", ".join(modules[:5])
-        self.left_behind.append(f"the import of {names}")
-        self.notices.append(
-            f"a new process cannot import {names} ({reason}), so trials run without what that "
-            "import did and what the script changed there; if they need it, mend that import"
-        )
+        self.leave_behind(f"the import of {', '.join(modules[:5])}", notice)
+
+
+def _cannot_import(modules: list[str], reason: str) -> str:
+    return (
+        f"a new process cannot import {', '.join(modules[:5])} ({reason}), so trials run without "
+        "what that import did and what the script changed there; if they need it, mend that import"
+    )

@@ -23,7 +23,11 @@ OUTPUT_READS = 15
 RUNS_PROGRAM = 16
 """The stacks that matter are then the program's, and the worker fetches them."""
 HAS_DRAFTS = 17
-_BYTES = 18 * 8
+WORKER_PID, NEXT_WORKER_PID = 18, 19
+"""A template's running worker, and the one that it has forked to run the trial after."""
+LEFT_NOTHING = 20
+"""Set by a worker that exits after its trial, if it leaves no process, thread or unread message."""
+_BYTES = 21 * 8
 
 
 class Board:
@@ -49,5 +53,6 @@ class Board:
         cells = self.cells
         cells[SERIAL] = NO_ATTEMPT
         cells[OPEN] = cells[MID_MESSAGE] = cells[IN_PER_WORKER] = cells[HELD_UNTIL] = False
-        cells[RUNS_PROGRAM] = False
+        cells[RUNS_PROGRAM] = cells[LEFT_NOTHING] = False
+        cells[WORKER_PID] = cells[NEXT_WORKER_PID] = 0
         cells[DEADLINE] = cells[STALL_DEADLINE] = math.inf

@@ -1,7 +1,8 @@
 """What every worker of a sweep needs, written once to memory that they all share.
 
-Each trial unpickles the function afresh, so none sees what another did to its globals, closure or
-arguments. Large arrays are mapped copy-on-write, which makes that free for them.
+A template unpickles the function once, and each of its forks has a private copy. A reused worker
+unpickles it again for each trial. Either way, no trial sees what another did to its globals,
+closure or arguments. Large arrays are mapped copy-on-write, so a copy of them costs nothing.
 """
 
 import mmap
@@ -10,7 +11,7 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..model.options import Limits
+from ..model.options import Limits, Reuse, WarmStart
 from ..space.describe import Description
 from ..system.shared import anonymous_file
 from .state.places import Place
@@ -25,10 +26,8 @@ class JobOptions(NamedTuple):
     limits: Limits
     objectives: tuple[str, ...]
     start_method: str | None
-    preload: tuple[str, ...] | None
-    """Modules for the template to import, or None for no template."""
-    is_warm_on_request: bool = True
-    """Otherwise a template is used only where it is sure to be safe, and nothing is said."""
+    warm_start: WarmStart
+    reuse: Reuse
     is_program: bool = False
     """Whether `fn` is a command, which needs nothing of the caller's script."""
 

@@ -110,6 +110,9 @@ class Finished(NamedTuple):
     gpu_error: bool
     peak_gpu_memory: int | None
     goes_on: bool = False
+    is_last: bool = False
+    import_seconds: float = 0.0
+    exit_seconds: float = 0.0
 
 
 class Imported(NamedTuple):
@@ -141,7 +144,7 @@ class Exited(NamedTuple):
 
 
 class Forked(NamedTuple):
-    pid: int
+    """The worker has been forked. The board has its id, which changes with each new process."""
 
 
 class Reaped(NamedTuple):
@@ -152,6 +155,8 @@ class CannotFork(NamedTuple):
     reason: str
     is_the_worker: bool = False
     """Whether the template, having done the imports, goes on as the worker that was asked for."""
+    libraries: list[str] | None = None
+    """What a template of the libraries alone should import, if such a template is worth a try."""
 
 
 Order = StartWorker | KillWorker
@@ -194,6 +199,11 @@ class Inbox:
         self._arrived: deque[bytes] = deque()
         self._poll = select.poll()
         self._poll.register(channel.socket, select.POLLIN)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether all that has been read from the socket has also been taken."""
+        return not (self._arrived or self._channel.has_partial_message)
 
     def has_one_within(self, seconds: float) -> bool:
         return bool(self._arrived or self._poll.poll(seconds * 1000))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..backends.ray.options import RayBackend
-from ..model.options import Policy, Resources
+from ..model.options import Policy, Resources, WarmStart
 from ..model.state import SweepState
 from ..model.trial import Trials
 from ..schedulers.base import Scheduler
@@ -37,8 +37,7 @@ class Request(NamedTuple):
     schedulers: list[Scheduler]
     policy: Policy
     resources: Resources
-    preload: tuple[str, ...] | None
-    is_warm_on_request: bool
+    warm_start: WarmStart
     seed: int | None
     path: Path | None
     resume: bool

@@ -232,8 +232,8 @@ def _options(request: Request) -> JobOptions:
         limits=request.policy.limits,
         objectives=tuple(request.metrics),
         start_method=None if request.program else multiprocessing.get_start_method(allow_none=True),
-        preload=request.preload,
-        is_warm_on_request=request.is_warm_on_request,
+        warm_start=request.warm_start,
+        reuse=request.policy.reuse,
         is_program=request.program is not None,
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..model import events as m
 from ..model.errors import SweepError
-from ..model.options import Policy
+from ..model.options import Policy, Reuse
 from ..model.status import Status
 from . import outcomes
 from .attempts import Attempt, Attempts
@@ -13,6 +13,7 @@ from .endings import Endings
 from .outbox import Outbox
 from .pool import HANDOVER_SECONDS, Phase, Pool
 from .standbys import Standbys
+from .startup_cost import StartupCost
 from .teaching import Teacher
 
 
@@ -35,6 +36,7 @@ class WorkerNews:
         self._standbys = standbys
         self._teacher = teacher
         self._policy = policy
+        self._startup_cost = StartupCost(outbox)
         self.handlers: dict[type, Callable[[Any], None]] = {
             m.SlotLost: self.slot_lost,
             m.Ready: self._ready,
@@ -82,11 +84,13 @@ class WorkerNews:
                 "are whole; free some space, then run again with the same path and resume=True."
             )
         slot = attempt.slot
+        if event.is_last and self._policy.reuse is Reuse.AUTOMATIC:
+            self._startup_cost.note(slot, event)
         # Otherwise a kill is on its way, and its `Exited` will free the slot.
         if slot.phase is Phase.BUSY:
             if event.recycle:
                 self._pool.retire(slot, event.recycle)
-            elif slot.trials_assigned >= self._policy.max_trials_per_worker:
+            elif not event.is_last and slot.trials_assigned >= self._policy.max_trials_per_worker:
                 self._pool.retire(slot, "max_trials_per_worker")
             else:
                 self._pool.vacate(slot)

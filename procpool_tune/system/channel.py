@@ -67,6 +67,10 @@ class Channel:
             del incoming[:end]
         return messages
 
+    @property
+    def has_partial_message(self) -> bool:
+        return bool(self._incoming)
+
     def wait(self) -> list[bytes]:
         """Block for at least one message."""
         while not (messages := self.receive()):

@@ -1,4 +1,8 @@
-"""Tells whether this process can be forked and still work."""
+"""Tells whether a template can be forked, so that each fork behaves as a new process would.
+
+A fork has only the thread that called it, cannot use a GPU driver that its parent started, and
+shares its parent's open files. So a template checks itself after every import, before it forks.
+"""
 
 import atexit
 import contextlib
@@ -6,6 +10,7 @@ import ctypes
 import fcntl
 import os
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +18,91 @@ from . import tree
 from .modules import is_library_file, is_users
 
 _CUDA_ERROR_NOT_INITIALIZED = 3
+_OMP_PAUSE_SOFT = 1
 _FORK_SAFE_THREADS = {"jemalloc_bg_thd"}
+_THREAD_EXIT_SECONDS = 0.1
 
 
-class Leftovers:
-    """What is set up from now on, which each fork would find as the one before had left it."""
+class SharedResources:
+    """Notices resources, opened from now on, that one fork could change for the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, job: int) -> None:
+        """`job` is the job's descriptor. It is read only through private mappings."""
+        self._job = job
         self._descriptors, self._mappings = _open_descriptors(), _shared_mappings()
-        self._is_cleaned_up_at_exit = False
-        self._register, atexit.register = atexit.register, self._note
+        self._has_clean_up_at_exit = False
+        self._register, atexit.register = atexit.register, self._note_exit_handler
 
-    def _note(self, function: Any, /, *arguments: Any, **named: Any) -> Any:
-        # Libraries have handlers for the process itself, which take no arguments.
+    def found(self) -> str | None:
+        """Describes the first such resource, if there is one, and stops watching."""
+        atexit.register = self._register
+        if self._has_clean_up_at_exit:
+            return "an import has registered an exit handler, which the first worker would run"
+        if _shared_mappings() - self._mappings:
+            return "an import has made shared memory, as a multiprocessing lock does"
+        for descriptor in sorted(_open_descriptors() - self._descriptors):
+            if not os.path.sameopenfile(descriptor, self._job) and _has_a_position(descriptor):
+                return f"an import has left {os.readlink(f'/proc/self/fd/{descriptor}')} open"
+        return None
+
+    def _note_exit_handler(self, function: Any, /, *arguments: Any, **named: Any) -> Any:
+        # A library's handler with no arguments cleans up its own process, which suits each fork.
         if arguments or named or is_users(getattr(function, "__module__", None)):
-            self._is_cleaned_up_at_exit = True
+            self._has_clean_up_at_exit = True
         return self._register(function, *arguments, **named)
 
-    def found(self) -> bool:
-        atexit.register = self._register
-        return (
-            self._is_cleaned_up_at_exit
-            or bool(_shared_mappings() - self._mappings)
-            or any(map(_has_a_position, _open_descriptors() - self._descriptors))
-        )
+
+def hazard() -> str | None:
+    """Why a fork of this process would not work, or None if it would."""
+    if not os.path.isdir("/proc/self/task"):
+        return "forking is checked only on Linux"
+    if gpu_driver_started():
+        return "an import has started the GPU driver, as moving a model to a GPU does"
+    if threading.active_count() > 1:
+        return f"an import has started the thread {threading.enumerate()[-1].name!r}"
+    if tree.has_children():
+        return "an import has started a child process"
+    if _native_threads():
+        _stop_thread_pools()
+    # A thread that has just been told to end stays listed for a moment.
+    deadline = time.monotonic() + _THREAD_EXIT_SECONDS
+    while names := _native_threads():
+        if time.monotonic() > deadline:
+            return f"an import has started native threads, such as {names[0]!r}"
+        time.sleep(0.001)
+    return None
+
+
+def gpu_driver_started() -> bool:
+    """Whether this process has initialised CUDA or ROCm. Asking does not initialise either."""
+    with contextlib.suppress(OSError, AttributeError):
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+        if driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_ERROR_NOT_INITIALIZED:
+            return True
+    descriptors = Path("/proc/self/fd").glob("*")
+    return any(os.path.realpath(descriptor) == "/dev/kfd" for descriptor in descriptors)
+
+
+def _native_threads() -> list[str]:
+    names = []
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            if task.name != str(os.getpid()):
+                names.append((task / "comm").read_text().strip())
+    return [name for name in names if name not in _FORK_SAFE_THREADS]
+
+
+def _stop_thread_pools() -> None:
+    """End the idle threads of the pools that start new ones when they are next used."""
+    # GNU OpenMP runs torch's and scikit-learn's parallel loops. Each may bring its own copy.
+    paths = {os.fsdecode(line.split(maxsplit=5)[-1]) for line in _mappings()}
+    for path in (path for path in paths if os.path.basename(path).startswith("libgomp")):
+        with contextlib.suppress(OSError, AttributeError):
+            ctypes.CDLL(path, mode=os.RTLD_NOLOAD).omp_pause_resource_all(_OMP_PAUSE_SOFT)
+    # OpenBLAS ends its threads whenever its process forks.
+    if (child := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(child, 0)
 
 
 def _open_descriptors() -> set[int]:
@@ -45,55 +111,22 @@ def _open_descriptors() -> set[int]:
     return {int(name) for name in listed if os.path.exists(f"/proc/self/fd/{name}")}
 
 
-def _shared_mappings() -> set[bytes]:
-    """A lock of `multiprocessing` is one."""
+def _mappings() -> list[bytes]:
     maps = Path("/proc/self/maps")
-    lines = maps.read_bytes().splitlines() if maps.exists() else []
-    return {line for line in lines if line.split()[1] == b"rw-s"}
+    return maps.read_bytes().splitlines() if maps.exists() else []
 
 
-def hazard(leftovers: Leftovers | None = None) -> str | None:
-    """Why a fork would be unsafe, if it would."""
-    if leftovers and leftovers.found():
-        return "an import has left something that workers would share"
-    if not os.path.isdir("/proc/self/task"):
-        return "forking is checked only on Linux"
-    if _gpu_driver_started():
-        return "an import has initialised the GPU driver, as torch.cuda.is_available() does"
-    if threading.active_count() > 1:
-        return f"an import has started the thread {threading.enumerate()[-1].name!r}"
-    if tree.has_children():
-        return "an import has started a child process"
-    # Thread pools that can survive a fork, such as OpenBLAS's, shut down before one.
-    if (child := os.fork()) == 0:
-        os._exit(0)
-    os.waitpid(child, 0)
-    for task in Path("/proc/self/task").iterdir():
-        with contextlib.suppress(OSError):
-            name = (task / "comm").read_text().strip()
-            if task.name != str(os.getpid()) and name not in _FORK_SAFE_THREADS and _stays(task):
-                return "an import has started native threads, as computing with torch does"
-    return None
+def _shared_mappings() -> set[bytes]:
+    return {line for line in _mappings() if line.split()[1] == b"rw-s"}
 
 
 def _has_a_position(descriptor: int) -> bool:
-    """Each fork would find it where the last one left it. For a log, that is as it should be."""
+    """Whether a fork would go on reading where the last one stopped.
+
+    A file that is only written, such as a log, is meant to go on from there.
+    """
     target = os.readlink(f"/proc/self/fd/{descriptor}")
-    is_a_log = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
-    # Each mapping of the job holds a descriptor.
-    is_harmless = target.startswith(("/dev/urandom", "/dev/null", "/memfd:procpool_tune"))
-    return not (is_a_log or is_harmless or is_library_file(target))
-
-
-def _stays(task: Path) -> bool:
-    # A thread that was just joined stays listed for a moment.
-    threading.Event().wait(0.05)
-    return task.exists()
-
-
-def _gpu_driver_started() -> bool:
-    with contextlib.suppress(OSError, AttributeError):
-        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
-        if driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_ERROR_NOT_INITIALIZED:
-            return True
-    return any(os.path.realpath(fd) == "/dev/kfd" for fd in Path("/proc/self/fd").iterdir())
+    is_write_only = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
+    # NVML opens NVIDIA's device files, without starting CUDA.
+    is_device = target.startswith(("/dev/urandom", "/dev/null", "/dev/nvidia", "/dev/dxg"))
+    return not (is_write_only or is_device or is_library_file(target))

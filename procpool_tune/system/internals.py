@@ -51,11 +51,16 @@ def run_module_as_main(name: str) -> None:
     runpy._run_module_as_main(name)  # type: ignore[attr-defined]
 
 
-def keep_finalizers_from_running_at_exit() -> None:
+def finalizers_due_at_exit() -> list[Any]:
+    """The `weakref.finalize` objects that Python would call at exit, oldest first."""
     import weakref
 
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        finalizer.atexit = False
+    registered = list(weakref.finalize._registry)  # type: ignore[attr-defined]
+    return [finalizer for finalizer in registered if finalizer.atexit]
+
+
+ENTROPY_SOURCE = "_urandom"
+"""The name by which the `random` module calls `os.urandom`, as it does for numpy's seeds."""
 
 
 def interpreter_flags() -> list[str]:

@@ -1,6 +1,7 @@
 """Keeping hold of a process tree, and ending it."""
 
 import contextlib
+import functools
 import os
 import resource
 import signal
@@ -22,11 +23,18 @@ _RLIMIT_LOCKS = 10
 _STRAYS_SECONDS = 2.0
 
 
+@functools.cache
+def _prctl_function() -> Callable[..., int]:
+    import ctypes
+
+    function = ctypes.CDLL(None).prctl
+    function.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+    return function
+
+
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        import ctypes
-
-        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+        _prctl_function()(option, value, 0, 0, 0)
 
 
 def adopt_orphans() -> None:
@@ -34,9 +42,9 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def die_with_parent(parent: int) -> None:
-    """Have the kernel kill this process when its parent dies."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def die_with_parent(parent: int, number: int = signal.SIGKILL) -> None:
+    """Have the kernel send this process a signal when its parent dies."""
+    _prctl(_PR_SET_PDEATHSIG, number)
     if os.getppid() != parent:
         os._exit(1)
 

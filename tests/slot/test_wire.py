@@ -13,7 +13,7 @@ from procpool_tune.backends.local import LocalBackend
 from procpool_tune.gpus.planning import PoolPlan
 from procpool_tune.model import events as m
 from procpool_tune.model import orders
-from procpool_tune.model.options import Limits
+from procpool_tune.model.options import Limits, Reuse, WarmStart
 from procpool_tune.model.records import Verdict
 from procpool_tune.shipping.packing import pack
 from procpool_tune.slot import wire
@@ -100,7 +100,7 @@ def test_a_real_worker_runs_queued_assignments_while_its_children_await_answers(
         thread.join()
         return pt.get_context().trial_id
 
-    options = JobOptions(Space.of({}).description, Limits(), (), None, None)
+    options = JobOptions(Space.of({}).description, Limits(), (), None, WarmStart(), Reuse.ALWAYS)
     job, _ = pack(train, [], options, rerun_script=False, for_other_machines=False, say=print)
     pool = PoolPlan([m.SlotSpec({})], [])
     backend = LocalBackend(pool, job, str(Path.cwd()), lambda _: open(os.devnull, "wb"))  # noqa: SIM115

@@ -85,7 +85,7 @@ def run_experiment(
         "scheduler": scheduling.scheduler,
         "stop": StopRule(running.stop, bool(failures.fail_fast), view),
         "max_retries": _UNLIMITED if failures.max_failures == -1 else failures.max_failures,
-        "max_trials_per_worker": None if tuning.reuse_actors else 1,
+        "max_trials_per_worker": math.inf if tuning.reuse_actors else 1,
         "checkpoints_per_trial": _checkpoints_to_keep(running.checkpoint_config, metric, mode),
         "path": folder,
         "callbacks": [adapted(c, naming) for c in (TrialFiles(), *(running.callbacks or ()))],

@@ -47,10 +47,13 @@ class Baseline:
         """Make what happens inside part of the baseline, for what a worker does only once."""
         before = self._read()
         yield
-        for index, (old, new) in enumerate(zip(before, self._read(), strict=True)):
+        after = self._read()
+        for index, (old, new) in enumerate(zip(before, after, strict=False)):
             with contextlib.suppress(Exception):
                 if old != new:
                     self._saved[index] = _with_change(self._saved[index], old, new)
+        # These belong to a library that was imported inside, so all their changes were made there.
+        self._saved[len(before) :] = after[len(before) :]
         self._watch_new_modules()
 
     def _read(self) -> list[Any]:

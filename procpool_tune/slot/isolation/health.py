@@ -30,7 +30,7 @@ class Health:
     """Compares the process with how it was when its imports were done."""
 
     def __init__(self, memory_limit: float) -> None:
-        self._born = time.monotonic()
+        self.born = time.monotonic()
         self._at_start: tuple[int, ...] = memory.own_usage()
         self._usual = self._at_start
         self._settled = False
@@ -75,7 +75,7 @@ class Health:
         if brief and self._unchecked_trials < _LOOK_EVERY_TRIALS and self._settled:
             return None
         self._unchecked_trials, self._unchecked_seconds = 0, 0.0
-        if time.monotonic() - self._born > OLDEST_SECONDS:
+        if time.monotonic() - self.born > OLDEST_SECONDS:
             return "it reached its age limit"
         if self._growth():
             _collect()

@@ -11,27 +11,30 @@ import signal
 import socket
 import time
 from pathlib import Path
+from typing import NoReturn
 
+from ...model.options import StartMode
 from ...model.records import Verdict
 from ...model.status import JOB_SIGNALS
 from ...system import memory, pipes, tree
 from ...system.channel import Channel
 from .. import wire
-from ..board import RUNS_PROGRAM, SERIAL, STARTED, Board
+from ..board import NEXT_WORKER_PID, RUNS_PROGRAM, SERIAL, STARTED, WORKER_PID, Board
 from ..isolation.imports import ImportWatch
 from ..job import Job
 from ..worker.birth import AUTOPSY_SIGNAL, PROGRAM_AUTOPSY_SIGNAL, as_in_a_new_process, fork_worker
-from ..worker.runner import WorkerSetup
+from ..worker.runner import Worker, WorkerSetup
 from ..world.rerun import RerunWorld
 from ..world.sent import SentWorld
-from . import template
 from .excuses import Excuses
 from .referee import Referee
 from .stacks import readable_stacks
+from .template import Template
 
 _AUTOPSY_SECONDS = 0.04
 _LONGEST_AUTOPSY_SECONDS = 1.0
 _TRACKER_GRACE_SECONDS = 1.0
+_TEMPLATE_EXIT_SECONDS = 1.0
 
 
 class Keeper:
@@ -66,7 +69,11 @@ class Keeper:
         os.set_inheritable(board, False)
         self._excuses = Excuses(self._slot.board)
         self._referee = Referee(self._slot.board, opened.options.limits)
-        self._warm = template.is_wanted(opened, gpus)
+        self._mode = opened.options.warm_start.mode
+        self._libraries: list[str] = []
+        """For a template of the libraries alone."""
+        self._learns_imports = not opened.options.is_program
+        self._template_has_forked = False
         self._template: Channel | None = None
         self._template_pid = 0
         self._request: wire.StartWorker | None = None
@@ -88,6 +95,7 @@ class Keeper:
                     self._finish()
                 elif self._worker:
                     self._enforce()
+            self._let_template_exit()
         finally:
             self._drop_template()
             self._clear_tree()
@@ -100,6 +108,7 @@ class Keeper:
         elif isinstance(order, wire.KillWorker) and (self._worker or self._request):
             if self._request:
                 # The template is still at its imports, which are what has to be killed.
+                self._learns_imports &= not self._template_has_forked
                 self._drop_template()
             self._finish()
         return order is not None
@@ -108,7 +117,7 @@ class Keeper:
         self._slot.board.clear()
         self._kernel_kills = memory.kernel_kills()
         self._request = request
-        if self._warm:
+        if self._mode is not StartMode.COLD:
             self._template = self._template or self._fork_template()
             # If it has just died, `_read_from_template` starts the worker without it.
             with contextlib.suppress(ConnectionError):
@@ -117,11 +126,14 @@ class Keeper:
             self._fork_cold(request)
 
     def _fork_cold(self, request: wire.StartWorker) -> None:
-        def leave() -> None:
-            as_in_a_new_process(self._slot.job)
+        def serve() -> NoReturn:
+            as_in_a_new_process(self._slot)
             self._close_own_files()
+            worker = Worker(self._slot)
+            worker.connect(request)
+            worker.serve()
 
-        self._set_worker(fork_worker(self._slot, request, leave))
+        self._set_worker(fork_worker(serve))
 
     def _set_worker(self, pid: int) -> None:
         self._worker = pid
@@ -135,14 +147,15 @@ class Keeper:
     def _fork_template(self) -> Channel:
         ours, theirs = socket.socketpair()
         keeper = os.getpid()
-        self._template_pid = os.fork()
+        self._template_pid, self._template_has_forked = os.fork(), False
         if self._template_pid == 0:
             try:
                 ours.close()
                 signal.set_wakeup_fd(-1)
                 self._close_own_files()
                 self._set_worker(0)
-                template.serve(self._slot, theirs, keeper)
+                settings = self._mode, self._libraries, self._learns_imports
+                Template(self._slot, theirs, *settings).serve(keeper)
             finally:
                 os._exit(1)
         theirs.close()
@@ -152,6 +165,14 @@ class Keeper:
         self._control.close()
         for descriptor in (self._wakeups, self._wakeup, self._stacks):
             os.close(descriptor)
+
+    def _let_template_exit(self) -> None:
+        """Give an idle template a moment to remove the temporary folders that imports made."""
+        if self._template is not None and not (self._worker or self._request):
+            self._template.socket.shutdown(socket.SHUT_WR)
+            deadline = time.monotonic() + _TEMPLATE_EXIT_SECONDS
+            while self._template is not None and (left := deadline - time.monotonic()) > 0:
+                self._wait(left)
 
     def _drop_template(self) -> None:
         if self._template is not None:
@@ -166,17 +187,25 @@ class Keeper:
             return self._go_on_without_template()
         for message in messages:
             match message:
-                case wire.Forked(pid=pid):
-                    self._set_worker(pid)
+                case wire.Forked():
+                    self._template_has_forked = True
+                    self._set_worker(int(self._slot.board.cells[WORKER_PID]))
                 case wire.Reaped(code=code):
                     self._exit_code = code
                 case wire.CannotFork():
-                    self._stay_cold(link, message)
+                    self._fall_back(link, message)
 
-    def _stay_cold(self, link: Channel, message: wire.CannotFork) -> None:
-        self._warm = False
-        if self._slot.job.options.is_warm_on_request:
-            self._tell(wire.Notice(f"warm_start fell back to cold starts: {message.reason}"))
+    def _fall_back(self, link: Channel, message: wire.CannotFork) -> None:
+        """Choose how to start later workers, since this template cannot be forked."""
+        if self._template_has_forked:
+            self._learns_imports, way = False, "leaving late imports to each trial"
+        elif message.libraries is not None:
+            self._mode, self._libraries = StartMode.LIBRARIES, message.libraries
+            way = "importing your own modules in each worker"
+        else:
+            self._mode, way = StartMode.COLD, "cold starts"
+        if self._slot.job.options.warm_start.is_requested:
+            self._tell(wire.Notice(f"warm_start fell back to {way}: {message.reason}"))
         if message.is_the_worker:
             self._set_worker(self._template_pid)
             self._template, self._template_pid = None, 0
@@ -204,6 +233,9 @@ class Keeper:
         pipes.drain(self._wakeups)
         if self._template is not None and self._template.socket.fileno() in ready:
             self._read_from_template(self._template)
+        if self._template is not None and self._worker:
+            # The template starts each next worker without telling us.
+            self._worker = int(self._slot.board.cells[WORKER_PID])
         with contextlib.suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if reaped[0] == self._worker:
@@ -212,7 +244,9 @@ class Keeper:
 
     def _enforce(self) -> None:
         cells = self._slot.board.cells
-        verdict = self._referee.verdict(serial := cells[SERIAL], self._template_pid)
+        verdict = self._referee.verdict(
+            serial := cells[SERIAL], (self._template_pid, int(cells[NEXT_WORKER_PID]))
+        )
         # If the worker has moved on meanwhile, what was seen is not about its new trial.
         if verdict and serial == cells[SERIAL]:
             self._autopsy()

@@ -1,6 +1,7 @@
 """Says when a worker has passed one of its limits."""
 
 import math
+from collections.abc import Collection
 
 from ...model.options import Limits
 from ...model.records import Verdict
@@ -26,7 +27,8 @@ class Referee:
         left = min(board.cells[DEADLINE], board.cells[STALL_DEADLINE]) - board.now()
         return min(longest, max(left, 0.005 if board.is_held else 0))
 
-    def verdict(self, serial: float, template_pid: int) -> Verdict | None:
+    def verdict(self, serial: float, idle_pids: Collection[int]) -> Verdict | None:
+        """`idle_pids` are the slot's processes whose memory is not the trial's."""
         board, cells = self._board, self._board.cells
         now = -math.inf if board.is_held else board.now()
         if cells[DEADLINE] <= now:
@@ -34,6 +36,6 @@ class Referee:
             return Verdict.STARTUP_TIMEOUT if cells[IN_PER_WORKER] else verdict
         if cells[STALL_DEADLINE] <= now:
             return Verdict.STALL_TIMEOUT
-        if serial >= 0 and self._memory.is_over_limit(leaving_out=template_pid):
+        if serial >= 0 and self._memory.is_over_limit(leaving_out=idle_pids):
             return Verdict.MEMORY_LIMIT
         return None

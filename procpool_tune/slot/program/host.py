@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 
 from ...model.errors import SweepWarning
+from ...model.options import StartMode
 from .. import wire
 from ..board import RUNS_PROGRAM
 from ..worker import context
@@ -43,9 +44,8 @@ class Host:
 class _Worker(Host):
     def __init__(self, session: Session) -> None:
         self._session = session
-        options = session.options
-        self.objectives = options.objectives
-        self.is_warm = options.is_program and options.preload is not None
+        self.objectives = session.options.objectives
+        self.is_warm = session.start_mode is StartMode.FORKED_SCRIPT
 
     def warn(self, text: str, topic: str) -> None:
         self._session.send_from_trial(wire.Notice(text, topic))

@@ -2,7 +2,6 @@
 
 import contextlib
 import faulthandler
-import gc
 import os
 import runpy
 import signal
@@ -13,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
 from ...system import internals
-from ..worker import context
+from ..worker import context, shutdown
 
 _TERMINAL = (50, 200)
 
@@ -112,24 +111,9 @@ def _run_as_main(script: PythonScript, arguments: Sequence[str]) -> NoReturn:
             frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         code = 1
-    _shut_down()
+    internals.join_threads()
+    shutdown.shut_down([], [])
     os._exit(code & 0xFF)
 
 
 _LAUNCHERS = (__file__, internals.__file__, runpy.__file__, "<frozen runpy>")
-
-
-def _shut_down() -> None:
-    """What the interpreter does at its exit, less the freeing of every library."""
-    import io
-
-    internals.join_threads()
-    internals.run_exit_handlers()
-    for name in list(namespace := vars(sys.modules["__main__"])):
-        namespace[name] = None
-    gc.collect()
-    # Only what the script made is listed, since the worker's own objects are frozen.
-    files = [value for value in gc.get_objects() if issubclass(type(value), io.IOBase)]
-    for file in (sys.stdout, sys.stderr, *files):
-        with contextlib.suppress(Exception):
-            file.flush()

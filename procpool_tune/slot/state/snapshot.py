@@ -17,6 +17,8 @@ from .places import ATOMS, Absent, Edit, Place, Step
 
 _LARGEST_COPY = 32 * 2**20
 _DEEPEST = 40
+_MOST_NESTED_PARTS = 10_000
+"""How many items of the lists and dicts under one name are watched one by one."""
 _COLLECTIONS = (dict, set, list, collections.deque, bytearray)
 
 
@@ -51,6 +53,7 @@ class Snapshot:
         self._containers: list[_Container] = []
         self._values: dict[int, _Value] = {}
         self._seen: dict[int, Any] = {}
+        self._parts_watched: collections.Counter[Any] = collections.Counter()
 
     def add_names(self, place: Place, module: Any, names: Collection[str] | None) -> None:
         """What these names of a module, or all of them, are bound to. Not the objects' insides."""
@@ -71,7 +74,7 @@ class Snapshot:
                 return
         elif kind in (functools.partial, types.MethodType) or _is_short_tuple(value):
             return self._add_parts(place, places.parts(value), checked)
-        elif not places.is_plain(value):
+        elif not places.is_plain(value) or self._is_bulk_data(place, value):
             return self._add_value(place, value, checked)
         elif not (checked or is_users(kind.__module__) or issubclass(kind, dict | list)):
             # The insides of a writer or a connection are not ours to wind back.
@@ -121,6 +124,13 @@ class Snapshot:
     def release(self, value: Any) -> None:
         """Stop watching an array or the like."""
         self._values.pop(id(value), None)
+
+    def _is_bulk_data(self, place: Place, value: Any) -> bool:
+        if type(value) not in (list, dict):
+            return False
+        name = place.module, place.steps[:1]
+        self._parts_watched[name] += len(value)
+        return self._parts_watched[name] > _MOST_NESTED_PARTS
 
     def _changed_values(self) -> list[_Value]:
         return [value for value in self._values.values() if _has_changed(value)]

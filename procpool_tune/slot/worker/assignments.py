@@ -19,11 +19,17 @@ class Assignments:
 
     def goes_on_after(self, outcome: wire.Finished) -> bool:
         """Output that is still unread could not be told from the next trial's."""
-        is_clean = outcome.status is Status.COMPLETED and not (outcome.recycle or outcome.signalled)
+        is_clean = outcome.status is Status.COMPLETED and not (
+            outcome.is_last or outcome.recycle or outcome.signalled
+        )
         self._goes_on = is_clean and not any(
             fcntl.ioctl(self._ends.output, termios.FIONREAD, b"size")
         )
         return self._goes_on
+
+    @property
+    def has_read_ahead(self) -> bool:
+        return not self._inbox.is_empty
 
     def take(self) -> wire.Assignment:
         """Blocks. Raises EOFError when there will be no more."""

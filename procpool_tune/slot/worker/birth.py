@@ -11,16 +11,14 @@ from typing import NoReturn
 
 from ...model.status import JOB_SIGNALS
 from ...system import memory, tree
-from .. import wire
-from ..job import Job
-from .runner import Worker, WorkerSetup
+from .runner import WorkerSetup
 
 AUTOPSY_SIGNAL = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
 PROGRAM_AUTOPSY_SIGNAL = signal.SIGRTMIN + 8 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR1
 
 
-def fork_worker(slot: WorkerSetup, ends: wire.StartWorker, leave: Callable[[], None]) -> int:
-    """Start a worker in a process group of its own. It calls `leave` to drop its parent's files."""
+def fork_worker(serve: Callable[[], NoReturn]) -> int:
+    """Start a process that calls `serve`, in a process group of its own. Returns its id."""
     parent = os.getpid()
     pid = os.fork()
     if pid:
@@ -28,36 +26,28 @@ def fork_worker(slot: WorkerSetup, ends: wire.StartWorker, leave: Callable[[], N
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)
         return pid
-    become_worker(slot, ends, parent, leave)
+    become_worker(parent, serve)
 
 
-def become_worker(
-    slot: WorkerSetup, ends: wire.StartWorker, parent: int, leave: Callable[[], None]
-) -> NoReturn:
+def become_worker(parent: int, serve: Callable[[], NoReturn]) -> NoReturn:
     try:
-        leave()
-        _detach(parent, ends.output, slot.stacks)
-        Worker(slot, ends).serve()
+        os.setpgid(0, 0)
+        tree.die_with_parent(parent)
+        tree.adopt_orphans()
+        serve()
     except BaseException:
         sys.__excepthook__(*sys.exc_info())
     finally:
         os._exit(1)
 
 
-def _detach(parent: int, output: int, stacks: int) -> None:
-    os.setpgid(0, 0)
-    tree.die_with_parent(parent)
-    tree.adopt_orphans()
+def as_in_a_new_process(slot: WorkerSetup) -> None:
+    """Undo what being a keeper's fork did to this process, and set up what its forks inherit."""
+    job = slot.job
     memory.volunteer_for_kernel_kill()
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    faulthandler.enable(stacks)
+    faulthandler.enable(slot.stacks)
     # This handler runs even while C code holds the GIL. It then lets the signal end the process.
-    faulthandler.register(AUTOPSY_SIGNAL, stacks, chain=True)
-
-
-def as_in_a_new_process(job: Job) -> None:
-    """Undo what being a keeper's fork, and a spawn child, did to this process."""
+    faulthandler.register(AUTOPSY_SIGNAL, slot.stacks, chain=True)
     signal.set_wakeup_fd(-1)
     for number in (*JOB_SIGNALS, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)

@@ -60,6 +60,9 @@ class TrialClock:
         cells[DEADLINE], cells[STALL_DEADLINE] = self._now() + _CLEAN_UP_SECONDS, math.inf
         cells[OPEN] = False
 
+    def exiting(self, seconds: float = _CLEAN_UP_SECONDS) -> None:
+        self._cells[DEADLINE] = self._now() + seconds
+
     def excuse(self, seconds: float) -> None:
         self._cells[EXCUSED_BY_WORKER] += max(seconds - CHARGED_SECONDS, 0)
 

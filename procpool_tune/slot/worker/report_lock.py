@@ -16,6 +16,9 @@ class ReportLock:
         self._threads = threading.RLock()
         self._forked = False
         self._held = False
+
+    def watch_forks(self) -> None:
+        """Call it in the worker. A template's own forks are workers, which never run together."""
         os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
 
     def _before_fork(self) -> None:

@@ -1,7 +1,11 @@
-"""A worker: runs one trial after another on its main thread."""
+"""A worker: runs a trial on its main thread, and then exits or resets itself for another.
+
+By default a worker runs one trial. A fork is slow to touch memory, since each page that it writes
+is first copied. So `prepare` does all that can be done in advance, a template calls it once, and
+`serve` does as little as it can.
+"""
 
 import contextlib
-import faulthandler
 import gc
 import multiprocessing
 import os
@@ -9,35 +13,40 @@ import pickle
 import select
 import signal
 import sys
+import threading
 import time
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from ... import limits
 from ...model.errors import ProgramFailed, StopTrial
 from ...model.metrics import RETURNED
+from ...model.options import Reuse, StartMode
 from ...model.status import JOB_SIGNALS, Status
 from ...space.space import Space
-from ...system import internals
+from ...system import tree
 from ...system.compact import to_json
 from .. import wire
-from ..board import Board
-from ..isolation import seeding
-from ..isolation.baseline import Baseline
-from ..isolation.health import Health, peak_gpu_memory
+from ..board import LEFT_NOTHING, Board
+from ..isolation import seeding, unseeded
+from ..isolation.health import peak_gpu_memory
 from ..isolation.imports import ImportWatch
 from ..job import Job
 from ..world import rebuilding
-from ..world.base import World
-from . import context
+from ..world.base import Loaded, World
+from . import context, shutdown
+from .failures import classify, describe
 from .metrics import check_size, is_small, plain_result
 from .once import OncePerWorker
+from .reset import Reset
 from .session import Session
 from .spawned import share_script_with_children
+from .stateless import StatelessCheck
 from .upkeep import Upkeep
 
-_HYPEROPT_S_FAILURE = "fail"
+_HYPEROPT_FAIL = "fail"
 
 
 class WorkerSetup(NamedTuple):
@@ -53,25 +62,95 @@ class WorkerSetup(NamedTuple):
 
 
 class Worker:
-    def __init__(self, slot: WorkerSetup, ends: wire.StartWorker) -> None:
+    """Make it before any of the user's code has run. Then call `connect` and `serve`."""
+
+    def __init__(self, slot: WorkerSetup, late_imports: int | None = None) -> None:
+        """`late_imports` is a pipe, in which it names the libraries that its trial imported."""
         self._slot = slot
-        self._output = ends.output
-        self._pid = os.getpid()
-        self._space = Space(slot.job.options.space)
+        self._late_imports = late_imports
+        self._options = slot.job.options
+        self._space = Space(self._options.space)
         self._session = Session(
-            ends=ends,
             board=slot.board,
             stacks=slot.stacks,
             imports=slot.imports,
-            options=slot.job.options,
+            options=self._options,
             root=slot.root,
             gpus=slot.gpus,
         )
+        self._stateless = StatelessCheck(slot.job)
         self._upkeep = Upkeep()
+        self._is_prepared = False
+        self._reset: Reset | None = None
+        self._loaded: Loaded | None = None
+        """The copy of `fn` for the first trial."""
+        self._to_finalize: list[Any] = []
+        """The objects with finalizers that the imports made, unless they are a template's."""
+        self.open_files: list[Any] = []
+        """The files that the imports opened for writing."""
         self._signals, self._wakeup = os.pipe()
         os.set_blocking(self._wakeup, False)
         self._signal_poll = select.poll()
         self._signal_poll.register(self._signals, select.POLLIN)
+
+    def connect(self, ends: wire.StartWorker) -> None:
+        self._ends = ends
+        self._session.connect(ends)
+        os.dup2(ends.output, 1)
+        os.dup2(ends.output, 2)
+
+    def disconnect(self) -> None:
+        """For a template, when the last of the workers that used these sockets has gone."""
+        self._session.close()
+        os.close(self._ends.output)
+        os.close(self._ends.tickets)
+
+    def prepare(self) -> None:
+        """Get ready for a trial, once the script's imports are done."""
+        slot, options = self._slot, self._options
+        # Not before the imports, which may set it themselves, and can do so only once.
+        multiprocessing.set_start_method(options.start_method, force=True)
+        if slot.job.caller.rerun is None and not options.is_program:
+            share_script_with_children(slot.job.descriptor)
+        self._loaded = slot.world.load()
+        if options.reuse is not Reuse.NEVER:
+            is_requested = options.reuse is Reuse.ALWAYS
+            self._reset = Reset(slot.world, options.limits.memory_limit, is_requested)
+        self._once = OncePerWorker(self._session, slot.imports, self._reset)
+        context.current, context.once_in_worker = self._session, self._once.call
+        self._is_prepared = True
+        self.freeze_objects()
+
+    @contextlib.contextmanager
+    def importing_in_template(self) -> Iterator[None]:
+        """For the modules that a template imports once it has begun to fork workers."""
+        with self._reset.note_growth_of_template() if self._reset else contextlib.nullcontext():
+            with unseeded.noting_seeds():
+                yield
+            self.freeze_objects()
+
+    def freeze_objects(self) -> None:
+        """Look through the objects that imports have made, and then hide them from the collector.
+
+        A collection would otherwise visit the millions that torch makes, and copy their pages.
+        """
+        objects = gc.get_objects()
+        unseeded.find_among(objects)
+        with_finalizers = shutdown.with_finalizers(objects)
+        self._to_finalize += with_finalizers
+        self.open_files += shutdown.writable_files(with_finalizers)
+        del objects
+        gc.freeze()
+
+    def before_forking(self, start_mode: StartMode) -> None:
+        """Do once, in a template, what each of its forks would otherwise repeat."""
+        self._session.start_mode = start_mode
+        self._to_finalize.clear()
+        shutdown.flush(self.open_files)
+        self._stateless.holds()
+        self._send_notices()
+        self._session.send_digests()
+        self._slot.imports.libraries.begin()
 
     def serve(self) -> NoReturn:
         world = self._slot.world
@@ -80,8 +159,6 @@ class Worker:
                 self._take_trials()
             world.enter(self._take_trials)
         except BaseException as error:
-            from .failures import describe
-
             self._session.send(wire.LoadFailed(world.explain(describe(error))))
             os._exit(1)
 
@@ -93,35 +170,29 @@ class Worker:
                 try:
                     assignment = self._session.receive()
                 except EOFError:
-                    self._exit()
+                    self._exit(has_successor=False)
                 outcome = self._attempt(assignment)
                 if self._slot.world.notices:
                     self._send_notices()
-                if hint := self._upkeep.hint_after(outcome.duration):
+                if not outcome.is_last and (hint := self._upkeep.hint_after(outcome.duration)):
                     self._session.send(wire.Notice(hint, topic="upkeep"))
                 self._session.finish(outcome)
+                if outcome.is_last:
+                    self._exit(has_successor=True)
         except BaseException:
             sys.__excepthook__(*sys.exc_info())
         os._exit(1)
 
     def _get_ready(self) -> None:
-        slot = self._slot
-        # Not before the imports, which may set it themselves, and can do so only once.
-        multiprocessing.set_start_method(slot.job.options.start_method, force=True)
-        if slot.job.caller.rerun is None and not slot.job.options.is_program:
-            share_script_with_children(slot.job.descriptor)
-        # Collections then skip the millions of objects that torch's import makes.
-        gc.freeze()
-        self._baseline = Baseline()
-        self._health = Health(slot.job.options.limits.memory_limit)
-        once = OncePerWorker(
-            session=self._session,
-            world=slot.world,
-            imports=slot.imports,
-            baseline=self._baseline,
-            health=self._health,
-        )
-        context.current, context.once_in_worker = self._session, once.call
+        if not self._is_prepared:
+            self.prepare()
+        self._pid = self._once.worker_pid = os.getpid()
+        self._session.watch_forks()
+        if self._reset:
+            self._reset.note_new_process()
+        # The process before this one had the same two pipes, and may have left them changed.
+        os.set_blocking(self._ends.output, True)
+        self._signalled()
         self._send_notices()
         self._session.send(wire.Ready(self._pid))
 
@@ -130,13 +201,14 @@ class Worker:
             self._session.send(wire.Notice(text))
 
     def _attempt(self, assignment: wire.Assignment) -> wire.Finished:
-        """Run a trial and clean up after it."""
+        """Run a trial and, if the worker is to be reused, clean up after it."""
         status, result, error, gpu_error, recycle = Status.COMPLETED, None, None, False, None
         began, signalled = time.monotonic(), False
+        self._slot.imports.seconds = 0.0
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         try:
             result = self._call(assignment)
-            if type(result) is dict and result.get("status") == _HYPEROPT_S_FAILURE:
+            if type(result) is dict and result.get("status") == _HYPEROPT_FAIL:
                 status, error = (
                     Status.FAILED,
                     f"it returned hyperopt's STATUS_FAIL\n{result!r:.2000}",
@@ -154,25 +226,30 @@ class Worker:
         self._leave_if_forked(None)
         duration = self._session.end()
         peak = peak_gpu_memory()
-        recycle = recycle or self._clean_up(began)
+        is_last = not self._is_to_be_reused()
         return wire.Finished(
             status=status,
             duration=duration,
             result=result,
             error=error,
-            recycle=recycle,
+            recycle=None if is_last else recycle or self._clean_up(began),
             signalled=self._signalled() or signalled,
             gpu_error=gpu_error,
             peak_gpu_memory=peak,
+            is_last=is_last,
+            import_seconds=self._slot.imports.seconds,
         )
+
+    def _is_to_be_reused(self) -> bool:
+        if self._options.reuse is Reuse.AUTOMATIC:
+            return self._once.was_called or self._stateless.holds()
+        return self._options.reuse is Reuse.ALWAYS
 
     def _is_a_clean_exit(self, exception: BaseException) -> bool:
         is_success = isinstance(exception, SystemExit) and exception.code in (0, None)
         return is_success and self._session.has_steps
 
     def _failure(self, exception: BaseException) -> tuple[Status, str, bool]:
-        from .failures import classify, describe
-
         if isinstance(exception, ProgramFailed):
             status, error, gpu_error = exception.status, str(exception), exception.gpu_error
         else:
@@ -185,16 +262,20 @@ class Worker:
         )
 
     def _call(self, assignment: wire.Assignment) -> Any:
-        with self._upkeep:
-            fn, objects = self._slot.world.load()
+        loaded, self._loaded = self._loaded, None
+        if loaded is None:
+            with self._upkeep:
+                loaded = self._slot.world.load()
+        fn, objects = loaded
         given = {}
         if assignment.given:
             with rebuilding.only_adding():
                 given = pickle.loads(assignment.given)
         config = self._space.root.build(assignment.params, given, objects)
         objectives = self._slot.job.options.objectives
+        unseeded.reseed()
         seeding.seed_all(assignment.seed)
-        self._session.begin()
+        self._session.clock.begin()
         result = fn(config)
         if isinstance(result, types.GeneratorType):
             result = self._drain(result)
@@ -223,16 +304,13 @@ class Worker:
                 self._session.report_plain(metrics or {})
 
     def _clean_up(self, began: float) -> str | None:
-        os.dup2(self._output, 1)
-        os.dup2(self._output, 2)
-        for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
-            signal.setitimer(timer, 0)
-        faulthandler.cancel_dump_traceback_later()
+        assert self._reset is not None
+        if self.open_files or self._once.files:
+            # A later trial may be killed, which would lose what this one wrote.
+            shutdown.flush([*self.open_files, *self._once.files])
         with self._upkeep:
-            stuck = self._baseline.restore() or self._slot.world.put_back()
-        if stuck:
-            return f"a trial changed {stuck}"
-        return self._health.complaint(began) or self._health.release_gpu()
+            stuck = self._reset.undo_changes(self._ends.output)
+        return stuck or self._reset.leak(began)
 
     def _signalled(self) -> bool:
         """Whether a handler, such as Lightning's, took a signal that ends jobs."""
@@ -247,10 +325,24 @@ class Worker:
                 os._exit(exception.code or 0)
             os._exit(0 if exception is None else 1)
 
-    def _exit(self) -> NoReturn:
-        """Let loggers and open files flush, but wait for no thread or child."""
-        for child in multiprocessing.active_children():
-            child.kill()
-        internals.run_exit_handlers()
-        gc.collect()
+    def _exit(self, has_successor: bool) -> NoReturn:
+        """End as a script does, but wait for no thread or child.
+
+        If it leaves nothing behind, its template starts the next worker on the same sockets.
+        Otherwise the keeper first kills what is left, and the next worker gets new sockets.
+        """
+        imported = self._slot.imports.libraries.names
+        if imported and self._late_imports is not None:
+            with contextlib.suppress(OSError):
+                os.write(self._late_imports, "".join(f"{name}\n" for name in imported).encode())
+        self._session.clock.exiting(limits.EXIT_SECONDS)
+        if tree.has_children():
+            for child in multiprocessing.active_children():
+                child.kill()
+        shutdown.shut_down(self._to_finalize, self.open_files)
+        # The kernel can take long to free a large process, which is no fault of the trial's.
+        self._session.clock.exiting()
+        self._session.cells[LEFT_NOTHING] = has_successor and not (
+            tree.has_children() or threading.active_count() > 1 or self._session.has_read_ahead
+        )
         os._exit(0)

@@ -13,6 +13,7 @@ from typing import Any
 from ... import limits
 from ...model import layout
 from ...model.errors import StopTrial
+from ...model.options import StartMode
 from ...system.channel import Channel
 from .. import wire
 from ..board import (
@@ -53,7 +54,6 @@ class Session:
     def __init__(
         self,
         *,
-        ends: wire.StartWorker,
         board: Board,
         stacks: int,
         imports: ImportWatch,
@@ -61,20 +61,37 @@ class Session:
         root: Path,
         gpus: tuple[str, ...],
     ) -> None:
-        self._channel = Channel(socket.socket(fileno=ends.channel))
-        self._assignments = Assignments(self._channel, ends)
-        self._answering = Channel(socket.socket(fileno=ends.answers))
-        self._answers = wire.Inbox(self._answering)
         self.cells = board.cells
-        self._clock = TrialClock(board, options.limits)
-        self.begin = self._clock.begin
+        self.clock = TrialClock(board, options.limits)
         self.stacks = stacks
         self._imports = imports
         self.options = options
+        self.start_mode = StartMode.COLD
+        """How this worker was in fact started."""
         self._root = root
         self._gpus = gpus
         self._checkpoint: str | None = None
         self._report_lock = ReportLock(board.descriptor)
+        self.watch_forks = self._report_lock.watch_forks
+
+    def connect(self, ends: wire.StartWorker) -> None:
+        """Take over the sockets. A template does this once for all the workers that use them."""
+        self._channel = Channel(socket.socket(fileno=ends.channel))
+        self._answering = Channel(socket.socket(fileno=ends.answers))
+        for channel in (self._channel, self._answering):
+            # The script may have set a default timeout for new sockets.
+            channel.socket.settimeout(None)
+        self._assignments = Assignments(self._channel, ends)
+        self._answers = wire.Inbox(self._answering)
+
+    @property
+    def has_read_ahead(self) -> bool:
+        """Whether it has read a message that the next process on these sockets would miss."""
+        return self._assignments.has_read_ahead
+
+    def send_digests(self) -> None:
+        if self._imports.digests:
+            self._send_whole(wire.encode(wire.Imported(self._imports.take_digests())))
 
     def send(self, message: wire.FromWorker) -> None:
         self._send_encoded(wire.encode(message))
@@ -84,13 +101,11 @@ class Session:
             self.send(message)
 
     def close(self) -> None:
-        """In a fork that goes its own way."""
         self._channel.close()
         self._answering.close()
 
     def _send_encoded(self, message: bytes) -> None:
-        if self._imports.digests:
-            self._send_whole(wire.encode(wire.Imported(self._imports.take_digests())))
+        self.send_digests()
         self._send_whole(message)
 
     def _send_whole(self, message: bytes) -> None:
@@ -99,18 +114,18 @@ class Session:
             os._exit(1)
         self.cells[MID_MESSAGE] = len(message) > _ATOMIC_BYTES
         if not self._channel.send(message, wait=False):
-            with self._clock.held():
+            with self.clock.held():
                 self._channel.flush()
         self.cells[MID_MESSAGE] = False
 
     def receive(self) -> wire.Assignment:
         """Wait for the next attempt. Raises EOFError when there will be none."""
-        self._clock.idle()
+        self.clock.idle()
         self.assignment = assignment = self._assignments.take()
         self._checkpoint = assignment.checkpoint
         self._restored = False
         cells = self.cells
-        self._clock.loading()
+        self.clock.loading()
         cells[SERIAL] = assignment.serial
         cells[STEP] = assignment.step
         cells[NEXT_DECISION] = assignment.next_decision
@@ -123,8 +138,8 @@ class Session:
     def end(self) -> float:
         """Refuse further reports, and return how long the attempt took."""
         with self._report_lock:
-            self._clock.end()
-        seconds = round(self._clock.seconds, 6)
+            self.clock.end()
+        seconds = round(self.clock.seconds, 6)
         if self.cells[HAS_DRAFTS]:
             from .checkpoints import remove_drafts
 
@@ -139,7 +154,7 @@ class Session:
             yield
             return
         try:
-            with self._clock.in_per_worker():
+            with self.clock.in_per_worker():
                 self.send_from_trial(wire.ClockSwitched(running=False))
                 yield
         finally:
@@ -148,13 +163,13 @@ class Session:
     def progressed(self) -> None:
         """For a step that is known of, but not yet whole."""
         if self.options.limits.stall_timeout < math.inf and not self.cells[STOPPED]:
-            self._clock.progressed()
+            self.clock.progressed()
             self.send_from_trial(wire.ClockSwitched(running=True))
 
     def wind_down(self) -> None:
         with self._report_lock:
             if self.cells[OPEN] and self.cells[STOPPED]:
-                self._clock.progressed()
+                self.clock.progressed()
                 self.send(wire.WindingDown())
 
     @property
@@ -180,7 +195,7 @@ class Session:
     def report_plain(
         self, metrics: dict[str, Any], checkpoint: Any = None, began: float | None = None
     ) -> None:
-        cells, clock = self.cells, self._clock
+        cells, clock = self.cells, self.clock
         converting = 0.0 if began is None else time.monotonic() - began
         with self._report_lock:
             self._require_trial("report")
@@ -250,9 +265,7 @@ class Session:
         while answered < step and not cells[STOPPED]:
             # A usual wait leaves the deadlines up, in case another thread now takes the GIL.
             is_prompt = self._answers.has_one_within(CHARGED_SECONDS)
-            with (
-                contextlib.nullcontext() if is_prompt else self._clock.held(waited=CHARGED_SECONDS)
-            ):
+            with contextlib.nullcontext() if is_prompt else self.clock.held(waited=CHARGED_SECONDS):
                 answer = self._answers.take()
             # Answers are left over by children that were killed while they waited.
             if isinstance(answer, wire.Answer) and answer.serial == cells[SERIAL]:
@@ -272,7 +285,7 @@ class Session:
         source = os.fspath(folder)
         self.send(wire.Saving())
         try:
-            with self._clock.held(longest=self.options.limits.startup_timeout):
+            with self.clock.held(longest=self.options.limits.startup_timeout):
                 size, is_durable = publish(source, self._root / path)
         except OSError as error:
             # `copytree` keeps only the text of the errors that it meets.

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+from ...model.options import Reuse
 from ...system.modules import own_file
 from ..isolation.imports import ImportWatch
 from ..job import Job
@@ -27,6 +28,7 @@ class World(ABC):
         """What a trial lacks, in case it fails for that."""
         self._job = job
         self._imports = imports
+        self._may_be_reused = job.options.reuse is not Reuse.NEVER
         self._snapshot = Snapshot(restorable=True)
         self._watched: list[tuple[Place, Any]] = []
         self._modules_seen: set[str] = set()
@@ -49,7 +51,7 @@ class World(ABC):
             with contextlib.suppress(AttributeError, LookupError, TypeError):
                 edit.apply()
         self._trials += 1
-        if self._trials <= _TRIALS_CHECKED:
+        if self._may_be_reused and self._trials <= _TRIALS_CHECKED:
             self._check_for_leftovers()
         return loaded
 
@@ -110,8 +112,9 @@ class World(ABC):
         self._leftovers = Leftovers() if self._trials < _TRIALS_CHECKED else None
 
     def _watch(self, place: Place, value: Any) -> None:
-        self._watched.append((place, value))
-        self._snapshot.add(place, value)
+        if self._may_be_reused:
+            self._watched.append((place, value))
+            self._snapshot.add(place, value)
 
     def _watch_named(self) -> None:
         """Watch what `fn` names in the user's modules that are loaded by now."""

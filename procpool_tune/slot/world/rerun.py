@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ...model.errors import SweepError
-from ..isolation import seeding
+from ..isolation import seeding, unseeded
 from ..state.places import Place
 from .base import Loaded, World
 from .importing import slot_variables_held, take_surroundings
@@ -24,6 +24,7 @@ class RerunWorld(World):
         assert caller.rerun is not None
         source, file = caller.rerun.source, caller.main["__file__"]
         take_surroundings(caller.imports)
+        self._imports.libraries.begin()
         with contextlib.suppress(OSError):
             os.chdir(caller.rerun.first_directory)
         # The file may be edited during the sweep, or be on another machine.
@@ -33,6 +34,7 @@ class RerunWorld(World):
         self._then = then
         self._until_run = contextlib.ExitStack()
         self._until_run.enter_context(slot_variables_held())
+        self._until_run.enter_context(unseeded.noting_seeds())
         # Every worker then makes the same unseeded split of the data.
         self._until_run.enter_context(seeding.alike_in_every_worker(self._imports))
         waiting = self
@@ -53,10 +55,11 @@ class RerunWorld(World):
         with contextlib.suppress(OSError):
             os.chdir(wanted.last_directory)
         self._loaded = fn, objects
-        self._watch_module("__main__", None)
-        self._watch_named()
-        self._snapshot.add(Place("fn"), fn)
-        self._snapshot.add(Place("the space's objects"), objects)
+        if self._may_be_reused:
+            self._watch_module("__main__", None)
+            self._watch_named()
+            self._snapshot.add(Place("fn"), fn)
+            self._snapshot.add(Place("the space's objects"), objects)
         self.is_entered = True
         self._then()
 

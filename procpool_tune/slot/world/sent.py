@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
+from ..isolation import unseeded
 from ..isolation.carried import CarriedSettings
 from ..isolation.imports import ImportWatch
 from ..job import Job
@@ -23,6 +24,7 @@ class SentWorld(World):
         self._main = vars(sys.modules["__main__"])
         self._bare_main = {k: v for k, v in self._main.items() if k.startswith("__")}
         self._bare_main.update(job.caller.main)
+        self._first_copy: Loaded | None = None
         self._found: dict[int, Any] = {}
         self._spares: dict[int, Any] = {}
         self._optional_parts = len(_OPTIONAL_PARTS)
@@ -36,8 +38,9 @@ class SentWorld(World):
     def prepare(self) -> None:
         caller = self._job.caller
         take_surroundings(caller.imports)
+        self._imports.libraries.begin()
         self._main.update(self._bare_main)
-        with slot_variables_held():
+        with slot_variables_held(), unseeded.noting_seeds():
             for name, reason in import_each(caller.imports.modules, self._imports).items():
                 self.left_behind.append(f"the import of {name}")
                 self.notices.append(
@@ -45,7 +48,7 @@ class SentWorld(World):
                     "its import does"
                 )
             self._find_references()
-            _, edits = self._unpickle()
+            self._first_copy, edits = self._unpickle()
         for place in caller.carried:
             try:
                 self._watch(place, place.find())
@@ -60,6 +63,9 @@ class SentWorld(World):
         self.is_entered = True
 
     def _copy(self) -> Loaded:
+        if (loaded := self._first_copy) is not None:
+            self._first_copy = None
+            return loaded
         loaded, edits = self._unpickle()
         if edits:
             self._apply(edits)

@@ -4,7 +4,8 @@ from array import array
 from collections import defaultdict
 from typing import Any
 
-from ...model.records import Change, Record
+from ...model.events import NEW_PROCESS
+from ...model.records import Change, Record, Worker
 from ...system.sample import Sample
 from ..text import value_text
 
@@ -36,7 +37,7 @@ class Timeline:
         elif record["event"] == "end":
             self.ended[record["trial"]] = self._now
             self._close(record["trial"], record["status"])
-        elif record["event"] == "worker" and record["change"] in _MARKED:
+        elif record["event"] == "worker" and _is_marked(record):
             self._marks[record["change"]].add((record["slot"], self._now, record["reason"]))
 
     def data(self) -> dict[str, Any]:
@@ -60,6 +61,10 @@ class Timeline:
     def _close_all(self, status: str) -> None:
         for trial_id in list(self._open):
             self._close(trial_id, status)
+
+
+def _is_marked(record: Worker) -> bool:
+    return record["change"] in _MARKED and record["reason"] != NEW_PROCESS
 
 
 def _sample() -> Sample[Any]:
