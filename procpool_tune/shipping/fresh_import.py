@@ -27,6 +27,7 @@ from .import_guard import ImportGuard
 from .outline import Outline, outline
 
 _NOTICE_SECONDS = 20.0
+_KILL_SECONDS = 2.0
 
 
 class ModulesToImport(NamedTuple):
@@ -70,7 +71,8 @@ def import_afresh(
                 say("Waiting for a new process to import your modules, as workers will.")
                 ended = _wait(child, timeout - _NOTICE_SECONDS)
         finally:
-            code = child.end()
+            child.process.terminate()
+            code = child.end(grace=_KILL_SECONDS)
             if code or not os.fstat(answer.fileno()).st_size:
                 tree.kill_strays(child.process.pid, marker)
         if not ended:
