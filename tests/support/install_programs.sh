@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs whichever are missing: Python's venv, git, a browser to test the report, and ip and
-# unshare to confine Ray.
+# Installs whichever are missing: Python's venv, git, a browser to test the report, ip and unshare
+# to confine Ray, and a C compiler to build the simulated GPUs.
 set -eu
 
 has() { command -v "$1" >/dev/null; }
@@ -11,6 +11,7 @@ has git || missing="$missing git"
 has chromium || has chromium-browser || has google-chrome || missing="$missing chromium"
 has ip || missing="$missing iproute2"
 has unshare || missing="$missing util-linux"
+echo '#include <stdio.h>' | cc -E - >/dev/null 2>&1 || missing="$missing gcc libc6-dev"
 [ -n "$missing" ] || exit 0
 
 as_root=
