@@ -2,7 +2,8 @@
 
    Real: torch's choice of routine, and the workspace that it allocates for each handle.
    Simulated: a product counts as one kernel, and so it computes nothing.
-   Not simulated: cuDNN, cuSOLVER, cuFFT, cuSPARSE and NCCL.
+   Not simulated: cuDNN, cuSOLVER, cuFFT, cuSPARSE and NCCL. Convolutions run once
+   torch.backends.cudnn.enabled is False, and torch.distributed runs with gloo.
 
    cuBLAS's headers are left out on purpose. Without them, a function that ignores its arguments
    need not list them, which is safe because the caller removes its own arguments on Linux. */
@@ -10,7 +11,11 @@
 
 #include "machine.h"
 
-typedef enum { CUBLAS_SUCCESS = 0, CUBLAS_NOT_INITIALIZED = 1, CUBLAS_EXECUTION_FAILED = 13 } Status;
+typedef enum {
+  CUBLAS_SUCCESS = 0,
+  CUBLAS_NOT_INITIALIZED = 1,
+  CUBLAS_EXECUTION_FAILED = 13,
+} Status;
 
 /* ---- Handles and their options ----
    Simulated: options are accepted and forgotten, and each reads as its default, which is 0. */

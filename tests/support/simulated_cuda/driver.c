@@ -148,7 +148,15 @@ CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
   return error;
 }
 
+/* Triton asks this of each argument, to check that it is on a GPU. */
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  if (attribute != CU_POINTER_ATTRIBUTE_DEVICE_POINTER) return CUDA_ERROR_NOT_SUPPORTED;
+  *(CUdeviceptr*)value = address;
+  return device_holding((void*)address) < 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
 /* ---- Kernels that are compiled at run time ----
+   Real: torch.compile and Triton's compiler, which make the image.
    Simulated: any image loads without being read, and has a function of every name. Launching one
    is the same as a launch through the runtime. */
 
@@ -188,18 +196,24 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   return use_context() ?: (CUresult)launch_kernel();
 }
 
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                          void** extra) {
+  return use_context() ?: (CUresult)launch_kernel();
+}
+
 /* ---- Not simulated ----
-   These exist only because torch's libcaffe2_nvrtc.so does not load without them. The label gives
+   These exist only because torch's and Triton's libraries do not load without them. The label gives
    each its exported name, so that it need not repeat the parameters that cuda.h declares. */
 
-#define NOT_SUPPORTED(name)                        \
+#define NOT_SUPPORTED(name)                         \
   CUresult unsupported_##name(void) __asm__(#name); \
   CUresult unsupported_##name(void) { return CUDA_ERROR_NOT_SUPPORTED; }
 
+NOT_SUPPORTED(cuCtxGetLimit)
+NOT_SUPPORTED(cuCtxSetLimit)
 NOT_SUPPORTED(cuLaunchCooperativeKernel)
 NOT_SUPPORTED(cuLinkAddData_v2)
 NOT_SUPPORTED(cuLinkComplete)
 NOT_SUPPORTED(cuLinkCreate_v2)
 NOT_SUPPORTED(cuOccupancyMaxActiveBlocksPerMultiprocessor)
-NOT_SUPPORTED(cuPointerGetAttribute)
 NOT_SUPPORTED(cuTensorMapEncodeTiled)
