@@ -1,4 +1,10 @@
-"""Stands in for the driver behind `pynvml`. No test that uses it touches a real GPU."""
+"""Stands in for the driver behind `pynvml`. No test that uses it touches a real GPU.
+
+`simulated_cuda` also simulates NVML, and is the one to use when a trial calls CUDA. This one stays
+because that library must be preloaded and cannot be unloaded, while the tests of discovery need a
+different machine for each test in one pytest process: no driver, MIG, unlike GPUs, a refused call,
+or one that hangs. The two give the same meaning to the files gpu-n-<pid>, display-n and lose-gpu-n.
+"""
 
 import contextlib
 import os
