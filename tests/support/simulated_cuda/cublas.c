@@ -2,8 +2,8 @@
 
    Real: torch's choice of routine, and the workspace that it allocates for each handle.
    Simulated: a product counts as one kernel, and so it computes nothing.
-   Not simulated: cuDNN, cuSOLVER, cuFFT, cuSPARSE and NCCL. Convolutions run once
-   torch.backends.cudnn.enabled is False, and torch.distributed runs with gloo.
+   Not simulated: cuDNN, cuSOLVER, cuFFT and cuSPARSE. Convolutions run only when
+   torch.backends.cudnn.enabled is False.
 
    cuBLAS's headers are left out on purpose. Without them, a function that ignores its arguments
    need not list them, which is safe because the caller removes its own arguments on Linux. */

@@ -5,12 +5,12 @@
    Real: everything above CUDA's API. That includes torch's tensors, its copies, its caching
    allocator, its check for a bad fork, and the text that it puts around each error.
 
-   Simulated: the CUDA runtime (runtime.c), the driver (driver.c), NVML (nvml.c) and cuBLAS
-   (cublas.c), all over one model of the machine (machine.c). GPU memory is host memory, so a copy
-   keeps its values. Kernels do nothing, so whatever a kernel should have written is meaningless.
+   Simulated: the CUDA runtime (runtime.c), the driver (driver.c), NVML (nvml.c), cuBLAS (cublas.c)
+   and NCCL (nccl.c), all over one model of the machine (machine.c). GPU memory is host memory, so a
+   copy keeps its values. Kernels do nothing, so what a kernel should have written is meaningless.
 
-   Assumed: that NVIDIA's libraries behave as the comments marked "Assumed" say. Those come from
-   NVIDIA's documents and from bug reports, and none has been checked against hardware.
+   Assumed: that NVIDIA's libraries behave as the comments marked "Assumed" say. None of those has
+   been checked against hardware.
 
    __init__.py lists the settings and the files. */
 #pragma once
