@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The library must be preloaded into pytest itself, so the GPU tests have a run of their own.
+ON_SIMULATED_GPUS := PYTHONPATH=tests $(BIN)/python -m support.simulated_cuda
 
 .PHONY: demo test test-all test-gpu benchmarks programs
 
@@ -13,10 +15,14 @@ test: programs .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/python -m compileall -q procpool_tune tests/support
-	$(BIN)/pytest -n 3 --dist worksteal -q -m 'not slow'
+	$(BIN)/pytest -n 3 --dist worksteal -q -m 'not slow and not gpu'
+	$(ON_SIMULATED_GPUS) $(BIN)/pytest -n 2 --dist worksteal -q \
+		-m 'gpu and not slow and not needs_kernels'
 
 test-all: test
-	$(BIN)/pytest -n 2 --dist worksteal -q -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -q -m 'slow and not gpu'
+	$(ON_SIMULATED_GPUS) $(BIN)/pytest -n 2 --dist worksteal -q \
+		-m 'gpu and slow and not needs_kernels'
 
 test-gpu: .venv/has-dev
 	$(BIN)/pytest -m gpu -rs

@@ -57,6 +57,8 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.get_closest_marker("gpu") is None:
-        report.outcome, report.longrepr = "failed", "only tests marked `gpu` may skip"
+    # Simulated GPUs lack nothing but kernels, so any other skip there would hide a broken library.
+    marker = "needs_kernels" if "SIMULATED_CUDA_FOLDER" in os.environ else "gpu"
+    if report.skipped and item.get_closest_marker(marker) is None:
+        report.outcome, report.longrepr = "failed", f"only tests marked `{marker}` may skip"
     return report
