@@ -84,7 +84,8 @@ class ImportGuard:
     def _effect(self, event: str, arguments: tuple[Any, ...]) -> _Effect | None:
         if event in _OTHER_EFFECTS:
             return _Effect(_OTHER_EFFECTS[event])
-        if event == "open" and not arguments[2] & _WRITING:
+        # `tempfile` announces a new file by opening its folder.
+        if event == "open" and (not arguments[2] & _WRITING or os.path.isdir(arguments[0])):
             return None
         if event in ("os.remove", "os.rmdir") and arguments[1] not in (None, -1):
             # This is one step of an `rmtree`, whose own event came first.

@@ -54,7 +54,8 @@ def test_a_command_reports_continues_and_is_killed():
     assert [[report["loss"] for report in trial.history] for trial in results] == [[0, 1], [0]]
 
 
-def test_trials_run_on_the_main_thread_of_a_few_long_lived_workers():
+@pytest.mark.parametrize(("options", "processes"), [({}, {30}), (sweeps.REUSE, {1, 2})])
+def test_trials_run_on_the_main_thread_of_new_or_reused_workers(options, processes):
     def train(config, data):
         print("config", config["x"])
         pt.report(loss=config["x"] + data.sum() + config["thing"].real)
@@ -69,8 +70,8 @@ def test_trials_run_on_the_main_thread_of_a_few_long_lived_workers():
 
     space = {"x": pt.uniform(0, 1), "thing": pt.sample_from(lambda: 1j)}
     fn = pt.with_parameters(train, data=numpy.zeros(1_000_000))
-    results = run(fn, space, num_samples=30, metric="loss", search="tpe")
-    assert len({trial.metrics["pid"] for trial in results}) <= 2
+    results = run(fn, space, num_samples=30, metric="loss", search="tpe", **options)
+    assert len({trial.metrics["pid"] for trial in results}) in processes
     for trial in results:
         assert (
             trial.metrics["loss"] == trial.config["x"]
@@ -92,7 +93,7 @@ def test_a_hung_tree_is_killed_with_an_autopsy():
 
 def test_crashes_and_exceptions_cost_one_trial_and_one_worker():
     space = {"act": pt.grid_search([os.abort, lambda: 1 / 0, int])}
-    results = run(lambda config: config["act"](), space, max_workers=1, warm_start=True)
+    results = run(lambda config: config["act"](), space, max_workers=1, **sweeps.REUSE)
     assert statuses(results) == ["crashed", "failed", "completed"]
     assert recycle_reasons(results) == ["a trial raised ZeroDivisionError"]
 

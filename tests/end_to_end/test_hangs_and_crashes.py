@@ -164,6 +164,7 @@ def test_a_worker_killed_while_idle_or_starting_costs_no_trial(run):
         search=KillsTheIdleWorker(),
         stop=lambda trial, metrics: pids.append(metrics["pid"]),
         max_workers=1,
+        max_trials_per_worker=9,
     )
     assert [(t.status, t.attempts) for t in results] == [("completed", 1)] * 2
 
@@ -173,7 +174,7 @@ def test_a_thread_left_running_costs_the_worker(run):
         threading.Thread(target=hang, name="uploader").start()
         return os.getpid()
 
-    results = run(train, num_samples=2, max_workers=1)
+    results = run(train, num_samples=2, max_workers=1, max_trials_per_worker=9)
     assert len({trial.metrics["value"] for trial in results}) == 2
     assert recycle_reasons(results)[0] == "a trial left the thread 'uploader' running"
 

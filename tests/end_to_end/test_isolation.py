@@ -1,4 +1,4 @@
-"""A trial behaves as it would in a new process."""
+"""A trial in a reused worker behaves as it would in a new process."""
 
 import functools
 import logging
@@ -19,6 +19,11 @@ import procpool_tune as pt
 from procpool_tune.slot.isolation.health import MEMORY_GROWTH
 
 SEEN = []
+
+
+@pytest.fixture
+def run(run):
+    return functools.partial(run, **sweeps.REUSE)
 
 
 def test_what_a_trial_changes_is_put_back_in_the_same_worker(run):
@@ -81,7 +86,7 @@ def test_torchs_settings_and_generator_are_reset():
         torch.backends.cudnn.benchmark = True
         return {"seeded": seeded}
 
-    first, second = sweeps.run(train, num_samples=2, max_workers=1)
+    first, second = sweeps.run(train, num_samples=2, max_workers=1, **sweeps.REUSE)
     assert first.metrics == second.metrics and first.metrics["seeded"]
 
 

@@ -34,7 +34,8 @@ def a_native_thread_that_logs():
 
 @pytest.mark.parametrize("start", [joblib_s_pool, torch_s_compilers, a_native_thread_that_logs])
 def test_a_library_s_helpers_cost_no_worker(start):
-    results = sweeps.run(lambda config: start(), num_samples=3, max_workers=1, cpus_per_trial=2)
+    options = {"max_workers": 1, "cpus_per_trial": 2, **sweeps.REUSE}
+    results = sweeps.run(lambda config: start(), num_samples=3, **options)
     assert sweeps.statuses(results) == ["completed"] * 3 and not sweeps.recycle_reasons(results)
 
 
@@ -58,7 +59,7 @@ def test_a_trial_s_own_leftovers_beside_them_still_do(leave):
         leave()
         return os.getpid()
 
-    results = sweeps.run(train, num_samples=2, max_workers=1)
+    results = sweeps.run(train, num_samples=2, max_workers=1, **sweeps.REUSE)
     assert len({trial.metrics["value"] for trial in results}) == 2
 
 

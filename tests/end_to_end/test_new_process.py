@@ -15,6 +15,7 @@ from support.waiting import hang, is_alive
 
 import procpool_tune as pt
 
+ONE_AT_A_TIME = {"max_workers": 1, "max_trials_per_worker": 1}
 COUNT_PROCESSES = """
     import os, procpool_tune as pt
     {set_up}
@@ -82,7 +83,7 @@ def test_a_late_import_reads_each_trial_s_own_variable(run, monkeypatch):
 
 
 def test_the_template_starts_the_next_process_with_no_help():
-    results = sweeps.run(lambda config: os.getpid(), num_samples=20, max_workers=1)
+    results = sweeps.run(lambda config: os.getpid(), num_samples=20, **ONE_AT_A_TIME)
     assert len({trial.metrics["value"] for trial in results}) == 20
     assert [record["change"] for record in records(results.path, "worker")] == ["starting", "ready"]
 
@@ -109,7 +110,7 @@ def test_output_at_exit_goes_to_the_log_of_its_own_trial(run):
 
         atexit.register(lambda: time.sleep(0.05) or print("exit of", config["x"]))
 
-    results = run(train, {"x": pt.grid_search(range(3))}, max_workers=1)
+    results = run(train, {"x": pt.grid_search(range(3))}, **ONE_AT_A_TIME)
     assert [trial.log for trial in results] == [f"exit of {x}\n" for x in range(3)]
 
 

@@ -11,8 +11,8 @@ import procpool_tune as pt
 COUNTS_IMPORTS = """
     import sys, helper, procpool_tune as pt
     options = eval(sys.argv[1])
-    results = pt.run(lambda c: 1 / c["x"], {"x": pt.grid_search([0, 0, 1])}, max_workers=1,
-                     gpus_per_trial=0, progress=False, **options)
+    results = pt.run(lambda c: helper and 1 / c["x"], {"x": pt.grid_search([0, 0, 1])},
+                     max_workers=1, gpus_per_trial=0, progress=False, **options)
     assert [trial.status for trial in results] == ["failed", "failed", "completed"]
 """
 
@@ -29,7 +29,7 @@ COUNTS_IMPORTS = """
         ("import threading as t; t.Thread(target=t.Event().wait, daemon=True).start()", {}, 3),
     ],
 )
-def test_without_gpus_imports_are_done_once_if_that_is_safe(helper, options, imports):
+def test_imports_are_done_once_if_that_is_safe(helper, options, imports):
     noting = "import os\nif 'PROCPOOL_TUNE_SLOT' in os.environ: open('imports', 'a').write('x')\n"
     write_script(noting + helper, "helper.py")
     assert run_script(COUNTS_IMPORTS, options).stderr == ""
@@ -87,5 +87,5 @@ def test_large_data_is_shared_and_no_trial_sees_another_s_writes():
 def test_data_that_is_slow_to_copy_gets_one_hint():
     rows = [{"n": [n]} for n in range(150_000)]
     with pytest.warns(pt.SweepWarning, match="@per_worker") as caught:
-        sweeps.run(lambda config: len(rows), num_samples=6)
+        sweeps.run(lambda config: len(rows), num_samples=6, max_workers=1, **sweeps.REUSE)
     assert len(caught) == 1

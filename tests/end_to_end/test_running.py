@@ -107,7 +107,7 @@ def test_the_pool_is_bounded_reused_and_recycled():
     def pids(**options):
         return {t.metrics["value"] for t in run(lambda _: os.getpid(), num_samples=6, **options)}
 
-    assert len(pids()) <= 2
+    assert len(pids(max_trials_per_worker=float("inf"))) <= 2
     assert len(pids(max_workers=1, max_trials_per_worker=2)) == 3
     assert len(pids(max_trials_per_worker=1)) == 6
 

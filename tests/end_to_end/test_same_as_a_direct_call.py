@@ -14,6 +14,7 @@ from support.processes import python, run_confined, write_script
 SCRIPTS = Path(__file__).with_name("scripts")
 NAMES = sorted(path.stem for path in SCRIPTS.glob("*.py"))
 SLOW = ("torch_seed_everything", "torch_model_at_the_top")
+REUSE = {"max_trials_per_worker": 9}
 ENDING = """
 
 import json as _json, os as _os, pathlib as _pathlib, warnings as _warnings
@@ -28,7 +29,8 @@ for _options in {options!r}:
     _trials = _pt.run(_trial, dict(x=_pt.grid_search([3, 2, 3])), metric="value", max_workers=1,
                       gpus_per_trial=0, progress=False, **_options)
     assert not (_errors := [_t.error for _t in _trials if _t.error]), _errors[0]
-    assert _trials[0].metrics["pid"] == _trials[2].metrics["pid"], "the worker was not reused"
+    if "max_trials_per_worker" in _options:
+        assert _trials[0].metrics["pid"] == _trials[2].metrics["pid"], "the worker was not reused"
     _found += [_trials[0].metrics["seen"], _trials[2].metrics["seen"]]
 _pathlib.Path("found.json").write_text(_json.dumps([repr(train(dict(x=3))), *_found]))
 """
@@ -62,15 +64,15 @@ def check_that_all_agree():
 @pytest.mark.parametrize(
     "name", [slow(name) if name in SLOW else name for name in NAMES if not name.startswith("rerun")]
 )
-def test_from_a_script_with_cold_and_warm_starts(name):
-    python(write_script(source(name, {"warm_start": False}, {"warm_start": True})))
+def test_from_a_script_in_new_processes_and_in_a_reused_one(name):
+    python(write_script(source(name, {}, {"warm_start": False, **REUSE})))
     check_that_all_agree()
 
 
 @pytest.mark.parametrize("name", [n for n in NAMES if not n.startswith(("rerun", "torch"))])
 @pytest.mark.slow
 def test_from_cells(name):
-    python(write_script(AS_CELLS, "shell.py"), write_script(source(name, {})))
+    python(write_script(AS_CELLS, "shell.py"), write_script(source(name, REUSE)))
     check_that_all_agree()
 
 
@@ -85,7 +87,8 @@ def test_from_a_notebook_s_kernel():
     "name", ["rerun_absl_flags", "rerun_resolver", "model_registry", "closures_that_share_state"]
 )
 def test_with_rerun_script(name, warm_start):
-    python(write_script(source(name, {"rerun_script": True, "warm_start": warm_start})))
+    options = {"rerun_script": True, "warm_start": warm_start}
+    python(write_script(source(name, options, options | REUSE)))
     check_that_all_agree()
 
 

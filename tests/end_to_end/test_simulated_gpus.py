@@ -143,7 +143,7 @@ def test_auto_adds_trials_while_they_fit(monkeypatch, kind):
 def test_auto_stays_at_one_with_no_memory_figures(monkeypatch):
     SimulatedNvml(monkeypatch, count=1).like_shared_memory()
     with pytest.warns(pt.SweepWarning, match="no memory figures for GPU 0.*stays at one"):
-        results = run(lambda c: os.getpid(), num_samples=9, gpus_per_trial="auto", max_workers=4)
+        results = run(lambda c: os.getppid(), num_samples=9, gpus_per_trial="auto", max_workers=4)
     assert len({trial.metrics["value"] for trial in results}) == 1
 
 
@@ -203,7 +203,7 @@ def test_cached_memory_is_given_back_and_growth_costs_the_worker():
         )
         return found
 
-    results = sweeps.run(train, num_samples=4, max_workers=1)
+    results = sweeps.run(train, num_samples=4, max_workers=1, **sweeps.REUSE)
     assert {(t.metrics["value"], t.peak_gpu_memory) for t in results} == {(0, GB)}
     assert sweeps.recycle_reasons(results) == ["it kept 315 MB of GPU memory"]
 

@@ -26,7 +26,7 @@ def test_among_short_trials_each_keeps_its_own_output_label_and_attempt(run):
             os._exit(1) if id % 2 else sys.exit(1)
         return id
 
-    results = run(train, num_samples=800)
+    results = run(train, num_samples=800, **sweeps.REUSE)
     assert sorted(map(int, Path("ran").read_text().split())) == [*range(800)]
     for trial in results:
         status = "completed" if trial.id % 97 else ("failed", "crashed")[trial.id % 2]
@@ -41,7 +41,7 @@ def test_no_trial_is_left_waiting_behind_a_long_one():
         for other in range(300) if id == 200 else ():
             wait_for_file(str(other))
 
-    assert statuses(sweeps.run(train, num_samples=300)) == ["completed"] * 300
+    assert statuses(sweeps.run(train, num_samples=300, **sweeps.REUSE)) == ["completed"] * 300
 
 
 def test_a_standby_that_begins_as_its_worker_is_being_killed_runs_again():
@@ -59,7 +59,9 @@ def test_a_standby_that_begins_as_its_worker_is_being_killed_runs_again():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("procpool_tune.sweep.standbys.SHORT_SECONDS", 60)
-        results = sweeps.run(train, num_samples=160, max_workers=1, warm_start=False, path="out")
+        results = sweeps.run(
+            train, num_samples=160, max_workers=1, warm_start=False, path="out", **sweeps.REUSE
+        )
     assert statuses(results) == ["completed"] * 150 + ["stopped"] + ["completed"] * 9
     assert [end.get("again") for end in records("out", "end") if end["trial"] == 151] == [
         "lost",

@@ -41,7 +41,9 @@ SWEEP = """
         while time.monotonic() < began + seconds and not os.path.exists(f"end {os.getpid()}"):
             time.sleep(0.01)
 
-    pt.run(train, {}, path=name, **{"num_samples": 10**6, **options})
+    # The tests find a sweep's GPUs by its living workers, so these are reused.
+    defaults = {"num_samples": 10**6, "max_trials_per_worker": 10**6}
+    pt.run(train, {}, path=name, **defaults | options)
 """
 FOR_EVER = 1e9
 
@@ -89,6 +91,15 @@ def test_a_newcomer_gets_half_and_the_first_takes_it_back(start, first, second):
     command("stop", "b")
     wait_until(lambda: len(gpus_of("a")) == 4)
     assert {record["status"] for record in records("a", "end")} == {"completed"}
+
+
+def test_sweeps_with_a_new_process_for_each_trial_take_turns_too(start):
+    start("a", 1, max_trials_per_worker=None)
+    wait_until(lambda: records("a", "end"))
+    start("b", 1, max_trials_per_worker=None)
+    wait_until(lambda: records("b", "end"))
+    so_far = len(records("a", "end"))
+    wait_until(lambda: len(records("a", "end")) > so_far)
 
 
 def test_the_gpu_that_is_given_is_the_one_whose_trial_ends_first(start):
@@ -232,7 +243,7 @@ def test_without_leases_it_warns_and_goes_on(monkeypatch, damage):
     elif damage == "file is a pipe":
         os.mkfifo(folder / "GPU-00aa-bbbb")
     with pytest.warns(pt.SweepWarning, match="cannot take turns.*PROCPOOL_TUNE_LEASES"):
-        results = run(lambda config: os.getpid(), num_samples=4, max_workers=1)
+        results = run(lambda config: os.getppid(), num_samples=4, max_workers=1)
     assert len({trial.metrics["value"] for trial in results}) == 1 and not os.listdir(mine)
     assert "cannot take turns" in command("doctor")
 

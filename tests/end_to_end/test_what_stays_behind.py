@@ -196,7 +196,7 @@ def test_an_import_inside_fn_takes_no_draws_from_the_trial(monkeypatch, tmp_path
     def values(**options):
         return [t.metrics["value"] for t in run(train, num_samples=3, seed=1, **options)]
 
-    assert values(max_workers=1) == values(max_trials_per_worker=1)
+    assert values(max_workers=1, max_trials_per_worker=9) == values()
 
 
 @pytest.mark.parametrize("precision", ["tf32", "ieee"])
@@ -210,7 +210,9 @@ def test_a_precision_never_reaches_the_next_trial(precision):
         owners[config["owner"]].fp32_precision = precision
         return {"seen": before}
 
-    results = run(train, {"owner": pt.grid_search([0, 1, 0, 2, 0])}, max_workers=1)
+    results = run(
+        train, {"owner": pt.grid_search([0, 1, 0, 2, 0])}, max_workers=1, max_trials_per_worker=9
+    )
     assert len({str(trial.metrics["seen"]) for trial in results}) == 1
 
 
@@ -218,6 +220,7 @@ def test_a_setting_that_a_helper_leaves_changed_is_a_warning_whose_fixes_work():
     helper = "CFG = dict(lr=1)\ndef double():\n    CFG['lr'] *= 2\n    return CFG['lr']"
     write_script(helper, "config.py")
     source = "import config as c\ndef train(config):\n    return c.double()"
-    assert "a trial changed config.CFG, and later trials" in sweep(source).stderr
-    for done in (sweep(source, "max_trials_per_worker=1"), sweep(source + " + 0 * len(c.CFG)")):
+    reuse = "max_trials_per_worker=9"
+    assert "a trial changed config.CFG, and later trials" in sweep(source, reuse).stderr
+    for done in (sweep(source), sweep(source + " + 0 * len(c.CFG)", reuse)):
         assert (done.stdout, done.stderr) == ("[2, 2]\n", "")

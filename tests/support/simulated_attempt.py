@@ -2,6 +2,7 @@
 
 from procpool_tune.model import events as m
 from procpool_tune.model import layout
+from procpool_tune.model.options import Reuse
 from procpool_tune.model.records import Verdict
 
 TIMEOUT = 1_000
@@ -57,7 +58,11 @@ def attempt(sim, slot, job):
     error = fault if status in ("failed", "out_of_memory") else None
     sim.workers[slot]["idle"] = True
     del sim.running[slot]
-    yield (
-        m.Finished(slot, status, 1.0, None, error, fault, False, status == "out_of_memory"),
-        WAIT,
-    )
+    finished = m.Finished(slot, status, 1.0, None, error, fault, False, status == "out_of_memory")
+    if sim.reuse is not Reuse.ALWAYS:
+        # The template starts the next process, unless this one had a GPU or has left something.
+        needs_new_start = fault or sim.specs[slot].gpus
+        finished = finished._replace(
+            is_last=True, recycle=m.NEW_PROCESS if needs_new_start else None
+        )
+    yield finished, WAIT

@@ -7,7 +7,7 @@ import random
 
 from procpool_tune.model import events as m
 from procpool_tune.model import layout, orders
-from procpool_tune.model.options import Limits, Policy
+from procpool_tune.model.options import Limits, Policy, Reuse
 from procpool_tune.model.state import SweepState
 from procpool_tune.model.trial import Trials
 from procpool_tune.search.plan import Plan
@@ -83,6 +83,7 @@ class Simulation:
         self.proposer = Proposer(self.space, Plan(self.space, trials), None, 0, where)
         self.proposer.remember(self.state.trials)
         self._files.keep_up_with(outbox := Outbox(self.state))
+        self.reuse = policy.get("reuse", Reuse.ALWAYS)
         self.sweep = Sweep(
             outbox=outbox,
             schedulers=group,

@@ -1,10 +1,13 @@
 import json
+import math
 import tempfile
 from pathlib import Path
 
 import procpool_tune as pt
 
 from .waiting import wait_until
+
+REUSE = {"max_trials_per_worker": math.inf}
 
 
 def run(fn, space=None, **options):

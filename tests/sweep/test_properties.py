@@ -13,6 +13,7 @@ from support.simulator import Simulation
 
 import procpool_tune as pt
 from procpool_tune.model.events import SlotSpec
+from procpool_tune.model.options import Reuse
 from procpool_tune.schedulers.registry import rules_for
 
 
@@ -110,6 +111,7 @@ def sweeps(draw):
         "seed": draw(st.integers(0, 10**6)),
         "max_retries": draw(st.integers(0, 2)),
         "max_trials_per_worker": one_of(1, 3, math.inf),
+        "reuse": one_of(Reuse.ALWAYS, Reuse.AUTOMATIC),
         "checkpoints_per_trial": one_of(1, 2),
         "checkpoint_budget": one_of(15, 60, math.inf),
     }

@@ -65,10 +65,19 @@ def test_run_exit_handlers():
     assert python("-c", f"{IMPORT}; import atexit, os; {source}").stdout == "ran\n"
 
 
-def test_keep_finalizers_from_running_at_exit():
+def test_finalizers_due_at_exit():
     source = f"{IMPORT}; import weakref; weakref.finalize(internals, print, 'ran')"
     assert python("-c", source).stdout == "ran\n"
-    assert not python("-c", f"{source}; internals.keep_finalizers_from_running_at_exit()").stdout
+    assert not python("-c", f"{source}; internals.finalizers_due_at_exit()[-1].detach()").stdout
+
+
+def test_numpy_takes_its_seeds_from_the_entropy_source(monkeypatch):
+    import random
+
+    import numpy
+
+    monkeypatch.setattr(random, internals.ENTROPY_SOURCE, lambda size: (7).to_bytes(size))
+    assert numpy.random.SeedSequence().entropy == 7
 
 
 def test_interpreter_flags():

@@ -21,13 +21,13 @@ _generators: dict[int, Any] = {}
 """The unseeded generators of this process, by id."""
 _entropy: set[int] = set()
 """The random numbers that the operating system gave during the imports."""
-_is_noting = False
+_copies: list[Any] = []
+"""The generators that were unpickled as new ones, and have not been given a seed since."""
 
 
 @contextlib.contextmanager
 def noting_seeds() -> Iterator[None]:
     """Note how generators are seeded inside. Call `find_among` afterwards, for numpy's."""
-    global _is_noting
     kind: Any = random.Random
     seed, setstate, urandom = kind.seed, kind.setstate, getattr(random, ENTROPY_SOURCE)
 
@@ -48,11 +48,9 @@ def noting_seeds() -> Iterator[None]:
 
     kind.seed, kind.setstate = noting_seed, noting_setstate
     setattr(random, ENTROPY_SOURCE, noting_urandom)
-    _is_noting = True
     try:
         yield
     finally:
-        _is_noting = False
         kind.seed, kind.setstate = seed, setstate
         setattr(random, ENTROPY_SOURCE, urandom)
 
@@ -83,15 +81,15 @@ def may_be_unseeded(generator: Any) -> bool:
 
 def new_generator(kind: Any) -> Any:
     """A job's pickle calls this in place of copying one of the caller's unseeded generators."""
-    made = kind()
-    # Later copies are made for one trial of a reused worker, and so are new already.
-    if _is_noting:
-        _generators[id(made)] = made
-    return made
+    _copies.append(kind())
+    return _copies[-1]
 
 
 def reseed() -> None:
-    for generator in _generators.values():
+    """Call it before each trial."""
+    # A RandomState's pickle overwrites the state of the new generator inside it.
+    copies, _copies[:] = _copies.copy(), []
+    for generator in (*_generators.values(), *copies):
         if isinstance(generator, random.Random):
             generator.seed()
         else:
