@@ -16,6 +16,7 @@ from ..shipping.pickling import pickle_given
 from ..slot import tickets, wire
 from ..slot.board import OUTPUT_READS, SERIAL, Board
 from ..slot.keeper import entry
+from ..slot.startup import procpool_tune_gpu_mask as mask
 from ..system import pipes, tree
 from ..system.channel import Channel
 from ..system.hashing import with_hash_seed
@@ -178,7 +179,7 @@ class SlotProcess:
                 entry.keep,
                 (*descriptors, self._host.root, self.spec.gpus),
                 name=f"procpool_tune-{self.id}",
-                env=with_hash_seed({**self._host.env, **self.spec.env, tree.MARKER: self._marker}),
+                env=self._environment(),
                 fds=(*descriptors, *self._host.leases(self.spec)),
                 output=output,
             )
@@ -187,6 +188,16 @@ class SlotProcess:
         self._control = Channel(ours)
         self._host.poller.watch(ours.fileno(), self._read_from_keeper)
         return self._control
+
+    def _environment(self) -> dict[str, str]:
+        env = {**self._host.env, **self.spec.env, tree.MARKER: self._marker}
+        # Those of an outer sweep, when a trial runs a sweep of its own.
+        env = {name: value for name, value in env.items() if not name.startswith(mask.SLOT_PREFIX)}
+        if any(name in env for name in mask.MASKS):
+            env |= mask.slot_variables(env)
+            # With this, `torch.cuda.is_available()` starts no driver, so a template can be forked.
+            env.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+        return with_hash_seed(env)
 
     def _read_from_keeper(self) -> None:
         assert self._control is not None

@@ -70,7 +70,12 @@ class Inventory(NamedTuple):
         """The variables that show a process these devices and no others."""
         entries = [device.entry for device in group]
         # MIG makes CUDA's indices shift. Elsewhere they are safer: some libraries call int().
-        if any(gpu.mig for gpu in self.survey.gpus):
+        # In the mask "1,2", a trial's "1" could mean its first GPU or its second.
+        is_ambiguous = any(
+            entry.isdigit() and position != int(entry) < len(entries)
+            for position, entry in enumerate(entries)
+        )
+        if is_ambiguous or any(gpu.mig for gpu in self.survey.gpus):
             entries = [(device.gpu and device.gpu.uuid) or device.entry for device in group]
         env = {self.variable: ",".join(entries)}
         if self.variable == ROCR:

@@ -34,6 +34,8 @@ class Gpu(NamedTuple):
     mig: tuple[str, ...] = ()
     """The UUIDs of its MIG instances."""
     problem: str | None = None
+    held_by_caller: int | None = None
+    """The bytes that this very process holds there: 0 if unknown, and None if it is not listed."""
 
 
 class Survey(NamedTuple):
@@ -100,6 +102,7 @@ def _gpu(nvml: Any, position: int) -> Gpu:
     except Exception as error:
         return Gpu(position, problem=_explain(error))
     mode = _optional(lambda: nvml.nvmlDeviceGetComputeMode(handle))
+    listed = processes(nvml, position) or {}
     instances = []
     problem = "its compute mode is 'prohibited'" if mode == _PROHIBITED else None
     if _optional(lambda: nvml.nvmlDeviceGetMigMode(handle)[0]):
@@ -114,10 +117,20 @@ def _gpu(nvml: Any, position: int) -> Gpu:
         name=_optional(lambda: nvml.nvmlDeviceGetName(handle)) or "unknown GPU",
         memory=total,
         used=used,
-        exclusive=mode in _EXCLUSIVE,
+        exclusive=mode in _EXCLUSIVE and not _is_mps_running(),
+        held_by_caller=(listed[os.getpid()] or 0) if os.getpid() in listed else None,
         mig=tuple(instances),
         problem=problem,
     )
+
+
+def _is_mps_running() -> bool:
+    """NVIDIA's Multi-Process Service lets processes share even a GPU in exclusive mode.
+
+    CUDA looks for its daemon at this same socket.
+    """
+    folder = os.environ.get("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps"
+    return os.path.exists(os.path.join(folder, "control"))
 
 
 def _optional(call: Callable[[], Any]) -> Any:

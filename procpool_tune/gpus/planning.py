@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..model.errors import ResourceError
+from ..model.errors import CALLER_ADVICE, ResourceError
 from ..model.events import SlotSpec
 from ..model.options import Resources, format_size
 from ..system import cpus
+from ..system.cuda import has_gpu_context
 from ..system.ports import unused_ports
 from . import devices, leases, rocm
 from .devices import Device, Inventory
@@ -18,6 +19,8 @@ FULL = 0.75
 LEASED = "PROCPOOL_TUNE_LEASED"
 """In a slot's environment: its GPUs, for which a trial's own sweep need not wait."""
 _MOST_PACKED = 16
+_WORTH_A_WARNING = 0.1
+"""The share of a GPU's memory that the script may hold without being told so."""
 _OVERRIDES = (
     "Pass gpus_per_trial=0 to run on CPUs. `procpool-tune doctor` shows more. Where NVML is "
     "unavailable, gpus=[0] or CUDA_VISIBLE_DEVICES names the devices to take on trust."
@@ -150,14 +153,43 @@ def _usable(asked: Resources, inventory: Inventory, warnings: list[str]) -> tupl
         warnings.append(f"NVML is unavailable ({problem}); taking GPU {entries} on trust")
     warnings += inventory.ignored if asked.gpus is None else ()
     for device in usable:
-        is_a_sweep_s = asked.take_turns and leases.is_taken(inventory.identity(device))
-        if device.gpu and _fullness(device) >= FULL and not is_a_sweep_s:
-            warnings.append(
-                f"GPU {device.entry} ({device.gpu.name}) is already {_fullness(device):.0%} full, "
-                f"of {format_size(device.gpu.memory or 0)}, with another job, so any other GPU is "
-                "preferred"
-            )
+        is_leased = asked.take_turns and leases.is_taken(inventory.identity(device))
+        if warning := _held_by_caller(device) or (not is_leased and _held_by_another_job(device)):
+            warnings.append(warning)
+    others = tuple(device for device in usable if not _is_blocked_by_caller(device))
+    usable = others if len(others) >= math.ceil(share) else usable
     return tuple(sorted(usable, key=lambda device: in_tenths(_fullness(device))))
+
+
+def _is_blocked_by_caller(device: Device) -> bool:
+    return bool(device.gpu and device.gpu.exclusive and device.gpu.held_by_caller is not None)
+
+
+def _held_by_caller(device: Device) -> str | None:
+    if _is_blocked_by_caller(device):
+        return (
+            f"GPU {device.entry} is in exclusive compute mode and this script has used it, so no "
+            f"trial can. {CALLER_ADVICE}"
+        )
+    gpu = device.gpu
+    if gpu and gpu.memory and (gpu.held_by_caller or 0) > _WORTH_A_WARNING * gpu.memory:
+        return (
+            f"this script holds {format_size(gpu.held_by_caller or 0)} of GPU {device.entry}'s "
+            f"{format_size(gpu.memory)}, which trials cannot use. {CALLER_ADVICE}"
+        )
+    return None
+
+
+def _held_by_another_job(device: Device) -> str | None:
+    if device.gpu is None or _fullness(device) < FULL:
+        return None
+    # In a container or under WSL2, NVML cannot say how much of it is this process's.
+    may_be_ours = not device.gpu.held_by_caller and has_gpu_context()
+    return (
+        f"GPU {device.entry} ({device.gpu.name}) is already {_fullness(device):.0%} full, of "
+        f"{format_size(device.gpu.memory or 0)}, with another job{' or this script' * may_be_ours}"
+        ", so any other GPU is preferred"
+    )
 
 
 def in_tenths(fullness: float) -> int:

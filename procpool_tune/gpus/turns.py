@@ -198,7 +198,7 @@ class Turns:
             elif gpu in taken:
                 reason = f"held by some process that has locked its file in {leases.folder()}"
             elif group not in self._claim.usable:
-                reason = "which another program has filled"
+                reason = "which this script or another program has filled"
             elif gpu in kept:
                 reason = f"kept for {kept[gpu].describe(now)}"
             else:

@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Mapping
 
 from ..model.events import Event, GpuMemory, GpuRoom, Notice, Released, SlotLost, SlotSpec
+from ..system.tree import ancestors
 from .reader import GpuReader, Reading
+from .strays import StrayWatch
 
 SILENT_SECONDS = 30.0
 _FIRST_READING_SECONDS = 5.0
@@ -20,9 +22,9 @@ _GRACE_SECONDS, _GRACE_SECONDS_FOR_MUCH, _MUCH = 1.0, 30.0, 0.25
 class _Worker:
     """What is known of one worker's use of its GPUs."""
 
-    def __init__(self, spec: SlotSpec, session: int, before: Mapping[int, Reading]) -> None:
+    def __init__(self, spec: SlotSpec, keeper: int, before: Mapping[int, Reading]) -> None:
         self.spec = spec
-        self.session = session
+        self.keeper = keeper
         self.pid: int | None = None
         self.before = dict(before)
         self.last_used: dict[int, int] = {}
@@ -43,12 +45,13 @@ class GpuWatch:
         self._readings: dict[int, Reading] = {}
         self._without_us: dict[int, Reading] = {}
         """The last reading of each GPU at which none of the sweep's workers was on it."""
-        self._rooms: dict[int, tuple[int, int]] = {}
-        """Of each GPU, as last told: what other programs leave, and its total."""
+        self._rooms: dict[int, tuple[int, int, int]] = {}
+        """Of each GPU, as last told: the fields of `GpuRoom`."""
         self._lagging: dict[int, float] = {}
         """The seconds of each GPU's silence during which another has answered."""
         self._readers: dict[int, GpuReader] = {}
         self._checked_at = time.monotonic()
+        self._strays = StrayWatch(emit)
 
     def add(self, specs: Mapping[int, SlotSpec]) -> None:
         positions = {position for spec in specs.values() for position in spec.watched}
@@ -64,10 +67,11 @@ class GpuWatch:
         for reader in readers:
             reader.has_read.wait(self._checked_at + _FIRST_READING_SECONDS - time.monotonic())
 
-    def started(self, slot: int, session: int) -> None:
+    def started(self, slot: int, keeper: int) -> None:
         with self._lock:
             if spec := self._specs.get(slot):
-                self._workers[slot] = _Worker(spec, session, self._readings)
+                self._workers[slot] = _Worker(spec, keeper, self._readings)
+                self._strays.note_keeper(slot, keeper, spec)
 
     def ready(self, slot: int, pid: int) -> None:
         if worker := self._workers.get(slot):
@@ -118,6 +122,7 @@ class GpuWatch:
 
     def close(self) -> None:
         deadline = time.monotonic() + 1
+        self._strays.close(seconds=1)
         for reader in self._readers.values():
             reader.is_closed = True
             reader.nudge.set()
@@ -169,9 +174,9 @@ class GpuWatch:
         if now.used is None or now.total is None or not all(ours):
             return
         room = now.total - max(now.used - sum(ours), 0)
-        told, _ = self._rooms.get(position, (-now.total, 0))
+        told, *_ = self._rooms.get(position, (-now.total,))
         if abs(room - told) > _ROOM_RESOLUTION * now.total:
-            self._rooms[position] = room, now.total
+            self._rooms[position] = room, now.total, now.processes.get(os.getpid()) or 0
             for slot, spec in self._specs.items():
                 if position in spec.watched:
                     rooms = (self._rooms[p] for p in spec.watched if p in self._rooms)
@@ -191,7 +196,7 @@ class GpuWatch:
 
 
 def _measure(worker: _Worker, position: int, reading: Reading) -> None:
-    ours = {p: size for p, size in reading.processes.items() if _session_of(p) == worker.session}
+    ours = {p: size for p, size in reading.processes.items() if worker.keeper in ancestors(p)}
     worker.seen_pids.update(ours)
     worker.last_used[position] = reading.used or 0
     worker.held[position] = sum(size or 0 for size in ours.values())
@@ -218,15 +223,8 @@ def _may_linger(worker: _Worker, position: int, now: Reading, waited: float) -> 
     growth_of_others = sum(
         (size or 0) - (before.processes.get(pid) or 0)
         for pid, size in now.processes.items()
-        if _session_of(pid) is not None
+        if ancestors(pid)
     )
     excess = now.used - before.used - max(growth_of_others, 0)
     grace = _GRACE_SECONDS_FOR_MUCH if excess > _MUCH * now.total else _GRACE_SECONDS
     return excess > _TOLERANCE and waited < grace
-
-
-def _session_of(pid: int) -> int | None:
-    try:
-        return os.getsid(pid) if pid > 0 else None
-    except (OSError, OverflowError):
-        return None

@@ -5,6 +5,12 @@ from collections.abc import Iterator
 
 from .status import Status
 
+CALLER_ADVICE = (
+    "Keep the script's models and data on the CPU until fn moves them. A process keeps its place "
+    "on a GPU until it exits, so restart a notebook's kernel"
+)
+"""For messages about a GPU that the process which called `run` is itself using."""
+
 
 class SweepError(RuntimeError):
     """The sweep as a whole cannot go on, or has no answer to the question asked."""

@@ -181,6 +181,8 @@ class GpuRoom(NamedTuple):
     room: int
     """The bytes that other programs leave."""
     total: int
+    held_by_caller: int = 0
+    """How much of the rest belongs to the process that called `run`."""
 
 
 class Granted(NamedTuple):

@@ -1,7 +1,7 @@
 """Imports the user's modules in a new process, to see how they are before a script changes them.
 
-That process has the caller's environment, and so the same GPUs. What it computes as the caller did
-is left for each worker to compute, under its own mask.
+That process has the caller's environment, so a module that picks a device picks the caller's. Such
+a value then counts as unchanged, and each worker computes its own, under its own mask.
 """
 
 import multiprocessing
@@ -10,15 +10,17 @@ import pickle
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple, NoReturn
 
 from ..slot.isolation import unseeded
 from ..slot.isolation.imports import ImportWatch
 from ..slot.job import Imports
+from ..slot.startup.procpool_tune_gpu_mask import MASKS, ORDER
 from ..slot.state.places import Place
 from ..slot.world.importing import import_each, take_surroundings
 from ..system import tree
+from ..system.cuda import device_count
 from ..system.hashing import with_hash_seed
 from ..system.launch import Spawned
 from ..system.modules import own_file
@@ -36,11 +38,15 @@ class ModulesToImport(NamedTuple):
     """The modules that `fn` may use. The import of any other is stopped before it does harm."""
     left_out: Collection[Place]
     """Large values that `fn` does not use, and that need no comparing."""
+    gpu_variables: Mapping[str, str]
+    """The masks that CUDA is to obey there, if the imports may use a GPU."""
 
 
 class FreshImport(NamedTuple):
     outline: Outline
     pid: int
+    gpu_count: int | None
+    """How many GPUs it could use, if it started CUDA."""
     failures: dict[str, str]
     """Why each module that could not be imported could not."""
     stopped: dict[str, str]
@@ -120,10 +126,22 @@ def _watch_import(caller: int, descriptor: int, wanted: ModulesToImport) -> None
     os._exit(code if code >= 0 else 128 - code)
 
 
+def _pin_driver(variables: Mapping[str, str]) -> None:
+    """Give the masks to the driver alone. Python code, such as torch's count, sees the caller's."""
+    held = {name: value for name, value in variables.items() if name in (*MASKS, ORDER)}
+    putenv = os.putenv
+    for name, value in held.items():
+        putenv(name, value)
+    if held:
+        # Otherwise a module that sets the mask itself would undo this.
+        os.putenv = lambda name, value: putenv(name, held.get(os.fsdecode(name), value))
+
+
 def _import_and_answer(descriptor: int, wanted: ModulesToImport) -> NoReturn:
     try:
         imports = wanted.imports
         take_surroundings(imports)
+        _pin_driver(wanted.gpu_variables)
         multiprocessing.set_start_method(None, force=True)
         (watch := ImportWatch()).start()
         (guard := ImportGuard(watch, wanted.needed)).start()
@@ -132,7 +150,8 @@ def _import_and_answer(descriptor: int, wanted: ModulesToImport) -> NoReturn:
         stopped = {name: why for name, why in guard.stopped.items() if name in imports.modules}
         loaded = [name for name in imports.files if own_file(name) and name not in stopped]
         failures = {name: why for name, why in failures.items() if name not in guard.stopped}
-        found = outline(loaded, wanted.left_out), os.getpid(), failures, stopped, guard.destructive
+        described = outline(loaded, wanted.left_out)
+        found = described, os.getpid(), device_count(), failures, stopped, guard.destructive
         with open(descriptor, "wb") as file:
             pickle.dump(found, file)
         # An exit handler might remove what the caller still needs.

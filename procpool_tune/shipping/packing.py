@@ -24,7 +24,7 @@ from .reach import Reach
 from .references import Entry, Imported, References
 from .rerunning import or_rerun
 from .script import Script
-from .survey import LARGE_BYTES, Survey
+from .survey import LARGE_BYTES, GpuLender, Survey
 from .tables import TablePickler
 
 _SMALL_BYTES = 16 * 1024
@@ -46,6 +46,7 @@ def pack(
     rerun_script: bool,
     for_other_machines: bool,
     say: Callable[[str], None],
+    borrow_gpus: GpuLender = lambda: contextlib.nullcontext({}),
 ) -> Packed:
     script = Script()
     reach = Reach(fn, [objects, options.space], script.namespace)
@@ -53,7 +54,7 @@ def pack(
         caller = _to_rerun(script, reach, len(objects), for_other_machines)
         return Packed(write_job(options, caller, []), [])
     survey = Survey(script, reach, for_other_machines=for_other_machines)
-    survey.compare_own_modules(options.limits.startup_timeout, say)
+    survey.compare_own_modules(options.limits.startup_timeout, say, borrow_gpus)
     packer = _Packer(script, reach, survey, for_other_machines)
     return Packed(write_job(options, *packer.pack(fn, objects)), survey.notices)
 

@@ -4,14 +4,17 @@ import functools
 import linecache
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import cloudpickle
 
+from ..model.errors import SweepError
 from ..slot.job import Imports
 from ..slot.state.measures import is_larger
 from ..slot.state.places import Edit, Place, parts
+from ..system.cuda import device_count
 from ..system.modules import namespace_of, own_file
 from . import libraries
 from .changes import Changes
@@ -25,6 +28,8 @@ from .script import Script
 from .statements import MODULE_LEVEL, Statements, Use
 
 LARGE_BYTES = 2**20
+GpuLender = Callable[[], AbstractContextManager[Mapping[str, str]]]
+"""Holds the GPUs that a new import may use, and gives the variables that pin it to them."""
 _SEEDS = re.compile("seed|set_?state")
 
 
@@ -59,7 +64,9 @@ class Survey:
             variables_set() if for_other_machines else {},
         )
 
-    def compare_own_modules(self, timeout: float, say: Callable[[str], None]) -> None:
+    def compare_own_modules(
+        self, timeout: float, say: Callable[[str], None], borrow_gpus: GpuLender
+    ) -> None:
         own = [name for name in self.imports.modules if name in self.imports.files]
         if not own:
             return
@@ -69,16 +76,25 @@ class Survey:
             for step, value in parts(sys.modules[module]).items()
             if not self._reach.includes(module, step[1], value) and is_larger(value, LARGE_BYTES)
         }
-        wanted = ModulesToImport(self.imports._replace(modules=own), self._needed(), left_out)
-        import_again = functools.partial(import_afresh, wanted, timeout, say)
-        try:
-            fresh = import_again()
-        except NoFreshImport as error:
-            self._leave_unimported(own, _cannot_import(own, str(error)))
-            return
-        per_process = PerProcessValues(fresh, import_again, self._names_set_by_script())
-        self.changes = Changes(fresh.outline, left_out, per_process.keeps_own)
+        needed = self._needed()
+        with borrow_gpus() as variables:
+            wanted = ModulesToImport(
+                self.imports._replace(modules=own), needed, left_out, variables
+            )
+            import_again = functools.partial(import_afresh, wanted, timeout, say)
+            try:
+                fresh = import_again()
+            except NoFreshImport as error:
+                _require_imports(dict.fromkeys(needed.intersection(own), str(error)))
+                self._leave_unimported(own, _cannot_import(own, str(error)))
+                return
+            _require_imports({n: why for n, why in fresh.failures.items() if n in needed})
+            set_by_script = self._names_set_by_script()
+            per_process = PerProcessValues(fresh, import_again, set_by_script)
+            self.changes = Changes(fresh.outline, left_out, per_process.keeps_own)
         self.unseeded = per_process.unseeded
+        if variables and fresh.gpu_count not in (None, device_count()):
+            self._note_numbers_that_may_count_gpus(set_by_script)
         for name, reason in fresh.failures.items():
             self._leave_unimported([name], _cannot_import([name], reason))
         for name, effect in fresh.stopped.items():
@@ -141,6 +157,17 @@ class Survey:
         excluded = ("procpool_tune", "__main__", *cloudpickle.list_registry_pickle_by_value())
         return not any(f"{name}.".startswith(f"{package}.") for package in excluded)
 
+    def _note_numbers_that_may_count_gpus(self, set_by_script: Collection[Any]) -> None:
+        """Once the new import had started CUDA, it saw fewer GPUs than the caller does."""
+        self.notices += (
+            f"trials get the script's {edit.place} = {edit.value}, though an import on a trial's "
+            "GPUs gives another number. If it counts GPUs, work it out inside fn"
+            for edit in self.changes.edits
+            if type(edit.value) is int
+            and len(edit.place.steps) == 1
+            and edit.place.steps[0][1] not in set_by_script
+        )
+
     def _needed(self) -> set[str]:
         """The user's modules that `fn` reaches or names, and all those that they import."""
         files, reach = self.imports.files, self._reach
@@ -181,6 +208,16 @@ class Survey:
             self.imports.modules.remove(name)
             self.not_importable.add(name)
         self.leave_behind(f"the import of {', '.join(modules[:5])}", notice)
+
+
+def _require_imports(failures: Mapping[str, str]) -> None:
+    """Without a new import of a module, trials would silently lack what the script set in it."""
+    if failures:
+        raise SweepError(
+            f"a new process cannot import {', '.join(sorted(failures)[:5])}, which fn needs "
+            f"({failures[min(failures)]}). Workers must repeat that import, so mend it. If it "
+            "puts a model or data on a GPU, do that inside fn or in a @per_worker function."
+        )
 
 
 def _cannot_import(modules: list[str], reason: str) -> str:

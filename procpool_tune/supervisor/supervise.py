@@ -5,11 +5,14 @@ import multiprocessing
 import os
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from ..backends.choosing import Opener, prepared
+from ..gpus.borrowing import gpus_for_import
 from ..model import events as m
 from ..model import layout
+from ..model.options import Resources
 from ..model.records import Ending
 from ..model.state import SweepState
 from ..search.progress import wants_progress
@@ -218,11 +221,14 @@ def _packed(request: Request, messenger: Messenger) -> Packed:
     for_other_machines = request.backend is not None
     if request.program:
         return Packed(pack_alone(*parts, for_other_machines), request.program.doubts)
+    # On Ray the trials' GPUs are elsewhere, so the import takes its turn on one of this machine's.
+    asked = Resources(take_turns=True) if for_other_machines else request.resources
     return pack(
         *parts,
         rerun_script=request.rerun_script,
         for_other_machines=for_other_machines,
         say=messenger.say,
+        borrow_gpus=partial(gpus_for_import, asked, function_name(request.fn), messenger.say),
     )
 
 

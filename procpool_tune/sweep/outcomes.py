@@ -19,6 +19,8 @@ _DEVICE_ERROR = re.compile(
     r"|No (CUDA|HIP) GPUs are available|no CUDA-capable device|from cudaGetDeviceCount",
     re.IGNORECASE,
 )
+_CODE_ERROR = re.compile("device-side assert triggered|invalid device ordinal")
+"""Many releases of torch mention "device-side assertions" in every error, which means nothing."""
 _SIGNAL_CONFIRMATION_SECONDS = 2.0
 _KILL_CONFIRMATION_SECONDS = 0.5
 
@@ -86,8 +88,8 @@ def of_exit(event: Exited, bounds: Limits) -> Outcome:
 
 
 def blames_device(error: str) -> bool:
-    """Whether a failing GPU could have caused it. An assert in a kernel is the code's own."""
-    return _DEVICE_ERROR.search(error) is not None and "device-side assert" not in error
+    """Whether a failing GPU could have caused the error."""
+    return _DEVICE_ERROR.search(error) is not None and _CODE_ERROR.search(error) is None
 
 
 def with_evidence(headline: str, event: Exited) -> str:

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from . import tree
+from .cuda import gpu_driver_started
 from .modules import is_library_file, is_users
 
-_CUDA_ERROR_NOT_INITIALIZED = 3
 _OMP_PAUSE_SOFT = 1
 _FORK_SAFE_THREADS = {"jemalloc_bg_thd"}
 _THREAD_EXIT_SECONDS = 0.1
@@ -71,16 +71,6 @@ def hazard() -> str | None:
             return f"an import has started native threads, such as {names[0]!r}"
         time.sleep(0.001)
     return None
-
-
-def gpu_driver_started() -> bool:
-    """Whether this process has initialised CUDA or ROCm. Asking does not initialise either."""
-    with contextlib.suppress(OSError, AttributeError):
-        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
-        if driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_ERROR_NOT_INITIALIZED:
-            return True
-    descriptors = Path("/proc/self/fd").glob("*")
-    return any(os.path.realpath(descriptor) == "/dev/kfd" for descriptor in descriptors)
 
 
 def _native_threads() -> list[str]:

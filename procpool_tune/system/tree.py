@@ -66,6 +66,18 @@ def descendants() -> list["psutil.Process"]:
     return psutil.Process().children(recursive=True)
 
 
+def ancestors(pid: int) -> list[int]:
+    """The process itself, its parent, and so on. Nothing if there is no such process here."""
+    found: list[int] = []
+    with contextlib.suppress(OSError):
+        while pid > 0 and pid not in found:
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                parent = int(file.read().rpartition(b") ")[2].split()[1])
+            found.append(pid)
+            pid = parent
+    return found
+
+
 def is_resource_tracker(process: "psutil.Process") -> bool:
     """Whether this is the helper that unlinks a dead process's shared memory, and then exits."""
     import psutil

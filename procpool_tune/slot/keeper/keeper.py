@@ -22,6 +22,7 @@ from .. import wire
 from ..board import NEXT_WORKER_PID, RUNS_PROGRAM, SERIAL, STARTED, WORKER_PID, Board
 from ..isolation.imports import ImportWatch
 from ..job import Job
+from ..startup.procpool_tune_gpu_mask import keep_to_slot
 from ..worker.birth import AUTOPSY_SIGNAL, PROGRAM_AUTOPSY_SIGNAL, as_in_a_new_process, fork_worker
 from ..worker.runner import Worker, WorkerSetup
 from ..world.rerun import RerunWorld
@@ -47,6 +48,8 @@ class Keeper:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         tree.adopt_orphans()
         tree.mark_descendants()
+        # Python has done this already, unless a flag such as -I made it ignore PYTHONPATH.
+        keep_to_slot()
         self._supervisor = os.getppid()
         self._control = socket.socket(fileno=control)
         self._wakeups, self._wakeup = pipes.nonblocking()

@@ -50,7 +50,7 @@ class OncePerWorker:
             if key not in self._results:
                 self.was_called = True
                 keeping = self._reset.keeping_everything() if self._reset else _NOTHING
-                with self._session.clock_stopped(), keeping, self._with_own_draws():
+                with self._session.clock_stopped(), keeping, self._with_own_draws(on_gpus=True):
                     self._results[key] = call()
                     self.files = shutdown.writable_files(shutdown.with_finalizers(gc.get_objects()))
         return self._results[key]
@@ -63,15 +63,15 @@ class OncePerWorker:
             # imported the user's module is reused only on request.
             is_requested = self._reset.is_requested or _PER_WORKER_MODULE in sys.modules
             keeping = self._reset.keeping_import(in_arrays=is_requested and is_own_file(path))
-        with keeping, self._with_own_draws():
+        with keeping, self._with_own_draws(on_gpus=is_own_file(path)):
             yield
 
     @contextlib.contextmanager
-    def _with_own_draws(self) -> Iterator[None]:
+    def _with_own_draws(self, on_gpus: bool) -> Iterator[None]:
         seed = 0 if self._depth else self._session.seed
         self._depth += 1
         try:
-            with seeding.apart_from_the_trial(self._imports, seed):
+            with seeding.apart_from_the_trial(self._imports, seed, on_gpus):
                 yield
         finally:
             self._depth -= 1

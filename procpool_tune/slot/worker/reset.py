@@ -8,6 +8,7 @@ import contextlib
 import faulthandler
 import os
 import signal
+import sys
 import time
 from collections.abc import Iterator
 
@@ -65,4 +66,7 @@ class Reset:
 
     def leak(self, trial_began: float) -> str | None:
         """Returns a reason to recycle the worker if a trial has left too much behind."""
+        if "torch.cuda" in sys.modules:
+            # The trial may have moved its copy of the script's model to the GPU, which is no leak.
+            self._world.drop_copy()
         return self._health.complaint(trial_began) or self._health.release_gpu()

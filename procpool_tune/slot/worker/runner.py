@@ -36,8 +36,7 @@ from ..isolation.imports import ImportWatch
 from ..job import Job
 from ..world import rebuilding
 from ..world.base import Loaded, World
-from . import context, shutdown
-from .failures import classify, describe
+from . import context, failures, shutdown
 from .metrics import check_size, is_small, plain_result
 from .once import OncePerWorker
 from .reset import Reset
@@ -78,6 +77,8 @@ class Worker:
             root=slot.root,
             gpus=slot.gpus,
         )
+        failures.import_in_advance()
+        self._exception: BaseException | None = None
         self._stateless = StatelessCheck(slot.job)
         self._upkeep = Upkeep()
         self._is_prepared = False
@@ -159,7 +160,7 @@ class Worker:
                 self._take_trials()
             world.enter(self._take_trials)
         except BaseException as error:
-            self._session.send(wire.LoadFailed(world.explain(describe(error))))
+            self._session.send(wire.LoadFailed(self._describe(error)))
             os._exit(1)
 
     def _take_trials(self) -> NoReturn:
@@ -225,7 +226,8 @@ class Worker:
                     recycle = f"a trial raised {type(exception).__name__}"
         self._leave_if_forked(None)
         duration = self._session.end()
-        peak = peak_gpu_memory()
+        # After an error CUDA may be unusable, so NVML's figure has to do.
+        peak = None if error else peak_gpu_memory()
         is_last = not self._is_to_be_reused()
         return wire.Finished(
             status=status,
@@ -252,14 +254,22 @@ class Worker:
     def _failure(self, exception: BaseException) -> tuple[Status, str, bool]:
         if isinstance(exception, ProgramFailed):
             status, error, gpu_error = exception.status, str(exception), exception.gpu_error
+            error += failures.gpu_hint(error, self._slot.gpus)
         else:
-            status, gpu_error = classify(exception)
-            error = self._slot.world.explain(describe(exception))
+            # Freeing its frames would free their tensors, which can abort a process whose GPU has
+            # failed. The worker exits after any such error, so they are simply kept.
+            self._exception = exception
+            status, gpu_error = failures.classify(exception)
+            error = self._describe(exception)
         return (
             Status.INTERRUPTED if self._session.hit_a_full_disk(error) else status,
             error,
             gpu_error,
         )
+
+    def _describe(self, exception: BaseException) -> str:
+        error = failures.describe(exception)
+        return self._slot.world.explain(error) + failures.gpu_hint(error, self._slot.gpus)
 
     def _call(self, assignment: wire.Assignment) -> Any:
         loaded, self._loaded = self._loaded, None

@@ -75,6 +75,9 @@ class World(ABC):
             f"script, repeat that set-up in a @per_worker function that fn calls{caller.or_rerun}."
         )
 
+    def drop_copy(self) -> None:  # noqa: B027
+        """Let go of the last trial's copy of the script's objects, if it had one of its own."""
+
     def put_back(self) -> Place | None:
         """Undo a trial's changes. Returns the place of one that could not be undone."""
         return self._snapshot.restore()

@@ -59,7 +59,7 @@ def import_each(names: list[str], watch: ImportWatch) -> dict[str, str]:
     """
     failures = {}
     environment, directory = dict(os.environ), os.getcwd()
-    apart = functools.partial(seeding.apart_from_the_trial, watch, seeding.SHARED)
+    apart = functools.partial(seeding.apart_from_the_trial, watch, seeding.SHARED, False)
     for name in names:
         try:
             with watch.entering_for_libraries(apart), seeding.alike_in_every_worker(watch):

@@ -71,11 +71,14 @@ class SentWorld(World):
             self._apply(edits)
         return loaded
 
-    def _unpickle(self) -> tuple[Loaded, list[Edit]]:
-        # A thread that an import started may be reading these names, so none goes missing.
+    def drop_copy(self) -> None:
+        # A thread that an import started may be reading the other names, so none of those goes.
         for name in self._main.keys() - self._bare_main.keys():
             del self._main[name]
         self._spares.clear()
+
+    def _unpickle(self) -> tuple[Loaded, list[Edit]]:
+        self.drop_copy()
         rebuilding.begin_copy()
         reader = self._job.open(0, self._resolve)
         loaded: Loaded = reader.load()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 
+from ...model.errors import CALLER_ADVICE
 from ...model.events import GpuRoom
 from ...model.options import format_size
 from ..outbox import Outbox
@@ -28,9 +29,12 @@ class Crowding:
         if (here := self._rooms.get(device)) is None:
             return False
         if (taken := here.total - here.room) > _WORTH_TELLING * here.total:
+            who, advice = "other programs hold", ""
+            if here.held_by_caller > taken / 2:
+                who, taken, advice = "this script holds", here.held_by_caller, f". {CALLER_ADVICE}"
             self._outbox.warn(
-                f"trial {trial_id} ran out of memory on GPU {','.join(device[1])}, where other "
-                f"programs hold {format_size(taken)} of {format_size(here.total)}",
+                f"trial {trial_id} ran out of memory on GPU {','.join(device[1])}, where {who} "
+                f"{format_size(taken)} of {format_size(here.total)}{advice}",
                 topic=f"crowded {device}",
             )
         if has_a_chance := bool(self._roomier(here.room, untried)):

@@ -65,7 +65,9 @@ class Suspicion:
             self._sound.add(device)
             del self._errors_in_a_row[device]
             return False
-        if blames_device(outcome.error or "") and not outcome.gpu_error:
+        # A GPU that refuses a second process is in exclusive mode, and is not failing.
+        is_taken = "busy or unavailable" in (outcome.error or "")
+        if blames_device(outcome.error or "") and not (outcome.gpu_error or is_taken):
             self._lose_to_device_error(device)
         for other in tried:
             self._strikes[other].discard(trial.id)

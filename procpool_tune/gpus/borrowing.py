@@ -1,0 +1,50 @@
+"""Gives the comparison import a GPU that the sweep holds, before the sweep's pool exists.
+
+The user's modules are imported once more, to see what the script has changed in them. If the caller
+has a CUDA context, one of them may have opened it, and would do so again. That must not happen on a
+GPU that belongs to another sweep, or that the user has left out. So the import waits for its turn.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+
+from ..model import events, orders
+from ..model.options import Resources
+from ..system.cuda import has_gpu_context
+from .planning import hidden_gpus, plan_pool
+from .turns import Turns
+
+_POLL_SECONDS = 0.05
+
+
+@contextlib.contextmanager
+def gpus_for_import(
+    asked: Resources, sweep_name: str, say: Callable[[str], None]
+) -> Iterator[dict[str, str]]:
+    """Gives the variables that pin the import to one slot's GPUs, which are held meanwhile.
+
+    There are none if the caller has no context, since its imports then opened none.
+    """
+    if not has_gpu_context():
+        yield {}
+        return
+    pool = plan_pool(asked, 1, os.environ)
+    specs = [*pool.slots, *pool.spares]
+    if not specs[0].leases:
+        yield specs[0].env if specs[0].gpus else hidden_gpus(os.environ)
+        return
+    heard: list[events.Event] = []
+    with contextlib.closing(Turns(sweep_name, "", lambda *_: 0.0, heard.append)) as turns:
+        turns.adopt(pool)
+        turns.execute(orders.WantGpus(most=1))
+        while True:
+            turns.act_if_due()
+            while heard:
+                if isinstance(event := heard.pop(0), events.Granted):
+                    yield next(spec.env for spec in specs if spec.gpus == event.gpus)
+                    return
+                if isinstance(event, events.Notice):
+                    say(f"Before your modules can be imported again: {event.text}.")
+            time.sleep(_POLL_SECONDS)

@@ -1,0 +1,80 @@
+"""Keeps a trial on its slot's GPUs, whatever it writes to the GPU mask.
+
+CUDA's mask does not nest. A script that sets `CUDA_VISIBLE_DEVICES="0"` gets the machine's GPU 0,
+even if it was started with the mask "3", so every trial would run on one GPU. This makes it nest:
+what a process writes to `os.environ`, or was started with, is translated into the slot's own GPUs.
+"""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+"""Importing `typing` for this would add milliseconds to each program's start."""
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+ORDER = "CUDA_DEVICE_ORDER"
+"""It decides which GPU an index means, so a trial cannot change it either."""
+SLOT_PREFIX = "PROCPOOL_TUNE_SLOT_"
+"""With this before its name, a variable holds the slot's own value."""
+
+
+def nested(written: str, own: str) -> str:
+    """The mask that takes the place of `written`, in a slot whose mask is `own`."""
+    gpus = own.split(",") if own else []
+    entries = [entry.strip() for entry in written.split(",")]
+    if not (entries[0].isdigit() or entries[0].startswith(("GPU-", "MIG-"))):
+        # Such as "" or "-1", which hides every GPU.
+        return written
+    if all(entry in gpus for entry in entries):
+        return ",".join(entries)
+    if all(entry.isdecimal() and int(entry) < len(gpus) for entry in entries):
+        return ",".join(gpus[int(entry)] for entry in entries)
+    # It names GPUs that the slot lacks, as a script written for a larger machine does.
+    return own
+
+
+def slot_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """What to add to a slot's environment, for `keep_to_slot` to work there and in its children."""
+    folder = os.path.dirname(os.path.abspath(__file__))
+    added = {SLOT_PREFIX + name: env[name] for name in (*MASKS, ORDER) if name in env}
+    others = [entry for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry != folder]
+    return {**added, "PYTHONPATH": os.pathsep.join([folder, *filter(None, others)])}
+
+
+def keep_to_slot() -> None:
+    """Translate the masks that this process has now, and all that it writes later."""
+    masks = {
+        name: os.environ[SLOT_PREFIX + name] for name in MASKS if SLOT_PREFIX + name in os.environ
+    }
+    order = os.environ.get(SLOT_PREFIX + ORDER, "FASTEST_FIRST")
+    environ: Any = type(os.environ)
+    if not masks or hasattr(environ, "keeps_to_slot"):
+        return
+    assign, delete, putenv = environ.__setitem__, environ.__delitem__, os.putenv
+
+    def translated(key: Any, value: Any) -> Any:
+        name = os.fsdecode(key) if isinstance(key, (str, bytes)) else None
+        if name not in (*masks, ORDER) or not isinstance(value, (str, bytes)):
+            return value
+        text = order if name == ORDER else nested(os.fsdecode(value), masks[str(name)])
+        return os.fsencode(text) if isinstance(value, bytes) else text
+
+    def delete_unless_a_mask(self: Any, key: Any) -> None:
+        delete(self, key)
+        name = os.fsdecode(key)
+        # With no mask, CUDA would show every GPU. Python's own copy may go, or `clear` would loop.
+        if name in masks or name == ORDER:
+            putenv(name, masks.get(name, order))
+
+    environ.__setitem__ = lambda self, key, value: assign(self, key, translated(key, value))
+    environ.__delitem__ = delete_unless_a_mask
+    environ.keeps_to_slot = True
+    os.putenv = lambda key, value: putenv(key, translated(key, value))
+    for name, own in masks.items():
+        os.environ[name] = os.environ.get(name, own)
+    if os.environ.get(ORDER, "FASTEST_FIRST") != order:
+        os.environ[ORDER] = order
