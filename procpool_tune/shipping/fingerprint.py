@@ -1,6 +1,8 @@
 """A checksum of a function's code that ignores comments, line numbers and the file's name."""
 
+import dis
 import functools
+import itertools
 import types
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -24,25 +26,38 @@ def fingerprint(fn: Callable[..., Any]) -> str:
 
 
 def _parts(value: Any, module: str, seen: set[int]) -> Iterator[str]:
-    if not isinstance(value, type | types.FunctionType):
+    if not issubclass(type(value), type | types.FunctionType):
         return
     if id(value) in seen or value.__module__ != module:
         return
     seen.add(id(value))
     if isinstance(value, type):
         for member in vars(value).values():
-            yield from _parts(getattr(member, "__func__", member), module, seen)
+            # Asking an unfinished pydantic model's members for `__func__` would rebuild the model.
+            is_method = issubclass(type(member), classmethod | staticmethod | types.MethodType)
+            yield from _parts(member.__func__ if is_method else member, module, seen)
         return
     yield from _parts(getattr(value, "__wrapped__", None), module, seen)
     for code in nested_code(value.__code__):
-        yield code.co_code.hex() + " ".join(code.co_names)
-        yield from (label(item) for item in code.co_consts if not isinstance(item, types.CodeType))
+        yield from _code_parts(code)
         for name in code.co_names:
             used = value.__globals__.get(name)
             # Lower-case globals are often paths and timestamps, which differ on every run.
             if name.isupper() and type(used) in SCALARS - {str}:
                 yield repr(used)
             yield from _parts(used, module, seen)
+
+
+def _code_parts(code: types.CodeType) -> Iterator[str]:
+    if "__firstlineno__" not in code.co_names:
+        yield code.co_code.hex() + " ".join(code.co_names)
+        yield from (label(item) for item in code.co_consts if not isinstance(item, types.CodeType))
+        return
+    # From Python 3.13 a class body stores its line number, which also shifts its other constants.
+    for step, following in itertools.pairwise(dis.get_instructions(code)):
+        if following.argval != "__firstlineno__":
+            is_plain = step.opcode not in dis.hasjrel and type(step.argval) is not types.CodeType
+            yield step.opname + (label(step.argval) if is_plain else "")
 
 
 def object_fingerprints(objects: Sequence[Any]) -> dict[str, str]:
