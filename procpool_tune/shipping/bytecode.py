@@ -34,7 +34,7 @@ def names_in(code: types.CodeType) -> Names:
             operation, name = instruction.opname, instruction.argval
             if operation == "STORE_NAME":
                 in_class_body.add(name)
-            elif operation.endswith("_GLOBAL") or (
+            elif operation.endswith(("_GLOBAL", "_OR_GLOBALS")) or (
                 operation == "LOAD_NAME" and name not in in_class_body
             ):
                 used[name] = None

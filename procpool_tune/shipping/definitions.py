@@ -1,7 +1,6 @@
 """Takes functions and classes apart, for `slot.world.rebuilding` to put together."""
 
 import abc
-import contextlib
 import enum
 import marshal
 import os
@@ -14,26 +13,25 @@ from typing import Any
 from ..slot.world import rebuilding
 from ..system import internals
 from ..system.modules import namespace_of
+from . import annotations
 from .bytecode import names_in
 
 _FUNCTION_ATTRIBUTES = (
-    "__name__ __qualname__ __module__ __doc__ __defaults__ __kwdefaults__ __annotations__ "
-    "__type_params__ __dict__"
+    "__name__ __qualname__ __module__ __doc__ __defaults__ __kwdefaults__ __type_params__ __dict__"
 )
+_NOT_SENT = (internals.ABC_STATE, internals.CLASS_NAMESPACE_CELL, "__slotnames__")
 _IN_THE_BODY = ("__module__", "__doc__", "__slots__", "__orig_bases__")
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 
 
 def reduce_function(function: Any, names: Any, used: dict[str, Any], is_global: bool) -> Any:
     """`names` becomes its globals, and gains `used`."""
-    attributes = {}
-    for name in _FUNCTION_ATTRIBUTES.split():
-        # From Python 3.14 on, reading annotations evaluates them.
-        with contextlib.suppress(AttributeError, NameError):
-            attributes[name] = getattr(function, name)
+    present = (name for name in _FUNCTION_ATTRIBUTES.split() if hasattr(function, name))
+    attributes = {name: getattr(function, name) for name in present}
+    attributes |= annotations.of_function(function)
     code = function.__code__
     state = attributes, used, _submodules(code, used), is_global
-    arguments = marshal.dumps(code), names, function.__closure__
+    arguments = marshal.dumps(code), names, annotations.closure_of(function)
     return rebuilding.function, arguments, state, None, None, rebuilding.fill_function
 
 
@@ -47,7 +45,7 @@ def reduce_class(kind: Any, is_global: bool) -> Any:
     attributes = {
         name: value
         for name, value in vars(kind).items()
-        if name not in (internals.ABC_STATE, "__slotnames__") and not _is_storage(value, kind)
+        if name not in _NOT_SENT and not _is_storage(value, kind)
     }
     attributes["__qualname__"] = kind.__qualname__
     members = {}
@@ -59,34 +57,14 @@ def reduce_class(kind: Any, is_global: bool) -> Any:
         make, body = rebuilding.empty_enum, _enum_members(kind)
         members = {name: _not_enums_own(vars(member)) for name, member in kind.__members__.items()}
         attributes = {k: v for k, v in _not_enums_own(attributes).items() if k not in body}
-    # A TypedDict's metaclass adds dict itself, and refuses it as a base.
-    bases = () if issubclass(kind, dict) and "__required_keys__" in vars(kind) else kind.__bases__
+    bases = kind.__bases__
+    if issubclass(kind, dict) and "__required_keys__" in vars(kind):
+        # A TypedDict's metaclass adds dict itself, and refuses it as a base.
+        bases = tuple(base for base in bases if base is typing.Generic)
     registered = internals.virtual_subclasses(kind) if isinstance(kind, abc.ABCMeta) else []
     state = token, attributes, members, registered, is_global
     arguments = token, type(kind), kind.__name__, bases, body
     return make, arguments, state, None, None, rebuilding.fill_class
-
-
-def reduce_type_name(value: Any) -> Any:
-    kind = type(value)
-    arguments: tuple[Any, ...] = (value.__name__,)
-    if kind is typing.NewType:
-        arguments += (value.__supertype__,)
-    elif kind.__name__ == "TypeAliasType":
-        return rebuilding.type_name, (
-            kind,
-            (*arguments, value.__value__),
-            {"type_params": value.__type_params__},
-        )
-    arguments += getattr(value, "__constraints__", ())
-    options = ("bound", "covariant", "contravariant")
-    keywords = {name: found for name in options if (found := getattr(value, f"__{name}__", None))}
-    return rebuilding.type_name, (kind, arguments, keywords)
-
-
-def is_type_name(value: Any) -> bool:
-    names = ("NewType", "TypeVar", "ParamSpec", "TypeVarTuple", "TypeAliasType")
-    return type(value).__name__ in names and type(value).__module__.startswith("typing")
 
 
 def _submodules(code: types.CodeType, used: dict[str, Any]) -> list[Any]:

@@ -21,11 +21,11 @@ from ..model.errors import SweepError
 from ..slot.state.places import ATOMS
 from ..slot.world import rebuilding
 from ..system.modules import namespace_of, own_file
-from . import definitions
+from . import annotations, definitions
 from .arrays import SMALLEST_SHARED_BUFFER, ArrayReducer
 from .bytecode import globals_used
 from .changes import Changes
-from .references import References, by_name
+from .references import Imported, References, by_name
 from .singletons import CACHED, held_by
 from .statements import Definition
 
@@ -74,6 +74,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._origin = origin
         self._arrays = ArrayReducer(origin.views, origin.same_files, self._can_send)
         self._namespaces: dict[int, Any] = {}
+        self._type_names = annotations.TypeNames()
         super().__init__(file, protocol=5, buffer_callback=None if in_band else self._keep_in_band)
 
     def persistent_id(self, obj: Any) -> int | None:
@@ -95,7 +96,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return NotImplemented
             if obj.__module__ == "builtins" and not obj.__flags__ & _MADE_AT_RUN_TIME:
                 return super().reducer_override(obj)
-            return definitions.reduce_class(obj, self._is_global(obj))
+            root = annotations.reduce_typed_dict_root(obj)
+            return root or definitions.reduce_class(obj, self._is_global(obj))
         if issubclass(kind, types.ModuleType):
             return self._reduce_module(obj)
         return self._reduce_other(obj)
@@ -133,13 +135,31 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if code is _DISPATCHER:
             return rebuilding.dispatcher, (function.__wrapped__, dict(function.registry))
         self._note_source(code.co_filename)
-        if id(names) not in self._namespaces:
-            self._namespaces[id(names)] = self._namespace_for(names)
-        namespace = self._namespaces[id(names)]
+        namespace = self._shared_namespace(names)
         used = {} if type(namespace) is _Call else globals_used(code, names)
         if names is self._origin.main and self._with_globals:
             used = self._script_globals(code)
+        if code.co_name == "__annotate__" and (unsent := self._unsendable_data(used)):
+            # An annotation such as `type(unpicklable)` must not stop the sweep.
+            if reduced := annotations.reduce_to_values(function):
+                return reduced
+            used = {name: value for name, value in used.items() if name not in unsent}
         return definitions.reduce_function(function, namespace, used, self._is_global(function))
+
+    def _unsendable_data(self, used: dict[str, Any]) -> list[str]:
+        """Types and modules are not tried, since each would be pickled again for each mention."""
+        return [
+            name
+            for name, value in used.items()
+            if not issubclass(type(value), type | types.ModuleType | Imported)
+            and type(value).__module__ != "typing"
+            and not self._can_send(value)
+        ]
+
+    def _shared_namespace(self, names: dict[str, Any]) -> Any:
+        if id(names) not in self._namespaces:
+            self._namespaces[id(names)] = self._namespace_for(names)
+        return self._namespaces[id(names)]
 
     def _namespace_for(self, names: dict[str, Any]) -> Any:
         """A module's real globals if a worker has it as the caller does, or else a copy."""
@@ -201,10 +221,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is functools.cached_property:
             # Before Python 3.12 it holds a lock.
             return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
-        if definitions.is_type_name(obj):
+        if annotations.is_forward_reference(obj):
+            return annotations.reduce_forward_reference(obj, self._shared_namespace)
+        if annotations.is_type_name(obj):
             home = sys.modules.get(obj.__module__)
             if self._is_copied(obj.__module__) or getattr(home, obj.__name__, None) is not obj:
-                return definitions.reduce_type_name(obj)
+                return self._type_names.reduce(obj)
         if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
             return kind, (), None, None, iter(list(obj.items()))
         if kind is weakref.ref and obj() is not None:

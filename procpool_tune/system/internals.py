@@ -77,6 +77,28 @@ ABC_STATE = "_abc_impl"
 """The attribute in which an abstract class keeps its caches."""
 
 
+CLASS_NAMESPACE = "__classdict__"
+"""The free variable in which annotations in a class body find the class's own names."""
+
+CLASS_NAMESPACE_CELL = "__classdictcell__"
+"""That variable's cell, which a NamedTuple is left with as an attribute."""
+
+
+def forward_reference_state(reference: Any, for_globals: Callable[[Any], Any]) -> dict[str, Any]:
+    """The slots of Python 3.14's ForwardRef, with `for_globals` applied to its module's globals.
+
+    tests/shipping/test_annotations.py checks this and the two names above.
+    """
+    slots = (name for name in type(reference).__slots__ if name != "__weakref__")
+    state = {name: getattr(reference, name) for name in slots if hasattr(reference, name)}
+    if state["__globals__"] is not None:
+        state["__globals__"] = for_globals(state["__globals__"])
+    if isinstance(cells := state["__cell__"], dict):
+        # It finds a class's names through its owner.
+        state["__cell__"] = {name: cell for name, cell in cells.items() if name != CLASS_NAMESPACE}
+    return state
+
+
 def virtual_subclasses(kind: abc.ABCMeta) -> list[type]:
     registered = abc._get_dump(kind)[0]  # type: ignore[attr-defined]
     return [subclass for reference in registered if (subclass := reference())]

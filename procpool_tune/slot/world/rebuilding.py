@@ -17,6 +17,8 @@ from ...system.internals import enum_member_type
 from ...system.modules import is_users
 from ..state.places import ATTRIBUTE, Absent, put
 
+LOOK_UP = "_procpool_look_up"
+"""The function from which a lazy alias or type parameter gets its values."""
 _classes: dict[str, tuple[type, set[str]]] = {}
 """A class is made once in a worker, so that what `per_worker` holds stays an instance of it."""
 _tables: dict[str, Any] = {}
@@ -127,12 +129,59 @@ def defined(code: bytes, name: str, used: dict[str, Any]) -> Any:
     return main[name]
 
 
-def type_name(kind: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def type_name(kind: Any, module: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """A `NewType`, `ParamSpec` or the like, which pickle would look up by its name."""
-    made = kind(*arguments, **keywords)
-    with contextlib.suppress(AttributeError):
-        made.__module__ = "__main__"
-    return made
+    # Each takes its `__module__` from the code that calls it, and an alias's cannot be changed.
+    names = {"__name__": module, "make": functools.partial(kind, *arguments, **keywords)}
+    return eval("make()", names)
+
+
+def annotator(values: dict[str, Any]) -> Callable[[int], dict[str, Any]]:
+    """An `__annotate__` for annotations that have been evaluated already."""
+
+    def annotate(format: int, /) -> dict[str, Any]:
+        # These are annotationlib's VALUE and FORWARDREF. It makes the other formats from them.
+        if format not in (1, 3):
+            raise NotImplementedError(format)
+        return dict(values)
+
+    return annotate
+
+
+def base_for(stand_in: Any) -> type:
+    """The class that `TypedDict`, which is not one, puts among a class's bases."""
+    return types.resolve_bases([stand_in])[0]  # type: ignore[no-any-return]
+
+
+def lazy_alias(source: str, name: str, module: str, parts: dict[str, Any]) -> Any:
+    return _run_lazy(source, module, parts)[name]
+
+
+def lazy_parameter(source: str, parts: dict[str, Any]) -> Any:
+    return parameter_of(_run_lazy(source, "__main__", parts)["made"], 0)
+
+
+def parameter_of(owner: Any, index: int) -> Any:
+    return owner.__type_params__[index]
+
+
+def fill_lazy(_made: Any, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    parts, values = state
+    parts.update(values)
+
+
+def _run_lazy(source: str, module: str, parts: dict[str, Any]) -> dict[str, Any]:
+    """Only syntax can make an alias or a type parameter before its values exist."""
+
+    def look_up(key: str) -> Any:
+        value, error = parts[key]
+        if error is not None:
+            raise error
+        return value
+
+    names = {"__name__": module, LOOK_UP: look_up}
+    exec(source, names)
+    return names
 
 
 def empty_class(token: str, meta: type, name: str, bases: Any, body: dict[str, Any]) -> type:
