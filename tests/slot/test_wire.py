@@ -76,7 +76,8 @@ def test_a_worker_s_inbox_loses_none_of_several_messages_in_flight():
 
 def test_orders_in_flight_keep_their_order_and_their_own_descriptors():
     ours, theirs = socket.socketpair()
-    starts = [wire.StartWorker(*(os.memfd_create("end") for _ in range(4))) for _ in range(2)]
+    ends = [os.open(f"end-{number}", os.O_CREAT) for number in range(8)]
+    starts = [wire.StartWorker(*ends[:4]), wire.StartWorker(*ends[4:])]
     with theirs:
         with ours:
             for order in (starts[0], wire.KillWorker(), starts[1]):
