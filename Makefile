@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTHONS ?= 3.12 3.13 3.14
 
-.PHONY: demo test test-all test-gpu benchmarks programs
+.PHONY: demo test test-all test-pythons test-gpu benchmarks programs
 
 demo: .venv/has-examples
 	$(BIN)/python examples/quickstart.py
@@ -17,6 +18,9 @@ test: programs .venv/has-dev
 
 test-all: test
 	$(BIN)/pytest -n 2 --dist worksteal -q -m slow
+
+test-pythons:
+	tests/support/run_on_pythons.sh $(PYTHONS)
 
 test-gpu: .venv/has-dev
 	$(BIN)/pytest -m gpu -rs

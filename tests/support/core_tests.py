@@ -1,0 +1,78 @@
+"""A pytest plugin that chooses the tests for `make test-pythons`.
+
+Every test runs unless it is marked `slow` or `gpu`, or is listed here. So a new test that needs an
+optional dependency fails there until it is listed. An entry is a folder, a file, or the start of a
+test's id, under tests/.
+"""
+
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parents[1]
+_DIRECT_CALL = "end_to_end/test_same_as_a_direct_call.py::"
+_SCRIPT = f"{_DIRECT_CALL}test_from_a_script_with_cold_and_warm_starts"
+
+NEED_MORE_THAN_THE_TEST_EXTRA = (
+    "backends/test_ray.py",
+    "cli/test_commands.py::test_a_folder_that_is_no_sweep_or_too_new_gets_one_line[report]",
+    "cli/test_commands.py::test_report_replaces_only_its_own_file",
+    "cli/test_commands.py::test_status_tells_a_live_sweep_from_a_dead_one",
+    "end_to_end/test_building_on.py::test_trials_that_fit_are_carried",
+    "end_to_end/test_five_failures.py::test_lightning",
+    "end_to_end/test_isolation.py::test_a_data_loader",
+    "end_to_end/test_isolation.py::test_torch",
+    "end_to_end/test_lasting_helpers.py",
+    "end_to_end/test_meanings.py::test_an_objective_inside_a_nested_report",
+    "end_to_end/test_no_waste.py::test_large_data_is_shared",
+    "end_to_end/test_ranking.py::test_rank_by_best_holds_for_results",
+    f"{_DIRECT_CALL}test_from_a_notebook_s_kernel",
+    f"{_SCRIPT}[environment_registered_by_an_import]",
+    f"{_SCRIPT}[library_patched]",
+    f"{_SCRIPT}[library_settings]",
+    f"{_SCRIPT}[names_looked_up_by_a_library]",
+    f"{_SCRIPT}[torch",
+    "end_to_end/test_simulated_gpus.py::test_each_library_s_out_of_memory",
+    "end_to_end/test_values.py::test_tensors",
+    "end_to_end/test_what_stays_behind.py::test_a_precision",
+    "integrations",
+    "project/test_examples.py",
+    "project/test_install.py",
+    "store/test_large_sweeps.py::test_trials_kept_on_disk_read_the_same",
+    "system/test_internals.py::test_torch",
+    "views/test_display.py::test_a_real_jupyter_kernel",
+    "views/test_display.py::test_results_as_a_data_frame",
+    "views/test_report.py",
+    "views/test_tensorboard.py",
+)
+LONG_SIMULATIONS = (
+    "end_to_end/test_failing_gpus.py",
+    "end_to_end/test_five_failures.py::test_a_long_hyperopt",
+    "end_to_end/test_taking_turns.py",
+    "schedulers/test_mutations.py",
+    "sweep/test_properties.py",
+)
+"""These take long, and check our decisions, which do not depend on the version of Python."""
+LEFT_OUT = (*NEED_MORE_THAN_THE_TEST_EXTRA, *LONG_SIMULATIONS)
+
+
+def pytest_configure():
+    if gone := [entry for entry in LEFT_OUT if not (TESTS / entry.partition("::")[0]).exists()]:
+        raise pytest.UsageError(f"{__file__} lists files that do not exist: {gone}")
+
+
+def pytest_ignore_collect(collection_path):
+    """A file that is left out whole may fail at its imports, so it is not even collected."""
+    return any(collection_path == TESTS / entry for entry in LEFT_OUT) or None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """This runs last, since conftest.py marks some tests as slow in the same hook."""
+
+    def is_core(item):
+        is_marked = item.get_closest_marker("slow") or item.get_closest_marker("gpu")
+        return not is_marked and not item.nodeid.removeprefix("tests/").startswith(LEFT_OUT)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_core(item)])
+    items[:] = filter(is_core, items)
