@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The library must be preloaded into pytest itself, so the GPU tests have a run of their own.
 ON_SIMULATED_GPUS := PYTHONPATH=tests $(BIN)/python -m support.simulated_cuda
+PYTHONS ?= 3.12 3.13 3.14
 
-.PHONY: demo test test-all test-gpu benchmarks programs
+.PHONY: demo test test-all test-pythons test-gpu benchmarks programs
 
 demo: .venv/has-examples
 	$(BIN)/python examples/quickstart.py
@@ -23,6 +24,9 @@ test-all: test
 	$(BIN)/pytest -n 2 --dist worksteal -q -m 'slow and not gpu'
 	$(ON_SIMULATED_GPUS) $(BIN)/pytest -n 2 --dist worksteal -q \
 		-m 'gpu and slow and not needs_kernels'
+
+test-pythons:
+	tests/support/run_on_pythons.sh $(PYTHONS)
 
 test-gpu: .venv/has-dev
 	$(BIN)/pytest -m gpu -rs
