@@ -8,6 +8,8 @@ import shutil
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from importlib.metadata import version
+from importlib.util import find_spec
 
 import click
 import psutil
@@ -34,16 +36,22 @@ _MOST_SLOTS_LISTED = 16
 @click.option("--gpus", help="As in run(), with commas between devices.")
 @click.option("--max-workers", type=int, help="As in run().")
 @click.option("--cpus-per-trial", type=float, help="As in run().")
+@click.option(
+    "--deep",
+    is_flag=True,
+    help="Also run test trials on each free GPU. It needs torch, and takes about a minute.",
+)
 def doctor(
     gpus_per_trial: str | None,
     gpus: str | None,
     max_workers: int | None,
     cpus_per_trial: float | None,
+    deep: bool,
 ) -> None:
     """Check this machine's GPUs and limits.
 
     It shows the pool that run() would make. Each problem comes with its fix.
-    The exit code is 1 if run() would refuse to start.
+    The exit code is 1 if run() would refuse to start, or if --deep proves less than it should.
     """
     try:
         share = gpus_per_trial if gpus_per_trial in (None, "auto") else float(gpus_per_trial or "")
@@ -66,6 +74,33 @@ def doctor(
         sys.exit(1)
     _section(f"Pool: {len(pool.slots)} worker(s)", list(_slots(pool)))
     _section("Problems", [*pool.warnings, *_problems(inventory, pool)] or ["none"])
+    if deep and not _check_deeply(inventory, asked):
+        sys.exit(1)
+
+
+def _check_deeply(inventory: devices.Inventory, asked: options.Resources) -> bool:
+    """Returns whether some GPU was checked, and no check failed."""
+    from . import gpu_checks
+
+    chosen = devices.choose(inventory, asked.gpus) if asked.gpus else inventory.devices
+    reasons = {device: gpu_checks.why_not_free(inventory, device) for device in chosen}
+    free = [device for device, reason in reasons.items() if reason is None]
+    lines = [f"GPU {d.entry} is left out: {reason}" for d, reason in reasons.items() if reason]
+    if not free:
+        lines.append("No GPU is free, so nothing was tried.")
+    elif find_spec("torch") is None:
+        lines, free = ["The trials use torch, which is missing. Run: pip install torch"], []
+    else:
+        entries = ", ".join(device.entry for device in free)
+        lines.append(f"Running test trials on GPU {entries}, with torch {version('torch')}")
+    _section("Deep checks", lines)
+    results = gpu_checks.check_all(free) if free else []
+    labels = {True: "passed", False: "FAILED", None: "not tried"}
+    for device, checks in zip(free, results, strict=True):
+        _section(
+            f"GPU {device.entry}", [f"{labels[c.passed]}: {c.name}: {c.details}" for c in checks]
+        )
+    return bool(free) and all(check.passed is not False for checks in results for check in checks)
 
 
 def _section(title: str, entries: list[str]) -> None:

@@ -145,7 +145,7 @@ def _import_and_answer(descriptor: int, wanted: ModulesToImport) -> NoReturn:
         multiprocessing.set_start_method(None, force=True)
         (watch := ImportWatch()).start()
         (guard := ImportGuard(watch, wanted.needed)).start()
-        with unseeded.noting_seeds():
+        with unseeded.noting_seeds(watch):
             failures = import_each(imports.modules, watch)
         stopped = {name: why for name, why in guard.stopped.items() if name in imports.modules}
         loaded = [name for name in imports.files if own_file(name) and name not in stopped]

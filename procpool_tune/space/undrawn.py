@@ -2,7 +2,7 @@
 
 import functools
 import gc
-import logging
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +20,11 @@ _OTHER_LIBRARIES = (
 )
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
 _DEEPEST, _DEEPEST_FOR_OTHERS, _MOST_LOOKED_AT = 10, 3, 200_000
+
+
+def _loaded_logger_class() -> Any:
+    # Workers import this module, and with `logging` loaded each fork of theirs is slower.
+    return getattr(sys.modules.get("logging"), "Logger", ())
 
 
 def is_another_library_s(value: Any) -> bool:
@@ -79,7 +84,7 @@ def _contents(value: Any) -> Iterator[tuple[Any, int]]:
             if (
                 kind in SCALARS
                 or id(item) in seen
-                or issubclass(kind, (*_NOT_DATA, logging.Logger))
+                or issubclass(kind, (*_NOT_DATA, _loaded_logger_class()))
             ):
                 continue
             seen[id(item)] = item

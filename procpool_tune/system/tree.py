@@ -66,6 +66,16 @@ def descendants() -> list["psutil.Process"]:
     return psutil.Process().children(recursive=True)
 
 
+def has_only_child(child: int) -> bool:
+    """Whether that is the only child of this process, which must have one thread.
+
+    It is far quicker than `descendants`. It says no wherever Linux does not list children.
+    """
+    with contextlib.suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children") as file:
+        return file.read().split() == [str(child)]
+    return False
+
+
 def ancestors(pid: int) -> list[int]:
     """The process itself, its parent, and so on. Nothing if there is no such process here."""
     found: list[int] = []

@@ -4,14 +4,16 @@
 runs all of them on hardware, and needs an NVIDIA GPU with nothing else on it.
 """
 
+import json
 import os
 import time
 from pathlib import Path
 
 import pytest
 from support import simulated_cuda
-from support.sweeps import records, statuses
-from support.waiting import hang, wait_until
+from support.processes import python, run_script, start_script, write_script
+from support.sweeps import records, recycle_reasons, statuses
+from support.waiting import hang, wait_for_file, wait_until
 
 import procpool_tune as pt
 from procpool_tune.gpus import devices
@@ -24,6 +26,9 @@ pytestmark = [
 # Where NVML has no figures, the GPU's memory is the host's, and filling it can freeze the machine.
 has_own_memory = pytest.mark.skipif(
     not (DEVICES and DEVICES[0].gpu.memory), reason="the GPU has no memory of its own"
+)
+on_simulated_gpus = pytest.mark.skipif(
+    not simulated_cuda.is_active(), reason="it reads the simulated driver's logs"
 )
 FIRST_IS_BAD = {"bad": pt.grid_search([True, False])}
 
@@ -96,7 +101,9 @@ def test_a_device_side_assert_costs_one_trial(run):
             simulated_cuda.fail_next_kernel(simulated_cuda.DEVICE_SIDE_ASSERT)
         return values[index].item()
 
-    assert statuses(run(train, FIRST_IS_BAD)) == ["failed", "completed"]
+    results = run(train, FIRST_IS_BAD)
+    assert statuses(results) == ["failed", "completed"]
+    assert "assert" in results[0].error.partition("\n")[0] and "values[index]" in results[0].error
 
 
 @has_own_memory
@@ -165,3 +172,107 @@ def test_auto_shares_a_gpu_among_small_trials(run):
     results = run(train, {}, num_samples=12, gpus_per_trial="auto", max_workers=4)
     assert statuses(results) == ["completed"] * 12
     assert max(record["trials"] for record in records(results.path, "packing")) == 4
+
+
+def test_a_script_s_model_that_trials_move_to_the_gpu_is_no_leak():
+    source = """
+        import os, torch, procpool_tune as pt
+
+        model = torch.nn.Linear(8500, 8500)
+        pt.run(lambda config: model.to("cuda") and 1, {}, num_samples=2, max_workers=1, path="out",
+               max_trials_per_worker=9)
+    """
+    run_script(source)
+    assert not recycle_reasons(pt.load("out"))
+
+
+NETWORK = """
+    import os, torch
+
+    IMPORTED_BY, WIDTH = os.getpid(), 1
+    DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    COUNT = torch.cuda.device_count()
+"""
+SWEEP_OF_NETWORK = """
+    import json, os, network, procpool_tune as pt
+
+    network.WIDTH = 64
+
+    def train(config):
+        network.torch.optim.Adam(network.torch.nn.Linear(2, 2).to(network.DEVICE).parameters())
+        facts = [network.WIDTH, network.DEVICE, network.COUNT]
+        return dict(facts=facts, importer=network.IMPORTED_BY, pid=os.getpid(), parent=os.getppid())
+
+    results = pt.run(train, {}, num_samples=4, gpus=[1], progress=False)
+    print(json.dumps([os.getpid(), [trial.metrics or trial.error for trial in results]]))
+"""
+
+
+@on_simulated_gpus
+def test_a_module_that_asks_whether_cuda_is_available_stays_warm(machine):
+    write_script(NETWORK, "network.py")
+    _, seen = json.loads(run_script(SWEEP_OF_NETWORK).stdout)
+    assert [trial["facts"] for trial in seen] == [[64, "cuda", 1]] * 4
+    assert {trial["importer"] for trial in seen} == {trial["parent"] for trial in seen}
+    assert [(c.gpu, c.pid) for c in machine.contexts()] == [(1, trial["pid"]) for trial in seen]
+
+
+@on_simulated_gpus
+def test_a_module_that_starts_cuda_is_never_forked_and_touches_only_the_sweep_s_gpu(machine):
+    write_script(NETWORK + "    weights = torch.ones(3).to(DEVICE)", "network.py")
+    caller, seen = json.loads(run_script(SWEEP_OF_NETWORK).stdout)
+    assert [trial["facts"] for trial in seen] == [[64, "cuda", 1]] * 4
+    assert all(trial["importer"] == trial["pid"] for trial in seen)
+    assert [context.pid for context in machine.contexts() if context.gpu == 0] == [caller]
+    assert not machine.forks_after_start()
+    # The first worker was the template itself. The rest come from a template of the libraries.
+    assert len({trial["parent"] for trial in seen[1:]} - {seen[0]["parent"]}) == 1
+
+
+USES_GPU_AT_IMPORT = "from support.simulated_cuda import without_torch; without_torch.allocate(1)"
+
+
+@on_simulated_gpus
+def test_an_import_that_uses_a_gpu_waits_for_its_turn(machine):
+    machine.set(gpus=1)
+    write_script(USES_GPU_AT_IMPORT, "network.py")
+    first = start_script("""
+        import procpool_tune as pt
+        from support.waiting import wait_for_file
+        pt.run(lambda config: open("holding", "w").close() or wait_for_file("go"), {})
+    """)
+    wait_for_file("holding")
+    second = start_script("import network, procpool_tune as pt; pt.run(lambda c: 1, {})")
+    assert "waiting for GPU 0" in second.stderr.readline()
+    assert [context.pid for context in machine.contexts()] == [second.pid]
+    Path("go").touch()
+    for script in (first, second):
+        script.communicate()
+    assert (first.returncode, second.returncode) == (0, 0)
+
+
+@on_simulated_gpus
+def test_a_needed_module_that_cannot_be_imported_again_stops_the_sweep(machine):
+    write_script(USES_GPU_AT_IMPORT + "; WIDTH = 1", "network.py")
+    source = (
+        "import network, procpool_tune as pt; pt.run(lambda c: network.WIDTH, {}, gpus_per_trial=0)"
+    )
+    assert "cannot import network, which fn needs" in run_script(source, expect=1).stderr
+    assert len(machine.contexts()) == 1
+
+
+def test_doctor_proves_each_free_gpu(machine):
+    if machine:
+        # Only the check of an assert launches a kernel.
+        machine.set(next_kernel_error=simulated_cuda.DEVICE_SIDE_ASSERT)
+        (machine.folder / "display-1").write_text(str(10 * 2**30))
+    output = python("-m", "procpool_tune", "doctor", "--deep").stdout
+    assert "a new process costs" in output and "FAILED" not in output
+    if machine:
+        assert output.count("passed: ") == 5 and "GPU 1 is left out" in output
+
+
+@on_simulated_gpus
+def test_doctor_says_which_check_has_failed():
+    output = python("-m", "procpool_tune", "doctor", "--deep", "--gpus", "1", expect=1).stdout
+    assert "FAILED: a device-side assert" in output and output.count("passed: ") == 4

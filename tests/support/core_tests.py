@@ -11,7 +11,7 @@ import pytest
 
 TESTS = Path(__file__).parents[1]
 _DIRECT_CALL = "end_to_end/test_same_as_a_direct_call.py::"
-_SCRIPT = f"{_DIRECT_CALL}test_from_a_script_with_cold_and_warm_starts"
+_SCRIPT = f"{_DIRECT_CALL}test_from_a_script_in_new_processes_and_in_a_reused_one"
 
 NEED_MORE_THAN_THE_TEST_EXTRA = (
     "backends/test_ray.py",
@@ -33,6 +33,7 @@ NEED_MORE_THAN_THE_TEST_EXTRA = (
     f"{_SCRIPT}[names_looked_up_by_a_library]",
     f"{_SCRIPT}[torch",
     "end_to_end/test_simulated_gpus.py::test_each_library_s_out_of_memory",
+    "end_to_end/test_template.py::test_a_module_that_computes_with_torch",
     "end_to_end/test_values.py::test_tensors",
     "end_to_end/test_what_stays_behind.py::test_a_precision",
     "integrations",

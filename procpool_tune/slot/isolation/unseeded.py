@@ -7,12 +7,12 @@ noted, and each trial gives them new seeds. A generator with a seed of the user'
 """
 
 import contextlib
-import random
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...system.internals import ENTROPY_SOURCE
+from .imports import ImportWatch
 
 _FEWEST_BITS_OF_ENTROPY = 96
 """numpy takes 128 bits from the operating system. The seeds that people type are far shorter."""
@@ -26,18 +26,33 @@ _copies: list[Any] = []
 
 
 @contextlib.contextmanager
-def noting_seeds() -> Iterator[None]:
+def noting_seeds(imports: ImportWatch) -> Iterator[None]:
     """Note how generators are seeded inside. Call `find_among` afterwards, for numpy's."""
-    kind: Any = random.Random
+    with contextlib.ExitStack() as stack:
+
+        def after_import(name: str) -> None:
+            if name == "random" and _standard_class():
+                stack.enter_context(_noting_in(sys.modules[name]))
+
+        # `random` is not imported for this, since a process that has it forks more slowly.
+        after_import("random")
+        imports.after.append(after_import)
+        stack.callback(imports.after.remove, after_import)
+        yield
+
+
+@contextlib.contextmanager
+def _noting_in(random: Any) -> Iterator[None]:
+    kind = random.Random
     seed, setstate, urandom = kind.seed, kind.setstate, getattr(random, ENTROPY_SOURCE)
 
-    def noting_seed(self: random.Random, a: Any = None, version: int = 2) -> None:
+    def noting_seed(self: Any, a: Any = None, version: int = 2) -> None:
         seed(self, a, version)
         _generators.pop(id(self), None)
         if a is None:
             _generators[id(self)] = self
 
-    def noting_setstate(self: random.Random, state: Any) -> None:
+    def noting_setstate(self: Any, state: Any) -> None:
         setstate(self, state)
         _generators.pop(id(self), None)
 
@@ -64,7 +79,7 @@ def find_among(objects: Iterable[Any]) -> None:
 
 def generators_in(objects: Iterable[Any]) -> list[Any]:
     """The objects that hold a generator's state. For numpy, that is the bit generator."""
-    kinds = (random.Random, getattr(sys.modules.get("numpy.random"), "BitGenerator", ()))
+    kinds = (_standard_class(), getattr(sys.modules.get("numpy.random"), "BitGenerator", ()))
     return [item for item in objects if issubclass(type(item), kinds)]
 
 
@@ -74,8 +89,8 @@ def is_unseeded(generator: Any) -> bool:
 
 def may_be_unseeded(generator: Any) -> bool:
     """For a generator that was made with nobody watching. Only numpy's remember their seeds."""
-    if isinstance(generator, random.Random):
-        return type(generator) is random.Random
+    if isinstance(generator, _standard_class()):
+        return type(generator) is _standard_class()
     return _seed_of(generator).bit_length() > _FEWEST_BITS_OF_ENTROPY
 
 
@@ -87,13 +102,20 @@ def new_generator(kind: Any) -> Any:
 
 def reseed() -> None:
     """Call it before each trial."""
+    if not (_generators or _copies):
+        return
     # A RandomState's pickle overwrites the state of the new generator inside it.
     copies, _copies[:] = _copies.copy(), []
     for generator in (*_generators.values(), *copies):
-        if isinstance(generator, random.Random):
+        if isinstance(generator, _standard_class()):
             generator.seed()
         else:
             generator.__setstate__(type(generator)().__getstate__())
+
+
+def _standard_class() -> Any:
+    """`random.Random` if it is loaded, or else a tuple that matches no object."""
+    return getattr(sys.modules.get("random"), "Random", ())
 
 
 def _seed_of(generator: Any) -> int:

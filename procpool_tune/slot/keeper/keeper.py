@@ -285,6 +285,9 @@ class Keeper:
         )
 
     def _clear_tree(self) -> None:
+        # The template has reaped its own children by now, and any orphan would have come to us.
+        if self._exit_code is not None and tree.has_only_child(self._template_pid):
+            return
         began = time.monotonic()
         if self._worker:
             if self._exit_code is None:

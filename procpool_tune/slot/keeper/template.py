@@ -83,7 +83,7 @@ class Template:
 
     def _import_libraries(self) -> None:
         take_surroundings(self._slot.job.caller.imports)
-        with slot_variables_held(), unseeded.noting_seeds():
+        with slot_variables_held(), unseeded.noting_seeds(self._slot.imports):
             import_each(list(self._libraries), self._slot.imports)
 
     def _after_imports(self) -> NoReturn:
@@ -107,7 +107,7 @@ class Template:
             self._give_up(f"its imports raised {type(error).__name__}")
 
     def _preload(self) -> None:
-        with unseeded.noting_seeds():
+        with unseeded.noting_seeds(self._slot.imports):
             for name in self._options.warm_start.preload:
                 # A function may try an import that it can do without.
                 with contextlib.suppress(ImportError):

@@ -126,7 +126,7 @@ class Worker:
     def importing_in_template(self) -> Iterator[None]:
         """For the modules that a template imports once it has begun to fork workers."""
         with self._reset.note_growth_of_template() if self._reset else contextlib.nullcontext():
-            with unseeded.noting_seeds():
+            with unseeded.noting_seeds(self._slot.imports):
                 yield
             self.freeze_objects()
 

@@ -34,7 +34,7 @@ class RerunWorld(World):
         self._then = then
         self._until_run = contextlib.ExitStack()
         self._until_run.enter_context(slot_variables_held())
-        self._until_run.enter_context(unseeded.noting_seeds())
+        self._until_run.enter_context(unseeded.noting_seeds(self._imports))
         # Every worker then makes the same unseeded split of the data.
         self._until_run.enter_context(seeding.alike_in_every_worker(self._imports))
         waiting = self

@@ -40,7 +40,7 @@ class SentWorld(World):
         take_surroundings(caller.imports)
         self._imports.libraries.begin()
         self._main.update(self._bare_main)
-        with slot_variables_held(), unseeded.noting_seeds():
+        with slot_variables_held(), unseeded.noting_seeds(self._imports):
             for name, reason in import_each(caller.imports.modules, self._imports).items():
                 self.left_behind.append(f"the import of {name}")
                 self.notices.append(
