@@ -3,7 +3,10 @@
 Only the names here are public. Each is imported on first use, since every worker imports this.
 """
 
+import sys
+from collections.abc import Sequence
 from importlib import import_module
+from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -85,6 +88,23 @@ _MODULES = {
     "slot.worker.context": "get_checkpoint get_context new_checkpoint report with_parameters",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+
+class _MovedNamesFinder:
+    """Lets pickles from earlier releases import the paths that they name. See moved.py."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        if not name.startswith(f"{__name__}.") or name == f"{__name__}.moved":
+            return None
+        from .moved import find_spec
+
+        return find_spec(name, path)
+
+
+# It comes before the usual finders, since an old path may still exist with other contents.
+sys.meta_path.insert(0, _MovedNamesFinder())
 
 if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)

@@ -11,6 +11,7 @@ from .model.state import SweepState
 from .model.status import SUCCEEDED
 from .model.trial import Trial, Trials
 from .model.trial_state import TrialState
+from .public import public
 from .search.hyperopt_spaces import translate
 from .space.space import Space
 from .store.files import SweepFiles
@@ -20,6 +21,7 @@ from .system import disk
 _ROWS_IN_A_NOTEBOOK = 10
 
 
+@public
 class Results(Trials):
     """A sweep's trials, in id order."""
 

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..public import public
 from . import options
 
 
+@public
 class Confirm:
     """After the search, trains its `top` trials in full with `seeds` new seeds each.
 

@@ -3,17 +3,21 @@
 import contextlib
 from collections.abc import Iterator
 
+from ..public import public
 from .status import Status
 
 
+@public
 class SweepError(RuntimeError):
     """The sweep as a whole cannot go on, or has no answer to the question asked."""
 
 
+@public
 class ResourceError(SweepError):
     """The GPUs or CPUs that were asked for can never be had."""
 
 
+@public
 class SweepWarning(UserWarning):
     """Something is off, and the sweep carries on."""
 

@@ -33,6 +33,10 @@ class Objective:
         self._signs = [1 if mode == "min" else -1 for mode in modes]
         self._returns_number = self._is_hyperopt_s = False
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from f47d4ea lacks what was added since, such as constraints.
+        vars(self).update(vars(Objective([], [])) | state)
+
     def notice(self, metrics: Mapping[str, Any], returned_number: bool = False) -> None:
         """Learn which names the trials report."""
         if metrics.keys() <= self.seen.keys() and self._returns_number >= returned_number:

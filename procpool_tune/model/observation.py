@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+from ..public import public
+
 
 class _Observed(NamedTuple):
     trial_id: int
@@ -12,6 +14,7 @@ class _Observed(NamedTuple):
     cut_short: bool = False
 
 
+@public
 class Observation(_Observed):
     """How a trial ended, or how a running one stands, as a searcher learns it.
 

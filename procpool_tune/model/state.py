@@ -104,6 +104,27 @@ class SweepState:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_handlers"}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_ranked_by" in state:
+            self._load_first_release(state)
+        else:
+            vars(self).update(state)
+
+    def _load_first_release(self, old: dict[str, Any]) -> None:
+        """Takes a pickle from f47d4ea, which had no tallies. They are counted from its trials."""
+        vars(self).update(SweepState(old["header"], old["space"]).__getstate__())
+        self.objective, self.trials = old["objective"], InMemory(old["trials"])
+        self.counts, self.running, self.workers = old["counts"], old["running"], old["workers"]
+        self.session, self.closed = old["session"] or None, old["closed"]
+        self.code, self.warnings = old["code"], old["warnings"]
+        self.total, self.planned = old["session"].get("total"), len(self.trials)
+        self._objects = {n: [(self.trials[n].given, kept)] for n, kept in old["objects"].items()}
+        self.tallies = Tallies(self.objective)
+        self.tallies.count_anew(self.trials)
+        for trial in self.trials:
+            if trial.status in FAILURES and trial.error:
+                self.tallies.attempt_failed(trial.id, trial.status, trial.error)
+
     def apply(self, record: records.Record) -> None:
         handler = self._handlers.get(record["event"])
         if handler is not None:

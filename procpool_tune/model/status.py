@@ -3,7 +3,10 @@
 import signal
 from enum import StrEnum
 
+from ..public import public
 
+
+@public
 class Status(StrEnum):
     """A trial's status. Each member equals its name in lower case."""
 

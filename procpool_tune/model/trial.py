@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, overload
 
+from ..public import public
 from .confirmation import Confirmation
 from .metrics import STEP, with_step
 from .objective import Objective
@@ -34,6 +35,7 @@ class Origin(NamedTuple):
     id: int
 
 
+@public
 class Trial:
     """One config, and what came of running it."""
 

@@ -4,11 +4,13 @@ import math
 
 from ..model import options
 from ..model.trial import Trial
+from ..public import public
 from .base import Decision, Scheduler, SweepView
 from .rungs import Progress, checked_factor, checked_grace, rung_after
 from .standings import Standings
 
 
+@public
 class ASHA(Scheduler):
     """Stops a trial that is outside the best `1 / reduction_factor` of those before it at a rung.
 

@@ -5,9 +5,11 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from ..model.trial import Trial
+from ..public import public
 from ..space.space import Space
 
 
+@public
 class Decision(Enum):
     """What should happen to a trial."""
 
@@ -22,6 +24,7 @@ class Decision(Enum):
     """Finish it, interrupt the others, and return."""
 
 
+@public
 class Restart(NamedTuple):
     """Continue a paused trial from another's latest checkpoint and config, with some changes."""
 
@@ -43,6 +46,7 @@ class SweepView(NamedTuple):
     seed: int
 
 
+@public
 class Scheduler:
     """Decides when trials stop, pause and restart. Every method has a default.
 

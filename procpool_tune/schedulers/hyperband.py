@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..model import options
 from ..model.status import FINISHED
 from ..model.trial import Trial
+from ..public import public
 from .base import Decision, Scheduler, SweepView, require_one_objective
 from .rungs import Progress, checked_factor, checked_grace, rung_after
 from .standings import breaks_a_constraint
@@ -18,6 +19,7 @@ class _Bracket(NamedTuple):
     first_rung: float
 
 
+@public
 class HyperBand(Scheduler):
     """Waits for a whole bracket at each rung, and continues its best `1 / reduction_factor`.
 

@@ -5,6 +5,7 @@ import math
 from ..model import options
 from ..model.front import Losses
 from ..model.trial import Trial
+from ..public import public
 from .base import Decision, Scheduler, SweepView
 from .rungs import Progress
 from .standings import Standings
@@ -12,6 +13,7 @@ from .standings import Standings
 _EVERY_STEP_UNTIL_BITS = 7
 
 
+@public
 class MedianStopping(Scheduler):
     """Stops a trial whose best value is worse than the median of the others' running averages.
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..model import options
 from ..model.trial import Trial
+from ..public import public
 from ..space.generators import seeded_generators
 from .base import Decision, Restart, Scheduler, SweepView, require_one_objective
 from .mutations import Mutations
@@ -14,6 +15,7 @@ from .rungs import Progress
 from .standings import breaks_a_constraint
 
 
+@public
 class PBT(Scheduler):
     """Every `interval` reports, the worst trials take over the checkpoints of the best.
 

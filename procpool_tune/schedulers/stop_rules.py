@@ -10,6 +10,7 @@ from ..model.front import Front, Losses
 from ..model.metrics import STEP, value_at
 from ..model.status import SUCCEEDED
 from ..model.trial import Trial, judged
+from ..public import public
 from .base import Decision, Scheduler, SweepView, require_one_objective
 from .only_name import OnlyName
 from .standings import Standings
@@ -70,6 +71,7 @@ class Predicate(Scheduler):
         return Decision.FINISH if self._function(trial, trial.metrics) else Decision.CONTINUE
 
 
+@public
 class Plateau(Scheduler):
     """Finishes a trial when `patience` values in a row fail to beat its best by `min_delta`.
 
@@ -112,6 +114,7 @@ class Plateau(Scheduler):
         return Decision.CONTINUE
 
 
+@public
 class Target(Scheduler):
     """Ends the whole sweep once a trial's objective is `value` or better."""
 
@@ -142,6 +145,7 @@ class Target(Scheduler):
         return Decision.END_SWEEP if loss is not None and loss <= self._loss else Decision.CONTINUE
 
 
+@public
 class NoProgress(Scheduler):
     """Ends the whole sweep once that many trials in a row have finished with no new best.
 

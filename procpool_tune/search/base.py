@@ -8,9 +8,11 @@ from ..model.observation import Observation
 from ..model.records import Metrics
 from ..model.status import SUCCEEDED
 from ..model.trial_state import TrialState
+from ..public import public
 from ..space.space import Space
 
 
+@public
 class Searcher:
     """Suggests parameters, and learns from how they did.
 

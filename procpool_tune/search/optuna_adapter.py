@@ -7,11 +7,13 @@ from typing import Any
 
 from ..model.errors import needs_extra
 from ..model.observation import Observation
+from ..public import public
 from ..space.nodes import Params
 from ..space.space import Space
 from .studies import StudySearcher, require_numbers
 
 
+@public
 class OptunaSearcher(StudySearcher):
     """Searches with an Optuna sampler: by default its TPE, seeded by the sweep.
 

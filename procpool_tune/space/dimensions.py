@@ -9,6 +9,8 @@ import itertools
 import math
 from typing import NamedTuple
 
+from ..public import public
+
 _BELOW_ONE = 1 - 2**-53
 
 
@@ -17,6 +19,7 @@ def multiple(count: int, step: float) -> float:
     return count * step if type(step) is int else float(f"{count * step:.15g}")
 
 
+@public
 class Range(NamedTuple):
     """Numbers from `low` to `high`. With a `step`, its multiples, with `high` among them.
 
@@ -80,6 +83,7 @@ class Rounded(Range):
         return (self.drawn.position(value - half) + self.drawn.position(value + half)) / 2
 
 
+@public
 class Normal(NamedTuple):
     """A normal distribution, or with `log` its exponential, rounded to `step` if there is one."""
 
@@ -110,6 +114,7 @@ class Normal(NamedTuple):
         return value if self.step is None else multiple(round(value / self.step), self.step)
 
 
+@public
 class Options(NamedTuple):
     """The index of one of `size` options, equally likely unless `weights` say otherwise."""
 

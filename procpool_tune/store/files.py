@@ -6,7 +6,7 @@ import math
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from ..model import layout
 from ..model.metrics import with_step
@@ -37,6 +37,13 @@ class SweepFiles:
         self._indexed = 0
         self._end: float = math.inf
         self._copy: bytes | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_latest" not in state:
+            # A pickle from f47d4ea has another kind of index, so the index is built again.
+            end = math.inf if state["_end"] is None else state["_end"]
+            state = vars(SweepFiles(state["path"])) | {"_end": end, "_copy": state["_copy"]}
+        vars(self).update(state)
 
     def keep_up_with(self, writer: Writer) -> None:
         """From now on, know the whole journal and the records that are on their way to it."""

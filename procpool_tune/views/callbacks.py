@@ -12,6 +12,7 @@ from ..model.records import Record
 from ..model.state import SweepState
 from ..model.status import FINISHED
 from ..model.trial import Trial, Trials
+from ..public import public
 from ..space.space import Space
 from ..store.files import SweepFiles
 from ..store.reader import JournalReader
@@ -20,6 +21,7 @@ from .base import View
 HUNG_SECONDS = 30.0
 
 
+@public
 class Callback:
     """Observes a sweep. Override the hooks that you need.
 

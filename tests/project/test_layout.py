@@ -11,7 +11,7 @@ from support.processes import ROOT, python
 import procpool_tune as pt
 
 LAYERS = [
-    {"limits"},
+    {"limits", "moved", "public"},
     {"space"},
     {"model"},
     {"system"},

@@ -7,8 +7,10 @@ from typing import Any
 
 from ...model import options
 from ...model.errors import needs_extra
+from ...public import public
 
 
+@public
 class RayBackend:
     """Runs the workers on a Ray cluster. `backend="ray"` is this with its defaults.
 

@@ -1,0 +1,104 @@
+"""Keeps the old paths of modules, classes and functions working, so that old pickles load.
+
+A pickle names each class and function by its module's path. Users keep pickles of spaces and of
+results, and `Tuner.restore` reads one from the sweep's folder, so a move or a rename would break
+files that we cannot rewrite. They load them with plain `pickle.load`, which imports the old module
+and asks it for the old name. The import system must therefore do the translation.
+
+Importing the package installs a finder that calls `find_spec` below. If an old module no longer
+exists, an empty one takes its place. Whether it exists or not, it gains a `__getattr__`, which
+looks up the names that it lacks in `MOVED`. Modules that `MOVED` does not mention are not touched.
+
+This has two limits. A name that a module still has is never translated, so do not give an old name
+to a different class in the same module. Attributes are not translated either: a class whose
+attributes change needs a `__setstate__`. tests/project/test_released_pickles.py checks both.
+"""
+
+# The finder imports this module while it holds the import lock. To wait there for a module that
+# another thread is importing could deadlock, so import only what the package's __init__ has.
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+MOVED = {
+    # These are paths of f47d4ea.
+    "model.dimensions": "space.dimensions",
+    "model.distributions": "space.distributions",
+    "model.messages:Observation": "model.observation:Observation",
+    "model.space": "space.space",
+    "model.state:Checkpoint": "model.trial_state:Checkpoint",
+    "model.state:TrialState": "model.trial_state:TrialState",
+    "schedulers.rungs:Rung": "moved:Discarded",
+    "worker.context": "slot.worker.context",
+}
+"""Maps an old path to a newer one, both relative to the package.
+
+A line is `"old.module": "new.module"` or `"old.module:OldName": "new.module:NewName"`, and the
+second kind wins. A newer path may be in the table too, so a second move only adds a line.
+"""
+
+
+class Discarded:
+    """Replaces a deleted class whose pickled instances are never used after loading.
+
+    For example, a scheduler that has run holds working state, which its next `setup` replaces.
+    """
+
+    def __new__(cls, *arguments: Any) -> "Discarded":
+        return super().__new__(cls)
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+def find_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+    """Returns the spec of a module that `MOVED` has as an old path, or as a parent of one."""
+    old = name.partition(".")[2]
+    if not any(f"{module}.".startswith(f"{old}.") for module in _old_modules()):
+        return None
+    spec = PathFinder.find_spec(name, path)
+    # A deleted package may leave a folder of bytecode, which is found as a package with no origin.
+    if spec is None or spec.origin is None:
+        return ModuleSpec(name, _Loader(old, None), is_package=True)  # type: ignore[arg-type]
+    spec.loader = _Loader(old, spec.loader)  # type: ignore[assignment]
+    return spec
+
+
+def _old_modules() -> list[str]:
+    return [old.partition(":")[0] for old in MOVED]
+
+
+class _Loader:
+    """Loads the module that is now at an old path, if there is one, and adds the old names."""
+
+    def __init__(self, old: str, real_loader: Any) -> None:
+        self._old = old
+        self._real_loader = real_loader
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if self._real_loader is not None:
+            # Tracebacks and `inspect` ask the module's loader for its source.
+            assert module.__spec__ is not None
+            module.__spec__.loader = module.__loader__ = self._real_loader
+            self._real_loader.exec_module(module)
+        self._own_getattr = vars(module).get("__getattr__")
+        vars(module)["__getattr__"] = self._look_up
+
+    def _look_up(self, name: str) -> Any:
+        if name == "__path__" and any(old.startswith(f"{self._old}.") for old in _old_modules()):
+            # A package has become a plain module, and Python imports children only from packages.
+            return []
+        if (new := MOVED.get(f"{self._old}:{name}", MOVED.get(self._old))) and name[:2] != "__":
+            module, _, new_name = new.partition(":")
+            found = getattr(import_module(f".{module}", __package__), new_name or name, None)
+            # Pickles name no constants. A test that patches one at its old path should fail.
+            if callable(found):
+                return found
+        if self._own_getattr is not None:
+            return self._own_getattr(name)
+        raise AttributeError(f"module '{__package__}.{self._old}' has no attribute {name!r}")
