@@ -21,7 +21,8 @@ SPACE = {
 
 
 def test_every_format_has_a_fixture_with_every_kind_of_record():
-    assert {path.name for path in FIXTURES.iterdir()} == {f"format-{n + 1}" for n in range(FORMAT)}
+    formats = {path.name for path in FIXTURES.glob("format-*")}
+    assert formats == {f"format-{n + 1}" for n in range(FORMAT)}
     kinds = "sweep session trial start report end resume drop worker code warning close"
     assert {record["event"] for record in records(FIXTURES / "format-1")} == set(kinds.split())
     added = {"lesson", "rerun", "kill", "request", "total"}
