@@ -1,5 +1,6 @@
 """What `command` adds to a program's own time, and what `warm_start` saves."""
 
+import argparse
 import subprocess
 import sys
 import time
@@ -39,13 +40,22 @@ def seconds_bare(argv, runs):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--trials", type=int, default=500, help="of `echo`; the torch script gets fewer"
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    trials, rounds = given.trials, range(given.rounds)
+    cold_trials, warm_trials = max(trials // 125, 1), max(trials // 5, 1)
     print_setting("torch")
     echo, script = ["echo", "loss 1"], [sys.executable, "train.py"]
     with scratch() as folder:
         (folder / "train.py").write_text(TORCH_SCRIPT)
-        added = [seconds_each(echo, 500) - seconds_bare(echo, 500) for _ in range(3)]
+        added = [seconds_each(echo, trials) - seconds_bare(echo, trials) for _ in rounds]
         pairs = [
-            (seconds_each(script, 4), seconds_each(script, 100, warm_start=True)) for _ in range(3)
+            (seconds_each(script, cold_trials), seconds_each(script, warm_trials, warm_start=True))
+            for _ in rounds
         ]
     print_table(
         ["", "figure"],

@@ -51,5 +51,10 @@ def pyplot():
     return importlib.import_module("matplotlib.pyplot")
 
 
-def plot_path(name):
-    return ROOT / "docs" / "images" / f"{name}.png"
+def plot_path(name, is_full_size=True):
+    """A smaller run's plot goes to the current folder, so that it never replaces the docs' own."""
+    return (ROOT / "docs" / "images" if is_full_size else Path()) / f"{name}.png"
+
+
+def has_defaults(parser, given, *names):
+    return all(getattr(given, name) == parser.get_default(name) for name in names)

@@ -1,5 +1,6 @@
 """How often the closing summary's findings are right, on made-up sweeps whose answers are known."""
 
+import argparse
 import random
 from collections import Counter
 
@@ -80,10 +81,14 @@ def judge(trials, search, seed):
 
 
 if __name__ == "__main__":
-    rows = []
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--sweeps", type=int, default=200, help="for each row; half as many for auto"
+    )
+    most, rows = parser.parse_args().sweeps, []
     for search, trials, sweeps in [
-        *((s, n, 200) for s in ("random", "tpe") for n in (30, 100, 300)),
-        ("auto", 50, 100),
+        *((s, n, most) for s in ("random", "tpe") for n in (30, 100, 300)),
+        ("auto", 50, max(most // 2, 1)),
     ]:
         counts = sum((judge(trials, search, seed) for seed in range(sweeps)), Counter())
         cells = [

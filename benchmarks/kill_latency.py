@@ -1,5 +1,6 @@
 """How long after its deadline a hung trial is dead, while other workers flood reports."""
 
+import argparse
 import ctypes
 import os
 import select
@@ -13,10 +14,10 @@ import procpool_tune as pt
 
 from .common import QUIET, ROOT, journal, percentile, print_setting, print_table, scratch
 
-TIMEOUT, TRIALS, HANGING_SHARE = 0.2, 900, 3
+TIMEOUT, HANGING_SHARE = 0.2, 3
 
 
-def sweep(announce):
+def sweep(announce, trials):
     def train(config):
         if pt.get_context().trial_id % HANGING_SHARE == 0:
             with open(announce, "w") as pipe:
@@ -26,7 +27,7 @@ def sweep(announce):
         while time.monotonic() < until:
             pt.report(n=1)
 
-    pt.run(train, {}, num_samples=TRIALS, timeout=TIMEOUT, max_workers=4, path="sweep", **QUIET)
+    pt.run(train, {}, num_samples=trials, timeout=TIMEOUT, max_workers=4, path="sweep", **QUIET)
 
 
 def await_death(pid, deadline, delays):
@@ -37,17 +38,19 @@ def await_death(pid, deadline, delays):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=300)
+    kills = parser.parse_args().kills
     print_setting()
     with scratch():
         # Deaths are timed from outside the sweep, on the kernel's word.
         readable, writable = os.pipe()
-        source = (
-            f"from benchmarks.kill_latency import sweep; sweep('/proc/{os.getpid()}/fd/{writable}')"
-        )
+        announce, trials = f"/proc/{os.getpid()}/fd/{writable}", kills * HANGING_SHARE
+        source = f"from benchmarks.kill_latency import sweep; sweep({announce!r}, {trials})"
         began, delays, watchers = time.monotonic(), [], []
         env = {**os.environ, "PYTHONPATH": str(ROOT)}
         with subprocess.Popen([sys.executable, "-c", source], env=env), open(readable) as pipe:
-            for _ in range(TRIALS // HANGING_SHARE):
+            for _ in range(kills):
                 pid, deadline = pipe.readline().split()
                 arguments = (int(pid), float(deadline), delays)
                 watchers.append(threading.Thread(target=await_death, args=arguments))

@@ -16,7 +16,6 @@ from . import real_tasks
 from .common import print_setting, print_table
 from .real_runs import LEAST_REGRET, OptunaOwn, proposer
 
-SEEDS = range(5)
 NETWORK = Space.of(real_tasks.NETWORK)
 
 
@@ -26,7 +25,7 @@ def seconds_and_error(data, name, config):
     return float(seconds), float(error)
 
 
-def constrained(data, name, method, seed, bound, trials=60):
+def constrained(data, name, method, seed, bound, trials):
     """The best feasible error, and the share of the later half's trials that are feasible."""
     violations, errors = [], [1.0]
     if method == "Optuna's TPE":
@@ -46,12 +45,12 @@ def constrained(data, name, method, seed, bound, trials=60):
     return min(errors), statistics.mean(v <= 0 for (v,) in violations[trials // 2 :])
 
 
-def constraints(data, names):
+def constraints(data, names, seeds, trials):
     methods, regrets, shares = ("auto", "tpe", "Optuna's TPE"), [], []
     for name in names:
         draws = RandomDraws(NETWORK, 0)
         times = sorted(seconds_and_error(data, name, draws.draw(n, {}))[0] for n in range(500))
-        runs = [[constrained(data, name, m, s, times[100]) for s in SEEDS] for m in methods]
+        runs = [[constrained(data, name, m, s, times[100], trials) for s in seeds] for m in methods]
         best = min(error for own in runs for error, _ in own)
         regrets.append(
             [max(statistics.median(e for e, _ in own) - best, LEAST_REGRET) for own in runs]
@@ -77,7 +76,7 @@ def explore(method, space, seed, trials, loss, lessons=()):
     return found
 
 
-def learning(data, names):
+def learning(data, names, seeds, trials):
     """The earlier sweep had a narrower range for one parameter, and lacked two others."""
     lacked = {"momentum": 0.5, "num_layers": 3}
     kept = {key: value for key, value in real_tasks.NETWORK.items() if key not in lacked}
@@ -91,9 +90,10 @@ def learning(data, names):
                 return max(task.curve(lacked | config)[-1] - task.optimum, LEAST_REGRET)
 
             def median(teaches, method=method, regret=regret):
-                earlier = (explore(method, narrow, s, 30 * teaches, regret) for s in SEEDS)
+                earlier = (explore(method, narrow, s, 2 * trials * teaches, regret) for s in seeds)
                 runs = [
-                    explore(method, NETWORK, 9 + s, 15, regret, e) for s, e in enumerate(earlier)
+                    explore(method, NETWORK, 9 + s, trials, regret, e)
+                    for s, e in enumerate(earlier)
                 ]
                 return statistics.median(min(value for _, value in run) for run in runs)
 
@@ -102,7 +102,7 @@ def learning(data, names):
     print_table(["with lessons", "regret, to without", "tasks made worse"], rows)
 
 
-def confirming(data, seeds=range(20), trials=50):
+def confirming(data, seeds, trials):
     """Each run draws one of a config's five seeds."""
     plans, regrets = [(0, 0), (2, 3), (3, 5), (5, 5)], []
     for name in real_tasks.names(data, "noisy", 0) + real_tasks.names(data, "noisy", 1):
@@ -133,9 +133,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that docs/search.md describes")
     parser.add_argument("--half", type=int, choices=(0, 1), default=1, help="0 is for tuning")
+    parser.add_argument(
+        "--scale", type=float, default=1, help="multiplies the numbers of seeds and trials"
+    )
     given = parser.parse_args()
+
+    def size(seeds, trials):
+        return range(max(round(seeds * given.scale), 1)), max(round(trials * given.scale), 5)
+
     print_setting("optuna", "rustuna", "scipy")
     tasks = real_tasks.names(given.data, "lcbench", given.half)
-    constraints(given.data, tasks)
-    learning(given.data, tasks)
-    confirming(given.data)
+    constraints(given.data, tasks, *size(5, 60))
+    learning(given.data, tasks, *size(5, 15))
+    confirming(given.data, *size(20, 50))

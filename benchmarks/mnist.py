@@ -64,9 +64,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu-sharing", metavar="GPU", help="the index of an idle GPU")
     parser.add_argument("--searchers", action="store_true")
+    parser.add_argument("--seeds", type=int, help="by default 3, or 5 for searchers")
+    parser.add_argument("--trials", type=int, help="by default 24, 30 for searchers, 96 on a GPU")
+    parser.add_argument("--images", type=int, help="the most in each part of the data")
     arguments = parser.parse_args()
+    trials = {"trials": arguments.trials} if arguments.trials else {}
+    seeds = {"seeds": range(arguments.seeds)} if arguments.seeds else {}
     print_setting("torch")
+    data = {name: tuple(a[: arguments.images] for a in part) for name, part in mnist.load().items()}
     if arguments.gpu_sharing is not None:
-        gpu_sharing(mnist.load(), arguments.gpu_sharing)
+        gpu_sharing(data, arguments.gpu_sharing, **trials)
     else:
-        (searchers if arguments.searchers else schedulers)(mnist.load())
+        (searchers if arguments.searchers else schedulers)(data, **seeds, **trials)

@@ -1,5 +1,6 @@
 """Our Ray backend beside Ray Tune, and what one supervisor can drive with 1,000 simulated slots."""
 
+import argparse
 import contextlib
 import heapq
 import time
@@ -14,6 +15,8 @@ from .common import print_setting, print_table, scratch
 from .timing import seconds
 
 SLOTS = 1_000
+SIMULATED = [(100_000, 0, 0), (20_000, 0, 20), (10_000, 1, 10)]
+"""For each simulated sweep: its trials, and each trial's seconds and reports."""
 
 
 class SimulatedSlots:
@@ -67,13 +70,19 @@ def simulate(trials, trial_seconds, reports):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--scale", type=float, default=1, help="multiplies the numbers of trials and rounds"
+    )
+    scale = parser.parse_args().scale
+    for_us, for_tune = max(round(5_000 * scale), 1), max(round(1_000 * scale), 1)
     print_setting("ray")
     rounds = [
         (
-            5_000 / seconds("with_ray", 5_000, after_init=True, ours=True),
-            1_000 / seconds("with_ray", 1_000, after_init=True, reuse_actors=True),
+            for_us / seconds("with_ray", for_us, after_init=True, ours=True),
+            for_tune / seconds("with_ray", for_tune, after_init=True, reuse_actors=True),
         )
-        for _ in range(3)
+        for _ in range(max(round(3 * scale), 1))
     ]
     ours, tune = map(median, zip(*rounds, strict=True))
     print_table(
@@ -82,5 +91,6 @@ if __name__ == "__main__":
     )
     print_table(
         ["seconds a trial", "reports a trial", "trials a second", "reports a second", "slots busy"],
-        [simulate(100_000, 0, 0), simulate(20_000, 0, 20), simulate(10_000, 1, 10)],
+        # A rate is measured only once every slot has had a trial.
+        [simulate(max(round(trials * scale), 2 * SLOTS), *shape) for trials, *shape in SIMULATED],
     )

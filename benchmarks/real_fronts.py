@@ -14,7 +14,7 @@ from .real_runs import proposer
 METHODS = ("auto", "tpe", "nsga2", "random")
 
 
-def outcomes(data, name, method, seed, trials=100):
+def outcomes(data, name, method, seed, trials):
     space, found = Space.of(real_tasks.NETWORK), []
     searcher = proposer(method, space, seed, objectives=2)
     for number in range(trials):
@@ -35,9 +35,11 @@ def area(points, corner):
     return total
 
 
-def shortfalls(data, name, seeds=range(5)):
+def shortfalls(data, name, seeds, trials):
     """For each method, the median share that it misses of what all runs together dominate."""
-    runs = {method: [outcomes(data, name, method, seed) for seed in seeds] for method in METHODS}
+    runs = {
+        method: [outcomes(data, name, method, seed, trials) for seed in seeds] for method in METHODS
+    }
     typical = [point for run in runs["random"] for point in run]
     corner = [statistics.median(values) for values in zip(*typical, strict=True)]
     whole = area([point for own in runs.values() for run in own for point in run], corner)
@@ -49,7 +51,10 @@ def shortfalls(data, name, seeds=range(5)):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="the folder that docs/search.md describes")
-    data = parser.parse_args().data
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--trials", type=int, default=100)
+    given = parser.parse_args()
     print_setting("rustuna", "scipy")
-    rows = [shortfalls(data, name) for name in real_tasks.names(data, "lcbench", 1)]
+    names = real_tasks.names(given.data, "lcbench", 1)
+    rows = [shortfalls(given.data, name, range(given.seeds), given.trials) for name in names]
     print_table(METHODS, [[f"{statistics.mean(own):.1%}" for own in zip(*rows, strict=True)]])

@@ -9,6 +9,8 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import procpool_tune as pt
+from procpool_tune.model.state import SweepState
+from procpool_tune.model.trial import Trials
 from procpool_tune.schedulers.base import SweepView
 from procpool_tune.search.plan import Plan
 from procpool_tune.search.progress import is_milestone
@@ -66,6 +68,23 @@ class OptunaOwn:
             self._study.tell(observation.trial_id, (observation.losses or [math.nan])[0])
 
 
+class AshaWithoutASweep:
+    """Shows ASHA real `Trial` objects, by applying the records that a sweep would write."""
+
+    def __init__(self, space):
+        self._state = SweepState({"metrics": ["loss"], "modes": ["min"]}, space)
+        self._trials, self._asha = Trials(self._state, None), pt.ASHA()
+        self._asha.setup(SweepView(self._trials, math.inf, space, {"loss": "min"}, 0))
+
+    def stops(self, trial, loss):
+        if trial.step == 1:
+            new = {"event": "trial", "trial": trial.id, "seed": 0, "params": trial.params}
+            self._state.apply(new)
+        report = {"event": "report", "trial": trial.id, "step": trial.step, "time": 0}
+        self._state.apply(report | {"metrics": {"loss": loss}})
+        return self._asha.on_report(self._trials[trial.id], loss) is pt.Decision.STOP
+
+
 def proposer(method, space, seed, objectives=1, points=None):
     if method.endswith("Sampler"):
         return OptunaOwn(method, space, seed)
@@ -89,8 +108,7 @@ def search(data, run):
     points = run.guess and _guesses(run, task, space)
     searcher = proposer(run.method, space, run.seed, points=points)
     length = len(task.curve(space.config(proposer("random", space, 0).propose(0))))
-    asha = pt.ASHA()
-    asha.setup(SweepView([], math.inf, space, {"loss": "min"}, 0))
+    asha = AshaWithoutASweep(space)
     running, best, regrets, seconds, steps = deque(), (math.inf, math.inf), [], [], 0
 
     def begin():
@@ -112,7 +130,7 @@ def search(data, run):
         trial.step, steps = trial.step + 1, steps + 1
         loss = float(trial.seen[trial.step - 1])
         loss = loss if math.isfinite(loss) else math.inf
-        is_poor = run.asha and asha.on_report(trial, loss) is pt.Decision.STOP
+        is_poor = run.asha and asha.stops(trial, loss)
         told = pt.Observation(
             trial.id, trial.params, (loss,) if loss < math.inf else None, trial.step
         )

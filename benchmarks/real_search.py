@@ -7,13 +7,12 @@ import statistics
 from pathlib import Path
 
 from . import real_tasks
-from .common import plot_path, print_setting, print_table, pyplot
+from .common import has_defaults, plot_path, print_setting, print_table, pyplot
 from .real_runs import Run, search
 
 PLAIN = ("lcbench", "hpobench")
-SEEDS, SEEDS_FOR_GPSAMPLER = 20, 5
+SEEDS_FOR_GPSAMPLER = 5
 METHODS = ("auto", "tpe", "TPESampler", "GPSampler", "random")
-AT = (25, 50, 100)
 
 
 def _search(arguments):
@@ -21,13 +20,17 @@ def _search(arguments):
 
 
 class Bench:
-    def __init__(self, data, half, cache, processes):
+    def __init__(self, data, half, cache, processes, seeds, trials):
+        self._seeds, self.trials = seeds, trials
+        self.at = (trials // 4, trials // 2, trials)
+        """The numbers of trials after which regrets are compared."""
         self._data, self._half, self._cache, self._processes = data, half, cache, processes
         lines = cache.read_text().splitlines() if cache and cache.exists() else []
         self._done = {Run(*run): outcome for run, outcome in map(json.loads, lines)}
 
-    def outcomes(self, families, method, seeds=SEEDS, **options):
+    def outcomes(self, families, method, seeds=None, **options):
         """For each task, each seed's regrets and seconds."""
+        seeds, options = min(seeds or self._seeds, self._seeds), {"trials": self.trials, **options}
         seeds = min(seeds, SEEDS_FOR_GPSAMPLER) if method == "GPSampler" else seeds
         runs = [
             [Run(family, task, method, seed, **options) for seed in range(seeds)]
@@ -50,23 +53,25 @@ class Bench:
     def regret(self, *arguments, **options):
         return statistics.geometric_mean(self.medians(*arguments, **options))
 
-    def ratios(self, families, method, at=AT, **options):
+    def ratios(self, families, method, at=None, **options):
         """To "tpe"."""
         return [
             self.regret(families, method, n, **options) / self.regret(families, "tpe", n, **options)
-            for n in at
+            for n in at or self.at
         ]
 
 
 def main_table(bench):
-    header = ["regret, to tpe's", *(f"{n} trials, {k} in flight" for k in (1, 8) for n in AT)]
+    header = ["regret, to tpe's", *(f"{n} trials, {k} in flight" for k in (1, 8) for n in bench.at)]
     rows = []
     for method in METHODS:
         ratios = [r for k in (1, 8) for r in bench.ratios(PLAIN, method, in_flight=k)]
         last = [s[-1] for own in bench.outcomes(PLAIN, method) for _, s in own]
         rows.append([method, *ratios, 1000 * statistics.median(last)])
-    print_table([*header, "ms for the 100th"], rows)
-    pairs = list(zip(*(bench.medians(PLAIN, method, 100) for method in METHODS[:2]), strict=True))
+    print_table([*header, f"ms for the {bench.trials}th"], rows)
+    pairs = list(
+        zip(*(bench.medians(PLAIN, method, bench.trials) for method in METHODS[:2]), strict=True)
+    )
     print(f"auto loses to tpe on {sum(a > t for a, t in pairs)} of {len(pairs)} tasks\n")
 
 
@@ -74,17 +79,17 @@ def other_tables(bench):
     rows = [[family, *bench.ratios([family], "auto")] for family in real_tasks.FAMILIES]
     for guess in ("good", "bad"):
         rows.append([f"a {guess} guess", *bench.ratios(PLAIN, "auto", seeds=5, guess=guess)])
-    print_table(["auto, to tpe", *AT], rows)
+    print_table(["auto, to tpe", *bench.at], rows)
     options = {"at": (6, 12), "in_flight": 4, "trials": 12, "asha": True}
     rows = [[m, *bench.ratios(["lcbench"], m, **options)] for m in ("auto", "random")]
     print_table(["with ASHA, to tpe", "6 trainings' epochs", "12"], rows)
 
 
-def plot(bench):
+def plot(bench, path):
     plt = pyplot()
     figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), sharey=True, layout="constrained")
     for axis, in_flight in zip(axes, (1, 8), strict=True):
-        trials = range(5, 101)
+        trials = range(5, bench.trials + 1)
         for method in METHODS:
             regrets = [bench.regret(PLAIN, method, n, in_flight=in_flight) for n in trials]
             label = f"Optuna's {method}" if method.endswith("Sampler") else f'"{method}"'
@@ -92,7 +97,7 @@ def plot(bench):
         axis.set(yscale="log", xlabel="trials", title=f"{in_flight} in flight")
     axes[0].set_ylabel("regret")
     axes[1].legend(frameon=False)
-    figure.savefig(plot_path("regret"), dpi=100)
+    figure.savefig(path, dpi=100)
 
 
 if __name__ == "__main__":
@@ -101,8 +106,10 @@ if __name__ == "__main__":
     parser.add_argument("--half", type=int, choices=(0, 1), default=1, help="0 is for tuning")
     parser.add_argument("--cache", type=Path, help="a file of runs, which are not done again")
     parser.add_argument("--processes", type=int, default=2)
-    bench = Bench(**vars(parser.parse_args()))
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--trials", type=int, default=100)
+    bench = Bench(**vars(given := parser.parse_args()))
     print_setting("optuna", "rustuna", "scipy")
     main_table(bench)
     other_tables(bench)
-    plot(bench)
+    plot(bench, plot_path("regret", has_defaults(parser, given, "seeds", "trials")))

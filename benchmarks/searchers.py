@@ -68,7 +68,7 @@ def searcher(method, space, seed):
     return (Optuna if method == "Optuna" else Ours)(method, space, seed)
 
 
-def best_loss(name, method, seed, in_flight, trials=100):
+def best_loss(name, method, seed, in_flight, trials):
     """A result is told only once `in_flight - 1` later trials have been asked for."""
     problem, waiting, losses = PROBLEMS[name], deque(), []
     space = Space.of(problem.space)
@@ -85,10 +85,12 @@ def best_loss(name, method, seed, in_flight, trials=100):
     return min(losses)
 
 
-def regret_table(pool, in_flight, seeds):
+def regret_table(pool, in_flight, seeds, trials):
     rows, ratios = [], []
     for name, problem in PROBLEMS.items():
-        jobs = [[pool.submit(best_loss, name, m, s, in_flight) for s in seeds] for m in METHODS]
+        jobs = [
+            [pool.submit(best_loss, name, m, s, in_flight, trials) for s in seeds] for m in METHODS
+        ]
         runs = [[job.result() for job in method] for method in jobs]
         optimum = problem.optimum
         if optimum is None:
@@ -100,7 +102,7 @@ def regret_table(pool, in_flight, seeds):
     print(f"geometric mean of tpe / Optuna: {statistics.geometric_mean(ratios):.2f}\n")
 
 
-def milliseconds_to_suggest(method, history, timed=200):
+def milliseconds_to_suggest(method, history, timed):
     """The mean, so that work done now and then counts too."""
     problem = box(rosenbrock, [(-2, 3)] * 3)
     space = Space.of(problem.space)
@@ -118,15 +120,23 @@ def milliseconds_to_suggest(method, history, timed=200):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=30)
-    seeds = range(1_000, 1_000 + parser.parse_args().seeds)
+    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument(
+        "--history",
+        type=int,
+        default=1_000,
+        help="results before suggestions are timed, then ten times that",
+    )
+    given = parser.parse_args()
+    seeds, timed = range(1_000, 1_000 + given.seeds), max(given.history // 5, 1)
     print_setting("optuna", "rustuna", "hyperopt")
     print_table(
         ["ms a suggestion, after", *METHODS[:3]],
         [
-            [f"{n:,}", *(milliseconds_to_suggest(m, n) for m in METHODS[:3])]
-            for n in (1_000, 10_000)
+            [f"{n:,}", *(milliseconds_to_suggest(m, n, timed) for m in METHODS[:3])]
+            for n in (given.history, 10 * given.history)
         ],
     )
     with ProcessPoolExecutor() as pool:
         for in_flight in (1, 8):
-            regret_table(pool, in_flight, seeds)
+            regret_table(pool, in_flight, seeds, given.trials)
