@@ -21,7 +21,7 @@ TINY = [
     "readers --trials 100",
     "real_fronts made-up --seeds 1 --trials 12",
     "real_search made-up --seeds 1 --trials 12 --processes 1",
-    "searchers --seeds 1 --trials 10 --history 5",
+    "searchers --seeds 2 --trials 10 --history 5",
 ]
 """A benchmark's module and its arguments. To cover another, add a line."""
 NOT_YET_COVERED = {"chaos", "overhead", "scale", "warm_start", "waste"}
