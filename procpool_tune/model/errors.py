@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+from ..public import public
 from .status import Status
 
 CALLER_ADVICE = (
@@ -12,14 +13,17 @@ CALLER_ADVICE = (
 """For messages about a GPU that the process which called `run` is itself using."""
 
 
+@public
 class SweepError(RuntimeError):
     """The sweep as a whole cannot go on, or has no answer to the question asked."""
 
 
+@public
 class ResourceError(SweepError):
     """The GPUs or CPUs that were asked for can never be had."""
 
 
+@public
 class SweepWarning(UserWarning):
     """Something is off, and the sweep carries on."""
 
