@@ -27,7 +27,7 @@ def fault_of(config):
     return FAULTS[place] if place < len(FAULTS) else None
 
 
-def sweep(trials, seed, timeout):
+def sweep(trials, seed, timeout, reuse):
     def train(config):
         fault = fault_of(config)
         note_call()
@@ -44,6 +44,8 @@ def sweep(trials, seed, timeout):
         time.sleep(1_000 if fault == "hang" else 0.005)
 
     options = {"timeout": timeout, "max_workers": 8, "path": "sweep", "resume": True}
+    if reuse:
+        options["max_trials_per_worker"] = math.inf
     pt.run(train, {"x": pt.uniform(0, 1)}, num_samples=trials, seed=seed, **options, **QUIET)
 
 
@@ -60,9 +62,9 @@ def has_wrong_label(trial, victims, pids):
     return trial.status != expected or trial.metrics["loss"] != trial.config["x"]
 
 
-def chaos(trials, restarts, seed, timeout):
+def chaos(trials, restarts, seed, timeout, reuse=False):
     """Run in the current folder, and return counts of what went wrong and of what was done."""
-    source = f"from benchmarks.chaos import sweep; sweep({trials}, {seed}, {timeout})"
+    source = f"from benchmarks.chaos import sweep; sweep({trials}, {seed}, {timeout}, {reuse})"
     announced, seen_after, tormentor = {}, {}, Tormentor(seed, timeout)
 
     def note_the_finished():
@@ -93,15 +95,21 @@ if __name__ == "__main__":
     parser.add_argument("--restarts", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timeout", type=float, default=1.5)
+    parser.add_argument("--reuse", action="store_true", help="reuse workers in the first sweep")
+    parser.add_argument("--scheduled", type=int, default=60, help="trials under each scheduler")
     print_setting()
     options, harm = parser.parse_args(), 0
     with scratch():
-        wrong, done = chaos(**vars(options))
+        wrong, done = chaos(
+            options.trials, options.restarts, options.seed, options.timeout, options.reuse
+        )
     print_table(["", "count"], {**wrong, **done}.items())
     harm += sum(wrong.values())
-    for name in chaos_schedulers.CASES:
+    for name in chaos_schedulers.CASES if options.scheduled else ():
         with scratch():
-            wrong, done = chaos_schedulers.chaos(name, 60, options.restarts, options.seed)
+            wrong, done = chaos_schedulers.chaos(
+                name, options.scheduled, options.restarts, options.seed
+            )
         print_table([name, "count"], {**wrong, **done}.items())
         harm += sum(wrong.values())
     sys.exit(harm > 0)

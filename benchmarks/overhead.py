@@ -1,19 +1,22 @@
-"""Trivial trials on two workers, beside other runners. Each is timed as a whole process."""
+"""Trivial trials on two reused workers, beside other runners. Each is timed as a whole process."""
 
 import argparse
+import math
 from statistics import median
 
 from .common import plot_path, print_setting, print_table, pyplot
 from .timing import seconds
 
 BARE, OURS = "bare pipes, nothing stored", "procpool_tune"
+REUSE = {"max_trials_per_worker": math.inf}
 QUICK = {
     BARE: ("bare_pipes", 10_000, "trivial", {}),
-    OURS: ("ours", 10_000, "trivial", {}),
-    f"{OURS}, tensorboard=True": ("ours", 10_000, "trivial", {"tensorboard": True}),
-    f"{OURS}, torch loaded": ("ours", 10_000, "with_torch", {}),
+    OURS: ("ours_plain", 10_000, "trivial", {}),
+    f"{OURS}, reuse asked for": ("ours", 10_000, "trivial", REUSE),
+    f"{OURS}, reuse, tensorboard=True": ("ours", 10_000, "trivial", {"tensorboard": True, **REUSE}),
+    f"{OURS}, reuse, torch loaded": ("ours", 10_000, "with_torch", REUSE),
     "pebble, nothing stored": ("with_pebble", 10_000, "trivial", {}),
-    f"{OURS}, one trial": ("ours", 1, "trivial", {}),
+    f"{OURS}, one trial": ("ours_plain", 1, "trivial", {}),
 }
 SLOW = {
     "Optuna, journal file": ("with_optuna", 10_000, "trivial", {}),
@@ -23,13 +26,13 @@ SLOW = {
 }
 
 
-def measure(rounds, slow_rounds):
+def measure(rounds, slow_rounds, scale):
     """Runners take turns, so that a change in the machine's speed falls on all of them."""
     times = {name: [] for name in QUICK | SLOW}
     for number in range(rounds):
         chosen = QUICK | SLOW if number < slow_rounds else QUICK
         for name, (runner, trials, work, options) in chosen.items():
-            times[name].append(seconds(runner, trials, work, **options))
+            times[name].append(seconds(runner, math.ceil(trials * scale), work, **options))
     return times
 
 
@@ -47,8 +50,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--slow-rounds", type=int, default=3, help="of Optuna and Ray Tune")
+    parser.add_argument("--scale", type=float, default=1.0, help="below 1, it only tests this code")
     print_setting("pebble", "optuna", "ray", "torch")
-    times, rows, rates = measure(**vars(parser.parse_args())), [], {}
+    given = parser.parse_args()
+    times, rows, rates = measure(**vars(given)), [], {}
     for name, (_, trials, _, _) in (QUICK | SLOW).items():
         if not times[name]:
             continue
@@ -65,4 +70,5 @@ if __name__ == "__main__":
     print_table(["runner", "trials", "seconds", "trials a second", "time a trial, to ours"], rows)
     ratios = [ours / bare for ours, bare in zip(times[OURS], times[BARE], strict=True)]
     print(f"ours / bare pipes: {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
-    draw(rates)
+    if given.scale == 1:
+        draw(rates)

@@ -1,47 +1,55 @@
 """Whether trial 100,000 costs what trial 100 did, and how busy 16 workers are kept."""
 
+import argparse
 import json
 import time
 from statistics import median
 
 import procpool_tune as pt
 
-from .common import QUIET, ROOT, print_setting, print_table, scratch
-from .timing import seconds
+from .common import QUIET, ROOT, journal, print_setting, print_table, scratch
 from .watching import watch
 
 
-def large_sweep():
+def large_sweep(trials):
+    """Each trial has a new process. The first and the last tenth of the sweep are compared."""
     with scratch():
         options = json.dumps({"path": "sweep", "progress": False})
-        _, samples = watch([ROOT / "benchmarks/runners/ours.py", 100_000, "trivial", options], 0.2)
+        script = ROOT / "benchmarks/runners/ours.py"
+        seconds, samples = watch([script, trials, "trivial", options], min(trials / 1e5, 0.2))
+        ends = [record["time"] for record in journal("sweep", "end")]
         began = time.perf_counter()
-        assert len(pt.load("sweep")) == 100_000
+        assert len(pt.load("sweep")) == trials
         load = time.perf_counter() - began
-    usual = median(sample.processes for sample in samples)
-    working = [sample.descriptors for sample in samples if sample.processes == usual][2:]
-    pairs = [(seconds("ours", 100_000), seconds("ours", 10_000)) for _ in range(3)]
+    tenth, working = trials // 10, [sample for sample in samples if sample.processes > 3]
+    early, late = working[: len(working) // 10 + 1], working[-len(working) // 10 :]
+
+    def first_and_last(measure):
+        return " and ".join(f"{median(map(measure, part)):.0f}" for part in (early, late))
+
+    costs = [1000 * (part[-1] - part[0]) / tenth for part in (ends[:tenth], ends[-tenth:])]
     return [
-        ["100,000 trials, seconds", median(large for large, _ in pairs)],
-        ["as a multiple of 10,000", median(large / small for large, small in pairs)],
-        ["supervisor's peak memory, MB", round(max(sample.megabytes for sample in samples))],
-        ["supervisor's descriptors", f"{min(working)} to {max(working)}"],
+        [f"{trials:,} trials, seconds", seconds],
+        ["ms a trial, in the first and the last tenth", f"{costs[0]:.2f} and {costs[1]:.2f}"],
+        ["supervisor's MB, likewise", first_and_last(lambda sample: sample.megabytes)],
+        ["supervisor's descriptors", first_and_last(lambda sample: sample.descriptors)],
+        ["MB of its other processes", first_and_last(lambda s: s.tree_megabytes - s.megabytes)],
         ["`load` of it, seconds", load],
     ]
 
 
-def report_seconds():
+def report_seconds(trials):
     def train(config):
         for step in range(1, 11):
             pt.report(loss=sum(config.values()) / step)
 
     with scratch():
         space = {name: pt.uniform(0, 1) for name in "abcde"}
-        pt.run(train, space, num_samples=10_000, path="sweep", **QUIET)
+        pt.run(train, space, num_samples=trials, path="sweep", **QUIET)
         return watch(["-m", "procpool_tune", "report", "sweep"], 60)[0]
 
 
-def busy_share(search):
+def busy_share(search, trials):
     """Time inside the function, over the workers' time from the first start to the last."""
 
     def train(config):
@@ -55,17 +63,22 @@ def busy_share(search):
     with scratch():
         space = {name: pt.uniform(0, 1) for name in "xyz"}
         options = {"search": search, "metric": "loss", "max_workers": 16, "timeout": 60}
-        results = pt.run(train, space, num_samples=2_000, **options, **QUIET)
+        results = pt.run(train, space, num_samples=trials, **options, **QUIET)
     spans = [trial.metrics["span"] for trial in results]
     first, last = min(spans)[0], max(spans)[0]
     return sum(min(end, last) - start for start, end in spans) / (16 * (last - first))
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=3, help="of the sweeps on 16 workers")
+    given = parser.parse_args()
     print_setting()
-    rows = [
-        [f"16 workers busy, {search}", f"{median(busy_share(search) for _ in range(7)):.1%}"]
-        for search in ("random", "tpe")
-    ]
-    rows.append(["HTML report of 10,000 trials, seconds", report_seconds()])
-    print_table(["", "figure"], [*large_sweep(), *rows])
+    rows = large_sweep(given.trials)
+    for search in ("random", "tpe"):
+        shares = [busy_share(search, given.trials // 50) for _ in range(given.rounds)]
+        rows.append([f"16 workers busy, {search}", f"{median(shares):.1%}"])
+    reported = given.trials // 10
+    rows.append([f"HTML report of {reported:,} trials, seconds", report_seconds(reported)])
+    print_table(["", "figure"], rows)

@@ -72,7 +72,10 @@ class Tormentor:
         with contextlib.suppress(psutil.Error, IndexError):
             keepers = psutil.Process(supervisor.pid).children()
             child = self._dice.choice([child for keeper in keepers for child in keeper.children()])
-            # A template's worker dies with it, and it must fork no other meanwhile.
+            if self._dice.random() < 0.5:
+                # One of a template's forks: the running worker, or the one that waits its turn.
+                child = self._dice.choice([child, *child.children()])
+            # A template's workers die with it, and it must fork no other meanwhile.
             child.suspend()
             self.victims.update(process.pid for process in (child, *child.children()))
             child.kill()

@@ -1,6 +1,8 @@
 """Where real trials lose time: restarts, data and checkpoints. Every argument is the default."""
 
+import argparse
 import itertools
+import math
 import os
 import time
 from statistics import median
@@ -13,14 +15,14 @@ import procpool_tune as pt
 from .common import QUIET, print_setting, print_table, scratch
 
 
-def busy_share_with_failures(**options):
+def busy_share_with_failures(trials, **options):
     def train(config):
         pt.report(began=time.time(), zero=torch.zeros(1))
         time.sleep(1)
         pt.report(ended=time.time())
         assert pt.get_context().trial_id % 5 != 2
 
-    results = pt.run(train, {}, num_samples=40, max_workers=2, **QUIET, **options)
+    results = pt.run(train, {}, num_samples=trials, max_workers=2, **QUIET, **options)
     spans = [(trial.history[0]["began"], trial.history[1]["ended"]) for trial in results]
     first, last = min(spans)[0], max(spans)[0]
     return sum(min(end, last) - start for start, end in spans) / (2 * (last - first))
@@ -45,7 +47,7 @@ def private_megabytes(data):
     return pt.run(train, {}, num_samples=3, max_workers=1, **QUIET)[-1].metrics["value"]
 
 
-def report_over_write(in_place):
+def report_over_write(in_place, megabytes):
     def train(config):
         block = os.urandom(2**20)
         for _ in range(3):
@@ -53,7 +55,7 @@ def report_over_write(in_place):
             folder.mkdir(exist_ok=True)
             began = time.perf_counter()
             with open(folder / "model", "wb") as file:
-                file.writelines([block] * 1_000)
+                file.writelines([block] * megabytes)
             written = time.perf_counter()
             pt.report(checkpoint=folder)
             pt.report(ratio=(time.perf_counter() - written) / (written - began))
@@ -66,17 +68,21 @@ def report_over_write(in_place):
 if __name__ == "__main__":
     import pandas
 
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1.0, help="below 1, it only tests this code")
+    scale = parser.parse_args().scale
+    trials, megabytes = max(int(40 * scale), 3), math.ceil(1_000 * scale)
     print_setting("torch", "pandas")
-    tensor, words = torch.ones(50_000_000), [f"word {n}" for n in range(1_000_000)]
+    tensor, words = torch.ones(int(5e7 * scale)), [f"word {n}" for n in range(int(1e6 * scale))]
     with scratch():
         rows = [
             [
                 "two workers busy, when one 1 s trial in five raises",
-                f"{busy_share_with_failures():.1%}",
+                f"{busy_share_with_failures(trials):.1%}",
             ],
             [
                 "the same with `warm_start=False`",
-                f"{busy_share_with_failures(warm_start=False):.1%}",
+                f"{busy_share_with_failures(trials, warm_start=False):.1%}",
             ],
             ["ms a trial, with a 200 MB tensor", cost_of(tensor)],
             [
@@ -87,8 +93,8 @@ if __name__ == "__main__":
             ["ms a trial, with a data frame of them", cost_of(pandas.DataFrame({"text": words}))],
             [
                 "`report` of 1 GB over the time to write it, with `new_checkpoint`",
-                report_over_write(True),
+                report_over_write(True, megabytes),
             ],
-            ["the same, from a folder of your own", report_over_write(False)],
+            ["the same, from a folder of your own", report_over_write(False, megabytes)],
         ]
     print_table(["", "figure"], rows)

@@ -8,13 +8,16 @@ from work import WORKERS, arguments
 
 assert os.environ["RAY_USAGE_STATS_REPORT_URL"] == "disabled"
 trials, fn, options = arguments()
-os.environ["PYTHONPATH"] = os.path.dirname(__file__)
+paths = [os.path.dirname(__file__), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 ray.init(address="local", include_dashboard=False, num_cpus=WORKERS)
 began = time.perf_counter()
 if options.pop("ours", False):
     import procpool_tune as pt
 
-    results = pt.run(fn, {"x": pt.uniform(0, 1)}, num_samples=trials, backend="ray", timeout=60)
+    results = pt.run(
+        fn, {"x": pt.uniform(0, 1)}, num_samples=trials, backend="ray", timeout=60, **options
+    )
     assert [trial.status for trial in results] == ["completed"] * trials
 else:
     from ray import tune

@@ -16,18 +16,6 @@ def with_torch(config):
     return trivial(config)
 
 
-def with_torchvision(config):
-    import torch
-    from torchvision.transforms import functional
-
-    images = functional.normalize(torch.rand(16, 1, 28, 28), [0.5], [0.3])
-    layer = torch.nn.Conv2d(1, 4, 3)
-    loss = layer(images).square().mean()
-    loss.backward()
-    layer.weight.data -= config["x"] * layer.weight.grad
-    return {"loss": loss.item()}
-
-
 def with_adam(config):
     import torch
 

@@ -90,7 +90,8 @@ def _is_inert(obj: Any) -> bool:
     if issubclass(kind, types.ModuleType):
         return True
     if issubclass(kind, type | types.FunctionType):
-        module = str(obj.__module__)
+        # A public class's module is the package itself, and loading it imports much of that.
+        module = f"{obj.__module__}."
         return not module.startswith("procpool_tune.") or module.startswith("procpool_tune.slot.")
     if hasattr(kind, "__del__"):
         return False

@@ -26,6 +26,8 @@ class Retention:
         self._policy = policy
         for path in self._state.unsynced:
             outbox.command(Sync(path))
+        self._pins: dict[int, str] = {}
+        """The checkpoint that each unfinished trial starts from, which may be another's."""
         self.take_stock()
 
     def take_stock(self) -> None:
@@ -33,9 +35,9 @@ class Retention:
         self._bytes = sum(c.size for trial in state.trials for c in trial.on_disk)
         self._doomed: set[str] = set()
         """Safeguards that are to be dropped, and so no longer count in `_bytes`."""
-        self._pins: dict[int, str] = {}
-        """The checkpoint that each unfinished trial starts from, which may be another's."""
-        self._pinned: Counter[str] = Counter()
+        # A running attempt may still read the checkpoint that it began from, and not its latest.
+        self._pins = {id: path for id, path in self._pins.items() if id in state.running}
+        self._pinned = Counter(self._pins.values())
         self._finished: list[_Merit] = []
         """A heap of those that the budget may take from, the worst first."""
         self._unfinished: set[int] = set()
@@ -44,7 +46,8 @@ class Retention:
         self._leaders: list[_Merit] = []
         """A heap of those that may yet be confirmed, and so become the best."""
         for trial in state.trials:
-            self._pin(trial)
+            if trial.id not in self._pins:
+                self._pin(trial)
             self._join_leaders(trial)
         for trial in state.trials:
             self._prune(trial)

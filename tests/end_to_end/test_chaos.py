@@ -4,8 +4,9 @@ from benchmarks import chaos_schedulers
 from benchmarks.chaos import chaos
 
 
-def test_a_small_chaos_run_loses_nothing():
-    wrong, done = chaos(trials=400, restarts=3, seed=1, timeout=4)
+@pytest.mark.parametrize("reuse", [False, True], ids=["new processes", "reuse"])
+def test_a_small_chaos_run_loses_nothing(reuse):
+    wrong, done = chaos(trials=400, restarts=3, seed=1, timeout=4, reuse=reuse)
     assert wrong == dict.fromkeys(wrong, 0)
     assert done["supervisors killed"] >= 2 and done["failed"] and done["crashed"]
 

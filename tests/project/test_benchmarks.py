@@ -8,6 +8,7 @@ from support import made_up_tasks
 from support.processes import ROOT, python
 
 TINY = [
+    "chaos --trials 60 --restarts 1 --timeout 4 --scheduled 0",
     "commands --trials 2 --rounds 1",
     "findings --sweeps 1",
     "growth --trials 5",
@@ -16,22 +17,25 @@ TINY = [
     "loop made-up --scale 0.1",
     "mnist --seeds 1 --trials 1 --images 32",
     "mnist --seeds 1 --trials 1 --images 32 --searchers",
+    "new_process --rounds 1 --scale 0.002 --no-peers",
+    "overhead --rounds 1 --slow-rounds 0 --scale 0.001",
     "packing --trials 8 --gpus 1 --seeds 1",
     "ray_backend --scale 0.002",
     "readers --trials 100",
     "real_fronts made-up --seeds 1 --trials 12",
     "real_search made-up --seeds 1 --trials 12 --processes 1",
+    "scale --trials 1000 --rounds 1",
     "searchers --seeds 2 --trials 10 --history 5",
+    "waste --scale 0.01",
 ]
 """A benchmark's module and its arguments. To cover another, add a line."""
-NOT_YET_COVERED = {"chaos", "overhead", "scale", "warm_start", "waste"}
-START_RAY = {"overhead", "ray_backend"}
+START_RAY = {"ray_backend"}
 
 
 def test_every_benchmark_has_a_tiny_size():
     files = (ROOT / "benchmarks").glob("*.py")
     runnable = {file.stem for file in files if '__name__ == "__main__"' in file.read_text()}
-    assert runnable - NOT_YET_COVERED - {"loopback"} == {line.split()[0] for line in TINY}
+    assert runnable - {"loopback"} == {line.split()[0] for line in TINY}
 
 
 def images():
