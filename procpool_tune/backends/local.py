@@ -5,10 +5,9 @@ import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ..gpus.planning import PoolPlan, plan_pool
-from ..gpus.turns import Turns
-from ..gpus.watch import GpuWatch
 from ..model import events as m
 from ..model import orders
 from ..model.errors import ResourceError, SweepError
@@ -16,6 +15,11 @@ from ..model.options import Resources
 from ..system.poller import Poller
 from .output import Log
 from .slot import KEEPER_REPLY_SECONDS, Host, SlotProcess
+
+if TYPE_CHECKING:
+    # A sweep on CPUs is spared these imports.
+    from ..gpus.turns import Turns
+    from ..gpus.watch import GpuWatch
 
 _EXIT_GRACE_SECONDS = 3.0
 _MOST_STARTED_IN_TURN, _MOST_STARTED_AT_ONCE = 4, 32
@@ -140,16 +144,20 @@ class LocalBackend:
         self._withdrawn.update(going)
         self._events += [*map(m.SlotAdded, new, new.values()), *map(m.Withdrawn, going)]
         if watched := {slot: spec for slot, spec in new.items() if spec.watched}:
+            from ..gpus.watch import GpuWatch
+
             self._watch = self._watch or GpuWatch(self._emit_from_thread)
             self._watch.add(watched)
         if pool.slots[0].leases:
+            from ..gpus.turns import Turns
+
             self._turns = self._turns or Turns(self._name, self._root, self._fullness, self._emit)
             self._turns.adopt(pool)
 
     def _fullness(self, spec: m.SlotSpec, since: float) -> float | None:
         return self._watch.fullness(spec, since) if self._watch else 0.0
 
-    def _hear_watch(self, watch: GpuWatch) -> None:
+    def _hear_watch(self, watch: "GpuWatch") -> None:
         watch.check_for_silence()
         news = [self._from_watch.popleft() for _ in range(len(self._from_watch))]
         self._events += news

@@ -14,7 +14,6 @@ from ..model import events, orders
 from ..model.options import Resources
 from ..system.cuda import has_gpu_context
 from .planning import hidden_gpus, plan_pool
-from .turns import Turns
 
 _POLL_SECONDS = 0.05
 
@@ -35,6 +34,8 @@ def gpus_for_import(
     if not specs[0].leases:
         yield specs[0].env if specs[0].gpus else hidden_gpus(os.environ)
         return
+    from .turns import Turns
+
     heard: list[events.Event] = []
     with contextlib.closing(Turns(sweep_name, "", lambda *_: 0.0, heard.append)) as turns:
         turns.adopt(pool)

@@ -19,8 +19,6 @@ from ..system.modules import namespace_of, own_file
 from . import libraries
 from .changes import Changes
 from .environment import variables_set
-from .fresh_import import ModulesToImport, NoFreshImport, import_afresh
-from .per_process import PerProcessValues
 from .reach import Reach
 from .references import Imported
 from .rerunning import or_rerun
@@ -70,6 +68,9 @@ class Survey:
         own = [name for name in self.imports.modules if name in self.imports.files]
         if not own:
             return
+        from .fresh_import import ModulesToImport, NoFreshImport, import_afresh
+        from .per_process import PerProcessValues
+
         left_out = {
             Place(module, (step,))
             for module in self.imports.files

@@ -1,9 +1,9 @@
 """Asks NVIDIA's driver what this process has done with it. No call here starts it."""
 
 import contextlib
-import ctypes
 import os
 from pathlib import Path
+from typing import Any
 
 _ERROR_NOT_INITIALIZED = 3
 
@@ -15,6 +15,8 @@ def gpu_driver_started() -> bool:
 
 def has_gpu_context() -> bool:
     """Whether this process has a context on some GPU, and so holds memory there."""
+    import ctypes
+
     flags, is_active = ctypes.c_uint(), ctypes.c_int()
     for device in range(device_count() or 0):
         state = ctypes.byref(flags), ctypes.byref(is_active)
@@ -23,13 +25,17 @@ def has_gpu_context() -> bool:
     return _uses_rocm()
 
 
-def _driver() -> ctypes.CDLL:
+def _driver() -> Any:
     """Raises OSError unless something else has loaded it."""
+    import ctypes
+
     return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
 
 
 def device_count() -> int | None:
     """How many GPUs this process can use, or None if the driver has not been started."""
+    import ctypes
+
     count = ctypes.c_int()
     with contextlib.suppress(OSError, AttributeError):
         if _driver().cuDeviceGetCount(ctypes.byref(count)) != _ERROR_NOT_INITIALIZED:

@@ -34,12 +34,14 @@ def test_torch_s_advice_on_assertions_does_not_decide_who_is_blamed(error, is_th
     assert blames_device(f"RuntimeError: CUDA error: {error}{ADVICE}") is is_the_gpu_suspected
 
 
-def test_reporting_a_failure_imports_nothing():
+def test_reporting_a_failure_imports_nothing(monkeypatch):
+    SimulatedNvml(monkeypatch, count=1)
+
     def train(config):
         sys.addaudithook(lambda event, facts: event == "import" and print("imported", facts[0]))
         return {"é": [1]}["é"][0] + config.no_such_attribute
 
-    (trial,) = sweeps.run(train)
+    (trial,) = run_on_gpus(train)
     assert trial.error.startswith("AttributeError") and trial.log == ""
 
 

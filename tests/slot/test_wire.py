@@ -32,7 +32,7 @@ UPWARD = [
     wire.Imported({"the module model": "0a"}),
     wire.Notice("text"),
     wire.Exited(-9, 4, 1.5, Verdict.TIMEOUT, "stacks"),
-    wire.Forked(8),
+    wire.Forked(),
     wire.Reaped(0),
     wire.CannotFork("threads"),
 ]

@@ -36,7 +36,7 @@ from ..isolation.imports import ImportWatch
 from ..job import Job
 from ..world import rebuilding
 from ..world.base import Loaded, World
-from . import context, failures, shutdown
+from . import context, shutdown
 from .metrics import check_size, is_small, plain_result
 from .once import OncePerWorker
 from .reset import Reset
@@ -77,7 +77,6 @@ class Worker:
             root=slot.root,
             gpus=slot.gpus,
         )
-        failures.import_in_advance()
         self._exception: BaseException | None = None
         self._stateless = StatelessCheck(slot.job)
         self._upkeep = Upkeep()
@@ -114,6 +113,11 @@ class Worker:
         if slot.job.caller.rerun is None and not options.is_program:
             share_script_with_children(slot.job.descriptor)
         self._loaded = slot.world.load()
+        # A plain script on CPUs is spared this, which would be a tenth of its start.
+        if slot.gpus or not self._stateless.holds():
+            from . import failures
+
+            failures.import_in_advance()
         if options.reuse is not Reuse.NEVER:
             is_requested = options.reuse is Reuse.ALWAYS
             self._reset = Reset(slot.world, options.limits.memory_limit, is_requested)
@@ -252,6 +256,8 @@ class Worker:
         return is_success and self._session.has_steps
 
     def _failure(self, exception: BaseException) -> tuple[Status, str, bool]:
+        from . import failures
+
         if isinstance(exception, ProgramFailed):
             status, error, gpu_error = exception.status, str(exception), exception.gpu_error
             error += failures.gpu_hint(error, self._slot.gpus)
@@ -268,6 +274,8 @@ class Worker:
         )
 
     def _describe(self, exception: BaseException) -> str:
+        from . import failures
+
         error = failures.describe(exception)
         return self._slot.world.explain(error) + failures.gpu_hint(error, self._slot.gpus)
 
