@@ -8,7 +8,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from procpool_tune.system import cpus
+from procpool_tune.system import resources
 
 ROOT = Path(__file__).parents[1]
 QUIET = {"progress": False, "gpus_per_trial": 0}
@@ -17,7 +17,7 @@ QUIET = {"progress": False, "gpus_per_trial": 0}
 def print_setting(*packages):
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = "".join(f", {name} {importlib.metadata.version(name)}" for name in packages)
-    machine = f"{cpus.allowance()[0]} CPUs ({model[1] if model else platform.machine()})"
+    machine = f"{resources.allowance()[0]} CPUs ({model[1] if model else platform.machine()})"
     print(f"{machine}, Python {platform.python_version()}{versions}\n", flush=True)
 
 

@@ -11,7 +11,7 @@ from procpool_tune.search.plan import Plan
 from procpool_tune.search.proposer import Proposer
 from procpool_tune.search.registry import searcher_for
 from procpool_tune.space.space import Space
-from procpool_tune.views.findings.gathering import findings
+from procpool_tune.views.findings import findings
 
 from .common import print_table
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import procpool_tune as pt
-from procpool_tune.search.randomness import RandomDraws
-from procpool_tune.space.fitting import Fit
+from procpool_tune.search.plan import RandomDraws
+from procpool_tune.space.mapping import MappedConfig
 from procpool_tune.space.space import Space
 
 from . import real_tasks
@@ -65,7 +65,7 @@ def constraints(data, names, seeds, trials):
 def explore(method, space, seed, trials, loss, lessons=()):
     searcher, found = proposer(method, space, seed), []
     for number, (config, value) in enumerate(lessons):
-        params = RandomDraws(space, seed).draw(number, Fit(space.root, config).params)
+        params = RandomDraws(space, seed).draw(number, MappedConfig(space.root, config).params)
         told = pt.Observation(-1 - number, params, (value,))
         told.is_related = True
         searcher.tell(told)

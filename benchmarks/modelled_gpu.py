@@ -9,15 +9,14 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
-from procpool_tune.model import events as m
-from procpool_tune.model import orders
+from procpool_tune.core.outbox import Outbox
+from procpool_tune.core.scheduling import SchedulerGroup
+from procpool_tune.core.sweep import Sweep
+from procpool_tune.model import actions, events
 from procpool_tune.model.options import Policy
 from procpool_tune.model.state import SweepState
 from procpool_tune.space.space import Point, Space
 from procpool_tune.store.files import SweepFiles
-from procpool_tune.sweep.core import Sweep
-from procpool_tune.sweep.outbox import Outbox
-from procpool_tune.sweep.scheduling import SchedulerGroup
 
 GB = 10**9
 MEMORY, CONTEXT = 24 * GB, GB // 2
@@ -46,7 +45,7 @@ class Machine:
     def __init__(self, jobs, *, gpus, level, packed=False, seed=0):
         self.jobs, self.dice, self.now = jobs, random.Random(seed), 0.0
         self.specs = [
-            m.SlotSpec({}, (str(n % gpus),), shared=level > 1, packed=packed and level > 1)
+            events.SlotSpec({}, (str(n % gpus),), shared=level > 1, packed=packed and level > 1)
             for n in range(gpus * level)
         ]
         header = {"metrics": ["loss"], "modes": ["min"], "seed": 0, "name": "modelled"}
@@ -57,33 +56,33 @@ class Machine:
             policy=Policy(),
             total=len(jobs),
             searcher_learns=False,
-            answer=lambda ask: m.Suggested(ask.trial_id, Point({}, {})),
+            answer=lambda ask: events.Suggested(ask.trial_id, Point({}, {})),
             now=0.0,
         )
         self.journal, self.starting, self.runs, self.contexts = [], {}, {}, set()
         self.read_at = 0.0 if packed else math.inf
 
     def run(self):
-        events = [m.SlotAdded(*pair) for pair in enumerate(self.specs)]
+        new_events = [events.SlotAdded(*pair) for pair in enumerate(self.specs)]
         while True:
-            self.sweep.step(events, self.now)
+            self.sweep.step(new_events, self.now)
             records, commands = self.sweep.take_output()
             self.journal += records
             if self.sweep.ending:
                 return self
-            events = [event for command in commands for event in self._obey(command)]
-            events = events or self._pass_time()
+            new_events = [event for command in commands for event in self._obey(command)]
+            new_events = new_events or self._pass_time()
 
     def _obey(self, command):
-        if isinstance(command, orders.StartWorker):
+        if isinstance(command, actions.StartWorker):
             self.starting[command.slot] = self.now + START_SECONDS
-        elif isinstance(command, orders.Assign):
+        elif isinstance(command, actions.Assign):
             self.runs[command.slot] = Run(self.jobs[command.assignment.trial_id])
-        elif isinstance(command, orders.Retire | orders.Kill):
+        elif isinstance(command, actions.Retire | actions.Kill):
             assert command.slot not in self.runs, "a trial was interrupted"
             self.starting.pop(command.slot, None)
             self.contexts.discard(command.slot)
-            yield m.Exited(command.slot, 0)
+            yield events.Exited(command.slot, 0)
 
     def _held(self, gpus):
         here = (slot for slot in self.contexts if self.specs[slot].gpus == gpus)
@@ -102,19 +101,19 @@ class Machine:
         ends = [self.now + run.left * slowdowns[slot] for slot, run in self.runs.items()]
         assert ends or self.starting, "the sweep waits for nothing"
         then = min(*ends, *self.starting.values(), self.read_at)
-        seconds, self.now, events = then - self.now, then, []
+        seconds, self.now, new_events = then - self.now, then, []
         for slot in [slot for slot, due in self.starting.items() if due <= then]:
             del self.starting[slot]
-            events.append(m.Ready(slot, 1))
+            new_events.append(events.Ready(slot, 1))
         for slot, run in list(self.runs.items()):
             run.left -= seconds / slowdowns[slot]
             if run.left < 1e-6:
-                events += self._advance(slot, run)
+                new_events += self._advance(slot, run)
         if then >= self.read_at:
             self.read_at += READ_EVERY_SECONDS
             for gpus in sorted({spec.gpus for spec in self.specs if spec.packed}):
-                events.append(m.GpuMemory(gpus, MEMORY, self._held(gpus)))
-        return events
+                new_events.append(events.GpuMemory(gpus, MEMORY, self._held(gpus)))
+        return new_events
 
     def _advance(self, slot, run):
         job = run.job
@@ -124,11 +123,13 @@ class Machine:
             run.memory, run.compute = job.memory, job.compute
             if sum(self._held(self.specs[slot].gpus).values()) > MEMORY:
                 del self.runs[slot]
-                yield m.Finished(slot, "out_of_memory", 0, None, "full", "raised", gpu_error=True)
+                yield events.Finished(
+                    slot, "out_of_memory", 0, None, "full", "raised", gpu_error=True
+                )
             return
         run.step += 1
         if job.reports:
-            yield m.Reported(slot, run.step, {"loss": 1.0}, None, waits=False)
+            yield events.Reported(slot, run.step, {"loss": 1.0}, None, waits=False)
         if run.step == job.steps:
             del self.runs[slot]
-            yield m.Finished(slot, "completed", 1.0, 1.0)
+            yield events.Finished(slot, "completed", 1.0, 1.0)

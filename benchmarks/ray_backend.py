@@ -7,9 +7,8 @@ import time
 from statistics import median
 
 import procpool_tune as pt
-from procpool_tune.model import events as m
-from procpool_tune.model import orders
-from procpool_tune.supervisor import supervise
+from procpool_tune.model import actions, events
+from procpool_tune.supervisor import sweep
 
 from .common import print_setting, print_table, scratch
 from .timing import seconds
@@ -24,21 +23,22 @@ class SimulatedSlots:
 
     def __init__(self, trial_seconds, reports):
         self._seconds, self._reports = trial_seconds, reports
-        self._due = [(0, n, m.SlotAdded(n, m.SlotSpec({}))) for n in range(SLOTS)]
+        self._due = [(0, n, events.SlotAdded(n, events.SlotSpec({}))) for n in range(SLOTS)]
         self._count = SLOTS
         self.starts = []
 
     def execute(self, command):
         slot, now = command.slot, time.monotonic()
-        if isinstance(command, orders.StartWorker):
-            self._post(now, m.Ready(slot, 0))
-        elif isinstance(command, orders.Assign):
+        if isinstance(command, actions.StartWorker):
+            self._post(now, events.Ready(slot, 0))
+        elif isinstance(command, actions.Assign):
             self.starts.append(now)
             for step in range(1, self._reports + 1):
-                report = m.Reported(slot, step, {"loss": 1 / step}, None, False)
+                report = events.Reported(slot, step, {"loss": 1 / step}, None, False)
                 self._post(now + self._seconds * step / self._reports, report)
             self._post(
-                now + self._seconds, m.Finished(slot, "completed", self._seconds, {"loss": 0.0})
+                now + self._seconds,
+                events.Finished(slot, "completed", self._seconds, {"loss": 0.0}),
             )
 
     def _post(self, due, event):
@@ -48,10 +48,10 @@ class SimulatedSlots:
     def poll(self, seconds):
         if self._due:
             time.sleep(max(min(seconds, self._due[0][0] - time.monotonic()), 0))
-        now, events = time.monotonic(), []
+        now, new_events = time.monotonic(), []
         while self._due and self._due[0][0] <= now:
-            events.append(heapq.heappop(self._due)[2])
-        return events
+            new_events.append(heapq.heappop(self._due)[2])
+        return new_events
 
     def wake(self):
         pass
@@ -61,7 +61,7 @@ class SimulatedSlots:
 
 def simulate(trials, trial_seconds, reports):
     slots = SimulatedSlots(trial_seconds, reports)
-    supervise.prepared = lambda *_: contextlib.nullcontext((lambda *_: slots, []))
+    sweep.prepared = lambda *_: contextlib.nullcontext((lambda *_: slots, []))
     with scratch():
         pt.run(print, {"x": pt.uniform(0, 1)}, num_samples=trials, timeout=60, progress=False)
     rate = (trials - SLOTS) / (slots.starts[-1] - slots.starts[SLOTS - 1])

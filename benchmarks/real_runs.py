@@ -12,8 +12,8 @@ import procpool_tune as pt
 from procpool_tune.model.state import SweepState
 from procpool_tune.model.trial import Trials
 from procpool_tune.schedulers.base import SweepView
+from procpool_tune.search.base import is_milestone
 from procpool_tune.search.plan import Plan
-from procpool_tune.search.progress import is_milestone
 from procpool_tune.search.proposer import Proposer
 from procpool_tune.search.registry import searcher_for
 from procpool_tune.space.space import Point, Space

@@ -9,9 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 import optuna
 
 import procpool_tune as pt
-from procpool_tune.search.plan import Plan
+from procpool_tune.search.plan import Plan, RandomDraws
 from procpool_tune.search.proposer import Proposer
-from procpool_tune.search.randomness import RandomDraws
 from procpool_tune.search.registry import searcher_for
 from procpool_tune.space.space import Point, Space
 

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import run as run
     from .backends.ray.options import RayBackend as RayBackend
-    from .commands.command import command as command
-    from .model.confirmation import Confirm as Confirm
     from .model.errors import ResourceError as ResourceError
     from .model.errors import SweepError as SweepError
     from .model.errors import SweepWarning as SweepWarning
     from .model.observation import Observation as Observation
+    from .model.options import Confirm as Confirm
     from .model.status import Status as Status
     from .model.trial import Trial as Trial
-    from .replaying import replay as replay
+    from .programs.command import command as command
     from .results import Results as Results
     from .results import load as load
+    from .results import replay as replay
     from .schedulers.asha import ASHA as ASHA
     from .schedulers.base import Decision as Decision
     from .schedulers.base import Restart as Restart
@@ -35,12 +35,6 @@ if TYPE_CHECKING:
     from .schedulers.stop_rules import Target as Target
     from .search.base import Searcher as Searcher
     from .search.optuna_adapter import OptunaSearcher as OptunaSearcher
-    from .slot.worker.caching import per_worker as per_worker
-    from .slot.worker.context import get_checkpoint as get_checkpoint
-    from .slot.worker.context import get_context as get_context
-    from .slot.worker.context import new_checkpoint as new_checkpoint
-    from .slot.worker.context import report as report
-    from .slot.worker.context import with_parameters as with_parameters
     from .space.dimensions import Normal as Normal
     from .space.dimensions import Options as Options
     from .space.dimensions import Range as Range
@@ -58,23 +52,28 @@ if TYPE_CHECKING:
     from .space.distributions import sample_from as sample_from
     from .space.distributions import uniform as uniform
     from .views.callbacks import Callback as Callback
+    from .worker.per_worker import per_worker as per_worker
+    from .worker.trial_api import get_checkpoint as get_checkpoint
+    from .worker.trial_api import get_context as get_context
+    from .worker.trial_api import new_checkpoint as new_checkpoint
+    from .worker.trial_api import report as report
+    from .worker.trial_api import with_parameters as with_parameters
 
 __version__ = "0.1.0"
 
 _MODULES = {
     "api": "run",
     "backends.ray.options": "RayBackend",
-    "commands.command": "command",
+    "programs.command": "command",
     "space.dimensions": "Normal Options Range",
     "space.distributions": "choice grid_search lograndint loguniform qlograndint qloguniform "
     "qrandint qrandn quniform randint randn sample_from uniform",
-    "model.confirmation": "Confirm",
+    "model.options": "Confirm",
     "model.errors": "ResourceError SweepError SweepWarning",
     "model.observation": "Observation",
     "model.status": "Status",
     "model.trial": "Trial",
-    "replaying": "replay",
-    "results": "Results load",
+    "results": "Results load replay",
     "schedulers.asha": "ASHA",
     "schedulers.base": "Decision Restart Scheduler",
     "schedulers.hyperband": "HyperBand",
@@ -84,8 +83,8 @@ _MODULES = {
     "search.base": "Searcher",
     "search.optuna_adapter": "OptunaSearcher",
     "views.callbacks": "Callback",
-    "slot.worker.caching": "per_worker",
-    "slot.worker.context": "get_checkpoint get_context new_checkpoint report with_parameters",
+    "worker.per_worker": "per_worker",
+    "worker.trial_api": "get_checkpoint get_context new_checkpoint report with_parameters",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 from typing import Any, Literal
 
 from .backends.ray.options import RayBackend
-from .checking import request_for
-from .model.confirmation import Confirm
+from .model.options import Confirm
+from .options import checked_options
 from .results import Results
 from .schedulers.base import Scheduler
+from .script_state.capture import script
 from .search.base import Searcher
-from .shipping import rerunning
-from .supervisor.supervise import supervise
+from .supervisor.sweep import run_sweep
 from .views.callbacks import Callback
 
 Seconds = float | timedelta
@@ -66,11 +66,11 @@ def run(
     dicts and lists of constants and of `uniform`, `choice` and their kin. One bad trial never
     raises. docs/api.md describes every argument, and what does raise.
     """
-    rerunning.refuse_accidental_rerun()
-    request = request_for(SimpleNamespace(**locals()))
+    script.refuse_accidental_rerun()
+    request = checked_options(SimpleNamespace(**locals()))
     if request.program and request.backend is None:
-        from .commands.checks import require_program
+        from .programs.validate import require_program
 
         require_program(fn)  # type: ignore[arg-type]
-    rerunning.arrive(fn, request.space.objects, rerun_script=request.rerun_script)
-    return Results(*supervise(request))
+    script.on_run_called(fn, request.space.objects, rerun_script=request.rerun_script)
+    return Results(*run_sweep(request))

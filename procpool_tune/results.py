@@ -1,7 +1,12 @@
-"""What `run` and `load` return."""
+"""Reruns a trial in the calling process.
+
+What `run` and `load` return.
+"""
 
 import heapq
 import os
+import types
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +17,14 @@ from .model.status import SUCCEEDED
 from .model.trial import Trial, Trials
 from .model.trial_state import TrialState
 from .public import public
+from .script_state import seeding
 from .search.hyperopt_spaces import translate
 from .space.space import Space
+from .space.values import encode, has_label
 from .store.files import SweepFiles
 from .store.reader import JournalReader
-from .system import disk
+from .system import file_io
+from .worker import trial_api
 
 _ROWS_IN_A_NOTEBOOK = 10
 
@@ -51,7 +59,7 @@ class Results(Trials):
     def top(self, n: int) -> list[Trial]:
         """The `n` best trials, ranked as for `best`. There are fewer if fewer could be the best."""
         self._require_one_objective()
-        confirmed = [trial.id for trial in self._state.tallies.confirmed]
+        confirmed = [trial.id for trial in self._state.stats.confirmed]
         ids = dict.fromkeys(confirmed + self._state.leaders(options.whole("n", n, 0)))
         return [self[trial_id] for trial_id in list(ids)[:n]]
 
@@ -96,7 +104,7 @@ class Results(Trials):
     def _repr_html_(self) -> str:
         from .views.table import html_table
 
-        confirmed = [trial.id for trial in self._state.tallies.confirmed]
+        confirmed = [trial.id for trial in self._state.stats.confirmed]
 
         def rank(trial: TrialState) -> tuple[int, bool, bool, float]:
             losses = trial.score(self._state.objective)
@@ -123,7 +131,7 @@ def load(path: str | os.PathLike[str], space: Any = None) -> Results:
             raise ValueError(f"space is not the one that {folder} was run with:{listed}")
     state = reader.state_for_reading(given)
     if not reader.bring_up_to_date(state):
-        for torn in state.perhaps_torn(disk.boot()):
+        for torn in state.perhaps_torn(file_io.boot()):
             state.apply({"event": "drop", "trial": layout.owner(torn), "path": torn})
     files = SweepFiles(folder)
     files.freeze(reader.offset)
@@ -134,7 +142,7 @@ def _why_none(state: SweepState) -> str:
     objective = state.objective
     if not any(state.counts[status] for status in SUCCEEDED):
         counts = ", ".join(f"{count} {status}" for status, count in state.counts.items() if count)
-        first = next(iter(state.tallies.first_failures.values()), None)
+        first = next(iter(state.stats.first_failures.values()), None)
         example = f" Trial {first[0]}: {first[1]}" if first else ""
         return f"none has completed ({counts or 'there are no trials'}).{example}"
     seen = f"the names reported are: {objective.names_seen()}"
@@ -142,6 +150,57 @@ def _why_none(state: SweepState) -> str:
         return f"there is no single objective; {seen}. Name one with metric="
     if not objective.has_seen(objective.metrics[0]):
         return f"no trial reported {objective.metrics[0]!r}; {seen}"
-    if state.tallies.infeasible:
+    if state.stats.infeasible:
         return f"no completed trial keeps to {', '.join(map(str, objective.constraints))}; {seen}"
     return f"no completed trial ended with a finite number for {objective.metrics[0]!r}"
+
+
+class _Replay:
+    """Reports go nowhere, and files go to a scratch folder, so the stored trial stays as it is."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+
+    def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
+        pass
+
+    def wind_down(self) -> None:
+        pass
+
+    def checkpoint(self) -> Path | None:
+        return None
+
+    def new_checkpoint(self) -> Path:
+        return trial_api.temporary_checkpoint()
+
+    def context(self) -> trial_api.Context:
+        trial = self._trial
+        directory = trial_api.scratch_directory() / str(trial.id)
+        return trial_api.Context(
+            trial_id=trial.id, attempt=1, seed=trial.seed, gpus=(), directory=directory
+        )
+
+
+def replay(fn: Callable[..., Any], trial: Trial) -> Any:
+    """Call `fn` here with a trial's config and seed, and return its result. For a debugger.
+
+    It starts from the beginning, nothing stops it early, and its exceptions are not caught.
+    """
+    config = trial.config
+    if has_label(encode(config, lambda value: None)):
+        raise ValueError(
+            f"trial {trial.id}'s config has a label in place of an object; "
+            "open the sweep with load(path, space)"
+        )
+    outer, trial_api.current = trial_api.current, _Replay(trial)
+    try:
+        seeding.seed_all(trial.seed)
+        result = fn(config)
+        while isinstance(result, types.GeneratorType):
+            try:
+                next(result)
+            except StopIteration as end:
+                return end.value
+        return result
+    finally:
+        trial_api.current = outer

@@ -8,18 +8,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..gpus.planning import PoolPlan, plan_pool
-from ..model import events as m
-from ..model import orders
+from ..model import actions, events
 from ..model.errors import ResourceError, SweepError
 from ..model.options import Resources
-from ..system.poller import Poller
-from .output import Log
-from .slot import KEEPER_REPLY_SECONDS, Host, SlotProcess
+from ..system.ipc import Poller
+from .slot import KEEPER_REPLY_SECONDS, Log, SlotEnvironment, SlotProcess
 
 if TYPE_CHECKING:
     # A sweep on CPUs is spared these imports.
-    from ..gpus.turns import Turns
-    from ..gpus.watch import GpuWatch
+    from ..gpus.lease_client import LeaseClient
+    from ..gpus.monitor import GpuMonitor
 
 _EXIT_GRACE_SECONDS = 3.0
 _MOST_STARTED_IN_TURN, _MOST_STARTED_AT_ONCE = 4, 32
@@ -39,13 +37,13 @@ class LocalBackend:
         self._name, self._root = name, root
         self._poller = Poller()
         self.wake = self._poller.wake
-        self._events: list[m.Event] = []
-        self._from_watch: deque[m.Event] = deque()
-        self._watch: GpuWatch | None = None
-        self._turns: Turns | None = None
+        self._events: list[events.Event] = []
+        self._from_watch: deque[events.Event] = deque()
+        self._watch: GpuMonitor | None = None
+        self._turns: LeaseClient | None = None
         # A trial is not a SLURM task. Lightning, told that it is, would requeue the whole job.
         env = {name: value for name, value in os.environ.items() if name != "SLURM_NTASKS"}
-        self._host = Host(
+        self._host = SlotEnvironment(
             job=job,
             root=root,
             sweep=sweep,
@@ -67,32 +65,32 @@ class LocalBackend:
             raise ResourceError("the sweep cannot take turns on those GPUs as it does on its own")
         self._adopt(pool)
 
-    def execute(self, command: orders.WorkerCommand | orders.LeaseCommand) -> None:
-        if isinstance(command, orders.LeaseCommand):
+    def execute(self, command: actions.WorkerAction | actions.LeaseAction) -> None:
+        if isinstance(command, actions.LeaseAction):
             assert self._turns is not None
             return self._turns.execute(command)
         slot = self._slots[command.slot]
         if slot in self._to_start:
             self._start_workers()
-        if type(command) is orders.Assign:
+        if type(command) is actions.Assign:
             slot.assign(command.assignment)
-        elif type(command) is orders.StandBy:
-            slot.stand_by(command.assignment)
-        elif type(command) is orders.StandDown:
-            slot.stand_down()
-        elif type(command) is orders.Answer:
+        elif type(command) is actions.Prefetch:
+            slot.prefetch(command.assignment)
+        elif type(command) is actions.CancelPrefetch:
+            slot.cancel_prefetch()
+        elif type(command) is actions.Answer:
             slot.answer(command)
-        elif type(command) is orders.StartWorker:
+        elif type(command) is actions.StartWorker:
             self._to_start.append(slot)
-        elif type(command) is orders.Retire:
+        elif type(command) is actions.Retire:
             slot.retire()
-        elif type(command) is orders.Dismiss:
-            slot.dismiss_keeper()
+        elif type(command) is actions.RemoveSlot:
+            slot.let_keeper_exit()
         else:
             slot.kill()
             self._force_at = min(self._force_at, slot.force_at)
 
-    def poll(self, seconds: float) -> list[m.Event]:
+    def poll(self, seconds: float) -> list[events.Event]:
         if self._to_start:
             self._start_workers()
         if self._turns is not None:
@@ -105,8 +103,8 @@ class LocalBackend:
             self._force_at = min(slot.force_at for slot in self._slots)
         if self._watch is not None:
             self._hear_watch(self._watch)
-        events, self._events = self._events, []
-        return events
+        new_events, self._events = self._events, []
+        return new_events
 
     def close(self) -> None:
         try:
@@ -114,10 +112,10 @@ class LocalBackend:
                 if slot.is_idle:
                     slot.retire()
                 else:
-                    slot.dismiss_keeper()
+                    slot.let_keeper_exit()
             self._wait_while(lambda slot: slot.is_idle, _EXIT_GRACE_SECONDS)
             for slot in self._slots:
-                slot.dismiss_keeper()
+                slot.let_keeper_exit()
             self._wait_while(lambda slot: slot.has_keeper, KEEPER_REPLY_SECONDS / 2)
         finally:
             for slot in self._slots:
@@ -129,11 +127,11 @@ class LocalBackend:
 
     def _adopt(self, pool: PoolPlan) -> None:
         """Slots that the plan has a place for stay as they are."""
-        unmatched = defaultdict[m.Gpus, list[int]](list)
+        unmatched = defaultdict[events.Gpus, list[int]](list)
         for slot in self._slots:
             if slot.id not in self._withdrawn:
                 unmatched[slot.spec.gpus].append(slot.id)
-        new: dict[int, m.SlotSpec] = {}
+        new: dict[int, events.SlotSpec] = {}
         for spec in (*pool.slots, *pool.spares):
             if unmatched[spec.gpus]:
                 del unmatched[spec.gpus][0]
@@ -142,28 +140,30 @@ class LocalBackend:
                 self._slots.append(SlotProcess(len(self._slots), spec, self._host))
         going = [slot for ids in unmatched.values() for slot in ids]
         self._withdrawn.update(going)
-        self._events += [*map(m.SlotAdded, new, new.values()), *map(m.Withdrawn, going)]
+        self._events += [*map(events.SlotAdded, new, new.values()), *map(events.Withdrawn, going)]
         if watched := {slot: spec for slot, spec in new.items() if spec.watched}:
-            from ..gpus.watch import GpuWatch
+            from ..gpus.monitor import GpuMonitor
 
-            self._watch = self._watch or GpuWatch(self._emit_from_thread)
+            self._watch = self._watch or GpuMonitor(self._emit_from_thread)
             self._watch.add(watched)
         if pool.slots[0].leases:
-            from ..gpus.turns import Turns
+            from ..gpus.lease_client import LeaseClient
 
-            self._turns = self._turns or Turns(self._name, self._root, self._fullness, self._emit)
+            self._turns = self._turns or LeaseClient(
+                self._name, self._root, self._fullness, self._emit
+            )
             self._turns.adopt(pool)
 
-    def _fullness(self, spec: m.SlotSpec, since: float) -> float | None:
+    def _fullness(self, spec: events.SlotSpec, since: float) -> float | None:
         return self._watch.fullness(spec, since) if self._watch else 0.0
 
-    def _hear_watch(self, watch: "GpuWatch") -> None:
+    def _hear_watch(self, watch: "GpuMonitor") -> None:
         watch.check_for_silence()
         news = [self._from_watch.popleft() for _ in range(len(self._from_watch))]
         self._events += news
-        if self._turns is not None and any(type(event) is m.Released for event in news):
+        if self._turns is not None and any(type(event) is events.Released for event in news):
             # Before a new worker starts there, in case another program has filled the GPU.
-            self._turns.hurry()
+            self._turns.poll_now()
             self._turns.act_if_due()
 
     def _start_workers(self) -> None:
@@ -192,17 +192,17 @@ class LocalBackend:
             self._poller.run(left)
             self._events.clear()
 
-    def _emit(self, event: m.Event) -> None:
+    def _emit(self, event: events.Event) -> None:
         watch = self._watch
-        if watch and isinstance(event, m.Ready):
+        if watch and isinstance(event, events.Ready):
             watch.ready(event.slot, event.pid)
-        elif watch and isinstance(event, m.Finished | m.Exited):
+        elif watch and isinstance(event, events.Finished | events.Exited):
             seen = watch.take_peak(event.slot)
             event = event._replace(peak_gpu_memory=event.peak_gpu_memory or seen)
-            if isinstance(event, m.Exited):
+            if isinstance(event, events.Exited):
                 watch.exited(event.slot)
         self._events.append(event)
 
-    def _emit_from_thread(self, event: m.Event) -> None:
+    def _emit_from_thread(self, event: events.Event) -> None:
         self._from_watch.append(event)
         self.wake()

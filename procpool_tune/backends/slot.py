@@ -1,4 +1,7 @@
-"""The supervisor's end of one slot: its keeper, and the pipes to its current worker."""
+"""The supervisor's end of one slot: its keeper, and the pipes to its current worker.
+
+What a worker and its children print, on its way to the right trial's log.
+"""
 
 import contextlib
 import math
@@ -6,33 +9,95 @@ import os
 import socket
 import time
 from collections.abc import Callable
-from typing import NamedTuple, get_args
+from typing import NamedTuple, Protocol, get_args
 
 from .. import limits
-from ..model import events as m
-from ..model import orders
-from ..model.records import Verdict
-from ..shipping.pickling import pickle_given
-from ..slot import tickets, wire
-from ..slot.board import OUTPUT_READS, SERIAL, Board
-from ..slot.keeper import entry
-from ..slot.startup import procpool_tune_gpu_mask as mask
-from ..system import pipes, tree
-from ..system.channel import Channel
-from ..system.hashing import with_hash_seed
-from ..system.launch import Spawned
-from ..system.poller import Poller
-from .output import Log, Output
+from ..model import actions, events
+from ..model.records import KillReason
+from ..script_state.capture.pickling import pickle_given
+from ..system import ipc, tree
+from ..system.ipc import Channel, Poller
+from ..system.launch import Spawned, with_hash_seed
+from ..worker import wire
+from ..worker.keeper import entry
+from ..worker.program_site import procpool_tune_gpu_mask as mask
+from ..worker.shared_state import OUTPUT_READS, SERIAL, SharedSlotState
+
+_TAIL_BYTES = 2_000
+_PIPE_BYTES = 64 * 1024
+_READS_TO_EMPTY = 17
 
 KEEPER_REPLY_SECONDS = 10.0
 _SLOW_EXIT = (
     f"a trial's process was killed because its exit handlers took over {limits.EXIT_SECONDS:g} s. "
     "The trial's result stands. Do slow clean-up, such as wandb.finish(), inside fn."
 )
-_EVENTS = {kind: getattr(m, kind.__name__) for kind in (wire.Ready, *get_args(wire.FromTrial))}
+_EVENTS = {kind: getattr(events, kind.__name__) for kind in (wire.Ready, *get_args(wire.FromTrial))}
 
 
-class Host(NamedTuple):
+class Log(Protocol):
+    def write(self, data: bytes) -> None: ...
+    def close(self) -> None: ...
+
+
+class Output:
+    def __init__(
+        self, poller: Poller, open_log: Callable[[int], Log], on_read: Callable[[], None]
+    ) -> None:
+        self._poller = poller
+        self._open_log = open_log
+        self._on_read = on_read
+        self._pipe: int | None = None
+        self._log: Log | None = None
+        self._trial_id: int | None = None
+        self.tail = b""
+
+    def open(self, when_readable: Callable[[], object]) -> int:
+        """Returns the worker's end."""
+        self._pipe, theirs = os.pipe()
+        os.set_blocking(self._pipe, False)
+        self._poller.watch(self._pipe, when_readable)
+        self.tail = b""
+        return theirs
+
+    def begin_log(self, trial_id: int) -> None:
+        self._trial_id, self.tail = trial_id, b""
+
+    def read(self) -> bool:
+        """Returns whether there may be more."""
+        if self._pipe is None:
+            return False
+        try:
+            data = os.read(self._pipe, _PIPE_BYTES)
+        except BlockingIOError:
+            return False
+        self._on_read()
+        if not data:
+            self._poller.forget(self._pipe)
+        elif self._trial_id is not None:
+            self._log = self._log or self._open_log(self._trial_id)
+            self._log.write(data)
+        self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        return len(data) == _PIPE_BYTES
+
+    def end_log(self, is_all_read: bool = False) -> None:
+        # The trial's output is all in the pipe by now. A child that still writes cannot hold us.
+        for _ in range(0 if is_all_read else _READS_TO_EMPTY):
+            if not self.read():
+                break
+        if self._log is not None:
+            self._log.close()
+        self._log = self._trial_id = None
+
+    def close(self) -> None:
+        self.end_log()
+        if self._pipe is not None:
+            self._poller.forget(self._pipe)
+            os.close(self._pipe)
+            self._pipe = None
+
+
+class SlotEnvironment(NamedTuple):
     """What the slots on one machine have in common."""
 
     job: int
@@ -41,18 +106,18 @@ class Host(NamedTuple):
     """Marks the processes, so that a resumed sweep can find any that are left."""
     env: dict[str, str]
     poller: Poller
-    emit: Callable[[m.Event], None]
+    emit: Callable[[events.Event], None]
     open_log: Callable[[int], Log]
-    leases: Callable[[m.SlotSpec], list[int]]
+    leases: Callable[[events.SlotSpec], list[int]]
 
 
 class SlotProcess:
-    def __init__(self, id: int, spec: m.SlotSpec, host: Host) -> None:
+    def __init__(self, id: int, spec: events.SlotSpec, host: SlotEnvironment) -> None:
         self.id = id
         self.spec = spec
         self._host = host
         self._marker = f"{host.sweep} {os.urandom(8).hex()}"
-        self._board: Board | None = None
+        self._shared_state: SharedSlotState | None = None
         self._keeper: Spawned | None = None
         self._control: Channel | None = None
         self._channel: Channel | None = None
@@ -60,8 +125,8 @@ class SlotProcess:
         self._output = Output(host.poller, host.open_log, self._count_read)
         self._tickets: tuple[int, ...] = ()
         self._serial = 0
-        self._standby: m.Assignment | None = None
-        self._backlog = False
+        self._prefetched: events.Assignment | None = None
+        self._trial_queue = False
         self._load_error: str | None = None
         self._last_result: wire.Finished | None = None
         """Kept back until its process has exited, so that the trial's log and files are whole."""
@@ -79,7 +144,7 @@ class SlotProcess:
     def start(self) -> None:
         ours, channel = socket.socketpair()
         answering, answers = socket.socketpair()
-        output, self._tickets = self._output.open(self._read_output), pipes.nonblocking()
+        output, self._tickets = self._output.open(self._read_output), ipc.nonblocking()
         ends = wire.StartWorker(
             channel.detach(), answers.detach(), output, os.dup(self._tickets[0])
         )
@@ -93,41 +158,43 @@ class SlotProcess:
             control = self._control or self._start_keeper(output)
             # A keeper that has just died is noticed by `_read_from_keeper`.
             with contextlib.suppress(ConnectionError):
-                wire.send_order(control.socket, ends)
+                wire.send_to_keeper(control.socket, ends)
         finally:
             ends.close()
 
-    def assign(self, assignment: m.Assignment) -> None:
+    def assign(self, assignment: events.Assignment) -> None:
         self._begin(assignment)
-        self._send(assignment, is_standby=False)
+        self._send(assignment, is_prefetched=False)
 
-    def stand_by(self, assignment: m.Assignment) -> None:
+    def prefetch(self, assignment: events.Assignment) -> None:
         if self._tickets:
-            self._standby = assignment
-            tickets.issue(self._tickets[1], assignment.serial)
-            self._send(assignment, is_standby=True)
+            self._prefetched = assignment
+            wire.issue_token(self._tickets[1], assignment.serial)
+            self._send(assignment, is_prefetched=True)
 
-    def stand_down(self) -> None:
+    def cancel_prefetch(self) -> None:
         # Until the worker has begun its present attempt, the ticket in the pipe may be that one's.
-        has_begun = self._board is not None and self._board.cells[SERIAL] == self._serial
-        if self._standby and has_begun and tickets.take(self._tickets[0]):
-            self._standby = None
-            self._host.emit(m.StoodDown(self.id))
+        has_begun = (
+            self._shared_state is not None and self._shared_state.cells[SERIAL] == self._serial
+        )
+        if self._prefetched and has_begun and wire.take_token(self._tickets[0]):
+            self._prefetched = None
+            self._host.emit(events.PrefetchCancelled(self.id))
 
-    def _begin(self, assignment: m.Assignment) -> None:
+    def _begin(self, assignment: events.Assignment) -> None:
         self._output.begin_log(assignment.trial_id)
         self._serial, self.is_idle = assignment.serial, False
 
-    def _send(self, assignment: m.Assignment, is_standby: bool) -> None:
-        message = wire.Assignment._make((*assignment, is_standby))
+    def _send(self, assignment: events.Assignment, is_prefetched: bool) -> None:
+        message = wire.Assignment._make((*assignment, is_prefetched))
         if assignment.given:
             message = message._replace(given=pickle_given(assignment.given))
         channel = self._channel
         if channel and not channel.send(wire.encode_for_worker(message)):
-            self._backlog = True
+            self._trial_queue = True
             self._host.poller.watch(channel.socket.fileno(), self._read_from_worker, write=True)
 
-    def answer(self, command: orders.Answer) -> None:
+    def answer(self, command: actions.Answer) -> None:
         answer = wire.Answer(command.serial, command.step, command.stop, command.next_decision)
         if self._answers is not None:
             # Each is small and awaited, so the socket always has room.
@@ -142,9 +209,9 @@ class SlotProcess:
         if self.has_worker and self._control is not None:
             self.force_at = min(self.force_at, time.monotonic() + KEEPER_REPLY_SECONDS)
             with contextlib.suppress(OSError):
-                wire.send_order(self._control.socket, wire.KillWorker())
+                wire.send_to_keeper(self._control.socket, wire.KillWorker())
 
-    def dismiss_keeper(self) -> None:
+    def let_keeper_exit(self) -> None:
         """It kills whatever is left, and exits."""
         if self._control is not None:
             with contextlib.suppress(OSError):
@@ -162,7 +229,7 @@ class SlotProcess:
         self._host.poller.forget(self._control.socket.fileno())
         self._control.close()
         session, code = self.session, self._keeper.end(grace)
-        self._keeper = self._control = self._board = None
+        self._keeper = self._control = self._shared_state = None
         # The worker dies with its keeper, but its children have nobody left to kill them.
         if code:
             tree.kill_strays(session, self._marker)
@@ -172,9 +239,9 @@ class SlotProcess:
         ours, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             on_failure.callback(ours.close)
-            self._board = board = Board()
-            always.callback(os.close, board.descriptor)
-            descriptors = (theirs.fileno(), self._host.job, board.descriptor)
+            self._shared_state = shared_state = SharedSlotState()
+            always.callback(os.close, shared_state.descriptor)
+            descriptors = (theirs.fileno(), self._host.job, shared_state.descriptor)
             self._keeper = Spawned(
                 entry.keep,
                 (*descriptors, self._host.root, self.spec.gpus),
@@ -215,8 +282,8 @@ class SlotProcess:
         channel = self._channel
         if channel is None:
             return False
-        if self._backlog and channel.flush():
-            self._backlog = False
+        if self._trial_queue and channel.flush():
+            self._trial_queue = False
             self._host.poller.watch(channel.socket.fileno(), self._read_from_worker)
         try:
             for message in channel.receive():
@@ -238,23 +305,23 @@ class SlotProcess:
         elif type(message) is wire.Ready and self._last_result:
             # The template has started the next process on the same sockets.
             self._output.end_log()
-            self._standby, self.is_idle = None, True
+            self._prefetched, self.is_idle = None, True
             self._emit_last_result(recycle=None)
         elif event := _EVENTS.get(type(message)):
-            if event is m.Finished or event is m.Ready:
-                standby, self._standby = self._standby, None
-                standby = (
-                    standby if isinstance(message, wire.Finished) and message.goes_on else None
+            if event is events.Finished or event is events.Ready:
+                prefetched, self._prefetched = self._prefetched, None
+                prefetched = (
+                    prefetched if isinstance(message, wire.Finished) and message.goes_on else None
                 )
-                self._output.end_log(is_all_read=standby is not None)
+                self._output.end_log(is_all_read=prefetched is not None)
                 self.is_idle = True
-                if standby is not None:
-                    self._begin(standby)
+                if prefetched is not None:
+                    self._begin(prefetched)
             self._host.emit(event(self.id, *message))
         elif isinstance(message, wire.Imported):
-            self._host.emit(m.Imported(message.digests))
+            self._host.emit(events.CodeChecksums(message.digests))
         elif isinstance(message, wire.Notice):
-            self._host.emit(m.Notice(*message))
+            self._host.emit(events.Notice(*message))
         elif isinstance(message, wire.LoadFailed):
             self._load_error = message.error
         elif isinstance(message, wire.Exited):
@@ -272,19 +339,19 @@ class SlotProcess:
 
     def _read_output(self) -> None:
         # What is in the pipe may be the standby's already.
-        while self._standby and self._read_from_worker():
+        while self._prefetched and self._read_from_worker():
             pass
         self._output.read()
 
     def _count_read(self) -> None:
-        if self._board is not None:
-            self._board.cells[OUTPUT_READS] += 1
+        if self._shared_state is not None:
+            self._shared_state.cells[OUTPUT_READS] += 1
 
     def _close_channel(self) -> None:
         if self._channel is not None:
             self._host.poller.forget(self._channel.socket.fileno())
             self._channel.close()
-            self._channel, self._backlog = None, False
+            self._channel, self._trial_queue = None, False
         if self._answers is not None:
             self._answers.close()
             self._answers = None
@@ -298,18 +365,18 @@ class SlotProcess:
         self._output.close()
         for end in self._tickets:
             os.close(end)
-        self._tickets, self._standby = (), None
+        self._tickets, self._prefetched = (), None
         self.has_worker, self.is_idle, self.force_at = False, False, math.inf
         if self._last_result:
-            self._emit_last_result(recycle=m.NEW_PROCESS)
-            if exit.verdict == Verdict.OUTSIDE_THE_TRIAL:
-                self._host.emit(m.Notice(f"{_SLOW_EXIT}\n{exit.stacks}".strip(), "slow exit"))
-        event = m.Exited(
+            self._emit_last_result(recycle=events.NEW_PROCESS)
+            if exit.kill_reason == KillReason.OUTSIDE_THE_TRIAL:
+                self._host.emit(events.Notice(f"{_SLOW_EXIT}\n{exit.stacks}".strip(), "slow exit"))
+        event = events.Exited(
             slot=self.id,
             code=exit.code,
             serial=exit.serial,
             duration=exit.duration,
-            verdict=exit.verdict and Verdict(exit.verdict),
+            kill_reason=exit.kill_reason and KillReason(exit.kill_reason),
             stacks=exit.stacks,
             output=self._output.tail.decode(errors="replace"),
             load_error=self._load_error,

@@ -3,17 +3,17 @@
 import click
 
 from .. import __version__
-from . import doctor, from_ray, listing, logs, running, steering, sweeps
+from . import control, doctor, inspect_sweep, start_sweep
 
 main = click.Group(
     commands=[
-        running.run,
-        listing.ls,
-        logs.logs,
-        *sweeps.COMMANDS,
-        *steering.COMMANDS,
+        start_sweep.run,
+        inspect_sweep.ls,
+        inspect_sweep.logs,
+        *inspect_sweep.COMMANDS,
+        *control.COMMANDS,
         doctor.doctor,
-        from_ray.from_ray,
+        start_sweep.from_ray,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
     help="Run a sweep file, look at a sweep, steer a running one, or check this machine.",

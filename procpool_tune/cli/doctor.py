@@ -21,8 +21,8 @@ from ..gpus.planning import PoolPlan, plan_pool
 from ..model import options
 from ..model.errors import ResourceError
 from ..model.options import format_size
-from ..system import cpus
-from ..views.text import inert
+from ..system import resources
+from ..views.text import escape_controls
 
 SHARED_MEMORY = "/dev/shm"
 _LITTLE_SHARED_MEMORY = 512 * 2**20
@@ -104,7 +104,7 @@ def _check_deeply(inventory: devices.Inventory, asked: options.Resources) -> boo
 
 
 def _section(title: str, entries: list[str]) -> None:
-    lines = [f"  {inert(line)}" for entry in entries for line in entry.split("\n")]
+    lines = [f"  {escape_controls(line)}" for entry in entries for line in entry.split("\n")]
     click.echo("\n".join([click.style(title, bold=True), *lines]))
 
 
@@ -138,7 +138,7 @@ def _sweeps(inventory: devices.Inventory) -> Iterator[str]:
 
 
 def _machine_facts() -> Iterator[str]:
-    count, why = cpus.allowance()
+    count, why = resources.allowance()
     memory = psutil.virtual_memory()
     yield f"CPUs: {count}, set by {why}"
     yield f"Memory: {format_size(memory.available)} free of {format_size(memory.total)}"

@@ -22,9 +22,9 @@ from ..model.errors import SweepError, SweepWarning
 from ..model.options import format_size
 from ..model.status import Status
 from ..model.trial import Trial
-from ..slot.worker.context import report
 from ..space.distributions import grid_search
 from ..system.cuda import gpu_driver_started
+from ..worker.trial_api import report
 
 _ACTIONS = [*["use"] * 4, "fill, be killed", "fill", "assert", "use", "overflow", "use"]
 _MOST_IN_USE = 0.2

@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
-from ..model import events, orders
+from ..model import actions, events
 from ..model.options import Resources
 from ..system.cuda import has_gpu_context
 from .planning import hidden_gpus, plan_pool
@@ -34,12 +34,12 @@ def gpus_for_import(
     if not specs[0].leases:
         yield specs[0].env if specs[0].gpus else hidden_gpus(os.environ)
         return
-    from .turns import Turns
+    from .lease_client import LeaseClient
 
     heard: list[events.Event] = []
-    with contextlib.closing(Turns(sweep_name, "", lambda *_: 0.0, heard.append)) as turns:
+    with contextlib.closing(LeaseClient(sweep_name, "", lambda *_: 0.0, heard.append)) as turns:
         turns.adopt(pool)
-        turns.execute(orders.WantGpus(most=1))
+        turns.execute(actions.WantGpus(most=1))
         while True:
             turns.act_if_due()
             while heard:

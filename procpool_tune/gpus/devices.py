@@ -1,16 +1,51 @@
-"""Which GPUs a sweep may use: NVML's survey, seen through the inherited mask."""
+"""Which GPUs a sweep may use: NVML's survey, seen through the inherited mask.
 
+Finds AMD's GPUs, from the kernel's list of them. It starts no HIP.
+"""
+
+import contextlib
+import os
 import re
+import sys
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ..model.errors import ResourceError
-from . import nvml, rocm
+from . import nvml
+
+ROCM_DEVICE_FILE = Path("/dev/kfd")
+NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+RENDERERS = Path("/dev/dri")
+INSTALLATION = Path("/opt/rocm")
+_MOST_UNEQUAL = 4
 
 CUDA, HIP, ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 ORDER = "CUDA_DEVICE_ORDER"
 SURVEY_SECONDS = 30.0
+
+
+def is_rocm_in_use(env: Mapping[str, str]) -> bool:
+    """Any Radeon desktop has the driver, so that alone does not say that trials will use it."""
+    if not os.access(ROCM_DEVICE_FILE, os.R_OK | os.W_OK):
+        return False
+    wheels = (found for entry in sys.path for found in Path(entry).glob("*rocm*.dist-info"))
+    return "ROCM_PATH" in env or INSTALLATION.exists() or any(wheels)
+
+
+def rocm_indices() -> list[str]:
+    """As ROCm counts them. A processor's own small GPU is left out, beside a real card."""
+    sizes = []
+    for node in sorted(NODES.glob("[0-9]*"), key=lambda node: int(node.name)):
+        # In a container, those of other containers' GPUs cannot be read.
+        with contextlib.suppress(OSError):
+            words = (node / "properties").read_text().split()
+            facts = dict(zip(words[::2], words[1::2], strict=False))
+            renderer = RENDERERS / f"renderD{facts.get('drm_render_minor')}"
+            if (size := int(facts.get("simd_count", 0))) and os.access(renderer, os.W_OK):
+                sizes.append(size)
+    return [str(index) for index, size in enumerate(sizes) if size * _MOST_UNEQUAL >= max(sizes)]
 
 
 class Device(NamedTuple):
@@ -29,7 +64,7 @@ class Device(NamedTuple):
 class Inventory(NamedTuple):
     """The devices on offer, and how they were found."""
 
-    survey: nvml.Survey
+    survey: nvml.NvmlDevices
     devices: tuple[Device, ...]
     variable: str
     mask: str | None
@@ -94,14 +129,14 @@ def take_inventory(env: Mapping[str, str]) -> Inventory:
     variable = CUDA
     if not survey.has_driver and (HIP in env or ROCR in env):
         variable = HIP if HIP in env or CUDA in env else ROCR
-    elif not survey.has_driver and rocm.is_in_use(env):
+    elif not survey.has_driver and is_rocm_in_use(env):
         variable = HIP
     mask = env.get(variable, env.get(CUDA))
     entries, ignored = _parse(mask or "")
     named = bool(entries)
     if survey.problem:
         if variable == HIP and mask is None:
-            entries = rocm.indices()
+            entries = rocm_indices()
         return Inventory(
             survey=survey,
             devices=tuple(map(Device, entries)),
@@ -192,10 +227,10 @@ def _find(entry: str, gpus: Sequence[nvml.Gpu]) -> nvml.Gpu | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _survey_with_deadline() -> nvml.Survey:
+def _survey_with_deadline() -> nvml.NvmlDevices:
     # A wedged driver blocks NVML's calls for ever.
-    answer: list[nvml.Survey] = []
-    thread = threading.Thread(target=lambda: answer.append(nvml.survey()), daemon=True)
+    answer: list[nvml.NvmlDevices] = []
+    thread = threading.Thread(target=lambda: answer.append(nvml.list_devices()), daemon=True)
     thread.start()
     thread.join(SURVEY_SECONDS)
-    return answer[0] if answer else nvml.Survey(problem=f"no answer in {SURVEY_SECONDS:g} s")
+    return answer[0] if answer else nvml.NvmlDevices(problem=f"no answer in {SURVEY_SECONDS:g} s")

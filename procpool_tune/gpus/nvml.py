@@ -38,7 +38,7 @@ class Gpu(NamedTuple):
     """The bytes that this very process holds there: 0 if unknown, and None if it is not listed."""
 
 
-class Survey(NamedTuple):
+class NvmlDevices(NamedTuple):
     """What NVML said. With a `problem`, `gpus` is empty."""
 
     gpus: tuple[Gpu, ...] = ()
@@ -66,14 +66,18 @@ def opened() -> Iterator[Any]:
         _optional(lambda: pynvml.nvmlShutdown())
 
 
-def survey() -> Survey:
+def list_devices() -> NvmlDevices:
     try:
         with opened() as nvml:
-            return Survey(tuple(_gpu(nvml, index) for index in range(nvml.nvmlDeviceGetCount())))
+            return NvmlDevices(
+                tuple(_gpu(nvml, index) for index in range(nvml.nvmlDeviceGetCount()))
+            )
     except Exception as error:
         code = getattr(error, "value", None)
         absent = isinstance(error, ImportError) or code in (_DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND)
-        return Survey(problem=_explain(error), has_driver=not absent or os.path.exists(DEVICE_FILE))
+        return NvmlDevices(
+            problem=_explain(error), has_driver=not absent or os.path.exists(DEVICE_FILE)
+        )
 
 
 def memory(nvml: Any, position: int) -> tuple[int, int] | tuple[None, None]:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from ..model.errors import CALLER_ADVICE, ResourceError
 from ..model.events import SlotSpec
 from ..model.options import Resources, format_size
-from ..system import cpus
+from ..system import resources
 from ..system.cuda import has_gpu_context
 from ..system.ports import unused_ports
-from . import devices, leases, rocm
+from . import devices, leases
 from .devices import Device, Inventory
 
 MOST_WORKERS = 4_096
@@ -41,7 +41,7 @@ def plan_pool(asked: Resources, trials: float, env: Mapping[str, str]) -> PoolPl
     warnings: list[str] = []
     if (asked.max_workers or 0) > MOST_WORKERS:
         raise ResourceError(f"max_workers must be at most {MOST_WORKERS:,} on one machine")
-    allowed, why = cpus.allowance()
+    allowed, why = resources.allowance()
     fit = max(1, math.floor(allowed / (asked.cpus_per_trial or 1)))
     slots, spares = ([], []) if asked.gpus_per_trial == 0 else _gpu_slots(asked, fit, env, warnings)
     if not slots:
@@ -52,7 +52,7 @@ def plan_pool(asked: Resources, trials: float, env: Mapping[str, str]) -> PoolPl
             f"cpus_per_trial is {asked.cpus_per_trial:g}, but the limit is {allowed} ({why})"
         )
     at_once = asked.max_workers or max(1, min(len(slots), trials))
-    threads = cpus.thread_env(int(allowed // at_once), asked.cpus_per_trial, env)
+    threads = resources.thread_env(int(allowed // at_once), asked.cpus_per_trial, env)
     every = [
         slot._replace(env={**threads, **slot.env, **rendezvous(port)})
         for slot, port in zip(slots + spares, unused_ports(len(slots + spares)), strict=True)
@@ -61,7 +61,11 @@ def plan_pool(asked: Resources, trials: float, env: Mapping[str, str]) -> PoolPl
 
 
 def hidden_gpus(env: Mapping[str, str]) -> dict[str, str]:
-    amd = [name for name in (devices.HIP, devices.ROCR) if name in env or rocm.DEVICE_FILE.exists()]
+    amd = [
+        name
+        for name in (devices.HIP, devices.ROCR)
+        if name in env or devices.ROCM_DEVICE_FILE.exists()
+    ]
     return dict.fromkeys([devices.CUDA, *amd], "")
 
 

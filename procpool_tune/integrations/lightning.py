@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import new_checkpoint, report
 from ..model.errors import StopTrial, needs_extra
-from ..slot.worker.context import wind_down
+from ..worker.trial_api import wind_down
 from . import reporting
 
 __all__ = ["ReportCallback", "checkpoint_file"]

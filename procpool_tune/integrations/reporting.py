@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import get_checkpoint, new_checkpoint, report
 from ..model.errors import StopTrial
-from ..slot.worker.context import wind_down
+from ..worker.trial_api import wind_down
 
 Names = str | Sequence[str] | Mapping[str, str] | None
 _COUNT_FILE = "steps-done"

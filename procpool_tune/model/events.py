@@ -1,11 +1,13 @@
-"""What the core is told."""
+"""What the core is told.
+
+Requests to a live sweep, as the core gets them. Each has an id, which its answer repeats.
+"""
 
 import math
 from typing import Any, NamedTuple
 
 from ..space.space import Point
-from .records import Metrics, Verdict
-from .requests import Steer
+from .records import KillReason, Metrics, Override
 from .status import Status
 
 NO_ATTEMPT = -1
@@ -16,6 +18,39 @@ NEW_PROCESS = "each trial has a new process"
 
 Gpus = tuple[str, ...]
 """Those of one slot, as the mask names them."""
+
+
+class Add(NamedTuple):
+    request: str
+    point: Point
+
+
+class KillTrial(NamedTuple):
+    request: str
+    trial_id: int
+
+
+class RerunTrials(NamedTuple):
+    request: str
+    which: list[int | str]
+
+
+class Set(NamedTuple):
+    """The backend has been resized already."""
+
+    request: str
+    settings: dict[str, Override]
+    places: float
+    """The plan's length."""
+    text: str
+
+
+class Refused(NamedTuple):
+    request: str
+    why: str
+
+
+ControlRequest = Add | KillTrial | RerunTrials | Set | Refused
 
 
 class SlotSpec(NamedTuple):
@@ -97,13 +132,13 @@ class Saving(NamedTuple):
     slot: int
 
 
-class WindingDown(NamedTuple):
+class TrainingStopped(NamedTuple):
     """A trial that was told to stop has left its training, and goes on to what follows it."""
 
     slot: int
 
 
-class HeldUp(NamedTuple):
+class SupervisorStalled(NamedTuple):
     """The supervisor was suspended or busy for that long, and could hear and answer nobody."""
 
     seconds: float
@@ -139,7 +174,7 @@ class Finished(NamedTuple):
     ready. The backend measures it."""
 
 
-class StoodDown(NamedTuple):
+class PrefetchCancelled(NamedTuple):
     """Its standby has been taken back."""
 
     slot: int
@@ -153,7 +188,7 @@ class Exited(NamedTuple):
     serial: int | None = None
     """The attempt that it had last begun, or that `verdict` is about. None if unknown."""
     duration: float = 0.0
-    verdict: Verdict | None = None
+    kill_reason: KillReason | None = None
     stacks: str = ""
     output: str = ""
     load_error: str | None = None
@@ -202,7 +237,7 @@ class Waiting(NamedTuple):
     """Which GPUs the sweep would use and who has them, or nothing."""
 
 
-class Imported(NamedTuple):
+class CodeChecksums(NamedTuple):
     digests: dict[str, str]
 
 
@@ -221,7 +256,16 @@ class Suggested(NamedTuple):
     problem: str = ""
 
 
-_OfSlots = SlotAdded | SlotLost | Withdrawn | Ready | Exited | Released | Imported
-_OfTrials = Reported | Saving | WindingDown | ClockSwitched | Finished | StoodDown
+_OfSlots = SlotAdded | SlotLost | Withdrawn | Ready | Exited | Released | CodeChecksums
+_OfTrials = Reported | Saving | TrainingStopped | ClockSwitched | Finished | PrefetchCancelled
 _OfGpus = GpuMemory | GpuRoom | Granted | Recalled | Waiting
-Event = _OfSlots | _OfTrials | _OfGpus | HeldUp | Notice | Suggested | Synced | Steer
+Event = (
+    _OfSlots
+    | _OfTrials
+    | _OfGpus
+    | SupervisorStalled
+    | Notice
+    | Suggested
+    | Synced
+    | ControlRequest
+)

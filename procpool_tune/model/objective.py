@@ -1,15 +1,62 @@
-"""What a sweep optimises."""
+"""What a sweep optimises.
+
+Bounds on metrics, which a trial must keep to be the best.
+"""
 
 import math
+import re
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import limits
-from .constraints import Constraint
 from .metrics import RETURNED, names_in, value_at
 
+_MOST = 16
+_EXAMPLE = 'such as ["latency <= 5"]'
+
 _LARGEST = sys.float_info.max
+
+
+class Constraint(NamedTuple):
+    name: str
+    sign: int
+    """1 for at most, and -1 for at least."""
+    bound: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Constraint":
+        found = re.fullmatch(r"([^<>=]+)([<>])=([^<>=]+)", text)
+        try:
+            bound = float(found[3]) if found else math.nan
+        except ValueError:
+            bound = math.nan
+        if not (found and found[1].strip() and math.isfinite(bound)):
+            raise ValueError(
+                f"constraints: {text!r:.200} must be one metric's name, <= or >=, and one number, "
+                f"{_EXAMPLE}"
+            )
+        return cls(found[1].strip(), 1 if found[2] == "<" else -1, bound)
+
+    def violation(self, metrics: Mapping[str, Any]) -> float:
+        """In sizes of the bound: above 0 if it is broken, and infinite without a finite value."""
+        value = value_at(metrics, self.name)
+        if not (isinstance(value, int | float) and abs(value) <= sys.float_info.max):
+            return math.inf
+        return self.sign * (value - self.bound) / (abs(self.bound) or 1)
+
+    def __str__(self) -> str:
+        return f"{self.name} {'<=' if self.sign > 0 else '>='} {self.bound:.15g}"
+
+
+def checked_constraints(given: Any) -> list[str]:
+    """In one spelling, so that a resumed sweep can compare them."""
+    texts = [given] if isinstance(given, str) else [] if given is None else given
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        raise TypeError(f"constraints must be a list of texts, {_EXAMPLE}, not {given!r:.200}")
+    if len(texts) > _MOST:
+        raise ValueError(f"constraints has {len(texts)} entries, and may have {_MOST}")
+    return [str(Constraint.parse(text)) for text in texts]
 
 
 class Objective:
@@ -31,7 +78,7 @@ class Objective:
         """Empty while there is no way to tell."""
         self.seen: dict[str, None] = {}
         self._signs = [1 if mode == "min" else -1 for mode in modes]
-        self._returns_number = self._is_hyperopt_s = False
+        self._returns_number = self._is_hyperopt_node = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle from f47d4ea lacks what was added since, such as constraints.
@@ -44,7 +91,7 @@ class Objective:
         if len(self.seen) < limits.METRIC_NAMES:
             self.seen.update(dict.fromkeys(names_in(metrics)))
         self._returns_number |= returned_number
-        self._is_hyperopt_s |= "loss" in metrics and metrics.get("status") in ("ok", "fail")
+        self._is_hyperopt_node |= "loss" in metrics and metrics.get("status") in ("ok", "fail")
         if not self.named:
             self.metrics = self._inferred()
 
@@ -55,7 +102,7 @@ class Objective:
     def _inferred(self) -> tuple[str, ...]:
         if self._returns_number:
             return (RETURNED,)
-        if self._is_hyperopt_s:
+        if self._is_hyperopt_node:
             return ("loss",)
         return tuple(self.seen) if len(self.seen) == 1 else ()
 

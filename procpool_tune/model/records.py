@@ -17,7 +17,7 @@ FORMAT = 2
 Metrics = dict[str, Any]
 
 
-class Again(StrEnum):
+class RetryReason(StrEnum):
     """Why a trial is to run again after an attempt."""
 
     RETRY = "retry"
@@ -31,7 +31,7 @@ class Again(StrEnum):
     """Its worker died before it began."""
 
 
-class Change(StrEnum):
+class WorkerChange(StrEnum):
     """What happened to a slot's worker."""
 
     STARTING = "starting"
@@ -44,7 +44,7 @@ class Change(StrEnum):
     LOST = "lost"
 
 
-class Verdict(StrEnum):
+class KillReason(StrEnum):
     """What a worker was killed for. The first four are arguments of `run`."""
 
     TIMEOUT = "timeout"
@@ -57,7 +57,7 @@ class Verdict(StrEnum):
     """It hung while loading the function, or cleaning up after it."""
 
 
-class Halt(StrEnum):
+class StopDecision(StrEnum):
     """The decision that a trial was told to stop for. Each is named as its `Decision` is."""
 
     PAUSE = "pause"
@@ -66,7 +66,7 @@ class Halt(StrEnum):
     END_SWEEP = "end_sweep"
 
 
-class Ending(StrEnum):
+class StopReason(StrEnum):
     """Why a call of `run` ended."""
 
     FINISHED = "finished"
@@ -87,7 +87,7 @@ class Learnt(TypedDict):
     unused: int
 
 
-class Setting(TypedDict):
+class Override(TypedDict):
     """One of `run`'s arguments, as `set` has changed it."""
 
     value: Any
@@ -128,7 +128,7 @@ class _Stamped(TypedDict):
     """It counts only together with the next record."""
 
 
-class Session(_Stamped):
+class RunStarted(_Stamped):
     """A call of `run`."""
 
     event: Literal["session"]
@@ -139,7 +139,7 @@ class Session(_Stamped):
     stall_timeout: NotRequired[float]
     startup_timeout: NotRequired[float]
     memory_limit: NotRequired[float]
-    settings: NotRequired[dict[str, Setting]]
+    settings: NotRequired[dict[str, Override]]
 
 
 class NewTrial(_Stamped, StoredPoint):
@@ -155,7 +155,7 @@ class NewTrial(_Stamped, StoredPoint):
     confirms: NotRequired[int]
 
 
-class Lesson(_Stamped):
+class PriorObservation(_Stamped):
     """An earlier sweep's trial that does not fit the space, for the searcher alone."""
 
     event: Literal["lesson"]
@@ -195,7 +195,7 @@ class Answered(_Stamped):
     id: str
     done: bool
     text: str
-    settings: NotRequired[dict[str, Setting]]
+    settings: NotRequired[dict[str, Override]]
 
 
 class Start(_Stamped):
@@ -214,7 +214,7 @@ class Report(_Stamped):
     """Its path in the sweep's folder, and its bytes."""
     unsynced: NotRequired[str]
     """The boot in which its checkpoint was written. Until `synced`, another may find it torn."""
-    halt: NotRequired[Halt]
+    halt: NotRequired[StopDecision]
 
 
 class EndDetails(TypedDict, total=False):
@@ -222,7 +222,7 @@ class EndDetails(TypedDict, total=False):
     peak_gpu_memory: int
     cut_short: bool
     error: str
-    again: Again
+    again: RetryReason
     ends_sweep: bool
 
 
@@ -254,7 +254,7 @@ class OfCheckpoint(_Stamped):
 class Worker(_Stamped):
     event: Literal["worker"]
     slot: int
-    change: Change
+    change: WorkerChange
     gpus: NotRequired[Sequence[str]]
     reason: NotRequired[str]
     pid: NotRequired[int]
@@ -269,7 +269,7 @@ class Packing(_Stamped):
     reason: str
 
 
-class Waits(_Stamped):
+class WaitingRecord(_Stamped):
     event: Literal["waiting"]
     text: str
     """Empty when the wait is over."""
@@ -280,17 +280,27 @@ class Code(_Stamped):
     digests: dict[str, str]
 
 
-class Warned(_Stamped):
+class WarningRecord(_Stamped):
     event: Literal["warning"]
     text: str
 
 
 class Close(_Stamped):
     event: Literal["close"]
-    reason: Ending
+    reason: StopReason
 
 
 OfTrial = NewTrial | Start | Report | End | Resume | OfCheckpoint | Killed
-OfTheLoop = Lesson | Rerun | Total | Answered
-Record = OfTrial | OfTheLoop | Session | Worker | Packing | Waits | Code | Warned | Close
+ControlRecord = PriorObservation | Rerun | Total | Answered
+Record = (
+    OfTrial
+    | ControlRecord
+    | RunStarted
+    | Worker
+    | Packing
+    | WaitingRecord
+    | Code
+    | WarningRecord
+    | Close
+)
 """Any line after the first."""

@@ -7,36 +7,37 @@ import heapq
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
+from ..moved import with_new_names
 from ..space.space import Point, Space
 from ..space.values import is_plain
 from . import layout, records
-from .front import Front
 from .objective import Objective
-from .records import Ending
+from .pareto import ParetoFront
+from .records import StopReason
+from .stats import SweepStats
 from .status import FAILURES, FINISHED, Status
-from .tallies import Tallies
 from .trial_state import TrialState
 
 
-class Shelf(Protocol):
+class TrialTable(Protocol):
     """Holds a sweep's trials, by id. A reader's may keep the finished ones out of memory."""
 
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[TrialState]: ...
     def __getitem__(self, trial_id: int, /) -> TrialState: ...
     def append(self, trial: TrialState, /) -> None: ...
-    def put_away(self, trial: TrialState, /) -> None:
+    def evict(self, trial: TrialState, /) -> None:
         """Called after each change to a finished trial."""
 
-    def take_back(self, trial_id: int, /) -> TrialState:
+    def load_for_update(self, trial_id: int, /) -> TrialState:
         """A finished trial, which is to be one and the same object from now on."""
 
 
 class InMemory(list[TrialState]):
-    def put_away(self, trial: TrialState) -> None:
+    def evict(self, trial: TrialState) -> None:
         pass
 
-    def take_back(self, trial_id: int) -> TrialState:
+    def load_for_update(self, trial_id: int) -> TrialState:
         return self[trial_id]
 
 
@@ -44,7 +45,7 @@ class SweepState:
     """Every trial, and running totals that make a summary cheap."""
 
     def __init__(
-        self, header: records.Header, space: Space | None = None, shelf: Shelf | None = None
+        self, header: records.Header, space: Space | None = None, shelf: TrialTable | None = None
     ) -> None:
         self.header = header
         self.space = space or Space(header["space"])
@@ -54,17 +55,17 @@ class SweepState:
             header.get("rank_by", "last"),
             header.get("constraints", ()),
         )
-        self.trials: Shelf = InMemory() if shelf is None else shelf
-        self.tallies = Tallies(self.objective)
+        self.trials: TrialTable = InMemory() if shelf is None else shelf
+        self.stats = SweepStats(self.objective)
         self.counts = dict.fromkeys(Status, 0)
         self.running: dict[int, TrialState] = {}
-        self.session: records.Session | None = None
+        self.session: records.RunStarted | None = None
         self.total: int | None = None
         """How many trials there are expected to be."""
         self.planned = 0
         """How many of the plan's places have been used, or passed over."""
         self.unfinished_reruns: set[int] = set()
-        self.settings: dict[str, records.Setting] = {}
+        self.settings: dict[str, records.Override] = {}
         self.closed: records.Close | None = None
         self.is_told_to_end = False
         """By a scheduler, until the sweep has ended for that reason."""
@@ -108,10 +109,10 @@ class SweepState:
         if "_ranked_by" in state:
             self._load_first_release(state)
         else:
-            vars(self).update(state)
+            vars(self).update(with_new_names(state, tallies="stats"))
 
     def _load_first_release(self, old: dict[str, Any]) -> None:
-        """Takes a pickle from f47d4ea, which had no tallies. They are counted from its trials."""
+        """Takes a pickle from f47d4ea, which had no `stats`. They are counted from its trials."""
         vars(self).update(SweepState(old["header"], old["space"]).__getstate__())
         self.objective, self.trials = old["objective"], InMemory(old["trials"])
         self.counts, self.running, self.workers = old["counts"], old["running"], old["workers"]
@@ -119,11 +120,11 @@ class SweepState:
         self.code, self.warnings = old["code"], old["warnings"]
         self.total, self.planned = old["session"].get("total"), len(self.trials)
         self._objects = {n: [(self.trials[n].given, kept)] for n, kept in old["objects"].items()}
-        self.tallies = Tallies(self.objective)
-        self.tallies.count_anew(self.trials)
+        self.stats = SweepStats(self.objective)
+        self.stats.count_anew(self.trials)
         for trial in self.trials:
             if trial.status in FAILURES and trial.error:
-                self.tallies.attempt_failed(trial.id, trial.status, trial.error)
+                self.stats.attempt_failed(trial.id, trial.status, trial.error)
 
     def apply(self, record: records.Record) -> None:
         handler = self._handlers.get(record["event"])
@@ -137,13 +138,13 @@ class SweepState:
     @property
     def best(self) -> TrialState | None:
         """The best trial by the first objective, if any has a finite value."""
-        return self.tallies.best
+        return self.stats.best
 
     def pareto_front(self) -> list[int]:
         """The ids of the trials that no other beats on every objective, by the first objective."""
-        front = self.tallies.front
+        front = self.stats.front
         if len(self.objective.modes) == 1:
-            front = Front()
+            front = ParetoFront()
             for trial in self.trials:
                 if losses := trial.score(self.objective):
                     front.add(trial.id, losses, trial.cut_short)
@@ -190,7 +191,7 @@ class SweepState:
         if status is Status.PENDING:
             trial.place_in_queue = self._requeued = self._requeued + 1
 
-    def _session(self, record: records.Session) -> None:
+    def _session(self, record: records.RunStarted) -> None:
         self.interrupt_running()
         self.session, self.closed, self.workers = record, None, {}
         self.total, self.settings = record["total"], dict(record.get("settings", {}))
@@ -198,16 +199,19 @@ class SweepState:
 
     def _worker(self, record: records.Worker) -> None:
         self.workers[record["slot"]] = record
-        if record["change"] == records.Change.CLOSED:
+        if record["change"] == records.WorkerChange.CLOSED:
             del self.workers[record["slot"]]
 
-    def _waiting(self, record: records.Waits) -> None:
+    def _waiting(self, record: records.WaitingRecord) -> None:
         self.waiting = record["text"]
 
     def _close(self, record: records.Close) -> None:
         self.interrupt_running()
         self.closed, self.waiting = record, ""
-        self.is_told_to_end &= record["reason"] not in (Ending.TARGET_REACHED, Ending.NO_PROGRESS)
+        self.is_told_to_end &= record["reason"] not in (
+            StopReason.TARGET_REACHED,
+            StopReason.NO_PROGRESS,
+        )
 
     def _trial(self, record: records.NewTrial) -> None:
         if record["trial"] != len(self.trials):
@@ -220,9 +224,9 @@ class SweepState:
         if "origin" in record:
             trial.origin = record["origin"]
         if "confirms" in record:
-            leader = self.trials.take_back(record["confirms"])
+            leader = self.trials.load_for_update(record["confirms"])
             trial.confirms = leader.id
-            self.tallies.confirming.setdefault(leader.id, (leader, []))[1].append(trial)
+            self.stats.confirming.setdefault(leader.id, (leader, []))[1].append(trial)
         if "origin" in record or "confirms" in record or "added" in record:
             trial.place = -1 - trial.id
         else:
@@ -236,24 +240,22 @@ class SweepState:
         self.total = record["total"]
 
     def _kill(self, record: records.Killed) -> None:
-        self.trials[record["trial"]].halt = records.Halt.STOP
+        self.trials[record["trial"]].halt = records.StopDecision.STOP
 
     def _rerun(self, record: records.Rerun) -> None:
-        tallies = self.tallies
-        for trial in map(self.trials.take_back, record["trials"]):
+        stats = self.stats
+        for trial in map(self.trials.load_for_update, record["trials"]):
             trial.rerun()
             self._set_status(trial, Status.PENDING)
-            tallies.confirming.pop(trial.id, None)
-            if trial.confirms is not None and trial.confirms in tallies.confirming:
-                _, runs = tallies.confirming[trial.confirms]
+            stats.confirming.pop(trial.id, None)
+            if trial.confirms is not None and trial.confirms in stats.confirming:
+                _, runs = stats.confirming[trial.confirms]
                 runs[:] = [trial if run.id == trial.id else run for run in runs]
         again, self.is_told_to_end = set(record["trials"]), False
         self.unfinished_reruns |= again
         # A failure of the same kind is then shown again.
-        tallies.first_failures = {
-            k: v for k, v in tallies.first_failures.items() if v[0] not in again
-        }
-        tallies.count_anew(self.trials)
+        stats.first_failures = {k: v for k, v in stats.first_failures.items() if v[0] not in again}
+        stats.count_anew(self.trials)
 
     def _start(self, record: records.Start) -> None:
         trial = self.trials[record["trial"]]
@@ -270,13 +272,13 @@ class SweepState:
     def _end(self, record: records.End) -> None:
         trial = self.trials[record["trial"]]
         if "error" in record and (status := Status(record["status"])) in FAILURES:
-            self.tallies.attempt_failed(trial.id, status, record["error"])
+            self.stats.attempt_failed(trial.id, status, record["error"])
         self._set_status(trial, trial.end(record, self.objective))
         self.is_told_to_end |= "ends_sweep" in record
         if trial.status in FINISHED:
             self.unfinished_reruns.discard(trial.id)
-            self.tallies.add(trial)
-            self.trials.put_away(trial)
+            self.stats.add(trial)
+            self.trials.evict(trial)
 
     def _resume(self, record: records.Resume) -> None:
         trial = self.trials[record["trial"]]
@@ -289,4 +291,4 @@ class SweepState:
         trial = self.trials[record["trial"]]
         trial.drop(record["path"])
         if trial.status in FINISHED:
-            self.trials.put_away(trial)
+            self.trials.evict(trial)

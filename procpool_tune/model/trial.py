@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, overload
 
 from ..public import public
-from .confirmation import Confirmation
 from .metrics import STEP, with_step
 from .objective import Objective
+from .options import Confirmation
 from .records import Metrics
 from .state import SweepState
 from .status import Status
@@ -155,8 +155,8 @@ class Trial:
     @property
     def confirmation(self) -> Confirmation | None:
         """For a leader under `confirm`, its further runs' `values`, `mean` and `standard_error`."""
-        tallies = self._sweep.tallies
-        return tallies.confirmation(self.id) if self.id in tallies.confirming else None
+        stats = self._sweep.stats
+        return stats.confirmation(self.id) if self.id in stats.confirming else None
 
     @property
     def confirms(self) -> int | None:

@@ -9,7 +9,7 @@ from ..space.values import decode
 from . import layout, records
 from .metrics import ABSENT, RETURNED, STEP, value_at
 from .objective import Objective
-from .records import Again, Halt, Metrics
+from .records import Metrics, RetryReason, StopDecision
 from .status import FINISHED, SUCCEEDED, Status
 
 NOTHING: dict[str, Any] = {}
@@ -62,7 +62,7 @@ class TrialState:
     cut_short = False
     alone = False
     was_paused = False
-    halt: Halt | None = None
+    halt: StopDecision | None = None
     """What its attempt has been told to stop for, until that attempt's end is recorded."""
     place_in_queue = 0
     """Among the trials that wait to run again. A new one goes first."""
@@ -148,7 +148,7 @@ class TrialState:
                 )
                 self.checkpoints += (self.resume_from,)
         if "halt" in record:
-            self.halt = Halt(record["halt"])
+            self.halt = StopDecision(record["halt"])
 
     def end(self, record: records.End, objective: Objective) -> Status:
         """Returns its new status."""
@@ -170,9 +170,9 @@ class TrialState:
             self.untried_since = None
         if "again" not in record:
             return status
-        self.retries += record["again"] == Again.RETRY
-        self.alone |= record["again"] == Again.ALONE
-        self.attempts -= record["again"] == Again.UNSTARTED
+        self.retries += record["again"] == RetryReason.RETRY
+        self.alone |= record["again"] == RetryReason.ALONE
+        self.attempts -= record["again"] == RetryReason.UNSTARTED
         return Status.PENDING
 
     def resume(self, record: records.Resume, inherited: Checkpoint | None) -> None:

@@ -6,8 +6,7 @@ from ..model import options
 from ..model.trial import Trial
 from ..public import public
 from .base import Decision, Scheduler, SweepView
-from .rungs import Progress, checked_factor, checked_grace, rung_after
-from .standings import Standings
+from .rungs import RungTracker, Standings, checked_factor, checked_grace, rung_after
 
 
 @public
@@ -34,7 +33,7 @@ class ASHA(Scheduler):
         self.brackets = options.whole("brackets", brackets, 1)
 
     def setup(self, sweep: SweepView) -> None:
-        self._progress = Progress()
+        self._progress = RungTracker()
         self._standings = Standings(sweep)
 
     def next_decision(self, trial: Trial) -> float:

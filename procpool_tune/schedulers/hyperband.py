@@ -10,8 +10,7 @@ from ..model.status import FINISHED
 from ..model.trial import Trial
 from ..public import public
 from .base import Decision, Scheduler, SweepView, require_one_objective
-from .rungs import Progress, checked_factor, checked_grace, rung_after
-from .standings import breaks_a_constraint
+from .rungs import RungTracker, breaks_a_constraint, checked_factor, checked_grace, rung_after
 
 
 class _Bracket(NamedTuple):
@@ -37,7 +36,7 @@ class HyperBand(Scheduler):
     def setup(self, sweep: SweepView) -> None:
         require_one_objective(self, sweep)
         self._sweep = sweep
-        self._progress = Progress()
+        self._progress = RungTracker()
         self._losses: dict[tuple[range, int], dict[int, tuple[bool, float]]] = defaultdict(dict)
         self._rung_of: dict[int, int] = {}
         factor = self.reduction_factor

@@ -3,12 +3,11 @@
 import math
 
 from ..model import options
-from ..model.front import Losses
+from ..model.pareto import Losses
 from ..model.trial import Trial
 from ..public import public
 from .base import Decision, Scheduler, SweepView
-from .rungs import Progress
-from .standings import Standings
+from .rungs import RungTracker, Standings
 
 _EVERY_STEP_UNTIL_BITS = 7
 
@@ -26,7 +25,7 @@ class MedianStopping(Scheduler):
         self.min_samples = options.whole("min_samples", min_samples, 1)
 
     def setup(self, sweep: SweepView) -> None:
-        self._progress = Progress()
+        self._progress = RungTracker()
         self._standings = Standings(sweep)
         self._curves: dict[int, tuple[Losses, Losses, int]] = {}
         """Each running trial's best losses, their means, and how many went into those."""

@@ -1,4 +1,7 @@
-"""What the `stop` argument accepts. Each rule is a scheduler that never calls a trial poor."""
+"""What the `stop` argument accepts. Each rule is a scheduler that never calls a trial poor.
+
+With no `metric`, tells whether the only name reported so far is meant as the objective.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,16 +9,50 @@ from operator import lt
 from typing import Any
 
 from ..model import options
-from ..model.front import Front, Losses
 from ..model.metrics import STEP, value_at
+from ..model.pareto import Losses, ParetoFront
 from ..model.status import SUCCEEDED
 from ..model.trial import Trial, judged
 from ..public import public
 from .base import Decision, Scheduler, SweepView, require_one_objective
-from .only_name import OnlyName
-from .standings import Standings
+from .rungs import Standings
 
 _LARGEST_FRONT = 64
+
+
+class InferredObjective:
+    """One report does not show it, since others may follow under other names.
+
+    Nor is it one while its values are integers that have never improved, as an epoch's number is.
+    """
+
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[int, float]] = {}
+        self._has_come_round = False
+        self._is_a_count = True
+        self._before: float | None = None
+        self._now = 0.0
+
+    @property
+    def is_objective(self) -> bool:
+        return self._has_come_round and not self._is_a_count
+
+    def note(self, trial: Trial, loss: float) -> None:
+        step, before = self._last.get(trial.id, (trial.step, loss))
+        self._before, self._now = before if step < trial.step else None, loss
+        self._last[trial.id] = trial.step, loss
+        self._has_come_round |= self._before is not None
+        has_improved = self._before is not None and loss < self._before
+        self._is_a_count &= isinstance(loss, int) and not has_improved
+
+    def has_reached(self, threshold: float) -> bool:
+        """Whether the value just noted is at the threshold, or has risen past it."""
+        rose_past = self._before is not None and self._before < threshold < self._now
+        return self._now == threshold or rose_past
+
+    def end(self, trial: Trial) -> None:
+        reported = self._last.pop(trial.id, None) is not None
+        self._has_come_round |= reported and trial.status in SUCCEEDED
 
 
 class Thresholds(Scheduler):
@@ -30,7 +67,7 @@ class Thresholds(Scheduler):
 
     def setup(self, sweep: SweepView) -> None:
         self._modes = sweep.modes
-        self._only_name = OnlyName() if "" in sweep.modes else None
+        self._only_name = InferredObjective() if "" in sweep.modes else None
 
     def next_decision(self, trial: Trial) -> float:
         return self.thresholds[STEP] if self.thresholds.keys() == {STEP} else trial.step + 1
@@ -124,7 +161,7 @@ class Target(Scheduler):
     def setup(self, sweep: SweepView) -> None:
         require_one_objective(self, sweep)
         self._loss = self.value if "min" in sweep.modes.values() else -self.value
-        self._only_name = OnlyName() if "" in sweep.modes else None
+        self._only_name = InferredObjective() if "" in sweep.modes else None
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
         if self._only_name is not None and loss is not None:
@@ -158,7 +195,7 @@ class NoProgress(Scheduler):
         self.trials = options.whole("NoProgress's trials", trials, 1)
 
     def setup(self, sweep: SweepView) -> None:
-        self._front, self._seen, self._misses = Front(), set[tuple[Losses, bool]](), 0
+        self._front, self._seen, self._misses = ParetoFront(), set[tuple[Losses, bool]](), 0
 
     def next_decision(self, trial: Trial) -> float:
         return math.inf

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..model.observation import Observation
-from ..space.nodes import Params
-from ..space.space import Space
+from ..space.space import Params, Space
 from .base import Repeatable
 from .gp.searcher import GpSearcher
 from .tpe import TpeSearcher

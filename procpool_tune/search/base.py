@@ -1,5 +1,11 @@
-"""The interface that every searcher implements."""
+"""Orders finished, cut-short and failed trials, for samplers that learn from ranks alone.
 
+Chooses the reports that a searcher sees while their trials run.
+
+The interface that every searcher implements.
+"""
+
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,6 +16,10 @@ from ..model.status import SUCCEEDED
 from ..model.trial_state import TrialState
 from ..public import public
 from ..space.space import Space
+
+_BITS = 3
+
+_WORSE_THAN_ANY_RESULT = 1e200
 
 
 @public
@@ -70,3 +80,58 @@ def with_outcome(seen: Observation, metrics: Metrics | None, objective: Objectiv
         if objective.constraints:
             seen.violations = objective.violations(metrics)
     return seen
+
+
+def wants_progress(searcher: Searcher | None) -> bool:
+    method = getattr(searcher, "tell_progress", None)
+    return method is not None and getattr(method, "__func__", None) is not Searcher.tell_progress
+
+
+def is_milestone(step: int, step_before: int) -> bool:
+    """By steps and not by time, so that curves line up, and a resumed sweep chooses the same."""
+    shift = max(step.bit_length() - _BITS, 0)
+    return step <= step_before or step >> shift != step_before >> shift
+
+
+class IntermediateResults:
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        self._last_step: dict[int, int] = {}
+
+    def reported(self, trial: TrialState) -> Observation | None:
+        objective = self._objective
+        if trial.confirms is not None or not is_milestone(
+            trial.step, self._last_step.get(trial.id, 0)
+        ):
+            return None
+        # An objective may be carried over from an earlier report, which is no news.
+        if all(objective.loss(trial.last, n) is None for n in range(len(objective.modes))):
+            return None
+        self._last_step[trial.id] = trial.step
+        seen = Observation(trial.id, dict(trial.params), None, trial.step)
+        seen = with_outcome(seen, trial.ranked(objective), objective)
+        return seen if seen.losses else None
+
+    def finished(self, trial: TrialState) -> None:
+        self._last_step.pop(trial.id, None)
+
+
+def worst_losses(objectives: int) -> list[float]:
+    return [4 * _WORSE_THAN_ANY_RESULT] * objectives
+
+
+def rankable_losses(observation: Observation, objectives: int) -> list[float]:
+    """Finished trials come first; then those cut short, the longest-lived first; then those that
+    break constraints, the nearest first; then failures.
+    """
+    if observation.losses is None:
+        return worst_losses(objectives)
+    if excess := observation.excess:
+        return [_WORSE_THAN_ANY_RESULT * (3.9 - 0.4 / (1 + excess))] * objectives
+    if not observation.cut_short:
+        return [min(float(loss), _WORSE_THAN_ANY_RESULT) for loss in observation.losses]
+    # asinh keeps any finite loss within 711 of zero, so the loss only breaks ties between steps.
+    return [
+        _WORSE_THAN_ANY_RESULT * (1 + 1 / (observation.step + 1 - math.asinh(loss) / 1500))
+        for loss in observation.losses
+    ]

@@ -6,13 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ..model.errors import SweepError
-from ..space.generators import seeded_generators
-from ..space.nodes import Choice, Computed, Group, Node
-from ..space.space import Point, Space
-from ..space.undrawn import find_undrawn
+from ..space.describe import find_undrawn
+from ..space.seeded_call import seeded_generators
+from ..space.space import Choice, Computed, Group, Node, Point, Space
 from ..space.values import unwrap_scalar
 from .hyperopt_spaces import translate
-from .randomness import RandomDraws
+from .plan import RandomDraws
 
 
 def compute(space: Space, point: Point, seed: int) -> Point:

@@ -9,10 +9,8 @@ import rustuna
 
 from ..model.observation import Observation
 from ..space.dimensions import Options
-from ..space.nodes import Params
-from ..space.space import Space
-from .base import Repeatable
-from .ranking import rankable_losses
+from ..space.space import Params, Space
+from .base import Repeatable, rankable_losses
 from .studies import StudySearcher, require_numbers
 
 _POPULATION = 24

@@ -1,16 +1,109 @@
-"""How much each dimension matters, as its share in what explains the trials' ranks."""
+"""How much each dimension matters, as its share in what explains the trials' ranks.
 
+How the ranks of trials depend on each dimension: an additive model, fitted in plain Python.
+
+It is quick for some hundreds of trials, and spares a sweep's last moments the import of numpy.
+"""
+
+import bisect
+import math
 import random
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..model.errors import SweepError
 from ..model.objective import Objective
 from ..model.state import SweepState
-from .base import observe
-from .effects import fit
-from .ranking import rankable_losses
+from ..space.dimensions import Dimension, Options
+from .base import observe, rankable_losses
+
+_ROUNDS = 3
+_MOST_BINS = 10
 
 _FEWEST_TRIALS = 4
 _MOST_TRIALS = 10_000
+
+
+class Effect(NamedTuple):
+    variance: float
+    """Of the ranks, as a share."""
+    noise: float
+    """What that share would be by chance alone."""
+    is_beyond_chance: bool
+    fitted: dict[int, float]
+    """By row, where the dimension is active."""
+
+
+class AdditiveModel(NamedTuple):
+    effects: dict[str, Effect]
+    residuals: list[float]
+    unexplained: float
+
+
+def ranks(keys: Sequence[Any]) -> list[float]:
+    """From 0 to 1. Ties share one."""
+    ordered = sorted(keys)
+    return [
+        (bisect.bisect_left(ordered, key) + bisect.bisect_right(ordered, key)) / (2 * len(keys))
+        for key in keys
+    ]
+
+
+def fit(
+    dimensions: Mapping[str, Dimension], params: Sequence[Mapping[str, Any]], keys: Sequence[Any]
+) -> AdditiveModel:
+    """The lowest key is the best. A choice must come before the dimensions that depend on it."""
+    residuals = [rank - 0.5 for rank in ranks(keys)]
+    total = sum(r * r for r in residuals) or 1.0
+    bins = {name: _bins(name, dimension, params) for name, dimension in dimensions.items()}
+    fitted = {name: [0.0] * len(groups) for name, groups in bins.items()}
+    # A searcher moves all dimensions at once, so the strongest has the first claim on a change.
+    order = sorted(bins, key=lambda name: -_squares(bins[name], _means(bins[name], residuals)))
+    for name in order * _ROUNDS:
+        for index, (rows, change) in enumerate(
+            zip(bins[name], _means(bins[name], residuals), strict=True)
+        ):
+            fitted[name][index] += change
+            for row in rows:
+                residuals[row] -= change
+    freedoms = {name: max(len(groups) - 1, 0) for name, groups in bins.items()}
+    spare = len(keys) - 1 - sum(freedoms.values())
+    each = sum(r * r for r in residuals) / total / spare if spare > 0 else 1 / len(keys)
+    effects = {
+        name: Effect(
+            variance=(variance := _squares(groups, fitted[name]) / total),
+            noise=each * freedoms[name],
+            is_beyond_chance=variance > each * (freedoms[name] + 4 * math.sqrt(2 * freedoms[name])),
+            fitted={
+                row: value for rows, value in zip(groups, fitted[name], strict=True) for row in rows
+            },
+        )
+        for name, groups in bins.items()
+    }
+    return AdditiveModel(effects, residuals, min(each * len(keys), 1))
+
+
+def _bins(name: str, dimension: Dimension, params: Sequence[Mapping[str, Any]]) -> list[list[int]]:
+    active = {row: values[name] for row, values in enumerate(params) if name in values}
+    count = min(max(round(math.sqrt(len(active)) / 1.7), 2), _MOST_BINS)
+    labels = list(active.values())
+    if not isinstance(dimension, Options) and len(set(labels)) > count:
+        labels = [int(rank * count) for rank in ranks(labels)]
+    groups: dict[Any, list[int]] = {}
+    for row, label in zip(active, labels, strict=True):
+        groups.setdefault(label, []).append(row)
+    return list(groups.values())
+
+
+def _means(groups: list[list[int]], residuals: list[float]) -> list[float]:
+    """About their own mean, so that a dimension gets no credit for its condition."""
+    sums = [sum(map(residuals.__getitem__, rows)) for rows in groups]
+    overall = sum(sums) / max(sum(map(len, groups)), 1)
+    return [total / len(rows) - overall for total, rows in zip(sums, groups, strict=True)]
+
+
+def _squares(groups: list[list[int]], means: list[float]) -> float:
+    return sum(len(rows) * mean * mean for rows, mean in zip(groups, means, strict=True))
 
 
 def importances(state: SweepState, metric: str | None = None) -> dict[str, float]:

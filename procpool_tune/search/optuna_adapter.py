@@ -8,8 +8,7 @@ from typing import Any
 from ..model.errors import needs_extra
 from ..model.observation import Observation
 from ..public import public
-from ..space.nodes import Params
-from ..space.space import Space
+from ..space.space import Params, Space
 from .studies import StudySearcher, require_numbers
 
 

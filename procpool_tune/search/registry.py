@@ -12,7 +12,7 @@ _HOMES = {
     "auto": (".auto", "AutoSearcher"),
     "gp": (".gp.searcher", "GpSearcher"),
     "tpe": (".tpe", "TpeSearcher"),
-    "hyperopt": (".hyperopt_tpe", "HyperoptSearcher"),
+    "hyperopt": (".hyperopt", "HyperoptSearcher"),
     "cmaes": (".evolution", "CmaEsSearcher"),
     "nsga2": (".evolution", "Nsga2Searcher"),
 }

@@ -1,14 +1,13 @@
 """Brings a searcher to where a stored sweep left it."""
 
+from ..model.actions import Ask, Tell
 from ..model.observation import Observation
-from ..model.orders import Ask, Tell
-from ..model.records import Lesson, NewTrial, Record
+from ..model.records import NewTrial, PriorObservation, Record
 from ..model.state import SweepState
 from ..model.status import FINISHED
-from ..space.nodes import Params
-from .base import Repeatable, Searcher, observe
+from ..space.space import Params
+from .base import IntermediateResults, Repeatable, Searcher, observe, wants_progress
 from .plan import Plan
-from .progress import Progress, wants_progress
 from .proposer import Proposer, Where
 
 MOST_REPEATED = 1_000
@@ -27,7 +26,7 @@ class SearchHistory:
         self._steps: list[NewTrial | Tell] | None = None
         if isinstance(searcher, Repeatable):
             self._steps = []
-        self._progress = Progress(state.objective) if wants_progress(searcher) else None
+        self._progress = IntermediateResults(state.objective) if wants_progress(searcher) else None
         self._glimpses: list[Tell] = []
         self._lessons: list[Tell] = []
         self._carried: list[Params] = []
@@ -67,13 +66,13 @@ class SearchHistory:
         ends = [Tell(observe(t, state.objective)) for t in finished if t.confirms is None]
         return proposer, self._lessons + self._glimpses + ends
 
-    def _take_report(self, progress: Progress, trial_id: int) -> None:
+    def _take_report(self, progress: IntermediateResults, trial_id: int) -> None:
         if observation := progress.reported(self._state.trials[trial_id]):
             self._glimpses.append(Tell(observation, is_running=True))
             if self._steps is not None:
                 self._steps.append(self._glimpses[-1])
 
-    def _take_lesson(self, lesson: Lesson) -> None:
+    def _take_lesson(self, lesson: PriorObservation) -> None:
         number = -1 - len(self._lessons)
         losses = tuple(lesson["losses"] or ()) or None
         seen = Observation(number, lesson["params"], losses, lesson["step"], lesson["cut_short"])

@@ -8,11 +8,9 @@ from typing import Any
 import rustuna
 
 from ..model.observation import Observation
-from ..space.nodes import Params
-from ..space.space import Space
-from .axes import Axes
-from .base import Repeatable
-from .ranking import rankable_losses, worst_losses
+from ..space.space import Params, Space
+from .base import Repeatable, rankable_losses, worst_losses
+from .studies import Axes
 
 _RANDOM_TRIALS = 5
 _MOST_MODELLED = 1_000

@@ -1,17 +1,110 @@
-"""Checks the space that a user wrote, and turns it into the description that the journal holds."""
+"""Puts a space in the order of a stored one, since grid cells and draws follow that order.
 
+Checks the space that a user wrote, and turns it into the description that the journal holds.
+
+Finds distributions in places where nothing would draw them.
+"""
+
+import functools
+import gc
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from .. import limits
 from .dimensions import multiple
 from .distributions import Distribution
-from .undrawn import is_another_library_s, refuse_undrawn
-from .values import encode, is_plain, label
+from .values import SCALARS, encode, is_plain, label
+
+_OTHER_LIBRARIES = (
+    "ray.tune.search",
+    "optuna.distributions",
+    "skopt.space",
+    "ConfigSpace.hyperparameters",
+    "flaml.tune.sample",
+    "nevergrad.parametrization",
+)
+_NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
+_DEEPEST, _DEEPEST_FOR_OTHERS, _MOST_LOOKED_AT = 10, 3, 200_000
 
 Description = dict[str, Any]
+
+
+def _loaded_logger_class() -> Any:
+    # Workers import this module, and with `logging` loaded each fork of theirs is slower.
+    return getattr(sys.modules.get("logging"), "Logger", ())
+
+
+def is_foreign_distribution(value: Any) -> bool:
+    # Ray's `grid_search` gives such a dict.
+    is_grid = type(value) is dict and len(value) == 1 and type(value.get("grid_search")) is list
+    return is_grid or str(type(value).__module__).startswith(_OTHER_LIBRARIES)
+
+
+def is_drawn_by_us(value: Any) -> bool:
+    kind = type(value)
+    return kind is Distribution or str(kind.__module__).startswith("hyperopt.pyll")
+
+
+def find_undrawn(value: Any) -> Any:
+    """A distribution that is, or is somewhere inside, this value. None if there is none."""
+    for item, depth in _contents(value):
+        # Deep inside another library's object, such as a study, its own are at home.
+        if is_drawn_by_us(item) or (depth <= _DEEPEST_FOR_OTHERS and is_foreign_distribution(item)):
+            return item
+    return None
+
+
+def refuse_undrawn(value: Any, where: str, error: type[Exception] = TypeError) -> None:
+    if (found := find_undrawn(value)) is not None:
+        inside = "here" if found is value else f"inside a {type(value).__name__}"
+        raise error(
+            f"{where}: a distribution {inside} would not be drawn; put one of procpool_tune's in "
+            "a dict or a list of the space, and build the object in the function"
+        )
+
+
+def has_scipy_distribution(value: Any) -> bool:
+    """Whether it is, or lists, one of SciPy's distributions. That may be meant as a constant."""
+    items = value[:1_000] if type(value) in (list, tuple) else [value]
+    kinds = [type(item) for item in items]
+    return any(
+        str(kind.__module__).startswith("scipy.stats")
+        and (hasattr(kind, "rvs") or hasattr(kind, "sample"))
+        for kind in kinds
+    )
+
+
+def bound_arguments(fn: Any) -> list[tuple[str, Any]]:
+    """Those that `with_parameters` or `functools.partial` gave it."""
+    if not isinstance(fn, functools.partial):
+        return []
+    return [(repr(name), value) for name, value in (*enumerate(fn.args), *fn.keywords.items())]
+
+
+def _contents(value: Any) -> Iterator[tuple[Any, int]]:
+    seen: dict[int, Any] = {}
+    level = [value]
+    for depth in range(_DEEPEST):
+        below: list[Any] = []
+        for item in level:
+            kind = type(item)
+            if (
+                kind in SCALARS
+                or id(item) in seen
+                or issubclass(kind, (*_NOT_DATA, _loaded_logger_class()))
+            ):
+                continue
+            seen[id(item)] = item
+            yield item, depth
+            if len(seen) + len(below) < _MOST_LOOKED_AT:
+                # The collector does not see into numpy's arrays.
+                is_array = kind.__name__ == "ndarray" and item.dtype == object
+                below += list(item.flat[:_MOST_LOOKED_AT]) if is_array else gc.get_referents(item)
+        level = below[:_MOST_LOOKED_AT]
 
 
 class Describer:
@@ -36,7 +129,7 @@ class Describer:
         if isinstance(entry, Distribution):
             node = self._distribution(entry, where, depth)
             return {**node, "name": entry.name} if entry.name else node
-        if is_another_library_s(entry) and depth:
+        if is_foreign_distribution(entry) and depth:
             name = "{'grid_search': ...}" if type(entry) is dict else type(entry).__name__
             raise TypeError(
                 f"{where}: {name} is another library's distribution; write it "
@@ -192,3 +285,26 @@ def with_even_ends(rounded: Description) -> Description | None:
         )
     except ValueError:
         return None
+
+
+def aligned(new: Description, stored: Description) -> Description:
+    """`new`, changed only in ways that its author would not count as a change."""
+    kind = new["kind"]
+    if kind != stored["kind"]:
+        return new
+    if kind == "dict":
+        theirs = {repr(key): (place, item) for place, (key, item) in enumerate(stored["items"])}
+        if theirs.keys() != {repr(key) for key, _ in new["items"]}:
+            return new
+        items = sorted(new["items"], key=lambda pair: theirs[repr(pair[0])][0])
+        return {**new, "items": [[key, aligned(item, theirs[repr(key)][1])] for key, item in items]}
+    for field in ("items", "options"):
+        if field in new and len(new[field]) == len(stored[field]):
+            return {**new, field: list(map(aligned, new[field], stored[field]))}
+    if "inputs" in new and "inputs" in stored:
+        return {**new, "inputs": aligned(new["inputs"], stored["inputs"])}
+    if "drawn" in new and "drawn" not in stored:
+        named = {"name": new["name"]} if "name" in new else {}
+        if {**(with_even_ends(new) or {}), **named} == stored:
+            return stored
+    return new

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..model import layout
 from ..model.errors import SweepError
 from ..model.records import Header, Record
-from ..system.compact import to_json
+from ..system.internals import to_json
 
 _SYNC_EVERY_SECONDS = 1.0
 

@@ -1,4 +1,7 @@
-"""Makes a sweep's folder, or checks that the one to resume holds the same sweep."""
+"""The sweep as it stands before its first step: new, or as its journal leaves it.
+
+Makes a sweep's folder, or checks that the one to resume holds the same sweep.
+"""
 
 import contextlib
 import functools
@@ -8,18 +11,29 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..core.outbox import Outbox
+from ..core.resume import JournalPrescan
+from ..core.scheduling import SchedulerGroup
 from ..model import layout
+from ..model.actions import Tell
 from ..model.errors import SweepError
-from ..model.records import FORMAT, Header
-from ..space.space import Space, encode_point
-from ..store import mailbox
+from ..model.records import FORMAT, Header, Record, Rerun
+from ..model.rerun_trials import to_rerun
+from ..model.state import SweepState
+from ..model.status import FINISHED
+from ..search.proposer import Proposer
+from ..search.resuming import SearchHistory
+from ..space.space import Point, Space, encode_point
+from ..space.values import has_label
+from ..store import control_files
+from ..store.files import SweepFiles
 from ..store.lock import Lock, is_a_sweep_s, is_live, locked
 from ..store.paths import direct
 from ..store.reader import JournalReader
-from ..system.compact import to_json
-from .request import Request
+from ..system.internals import to_json
+from .run_options import RunOptions
 
 
 def function_name(fn: Callable[..., Any]) -> str:
@@ -28,7 +42,7 @@ def function_name(fn: Callable[..., Any]) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__)).strip("<>")
 
 
-def choose_folder(request: Request) -> Path:
+def choose_folder(request: RunOptions) -> Path:
     if request.path is not None:
         for source in map(Path.resolve, request.learn_from):
             if request.path.resolve().is_relative_to(source):
@@ -40,7 +54,7 @@ def choose_folder(request: Request) -> Path:
     return Path.cwd() / "sweeps" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
 
-def new_header(request: Request) -> Header:
+def new_header(request: RunOptions) -> Header:
     return {
         "event": "sweep",
         "format": FORMAT,
@@ -56,7 +70,7 @@ def new_header(request: Request) -> Header:
     }
 
 
-def in_stored_order(request: Request, folder: Path) -> Request:
+def in_stored_order(request: RunOptions, folder: Path) -> RunOptions:
     """With its space's keys as the sweep to resume has them."""
     with contextlib.suppress(SweepError):
         if request.resume:
@@ -66,7 +80,7 @@ def in_stored_order(request: Request, folder: Path) -> Request:
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, request: Request) -> Iterator[Lock]:
+def claimed(folder: Path, request: RunOptions) -> Iterator[Lock]:
     """Make the folder, and hold its lock. If nothing gets written, nothing is left behind."""
     with contextlib.ExitStack() as stack:
         try:
@@ -77,7 +91,7 @@ def claimed(folder: Path, request: Request) -> Iterator[Lock]:
             folder.mkdir(parents=True, exist_ok=True)
             lock = stack.enter_context(locked(folder))
             (folder / layout.STOP).unlink(missing_ok=True)
-            mailbox.clear(folder)
+            control_files.clear(folder)
         except OSError as error:
             reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise ValueError(
@@ -108,7 +122,7 @@ def _remove_if_unused(folder: Path, made: list[Path]) -> None:
                 path.rmdir()
 
 
-def earlier_sweep(folder: Path, request: Request) -> JournalReader | None:
+def earlier_sweep(folder: Path, request: RunOptions) -> JournalReader | None:
     """The sweep to resume, if there is one."""
     try:
         with open(direct(folder, layout.JOURNAL), "rb") as file:
@@ -135,7 +149,7 @@ def earlier_sweep(folder: Path, request: Request) -> JournalReader | None:
     return reader
 
 
-def _differences(old: Header, new: Header, request: Request) -> list[str]:
+def _differences(old: Header, new: Header, request: RunOptions) -> list[str]:
     lines = Space(old["space"]).differences(request.space)
     names = {"metrics": "metric", "modes": "mode", "points": "points_to_evaluate"}
     names |= {"rank_by": "rank_by", "constraints": "constraints"}
@@ -153,3 +167,58 @@ def _differences(old: Header, new: Header, request: Request) -> list[str]:
         if was != now:
             lines.append(f"{name}: was {was}, is now {now}")
     return lines
+
+
+class InitialState(NamedTuple):
+    outbox: Outbox
+    schedulers: SchedulerGroup
+    proposer: Proposer
+    pending_tells: list[Tell]
+    kept_bytes: int
+    """How much of the journal stands. None of it does for a new sweep."""
+
+
+def open_sweep(request: RunOptions, folder: Path, now: float) -> InitialState:
+    reader = earlier_sweep(folder, request)
+    state = SweepState(reader.header if reader else new_header(request), request.space)
+    files = SweepFiles(folder, reader)
+    carried = state.header["learnt"]["carried"] if "learnt" in state.header else 0
+    schedulers = SchedulerGroup(request.schedulers, state, files, carried + request.plan.total)
+    history = SearchHistory(state, request.plan, request.searcher, request.where)
+    if reader is not None and request.schedulers:
+        hindsight = JournalReader(folder).feed(JournalPrescan)
+
+        def replay(record: Record) -> None:
+            history.take(record)
+            schedulers.replay(record, hindsight)
+
+        reader.catch_up(state, replay, most=hindsight.whole)
+    elif reader is not None:
+        reader.catch_up(state, history.take)
+    (outbox := Outbox(state)).advance_to(now)
+    if trial_ids := to_rerun(state, request.rerun):
+        rerun = Rerun(event="rerun", trials=trial_ids)
+        outbox.record(rerun)
+        history.take(rerun)
+        schedulers.start_over()
+    proposer, pending_tells = history.resumed()
+    _compute_objects_again(request, state, proposer)
+    files.keep_up_with(outbox)
+    return InitialState(outbox, schedulers, proposer, pending_tells, reader.offset if reader else 0)
+
+
+def _compute_objects_again(request: RunOptions, state: SweepState, proposer: Proposer) -> None:
+    """The journal has only labels for them."""
+    for trial in state.trials:
+        may_run = trial.status not in FINISHED or request.policy.confirm_top
+        if may_run and has_label(trial.given):
+            source = trial if trial.confirms is None else state.trials[trial.confirms]
+            draw, settled = request.plan.settled(
+                source.id if source.place is None else source.place
+            )
+            given = settled.given | {
+                k: v for k, v in trial.point.given.items() if not has_label(trial.given[k])
+            }
+            state.keep_objects(
+                trial, proposer.complete(draw, Point(trial.params, given), trial.tries)
+            )

@@ -1,32 +1,96 @@
-"""The one loop that does a sweep's I/O."""
+"""The one loop that does a sweep's I/O.
+
+Runs a searcher on a thread of its own, so that a slow one holds up nothing but new trials.
+"""
 
 import math
 import os
+import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..backends.base import Backend
-from ..model import events as m
-from ..model import layout, orders
-from ..model.records import Ending
-from ..model.requests import Steer
+from ..backends.backend import Backend
+from ..core.scheduling import CallAbandoned
+from ..core.sweep import Sweep
+from ..model import actions, events, layout
+from ..model.actions import Ask, Forget, Tell
+from ..model.errors import SweepError
+from ..model.events import ControlRequest, Event, Notice
+from ..model.records import StopReason
 from ..search.proposer import Proposer
+from ..store.checkpoint_files import Syncer, Trash
 from ..store.journal import JournalWriter
-from ..store.syncer import Syncer
-from ..store.trash import Trash
-from ..sweep.core import Sweep
-from ..sweep.scheduling import CallAbandoned
 from ..views.base import View
-from .desk import Desk
-from .searching import SearchThread
+from .control import ControlRequests
 from .signals import Signals
+
+_SLOW_SECONDS = 60.0
 
 _TICK_SECONDS = 0.2
 _ORDINARY_DELAY_SECONDS = 0.25
-_STARTS = (orders.Ask, orders.Assign, orders.StandBy, orders.StartWorker)
+_STARTS = (actions.Ask, actions.Assign, actions.Prefetch, actions.StartWorker)
+
+
+class SearchThread:
+    def __init__(self, proposer: Proposer, wake: Callable[[], None]) -> None:
+        self._proposer = proposer
+        self._wake = wake
+        self._requests: queue.SimpleQueue[Ask | Tell | Forget | None] = queue.SimpleQueue()
+        self.request = self._requests.put
+        self._answers: deque[Event | SweepError] = deque()
+        self._busy_since: float | None = None
+        self._closed = False
+        self._thread = threading.Thread(target=self._run, name="procpool_tune-search", daemon=True)
+        self._thread.start()
+
+    def take_answers(self, new_events: list[Event]) -> SweepError | None:
+        """Add what has arrived to `events`. Returns the searcher's failure, if it has failed."""
+        while self._answers:
+            answer = self._answers.popleft()
+            if isinstance(answer, SweepError):
+                return answer
+            new_events.append(answer)
+        since = self._busy_since
+        if since is not None and time.monotonic() - since > _SLOW_SECONDS:
+            self._busy_since = None
+            new_events.append(
+                Notice(f"waiting for the searcher, which takes over {_SLOW_SECONDS:g} s")
+            )
+        return None
+
+    def close(self, finish_telling: bool) -> None:
+        self._closed = not finish_telling
+        self._requests.put(None)
+        self._thread.join(10 if finish_telling else 0.5)
+        self._closed = True
+
+    def _run(self) -> None:
+        while (request := self._requests.get()) is not None and not self._closed:
+            self._busy_since = time.monotonic()
+            try:
+                if isinstance(request, Tell):
+                    self._proposer.tell(*request)
+                elif isinstance(request, Forget):
+                    self._proposer.forget(request.trial_ids)
+                else:
+                    answer = self._proposer.answer(request)
+                    self._answers += [*map(Notice, self._proposer.take_warnings()), answer]
+            except SweepError as error:
+                self._answers.append(error)
+                self._closed = True
+            except BaseException as error:
+                failure = SweepError(f"the searcher raised {error!r}")
+                failure.__cause__ = error
+                self._answers.append(failure)
+                self._closed = True
+            finally:
+                self._busy_since = None
+            if self._answers:
+                self._wake()
 
 
 class Clock:
@@ -46,9 +110,9 @@ class Loop:
         *,
         sweep: Sweep,
         backend: Backend,
-        desk: Desk,
+        control_requests: ControlRequests,
         proposer: Proposer,
-        untold: Sequence[orders.Tell],
+        pending_tells: Sequence[actions.Tell],
         journal: JournalWriter,
         views: Sequence[View],
         folder: Path,
@@ -58,7 +122,7 @@ class Loop:
     ) -> None:
         self._sweep = sweep
         self._backend = backend
-        self._desk = desk
+        self._control_requests = control_requests
         self._journal = journal
         self._views = views
         self._folder = folder
@@ -70,70 +134,74 @@ class Loop:
         self._closing, self._is_closed = threading.Lock(), False
         self._search: SearchThread | None = None
         self._handlers: dict[type, Callable[[Any], None]] = {
-            orders.Delete: lambda command: self._trash.discard(command.checkpoint),
-            orders.Sync: lambda command: self._syncer.add(command.checkpoint),
-            orders.Tidy: self._tidy,
-            orders.Warn: lambda command: warn(command.text),
+            actions.Delete: lambda command: self._trash.discard(command.checkpoint),
+            actions.Sync: lambda command: self._syncer.add(command.checkpoint),
+            actions.DeleteStrayCheckpoints: self._tidy,
+            actions.Warn: lambda command: warn(command.text),
         }
-        if not proposer.is_quick:
+        if not proposer.runs_inline:
             self._search = SearchThread(proposer, backend.wake)
             self._handlers |= dict.fromkeys(
-                (orders.Ask, orders.Tell, orders.Forget), self._search.request
+                (actions.Ask, actions.Tell, actions.Forget), self._search.request
             )
-            for news in untold:
+            for news in pending_tells:
                 self._search.request(news)
 
-    def run(self, events: list[m.Event], beat: Callable[[], None]) -> None:
+    def run(self, new_events: list[events.Event], beat: Callable[[], None]) -> None:
         """Run until the sweep is over. However that comes about, the journal says so."""
         reason = None
         try:
-            reason = self._turn_until_over(events, beat)
+            reason = self._turn_until_over(new_events, beat)
         except CallAbandoned:
-            reason = Ending.STOPPED_ON_REQUEST
+            reason = StopReason.STOPPED_ON_REQUEST
         finally:
-            self.close(reason or (Ending.INTERRUPTED if self._signals.received else Ending.ERROR))
+            self.close(
+                reason or (StopReason.INTERRUPTED if self._signals.received else StopReason.ERROR)
+            )
 
     def is_asked_to_stop(self) -> bool:
         return os.path.lexists(self._folder / layout.STOP)
 
-    def close(self, reason: Ending) -> None:
+    def close(self, reason: StopReason) -> None:
         """Another thread may call this while the loop's own is stuck in a scheduler."""
         with self._closing:
             if not self._is_closed:
                 self._is_closed = True
                 self._close(reason)
 
-    def _turn_until_over(self, events: list[m.Event], beat: Callable[[], None]) -> Ending:
+    def _turn_until_over(
+        self, new_events: list[events.Event], beat: Callable[[], None]
+    ) -> StopReason:
         sweep, backend, search = self._sweep, self._backend, self._search
         next_tick, due = 0.0, math.inf
-        events += backend.poll(0)
+        new_events += backend.poll(0)
         while True:
-            failure = search and search.take_answers(events)
+            failure = search and search.take_answers(new_events)
             if self._syncer.news:
-                events += self._syncer.take()
+                new_events += self._syncer.take()
             now = self._now()
             if (delay := now - due - _ORDINARY_DELAY_SECONDS) > 0:
-                events.insert(0, m.HeldUp(delay))
-            sweep.step(events, now)
+                new_events.insert(0, events.SupervisorStalled(delay))
+            sweep.step(new_events, now)
             if failure:
                 raise failure
             if self._signals.received:
-                return Ending.INTERRUPTED
+                return StopReason.INTERRUPTED
             if sweep.ending:
                 return sweep.ending
             self._flush()
-            asked: list[Steer] = []
+            asked: list[ControlRequest] = []
             if now >= next_tick:
                 next_tick = now + _TICK_SECONDS
                 beat()
                 self._journal.check_still_there()
                 if self.is_asked_to_stop():
-                    return Ending.STOPPED_ON_REQUEST
+                    return StopReason.STOPPED_ON_REQUEST
                 self._refresh_views(now)
-                asked = self._desk.take()
+                asked = self._control_requests.take()
             due = now if asked else max(min(sweep.next_deadline, next_tick), now)
-            events = backend.poll(due - now)
-            events += asked
+            new_events = backend.poll(due - now)
+            new_events += asked
 
     def _flush(self, start_nothing: bool = False) -> None:
         """Write the records, and only then act on them."""
@@ -156,11 +224,11 @@ class Loop:
             for problem in view.take_problems():
                 self._sweep.warn(problem)
 
-    def _tidy(self, command: orders.Tidy) -> None:
+    def _tidy(self, command: actions.DeleteStrayCheckpoints) -> None:
         trial = self._sweep.state.trials[command.trial_id]
         self._trash.tidy(trial.id, {checkpoint.path for checkpoint in trial.on_disk})
 
-    def _close(self, reason: Ending) -> None:
+    def _close(self, reason: StopReason) -> None:
         self._signals.acknowledge()
         cut_off = list(self._sweep.state.running)
         try:
@@ -174,8 +242,8 @@ class Loop:
                 self._sweep.synced_at_close(synced)
                 self._flush(start_nothing=True)
             for trial_id in cut_off:
-                self._tidy(orders.Tidy(trial_id))
+                self._tidy(actions.DeleteStrayCheckpoints(trial_id))
         finally:
             if self._search is not None:
-                self._search.close(finish_telling=reason is Ending.FINISHED)
+                self._search.close(finish_telling=reason is StopReason.FINISHED)
             self._trash.close()

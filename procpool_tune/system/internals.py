@@ -1,4 +1,6 @@
-"""Every use of another project's private names. tests/system/test_internals.py checks each.
+"""JSON without spaces, for the few records that every trial makes.
+
+Every use of another project's private names. tests/system/test_internals.py checks each.
 
 `launch.py` has the one exception: multiprocessing's spawn protocol.
 """
@@ -128,3 +130,10 @@ def torch_precision_accessors(torch: Any) -> tuple[Any, Any]:
     names = ("_get_fp32_precision_getter", "_set_fp32_precision_setter")
     getter, setter = (getattr(torch._C, name, None) for name in names)
     return getter, setter
+
+
+_chunks = compact_json_encoder()
+
+
+def to_json(value: Any) -> bytes:
+    return "".join(_chunks(value, 0)).encode()

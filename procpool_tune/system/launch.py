@@ -3,6 +3,8 @@
 `start` takes no environment, runs the caller's main script again, fixes the caller's start method,
 leaves a resource tracker behind, and joins the child at exit with no timeout. So this speaks the
 spawn protocol itself. It is the only file that knows that protocol.
+
+Gives new processes one order for their sets, which Python would draw afresh in each.
 """
 
 import contextlib
@@ -15,6 +17,19 @@ from multiprocessing import context, current_process
 from typing import Any
 
 from .internals import interpreter_flags
+
+_VARIABLE, _SEED = "PYTHONHASHSEED", "3141592653"
+
+
+def with_hash_seed(env: Mapping[str, str]) -> dict[str, str]:
+    """The user's own seed wins."""
+    return dict(env) if env.get(_VARIABLE, "").isdigit() else {**env, _VARIABLE: _SEED}
+
+
+def forget_hash_seed() -> None:
+    """Python has read it by now, and the user's code should not find it."""
+    if os.environ.get(_VARIABLE) == _SEED:
+        del os.environ[_VARIABLE]
 
 
 class Spawned:

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ..model.status import FAILURES, SUCCEEDED
 from .summary import STARTING, Summary, WorkerRow, best_text, fraction_text
-from .text import config_text, duration_text, inert, value_text
+from .text import config_text, duration_text, escape_controls, value_text
 
 _MOST_WORKER_ROWS = 16
 _NOTEBOOK_EVERY_SECONDS = 0.5
@@ -62,7 +62,7 @@ def _workers(rows: list[WorkerRow]) -> Table:
     config = Column("config", no_wrap=True, overflow="ellipsis", ratio=1)
     table = Table(*columns, config, box=None, header_style="dim", pad_edge=False, expand=True)
     for row, texts in zip(shown, cells, strict=True):
-        doing = inert(row.state) if row.trial is None else config_text(row.config)
+        doing = escape_controls(row.state) if row.trial is None else config_text(row.config)
         table.add_row(*(Text(texts[name] or "-") for name in names), Text(doing))
     if len(rows) > len(shown):
         table.add_row(f"+{len(rows) - len(shown)}")

@@ -58,13 +58,13 @@ def screen_for(stream: TextIO) -> Screen:
     return PlainScreen(stream)
 
 
-class Progress(View):
+class ProgressView(View):
     """The supervisor hands over summaries. A thread draws them, since a terminal can block."""
 
     def __init__(self, folder: Path, state: SweepState) -> None:
         self._folder = folder
         self._screen = screen_for(sys.stderr)
-        self._failures_shown = len(state.tallies.first_failures)
+        self._failures_shown = len(state.stats.first_failures)
         self._latest: tuple[Summary, list[str] | None] | None = None
         self._finished_at = 0.0
         self._news = threading.Event()

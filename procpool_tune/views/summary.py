@@ -4,14 +4,14 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..model.confirmation import differ
 from ..model.metrics import value_at
+from ..model.options import differ
 from ..model.records import Learnt
 from ..model.state import SweepState
 from ..model.status import FAILURES, FINISHED, Status
 from ..space.values import decode
-from .findings.gathering import findings
-from .text import config_text, duration_text, inert, value_text
+from .findings import findings
+from .text import config_text, duration_text, escape_controls, value_text
 
 STARTING = "starting workers"
 _MOST_CONFIRMED, _MOST_CAUSES = 10, 8
@@ -71,8 +71,8 @@ def summarise(state: SweepState, now: float) -> Summary:
     if trial := state.best:
         metrics = trial.ranked(state.objective)
         objectives = {name: value_at(metrics, name) for name in state.objective.metrics}
-        if state.tallies.confirmed:
-            objectives = dict.fromkeys(objectives, state.tallies.confirmation(trial.id).mean)
+        if state.stats.confirmed:
+            objectives = dict.fromkeys(objectives, state.stats.confirmation(trial.id).mean)
         best = Best(trial.id, objectives, state.space.config(state.point(trial)))
     return Summary(
         name=state.header["name"],
@@ -83,8 +83,8 @@ def summarise(state: SweepState, now: float) -> Summary:
         seconds_left=max(min(estimates), 0) if estimates else None,
         best=best,
         workers=_workers(state, now),
-        first_failures=list(state.tallies.first_failures.values()),
-        waiting=inert(state.waiting),
+        first_failures=list(state.stats.first_failures.values()),
+        waiting=escape_controls(state.waiting),
         leader=None if best else _leader(state),
     )
 
@@ -136,7 +136,7 @@ def fraction_text(summary: Summary) -> str:
 
 
 def best_text(best: Best) -> str:
-    values = ", ".join(f"{inert(k)}={value_text(v)}" for k, v in best.objectives.items())
+    values = ", ".join(f"{escape_controls(k)}={value_text(v)}" for k, v in best.objectives.items())
     return f"{values} (trial {best.trial})"
 
 
@@ -149,32 +149,34 @@ def progress_line(summary: Summary) -> str:
         parts.append(f"best {best_text(summary.best)}")
     elif summary.leader:
         parts.append(f"best so far {best_text(summary.leader)}")
-    return f"{inert(summary.name)}: " + " | ".join(parts)
+    return f"{escape_controls(summary.name)}: " + " | ".join(parts)
 
 
 def failure_text(trial_id: int, error: str) -> str:
-    return f"Trial {trial_id} is the first to fail this way: " + inert(error, keep="\n\t")
+    return f"Trial {trial_id} is the first to fail this way: " + escape_controls(error, keep="\n\t")
 
 
 def condition(state: SweepState, live: bool) -> str:
     if state.closed is None:
         return "running" if live else "dead (killed, or unable to write; it can be resumed)"
     reason: str = state.closed["reason"]
-    return inert(_ENDINGS.get(reason, reason))
+    return escape_controls(_ENDINGS.get(reason, reason))
 
 
 def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path) -> list[str]:
     """How it ended, the best config, what was learnt, and the folder."""
     lines = [
-        f"{inert(summary.name)}: {ending} after {duration_text(summary.seconds)}: "
+        f"{escape_controls(summary.name)}: {ending} after {duration_text(summary.seconds)}: "
         f"{counts_text(summary) or 'no trials'}"
     ]
     if summary.best and len(summary.best.objectives) > 1:
-        lines.append(f"Pareto front: {len(state.tallies.front):,} trials, among them")
+        lines.append(f"Pareto front: {len(state.stats.front):,} trials, among them")
     if summary.best:
         extreme = "lowest" if state.objective.modes[0] == "min" else "highest"
-        extreme += " mean" if state.tallies.confirmed else ""
-        extreme += f" {inert(state.objective.metrics[0])}" * (len(summary.best.objectives) > 1)
+        extreme += " mean" if state.stats.confirmed else ""
+        extreme += f" {escape_controls(state.objective.metrics[0])}" * (
+            len(summary.best.objectives) > 1
+        )
         lines.append(f"Best: {best_text(summary.best)}, the {extreme}")
         lines += [f"  {config_text(summary.best.config)}"] if summary.best.config else []
     lines += ranking_notes(state)
@@ -185,23 +187,21 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
     if causes:
         failed = [str(status) for status in Status if status in FAILURES and state.counts[status]]
         lines.append(f"Once that is mended, resume=True with rerun={failed} runs them again.")
-    return [*lines, f"Folder: {inert(str(folder))}"]
+    return [*lines, f"Folder: {escape_controls(str(folder))}"]
 
 
 def ranking_notes(state: SweepState) -> list[str]:
     """What a reader should know before trusting the best."""
-    tallies, objective = state.tallies, state.objective
+    stats, objective = state.stats, state.objective
     lines = _confirmation_lines(state)
-    if (best := state.best) and best.cut_short and not tallies.confirmed:
+    if (best := state.best) and best.cut_short and not stats.confirmed:
         lines.append(
             f"It was cut short at step {best.step}, and wins only for want of a whole trial."
         )
-    if tallies.infeasible:
-        bounds = inert(", ".join(map(str, objective.constraints)))
-        lines.append(
-            f"{tallies.infeasible:,} cannot be the best, since they break or lack {bounds}"
-        )
-    if (rival := tallies.overlooked) and not (objective.ranks_by_best or tallies.confirmed):
+    if stats.infeasible:
+        bounds = escape_controls(", ".join(map(str, objective.constraints)))
+        lines.append(f"{stats.infeasible:,} cannot be the best, since they break or lack {bounds}")
+    if (rival := stats.overlooked) and not (objective.ranks_by_best or stats.confirmed):
         lines.append(
             f"Trial {rival.id} reached {value_text(rival.value)}, and then got worse. Trials are "
             'ranked by their last report; with rank_by="best" it would win.'
@@ -219,8 +219,8 @@ def learnt_text(learnt: Learnt) -> str:
 
 
 def runs_text(state: SweepState, leader: int) -> str:
-    values, mean, error = state.tallies.confirmation(leader)
-    _, runs = state.tallies.confirming[leader]
+    values, mean, error = state.stats.confirmation(leader)
+    _, runs = state.stats.confirming[leader]
     unfinished = sum(run.status not in FINISHED for run in runs)
     parts = [f"mean {value_text(mean)}"] * bool(values)
     parts += [f"standard error {error:.2g}"] * (len(values) > 1)
@@ -231,9 +231,9 @@ def runs_text(state: SweepState, leader: int) -> str:
 
 
 def _confirmation_lines(state: SweepState) -> list[str]:
-    tallies = state.tallies
-    ranked = [trial.id for trial in tallies.confirmed]
-    found = {id: tallies.confirmation(id) for id in dict.fromkeys([*ranked, *tallies.confirming])}
+    stats = state.stats
+    ranked = [trial.id for trial in stats.confirmed]
+    found = {id: stats.confirmation(id) for id in dict.fromkeys([*ranked, *stats.confirming])}
     lines = [f"  trial {id}: {runs_text(state, id)}" for id in list(found)[:_MOST_CONFIRMED]]
     if alike := [str(id) for id in ranked[1:] if not differ(found[ranked[0]], found[id])]:
         others = " or ".join(alike[:_MOST_CONFIRMED])

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from ..model.metrics import STEP, with_step
 from ..model.trial import Trial, judged
 from ..space.values import flatten, label
-from .text import inert, value_text
+from .text import escape_controls, value_text
 
 CONFIG = "config/"
 _FIRST = ("trial_id", "status")
@@ -92,7 +92,7 @@ def write_rows(columns: list[str], rows: Iterable[Mapping[str, Any]], stream: Te
 def _csv_cell(value: Any) -> Any:
     if value is None or isinstance(value, int | float):
         return value
-    text = inert(str(value), keep="\n")
+    text = escape_controls(str(value), keep="\n")
     # A spreadsheet would take it for a formula.
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
@@ -131,6 +131,6 @@ def html_table(trials: Sequence[Trial], caption: str) -> str:
     body = "".join(line("td", map(row.get, columns)) for row in rows)
     # These classes keep a notebook from reading a pair of dollar signs as mathematics.
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(inert(caption))}</p>'
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(escape_controls(caption))}</p>'
         f"<table><thead>{line('th', columns)}</thead><tbody>{body}</tbody></table></div>"
     )

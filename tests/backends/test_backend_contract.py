@@ -54,7 +54,9 @@ def test_a_command_reports_continues_and_is_killed():
     assert [[report["loss"] for report in trial.history] for trial in results] == [[0, 1], [0]]
 
 
-@pytest.mark.parametrize(("options", "processes"), [({"max_trials_per_worker": 1}, {30}), (sweeps.REUSE, {1, 2})])
+@pytest.mark.parametrize(
+    ("options", "processes"), [({"max_trials_per_worker": 1}, {30}), (sweeps.REUSE, {1, 2})]
+)
 def test_trials_run_on_the_main_thread_of_new_or_reused_workers(options, processes):
     def train(config, data):
         print("config", config["x"])

@@ -14,7 +14,7 @@ from support.sweeps import run_on_gpus as run
 from support.waiting import hang, wait_for_file, wait_until
 
 import procpool_tune as pt
-from procpool_tune.gpus import watch
+from procpool_tune.gpus import monitor
 from procpool_tune.model.events import SlotLost, SlotSpec
 
 CUDA = "CUDA_VISIBLE_DEVICES"
@@ -38,7 +38,7 @@ def test_a_gpu_lost_mid_sweep_costs_no_trial(monkeypatch, error):
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_gpu_that_stops_answering_is_blamed_only_if_another_answers(monkeypatch, count):
     gpu = SimulatedNvml(monkeypatch, count).gpus[-1]
-    monkeypatch.setattr("procpool_tune.gpus.watch.SILENT_SECONDS", 2)
+    monkeypatch.setattr("procpool_tune.gpus.monitor.SILENT_SECONDS", 2)
 
     class Wedge(pt.Callback):
         def on_trial_start(self, trial):
@@ -92,8 +92,8 @@ def test_a_gpu_on_which_the_imports_fail_does_not_end_the_sweep(monkeypatch):
 
 def test_a_stall_of_the_whole_driver_costs_no_gpu_that_is_slower_to_come_back(monkeypatch):
     gpus, events, now = SimulatedNvml(monkeypatch, count=2).gpus, [], [time.monotonic()]
-    monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    (watcher := watch.GpuWatch(events.append)).add(
+    monkeypatch.setattr(monitor, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    (watcher := monitor.GpuMonitor(events.append)).add(
         {n: SlotSpec({}, (str(n),), watched=(n,)) for n in (0, 1)}
     )
 

@@ -13,7 +13,7 @@ from support.sweeps import meet, run_on_gpus, statuses
 from support.waiting import wait_until
 
 import procpool_tune as pt
-from procpool_tune.sweep.outcomes import blames_device
+from procpool_tune.core.outcomes import blames_device
 
 ADVICE = "\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
 
@@ -78,10 +78,10 @@ def test_under_mps_an_exclusive_gpu_is_shared(monkeypatch, tmp_path):
 
 
 def test_memory_of_a_child_in_its_own_session_is_the_trial_s(monkeypatch):
-    from procpool_tune.gpus import watch
+    from procpool_tune.gpus import monitor
 
     SimulatedNvml(monkeypatch, count=1)
-    measure = watch._measure
+    measure = monitor._measure
 
     def note_each_look(worker, position, reading):
         measure(worker, position, reading)
@@ -93,5 +93,5 @@ def test_memory_of_a_child_in_its_own_session_is_the_trial_s(monkeypatch):
         Path(f"gpu-0-{child.pid}").write_text(str(GB))
         wait_until(Path("measured").exists)
 
-    monkeypatch.setattr(watch, "_measure", note_each_look)
+    monkeypatch.setattr(monitor, "_measure", note_each_look)
     assert run_on_gpus(train)[0].peak_gpu_memory == GB

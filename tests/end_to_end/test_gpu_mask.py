@@ -13,7 +13,7 @@ from support.sweeps import records, run_on_gpus
 from support.waiting import wait_until
 
 import procpool_tune as pt
-from procpool_tune.slot.startup.procpool_tune_gpu_mask import nested
+from procpool_tune.worker.program_site.procpool_tune_gpu_mask import nested
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 PRINT_MASK = (

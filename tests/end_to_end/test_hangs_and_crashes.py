@@ -15,7 +15,7 @@ from support.sweeps import records, recycle_reasons, statuses
 from support.waiting import hang, is_alive, wait_for_file, wait_until
 
 import procpool_tune as pt
-from procpool_tune.slot.worker import context
+from procpool_tune.worker import trial_api
 
 FIRST_IS_BAD = {"bad": pt.grid_search([True, False])}
 
@@ -125,7 +125,7 @@ def test_half_a_message_costs_one_trial(run, number):
     def train(config):
         if config["bad"]:
             half = (4_000_000).to_bytes(4, "little") + bytes(2_000_000)
-            context.current._channel.socket.sendall(half)
+            trial_api.current._channel.socket.sendall(half)
             Path("sent").touch()
             os.kill(os.getpid(), number)
         wait_for_file("sent")

@@ -169,7 +169,7 @@ def test_a_module_that_a_needed_one_imports_is_imported_with_a_warning_of_what_i
 
 
 def test_the_walk_through_nested_data_is_bounded_and_a_change_deep_inside_is_carried():
-    from procpool_tune.shipping.outline import MOST_NODES, Branch, outline
+    from procpool_tune.script_state.capture.module_diff import MOST_NODES, Branch, outline
 
     def count(node):
         return 1 + (sum(map(count, node.parts.values())) if isinstance(node, Branch) else 0)

@@ -16,7 +16,7 @@ from support.sweeps import recycle_reasons, statuses
 from support.waiting import hang
 
 import procpool_tune as pt
-from procpool_tune.slot.isolation.health import MEMORY_GROWTH
+from procpool_tune.script_state.reset.leak_check import MEMORY_GROWTH
 
 SEEN = []
 
@@ -137,7 +137,7 @@ def test_an_instant_trial_that_keeps_its_copy_of_an_argument_is_bounded_too(run)
 
 
 def test_stopped_trials_run_finally_and_a_stubborn_one_is_killed(run, monkeypatch):
-    monkeypatch.setattr("procpool_tune.sweep.attempts.STOP_GRACE_SECONDS", 2)
+    monkeypatch.setattr("procpool_tune.core.attempts.STOP_GRACE_SECONDS", 2)
 
     def train(config):
         cycle = [b"x" * 100_000_000]

@@ -208,7 +208,7 @@ def test_a_per_worker_function_may_be_the_first_to_import_numpy(warm_start):
 
 
 def test_a_slow_start_of_each_process_is_told_once(monkeypatch, tmp_path):
-    monkeypatch.setattr("procpool_tune.sweep.startup_cost._FEWEST_SECONDS_A_SLOT", 0.5)
+    monkeypatch.setattr("procpool_tune.core.warnings._FEWEST_SECONDS_A_SLOT", 0.5)
     write_script("import time; time.sleep(0.3)", "slow_to_import.py")
     monkeypatch.syspath_prepend(tmp_path)
 

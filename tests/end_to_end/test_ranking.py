@@ -130,8 +130,10 @@ def lucky_once(config):
         pt.report(loss=config["true"] + luck)
 
 
-@pytest.mark.parametrize(("second", "verdict"), [(0.5, "is ahead"), (0.0, "cannot be told apart")])
-def test_confirm_picks_the_best_mean(second, verdict):
+@pytest.mark.parametrize(
+    ("second", "conclusion"), [(0.5, "is ahead"), (0.0, "cannot be told apart")]
+)
+def test_confirm_picks_the_best_mean(second, conclusion):
     space = {"true": pt.grid_search([0.0, second, 3.0])}
     options = {"scheduler": "asha", "path": "out", "resume": True, "seed": 1, "max_workers": 1}
     assert run(lucky_once, space, **options).best.id == 1
@@ -145,7 +147,7 @@ def test_confirm_picks_the_best_mean(second, verdict):
     assert results.top(3)[0].id == best.id and (best.id == 0 or not second)
     carried = run(lucky_once, space, learn_from="out", num_samples=0).best
     assert (carried.origin.id, carried.confirmation) == (best.id, best.confirmation)
-    assert verdict in cli("status", "out") and "4 of 4 runs count" in cli("best", "out")
+    assert conclusion in cli("status", "out") and "4 of 4 runs count" in cli("best", "out")
 
 
 def test_no_progress_ends_the_search_and_confirm_still_follows():

@@ -18,7 +18,7 @@ from support.sweeps import run_on_gpus as run
 from support.waiting import hang, is_alive, wait_until
 
 import procpool_tune as pt
-from procpool_tune.slot.worker.failures import classify
+from procpool_tune.worker.failures import classify
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 
@@ -69,7 +69,7 @@ def test_a_killed_trial_s_gpu_is_handed_over(monkeypatch, kind):
 def test_the_next_trial_waits_until_the_memory_is_back(monkeypatch):
     (gpu,) = SimulatedNvml(monkeypatch, count=1).gpus
     gpu.keeps_dead_memory = True
-    monkeypatch.setattr("procpool_tune.gpus.watch._NOTICE_SECONDS", 1.5)
+    monkeypatch.setattr("procpool_tune.gpus.monitor._NOTICE_SECONDS", 1.5)
 
     def give_back():
         wait_until(lambda: records("out", "warning"))
@@ -90,7 +90,7 @@ def test_the_next_trial_waits_until_the_memory_is_back(monkeypatch):
 def test_a_gpu_that_does_not_come_back_is_set_aside(monkeypatch):
     (gpu,) = SimulatedNvml(monkeypatch, count=1).gpus
     gpu.keeps_dead_memory = True
-    monkeypatch.setattr("procpool_tune.sweep.pool.HANDOVER_SECONDS", 1)
+    monkeypatch.setattr("procpool_tune.core.pool.HANDOVER_SECONDS", 1)
     with (
         pytest.warns(pt.SweepWarning, match="GPU 0 was set aside"),
         pytest.raises(pt.SweepError, match="no worker slot is left.*memory had not come back"),
@@ -101,7 +101,7 @@ def test_a_gpu_that_does_not_come_back_is_set_aside(monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_display_that_grows_costs_no_gpu(monkeypatch, kind):
     getattr(SimulatedNvml(monkeypatch, count=1), kind)()
-    monkeypatch.setattr("procpool_tune.sweep.pool.HANDOVER_SECONDS", 10)
+    monkeypatch.setattr("procpool_tune.core.pool.HANDOVER_SECONDS", 10)
 
     def train(config):
         allocate()
@@ -113,8 +113,8 @@ def test_a_display_that_grows_costs_no_gpu(monkeypatch, kind):
 
 def test_much_memory_that_may_be_anyone_s_is_waited_for_only_a_while(monkeypatch):
     SimulatedNvml(monkeypatch, count=1).like_a_container()
-    monkeypatch.setattr("procpool_tune.gpus.watch._GRACE_SECONDS_FOR_MUCH", 1.5)
-    monkeypatch.setattr("procpool_tune.gpus.watch._NOTICE_SECONDS", 1.1)
+    monkeypatch.setattr("procpool_tune.gpus.monitor._GRACE_SECONDS_FOR_MUCH", 1.5)
+    monkeypatch.setattr("procpool_tune.gpus.monitor._NOTICE_SECONDS", 1.1)
     with pytest.warns(pt.SweepWarning, match="waiting for GPU 0 to free its memory"):
         results = run(
             lambda config: Path("display-0").write_text(str(10 * GB)),

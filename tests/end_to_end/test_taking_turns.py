@@ -221,7 +221,7 @@ def test_a_gpu_that_is_filled_mid_sweep_is_left_at_its_next_handover(monkeypatch
     def train(config):
         Path("display-0").write_text(str(22 * GB))
 
-    monkeypatch.setattr("procpool_tune.gpus.watch._GRACE_SECONDS_FOR_MUCH", 0.1)
+    monkeypatch.setattr("procpool_tune.gpus.monitor._GRACE_SECONDS_FOR_MUCH", 0.1)
     results = run(train, num_samples=3, max_workers=1, max_trials_per_worker=1)
     assert [gpu for trial in results for gpu in trial.gpus] == ["0", "1", "1"]
 

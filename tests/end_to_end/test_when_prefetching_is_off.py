@@ -4,7 +4,7 @@ import pytest
 from support.simulated_nvml import SimulatedNvml
 from support.sweeps import run, statuses
 
-from procpool_tune.sweep import standbys
+from procpool_tune.core import prefetch
 
 TRIALS = 130
 """Prefetching begins after 100 short trials in a row."""
@@ -13,10 +13,10 @@ TRIALS = 130
 @pytest.fixture
 def count_prefetched(monkeypatch):
     """Runs short trials on one reused worker, and returns how many were sent to it ahead."""
-    sent, stand_by = [], standbys.StandBy
-    monkeypatch.setattr(standbys, "StandBy", lambda *fields: sent.append(1) or stand_by(*fields))
+    sent, action = [], prefetch.Prefetch
+    monkeypatch.setattr(prefetch, "Prefetch", lambda *fields: sent.append(1) or action(*fields))
     # On a busy machine even an empty trial may not count as short.
-    monkeypatch.setattr(standbys, "SHORT_SECONDS", 60)
+    monkeypatch.setattr(prefetch, "SHORT_SECONDS", 60)
 
     def count(**options):
         options |= {"num_samples": TRIALS, "max_workers": 1, "max_trials_per_worker": 10**6}

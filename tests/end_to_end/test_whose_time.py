@@ -12,7 +12,7 @@ from support.sweeps import records, run, save, statuses
 from support.waiting import hang, is_alive, wait_for_file, wait_until
 
 import procpool_tune as pt
-from procpool_tune.sweep import attempts
+from procpool_tune.core import attempts
 
 SWEEP = """
     import os, sys, time

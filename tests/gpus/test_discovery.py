@@ -12,7 +12,7 @@ from support.simulated_nvml import GB, SimulatedNvml
 
 import procpool_tune as pt
 from procpool_tune.cli import main
-from procpool_tune.gpus import rocm
+from procpool_tune.gpus import devices
 from procpool_tune.gpus.planning import plan_pool
 from procpool_tune.model.options import resources
 
@@ -140,18 +140,18 @@ def test_rocm_s_mask_is_divided_by_default_too(machine):
 def test_with_no_mask_rocm_s_cards_come_from_the_kernel(machine, monkeypatch, tmp_path):
     machine.fail_to_start("LibraryNotFound")
     for name in ("NODES", "RENDERERS", "INSTALLATION"):
-        monkeypatch.setattr(rocm, name, tmp_path / name)
-    rocm.DEVICE_FILE.touch()
-    rocm.RENDERERS.mkdir()
+        monkeypatch.setattr(devices, name, tmp_path / name)
+    devices.ROCM_DEVICE_FILE.touch()
+    devices.RENDERERS.mkdir()
     # A CPU, a card, another container's card, a CPU's own GPU, and a second card.
     for node, size, is_ours in [(0, 0, 0), (1, 192, 1), (2, 192, 0), (3, 4, 1), (10, 120, 1)]:
-        (rocm.NODES / str(node)).mkdir(parents=True)
+        (devices.NODES / str(node)).mkdir(parents=True)
         text = f"cpu_cores_count 0\nsimd_count {size}\ndrm_render_minor {128 + node}\n"
-        (rocm.NODES / f"{node}/properties").write_text(text)
+        (devices.NODES / f"{node}/properties").write_text(text)
         if is_ours:
-            (rocm.RENDERERS / f"renderD{128 + node}").touch()
+            (devices.RENDERERS / f"renderD{128 + node}").touch()
     assert set(masks()) == {None}, "a Radeon desktop without ROCm runs on its CPUs"
-    rocm.INSTALLATION.mkdir()
+    devices.INSTALLATION.mkdir()
     assert [slot.env["HIP_VISIBLE_DEVICES"] for slot in plan().slots] == ["0", "2"]
 
 
@@ -161,7 +161,7 @@ def test_idle_gpus_come_before_half_full_ones_but_a_display_changes_nothing(mach
 
 
 def test_auto_plans_no_more_slots_than_the_cpus_allow(machine, monkeypatch):
-    monkeypatch.setattr("procpool_tune.system.cpus.allowance", lambda: (6, "a test"))
+    monkeypatch.setattr("procpool_tune.system.resources.allowance", lambda: (6, "a test"))
     assert masks(gpus_per_trial="auto") == ["0", "1", "2", "3", "0", "1"]
     assert masks(gpus_per_trial="auto", max_workers=2) == ["0", "1"]
     assert len(masks(gpus_per_trial="auto", gpus=[1], max_workers=99)) == 16

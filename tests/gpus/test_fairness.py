@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from procpool_tune.gpus.fairness import Claim, fair_moves
+from procpool_tune.gpus.leases import Claim, fair_moves
 
 
 @st.composite

@@ -7,7 +7,7 @@ from support.marks import slow
 from support.sweeps import run
 
 import procpool_tune as pt
-from procpool_tune.sweep import attempts
+from procpool_tune.core import attempts
 
 
 def fit(config):

@@ -2,13 +2,13 @@ import random
 
 import pytest
 
-from procpool_tune.model.front import Front
+from procpool_tune.model.pareto import ParetoFront
 
 
 @pytest.mark.parametrize("objectives", [1, 2, 3, 5])
 @pytest.mark.parametrize("noise", [0, 3, 100])
 def test_it_is_the_set_that_nothing_dominates(objectives, noise):
-    dice, front, points, beaten = random.Random(0), Front(), [], []
+    dice, front, points, beaten = random.Random(0), ParetoFront(), [], []
     for number in range(400):
         others = [dice.randrange(40) for _ in range(objectives - 1)]
         points.append((dice.randint(0, noise) - sum(others), *others))

@@ -28,9 +28,9 @@ def test_the_manual_has_every_record_field_and_value():
     }
     for event, kind in TYPES.items():
         assert kind.__annotations__.keys() <= rows[event]
-    assert set(records.Again) <= rows["end"] and set(records.Ending) <= rows["close"]
-    assert set(records.Halt) <= rows["report"]
-    assert {*records.Change, *records.Verdict} <= rows["worker"]
+    assert set(records.RetryReason) <= rows["end"] and set(records.StopReason) <= rows["close"]
+    assert set(records.StopDecision) <= rows["report"]
+    assert {*records.WorkerChange, *records.KillReason} <= rows["worker"]
 
 
 def test_the_state_has_a_handler_for_every_record():

@@ -16,18 +16,22 @@ LAYERS = [
     {"model"},
     {"system"},
     {"store", "search", "schedulers", "gpus"},
-    {"slot"},
-    {"shipping"},
-    {"sweep", "backends", "views"},
+    {"script_state"},
+    {"script_state.reset"},
+    {"script_state.load"},
+    {"worker"},
+    {"worker.keeper", "script_state.capture"},
+    {"core", "backends", "views"},
     {"supervisor"},
-    {"commands", "results", "replaying"},
-    {"checking"},
+    {"programs", "results"},
+    {"options"},
     {"api"},
     {"__init__"},
     {"integrations"},
     {"cli"},
     {"__main__"},
 ]
+"""From the bottom up. A subfolder that is not listed belongs to its parent's layer."""
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 PACKAGE = ROOT / "procpool_tune"
 MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
@@ -50,22 +54,16 @@ def imports(module):
                 )
 
 
+def layer_of(module):
+    return max((name for name in HEIGHT if f"{module}.".startswith(f"{name}.")), key=len)
+
+
 def test_each_layer_imports_only_from_those_below_it():
     for module in MODULES:
         for imported in imports(module):
-            ours, theirs = module.partition(".")[0], imported.partition(".")[0]
+            ours, theirs = layer_of(module), layer_of(imported)
             allowed = ours == theirs or HEIGHT[theirs] < HEIGHT[ours]
             assert allowed, f"{module} imports {imported}"
-
-
-def test_a_slot_s_folders_import_only_from_those_below_them():
-    order = ["isolation", "world", "worker", "program", "keeper"]
-
-    def height(module):
-        return next((n for n, name in enumerate(order) if module.startswith(f"slot.{name}.")), -1)
-
-    for module in (name for name in MODULES if name.startswith("slot.")):
-        assert all(height(imported) <= height(module) for imported in imports(module)), module
 
 
 def test_no_imports_form_a_cycle():

@@ -3,7 +3,7 @@ import random
 import pytest
 
 import procpool_tune as pt
-from procpool_tune.schedulers.mutations import Mutations
+from procpool_tune.schedulers.pbt import Mutations
 from procpool_tune.space.space import Space
 
 

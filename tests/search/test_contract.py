@@ -9,7 +9,7 @@ from hyperopt import tpe
 from support.searching import SQUARE, Search, bowl
 
 import procpool_tune as pt
-from procpool_tune.search.hyperopt_tpe import HyperoptSearcher
+from procpool_tune.search.hyperopt import HyperoptSearcher
 from procpool_tune.space.space import Space
 
 NAMES = ["auto", "tpe", "hyperopt", "cmaes", "nsga2", "optuna"]

@@ -10,9 +10,9 @@ from scipy.optimize import approx_fprime
 from support.searching import SQUARE, Search, bowl
 
 import procpool_tune as pt
-from procpool_tune.search.gp import endings
-from procpool_tune.search.gp.process import Process
-from procpool_tune.search.progress import is_milestone
+from procpool_tune.search.base import is_milestone
+from procpool_tune.search.gp import extrapolation
+from procpool_tune.search.gp.gaussian_process import GaussianProcess
 
 BOX = {name: pt.uniform(0, 1) for name in "abcdef"}
 
@@ -22,7 +22,7 @@ def best(configs):
 
 
 def test_the_gradient_of_the_fit_is_right():
-    dice, process = np.random.default_rng(0), Process(np.array([True, True]))
+    dice, process = np.random.default_rng(0), GaussianProcess(np.array([True, True]))
     rows = dice.random((12, 2))
     process.fit(rows, dice.normal(size=12), dice.random(12))
     gaps = ((rows.T[:, :, None] - rows.T[:, None, :]) ** 2).reshape(2, -1)
@@ -78,14 +78,16 @@ def test_it_learns_from_trials_of_which_none_has_ended():
 @pytest.mark.parametrize("slope", [-1, 1])
 def test_an_early_trial_is_expected_to_go_the_way_that_others_went(slope):
     def curve(level, steps, fate):
-        made = endings.Curve(np.zeros(1))
+        made = extrapolation.Curve(np.zeros(1))
         for step in range(1, steps + 1):
             made.add(pt.Observation(0, {}, (level + slope * step,), step))
         made.fate = fate
         return made
 
-    ended = [curve(level, 4, endings.Fate.FINISHED) for level in (-10, -9, -8)]
-    values, doubts, _ = endings.estimate([*ended, curve(-9, 1, endings.Fate.RUNNING)], 0)
+    ended = [curve(level, 4, extrapolation.Fate.FINISHED) for level in (-10, -9, -8)]
+    values, doubts, _ = extrapolation.estimate(
+        [*ended, curve(-9, 1, extrapolation.Fate.RUNNING)], 0
+    )
     assert values[3] == pytest.approx(values[1]) and doubts[3] > 0 == doubts[1]
 
 
@@ -95,17 +97,19 @@ def test_it_uses_one_blas_thread_and_puts_the_count_back(monkeypatch):
             p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"
         }
 
-    seen, fit = set(), Process.fit
-    monkeypatch.setattr(Process, "fit", lambda *args: seen.update(counts()) or fit(*args))
+    seen, fit = set(), GaussianProcess.fit
+    monkeypatch.setattr(GaussianProcess, "fit", lambda *args: seen.update(counts()) or fit(*args))
     with threadpoolctl.threadpool_limits(2, "blas"):
         Search("gp", SQUARE).run(bowl, 10)
         assert (seen, counts()) == ({1}, {2})
 
 
 def test_auto_leaves_it_for_tpe_in_a_long_or_a_wide_sweep(monkeypatch):
-    sizes, fit = [], Process.fit
+    sizes, fit = [], GaussianProcess.fit
     monkeypatch.setattr("procpool_tune.search.auto._GP_TRIALS", 20)
-    monkeypatch.setattr(Process, "fit", lambda *args: sizes.append(len(args[1])) or fit(*args))
+    monkeypatch.setattr(
+        GaussianProcess, "fit", lambda *args: sizes.append(len(args[1])) or fit(*args)
+    )
     Search("auto", {str(n): pt.uniform(0, 1) for n in range(60)}).run(bowl, 12)
     assert not sizes
     configs = Search("auto", SQUARE).run(bowl, 60)

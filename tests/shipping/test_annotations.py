@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.processes import python, write_script
 
-from procpool_tune.shipping.fingerprint import fingerprint
+from procpool_tune.script_state.capture.bytecode import fingerprint
 
 SCRIPTS = [
     path

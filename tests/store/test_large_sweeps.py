@@ -10,7 +10,7 @@ from support.sweeps import run, save
 
 import procpool_tune as pt
 from procpool_tune.cli import main
-from procpool_tune.store import digest, reader
+from procpool_tune.store import reader, status_cache
 from procpool_tune.views.report import page
 
 
@@ -63,8 +63,8 @@ def test_status_goes_on_from_what_it_saved_and_notices_a_changed_journal(journal
     counts = [*range(2, len(lines), 3), len(lines), 20, 25]
     plain = list(map(status, counts))
     assert not Path("out/.status.json").exists()
-    monkeypatch.setattr(digest, "WORTH_SAVING_BYTES", 0)
+    monkeypatch.setattr(status_cache, "WORTH_SAVING_BYTES", 0)
     assert list(map(status, counts)) == plain
-    assert digest.Digest(journal.parent).reader.offset == journal.stat().st_size
+    assert status_cache.StatusCache(journal.parent).reader.offset == journal.stat().st_size
     Path("out/.status.json").write_text('{"place": "nonsense"')
     assert status(25) == plain[-1]

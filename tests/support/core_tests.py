@@ -51,7 +51,7 @@ LONG_SIMULATIONS = (
     "end_to_end/test_five_failures.py::test_a_long_hyperopt",
     "end_to_end/test_taking_turns.py",
     "schedulers/test_mutations.py",
-    "sweep/test_properties.py",
+    "core/test_properties.py",
 )
 """These take long, and check our decisions, which do not depend on the version of Python."""
 LEFT_OUT = (*NEED_MORE_THAN_THE_TEST_EXTRA, *LONG_SIMULATIONS)

@@ -83,7 +83,7 @@ def check_leaders(done):
     assert set(done.state.pareto_front()) == front
     best = done.state.best and done.state.best.id
     leader = min(((found[0], id) for found, id in tier), default=(None, None))[1]
-    confirmed = [done.trials[trial.id] for trial in done.state.tallies.confirmed]
+    confirmed = [done.trials[trial.id] for trial in done.state.stats.confirmed]
     for trial in confirmed:
         runs = {worth(done, run) for run in done.trials if run.confirms == trial.id}
         assert {(value,) for value in trial.confirmation.values} <= runs
@@ -110,5 +110,5 @@ def check_everything(
             assert view.best_checkpoint or not (is_spared and view.best_metrics)
     if 10 * len(done.disk) > checkpoint_budget:
         holders = {trial.id for trial in done.state.trials if trial.on_disk}
-        holders -= {*done.state.leaders(confirm_top), *done.state.tallies.confirming}
+        holders -= {*done.state.leaders(confirm_top), *done.state.stats.confirming}
         assert holders <= leaders or (not leaders and len(holders) == 1)

@@ -45,7 +45,7 @@ def options_for(dice):
         "fault_rate": one_of(0, 0.1, 0.4),
         "bad_gpus": one_of((), (), ("1",)),
         "per_worker": one_of(False, True),
-        "is_quick": one_of(False, True),
+        "runs_inline": one_of(False, True),
         "slow_disk": one_of(False, True),
         "meddles": one_of(False, False, True),
         "restores": pauses or one_of(True, True, False),

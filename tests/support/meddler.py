@@ -1,7 +1,6 @@
 """For the simulator: a user who steers the sweep at random, with good requests and bad."""
 
-from procpool_tune.model import events as m
-from procpool_tune.model import requests
+from procpool_tune.model import events
 from procpool_tune.space.space import Point
 
 
@@ -24,14 +23,14 @@ class Meddler:
         slots = sorted(set(range(1, len(simulation.specs))) - self._withdrawn)
         if slots and dice.random() < 0.2:
             self._withdrawn.add(slot := dice.choice(slots))
-            return m.Withdrawn(slot)
+            return events.Withdrawn(slot)
         self.sent.append(id := f"{len(simulation.journal)} {len(self.sent)}")
         return dice.choice(
             [
-                requests.Add(id, Point(dice.choice([{}, {"x": dice.random()}]), {})),
-                requests.KillTrial(id, trial_id),
-                requests.KillTrial(id, len(simulation.state.trials) - 1),
-                requests.RerunTrials(id, [dice.choice([trial_id, trial_id, "failed", "stopped"])]),
-                requests.Set(id, {}, dice.randint(1, 15), ""),
+                events.Add(id, Point(dice.choice([{}, {"x": dice.random()}]), {})),
+                events.KillTrial(id, trial_id),
+                events.KillTrial(id, len(simulation.state.trials) - 1),
+                events.RerunTrials(id, [dice.choice([trial_id, trial_id, "failed", "stopped"])]),
+                events.Set(id, {}, dice.randint(1, 15), ""),
             ]
         )

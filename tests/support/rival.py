@@ -1,13 +1,12 @@
 """For the simulator: other sweeps, which let a sweep have GPUs at random, and ask them back."""
 
-from procpool_tune.model import events as m
-from procpool_tune.model import orders
+from procpool_tune.model import actions, events
 
 
 class Rival:
     def __init__(self, simulation):
         self._simulation = simulation
-        self._want, self._held, self._is_due = orders.WantGpus(), [], False
+        self._want, self._held, self._is_due = actions.WantGpus(), [], False
         self.given_back = 0
 
     def check_use(self, spec):
@@ -15,7 +14,7 @@ class Rival:
 
     def execute(self, command):
         simulation = self._simulation
-        if isinstance(command, orders.WantGpus):
+        if isinstance(command, actions.WantGpus):
             self._want = command
         else:
             self._held.remove(command.gpus)
@@ -37,6 +36,6 @@ class Rival:
         if free and len(self._held) < min(self._want.most, dice.choice([1, 9])):
             self._held.append(dice.choice(free))
             self._act_soon()
-            return m.Granted(self._held[-1])
+            return events.Granted(self._held[-1])
         if len(self._held) > 1 or (self._held and self._want.turn_is_over):
-            return m.Recalled(dice.choice([(), (tuple(self._held),), ((self._held[0],),)]))
+            return events.Recalled(dice.choice([(), (tuple(self._held),), ((self._held[0],),)]))

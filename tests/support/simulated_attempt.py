@@ -1,9 +1,8 @@
 """One attempt in the simulator. It yields each event, with WAIT if it then needs an answer."""
 
-from procpool_tune.model import events as m
-from procpool_tune.model import layout
+from procpool_tune.model import events, layout
 from procpool_tune.model.options import Reuse
-from procpool_tune.model.records import Verdict
+from procpool_tune.model.records import KillReason
 
 TIMEOUT = 1_000
 FAULTS = ["raise", "crash", "hang", "keeper stuck", "out of GPU memory", "leak", "CUDA error"]
@@ -24,9 +23,9 @@ def attempt(sim, slot, job):
         # To end before its first checkpoint would be an error under a scheduler that pauses.
         fault_at = sim.steps
     if sim.per_worker and sim.dice.random() < 0.5:
-        yield m.ClockSwitched(slot, running=False), None
+        yield events.ClockSwitched(slot, running=False), None
         if fault is None or sim.dice.random() < 0.5:
-            yield m.ClockSwitched(slot, running=True), None
+            yield events.ClockSwitched(slot, running=True), None
         else:
             fault_at = job.step
     first = job.step + 1
@@ -37,12 +36,12 @@ def attempt(sim, slot, job):
         values = value if isinstance(value, dict) else {} if value is None else {"loss": value}
         checkpoint = None
         if sim.checkpoint_every and step % sim.checkpoint_every == 0:
-            yield m.Saving(slot), None
+            yield events.Saving(slot), None
             checkpoint = [layout.checkpoint(job.trial_id, step, job.attempt), 10]
             assert checkpoint[0] not in sim.disk
             sim.disk[checkpoint[0]] = model
         waits = step >= next_decision or checkpoint is not None
-        report = m.Reported(slot, step, {**values, "model": model}, checkpoint, waits)
+        report = events.Reported(slot, step, {**values, "model": model}, checkpoint, waits)
         report = report._replace(is_durable=not sim.slow_disk)
         answer = yield report, WAIT if waits else None
         if waits:
@@ -51,18 +50,20 @@ def attempt(sim, slot, job):
                 status = "stopped"
                 break
     if fault == "hang":
-        sim.later(lambda: sim.exit(slot, verdict=Verdict.TIMEOUT), slot, TIMEOUT)
+        sim.later(lambda: sim.exit(slot, kill_reason=KillReason.TIMEOUT), slot, TIMEOUT)
     if fault in ("crash", "hang", "keeper stuck"):
         yield sim.exit(slot, -11) if fault == "crash" else None, WAIT
     status = STATUSES.get(fault, status)
     error = fault if status in ("failed", "out_of_memory") else None
     sim.workers[slot]["idle"] = True
     del sim.running[slot]
-    finished = m.Finished(slot, status, 1.0, None, error, fault, False, status == "out_of_memory")
+    finished = events.Finished(
+        slot, status, 1.0, None, error, fault, False, status == "out_of_memory"
+    )
     if sim.reuse is not Reuse.ALWAYS:
         # The template starts the next process, unless this one had a GPU or has left something.
         needs_new_start = fault or sim.specs[slot].gpus
         finished = finished._replace(
-            is_last=True, recycle=m.NEW_PROCESS if needs_new_start else None
+            is_last=True, recycle=events.NEW_PROCESS if needs_new_start else None
         )
     yield finished, WAIT

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 
 import pynvml
 
-from procpool_tune.gpus import devices, nvml, rocm
+from procpool_tune.gpus import devices, nvml
 
 from .waiting import is_alive
 
@@ -64,7 +64,7 @@ class SimulatedNvml:
         for name in (devices.CUDA, devices.HIP, devices.ROCR, devices.ORDER):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setattr(nvml, "DEVICE_FILE", str(self._folder / "nvidiactl"))
-        monkeypatch.setattr(rocm, "DEVICE_FILE", self._folder / "kfd")
+        monkeypatch.setattr(devices, "ROCM_DEVICE_FILE", self._folder / "kfd")
         calls = {
             "nvmlInit": lambda: None,
             "nvmlShutdown": lambda: None,

@@ -5,25 +5,24 @@ import itertools
 import json
 import random
 
-from procpool_tune.model import events as m
-from procpool_tune.model import layout, orders
+from procpool_tune.core.outbox import Outbox
+from procpool_tune.core.resume import JournalPrescan
+from procpool_tune.core.scheduling import SchedulerGroup
+from procpool_tune.core.sweep import Sweep
+from procpool_tune.model import actions, events, layout
 from procpool_tune.model.options import Limits, Policy, Reuse
 from procpool_tune.model.state import SweepState
 from procpool_tune.model.trial import Trials
 from procpool_tune.search.plan import Plan
 from procpool_tune.search.proposer import Proposer
 from procpool_tune.space.space import Space
-from procpool_tune.sweep.core import Sweep
-from procpool_tune.sweep.outbox import Outbox
-from procpool_tune.sweep.recovery import Hindsight
-from procpool_tune.sweep.scheduling import SchedulerGroup
 
 from .files_in_memory import FilesInMemory
 from .meddler import Meddler
 from .rival import Rival
 from .simulated_attempt import TIMEOUT, attempt
 
-ONE_SLOT = (m.SlotSpec({}),)
+ONE_SLOT = (events.SlotSpec({}),)
 
 
 class Simulation:
@@ -50,7 +49,7 @@ class Simulation:
         per_worker=False,
         restores=True,
         metrics=("loss",),
-        is_quick=False,
+        runs_inline=False,
         seed=0,
         past=(),
         missing=(),
@@ -71,7 +70,7 @@ class Simulation:
         self.state, self._files = self.new_state(), FilesInMemory()
         self.trials = Trials(self.state, self._files)
         group = SchedulerGroup(schedulers, self.state, self._files, trials)
-        self.journal, hindsight = [], Hindsight(past)
+        self.journal, hindsight = [], JournalPrescan(past)
         for record in past[: hindsight.whole]:
             self._write([record])
             self.state.apply(record)
@@ -89,8 +88,8 @@ class Simulation:
             schedulers=group,
             policy=Policy(Limits(TIMEOUT), **policy),
             total=trials,
-            searcher_learns=not is_quick,
-            answer=self.proposer.answer if is_quick else None,
+            searcher_learns=not runs_inline,
+            answer=self.proposer.answer if runs_inline else None,
             now=0.0,
             missing_checkpoints=missing,
             boot="now",
@@ -105,30 +104,32 @@ class Simulation:
         return SweepState(header | self.ranking, self.space)
 
     def run(self):
-        events = [m.SlotAdded(*pair) for pair in enumerate(self.specs)]
+        new_events = [events.SlotAdded(*pair) for pair in enumerate(self.specs)]
         for slot, spec in enumerate(self.specs):
             if spec.watched:
-                events.append(m.GpuRoom(slot, 3 if spec.gpus[0] in self.crowded_gpus else 10, 10))
+                new_events.append(
+                    events.GpuRoom(slot, 3 if spec.gpus[0] in self.crowded_gpus else 10, 10)
+                )
         for _ in range(200_000):
-            self.sweep.step(events, self.now)
+            self.sweep.step(new_events, self.now)
             if self.sweep.ending:
                 self.sweep.close(self.sweep.ending, self.now)
                 cut_off = [job.trial_id for job in self.running.values()]
                 self.running.clear()
                 self._flush(closing=True)
-                self.sweep.synced_at_close([*map(m.Synced, sorted(self._unsynced))])
+                self.sweep.synced_at_close([*map(events.Synced, sorted(self._unsynced))])
                 self._flush(closing=True)
                 for trial_id in cut_off:
-                    self._on_tidy(orders.Tidy(trial_id))
+                    self._on_tidy(actions.DeleteStrayCheckpoints(trial_id))
                 return self
             self._flush()
             if self.meddler:
                 self.meddler.perhaps()
             due = min(self.sweep.next_deadline, self._agenda[0][0] if self._agenda else 1e99)
             assert due < 1e99, "the sweep waits for nothing"
-            self.now, events = max(self.now, due), []
+            self.now, new_events = max(self.now, due), []
             while self._agenda and self._agenda[0][0] <= self.now:
-                events += filter(None, [heapq.heappop(self._agenda)[2]()])
+                new_events += filter(None, [heapq.heappop(self._agenda)[2]()])
         raise AssertionError("the sweep does not end")
 
     def _write(self, records):
@@ -140,12 +141,12 @@ class Simulation:
         records, commands = self.sweep.take_output()
         self._write(records)
         for command in commands:
-            if isinstance(command, orders.LeaseCommand):
+            if isinstance(command, actions.LeaseAction):
                 self.rival.execute(command)
-            elif isinstance(command, orders.Dismiss):
+            elif isinstance(command, actions.RemoveSlot):
                 assert command.slot not in self.workers
                 self.lost.add(command.slot)
-            elif not (closing and isinstance(command, orders.WorkerCommand)):
+            elif not (closing and isinstance(command, actions.WorkerAction)):
                 getattr(self, f"_on_{type(command).__name__.lower()}")(command)
 
     def later(self, action, slot=None, delay=None):
@@ -161,12 +162,12 @@ class Simulation:
     def is_unlucky(self):
         return self.dice.random() < self.fault_rate
 
-    def exit(self, slot, code=-9, verdict=None):
+    def exit(self, slot, code=-9, kill_reason=None):
         worker = self.workers.pop(slot)
         self.running.pop(slot, None)
         if self.specs[slot].watched:
-            self.later(lambda: m.Released(slot), delay=0.2)
-        return m.Exited(slot, code, worker["serial"], 1.0, verdict)
+            self.later(lambda: events.Released(slot), delay=0.2)
+        return events.Exited(slot, code, worker["serial"], 1.0, kill_reason)
 
     def _on_startworker(self, command):
         slot = command.slot
@@ -176,13 +177,13 @@ class Simulation:
 
         def ready():
             self.workers[slot]["idle"] = True
-            return m.Ready(slot, 1)
+            return events.Ready(slot, 1)
 
         self.later(ready, slot)
         if self.is_unlucky() and self.dice.random() < 0.2:
             self.later(lambda: self.exit(slot), slot)
         if slot and self.is_unlucky() and self.dice.random() < 0.2:
-            self.later(lambda: self.lost.add(slot) or m.SlotLost(slot, "gone"))
+            self.later(lambda: self.lost.add(slot) or events.SlotLost(slot, "gone"))
 
     def _on_assign(self, command):
         slot, job = command
@@ -196,7 +197,7 @@ class Simulation:
         self.running[slot] = job
         if self.specs[slot].packed:
             held = {slot: self.dice.choice([1, 1, 5])}
-            self.later(lambda: m.GpuMemory(self.specs[slot].gpus, 10, held), slot)
+            self.later(lambda: events.GpuMemory(self.specs[slot].gpus, 10, held), slot)
         self.workers[slot].update(idle=False, serial=job.serial, trial=attempt(self, slot, job))
         self.later(lambda: self._advance(slot), slot)
 
@@ -246,7 +247,7 @@ class Simulation:
 
     def _on_sync(self, command):
         self._unsynced.add(path := command.checkpoint)
-        self.later(lambda: self._unsynced.discard(path) or m.Synced(path), delay=5)
+        self.later(lambda: self._unsynced.discard(path) or events.Synced(path), delay=5)
 
     def _on_tidy(self, command):
         kept = {checkpoint.path for checkpoint in self.state.trials[command.trial_id].on_disk}

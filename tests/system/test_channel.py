@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from procpool_tune.system.channel import Channel
+from procpool_tune.system.ipc import Channel
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from support.processes import run_script
 
 from procpool_tune.gpus.planning import plan_pool
 from procpool_tune.model.options import Resources
-from procpool_tune.system import cgroups
+from procpool_tune.system import resources
 
 
 @pytest.fixture
@@ -13,8 +13,8 @@ def limit(monkeypatch, tmp_path):
     """A 64-CPU machine, on which `limit` sets up control groups."""
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64))
-    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
-    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(resources, "ROOT", tmp_path)
+    monkeypatch.setattr(resources, "MEMBERSHIP", tmp_path / "membership")
 
     def limit(membership, files):
         for name, text in {"membership": membership, **files}.items():

@@ -12,7 +12,7 @@ import procpool_tune as pt
 from benchmarks.findings import judge, simulate
 from procpool_tune.search.importance import importances
 from procpool_tune.store.reader import JournalReader
-from procpool_tune.views.findings.gathering import findings
+from procpool_tune.views.findings import findings
 
 OPTIONS = pt.choice([{"name": "adam", "beta": pt.uniform(0, 1)}, {"name": "sgd"}])
 SPACE = {"x": pt.uniform(1, 2), "n": pt.choice([8, 16, 32, 64]), "opt": OPTIONS}

@@ -14,7 +14,7 @@ from support.sweeps import run
 
 import procpool_tune as pt
 from procpool_tune.cli import main
-from procpool_tune.views.report import contents
+from procpool_tune.views.report import page as page_module
 
 
 def report(*folders):
@@ -159,7 +159,7 @@ def test_ten_thousand_trials_with_two_objectives_are_all_drawn(browse):
 def test_sweeps_are_compared_with_no_best_invented_and_what_is_left_out_is_said(
     results, browse, monkeypatch
 ):
-    monkeypatch.setattr(contents, "MOST_ROWS", 100)
+    monkeypatch.setattr(page_module, "MOST_ROWS", 100)
     run(
         lambda config: {"loss": config["lr"], "time": 1},
         {"lr": pt.uniform(0, 1)},

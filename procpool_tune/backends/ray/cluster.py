@@ -14,7 +14,7 @@ import ray
 
 from ...model.errors import ResourceError
 from ...model.options import Resources
-from ...system import cpus
+from ...system import resources
 from .options import RayBackend
 
 
@@ -93,14 +93,16 @@ def plan_demand(backend: RayBackend, asked: Resources, trials: float) -> Demand:
     room = _room(cpu_share, gpus)
     at_once = max(min(asked.max_workers or room, trials), 1)
     share = min([int(total_cpus // at_once), *(int(cpu) for cpu, _ in nodes if cpu)])
-    inherited = {name: os.environ[name] for name in cpus.THREAD_VARIABLES if os.environ.get(name)}
+    inherited = {
+        name: os.environ[name] for name in resources.THREAD_VARIABLES if os.environ.get(name)
+    }
     demand = Demand(
         cpus=cpu_share,
         gpus=gpus,
         most=min(asked.max_workers or math.inf, trials),
         least=(asked.max_workers or 1) if grows else 0,
         hide_gpus=asked.gpus_per_trial == 0,
-        env=inherited | cpus.thread_env(share, asked.cpus_per_trial, inherited),
+        env=inherited | resources.thread_env(share, asked.cpus_per_trial, inherited),
     )
     if not grows and room < ((asked.max_workers or 1) if gpus else 1):
         found = "; ".join(f"{cpu:g} CPU(s) and {gpu:g} GPU(s)" for cpu, gpu in nodes[:10])

@@ -1,27 +1,195 @@
-"""Keeps as many actors as the cluster has room for, as nodes come and go."""
+"""Keeps as many actors as the cluster has room for, as nodes come and go.
 
+The supervisor's end of one actor. It has a thread, so that no transfer holds up the sweep.
+"""
+
+import contextlib
 import itertools
+import os
+import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import OutOfMemoryError, RayError
 
-from ...model import events as m
-from ...model import orders
+from ...model import actions, events, layout
 from ...model.errors import ResourceError, SweepError
 from ...model.options import Resources
-from ...shipping.pickling import pickle_given
-from ...system.poller import Poller
+from ...model.records import KillReason
+from ...script_state.capture.pickling import pickle_given
+from ...store.files import TrialLog
+from ...system.ipc import Poller
+from ...worker.checkpoints import sealed
+from .agent import ACTOR_ENV, ActorUpdate, Agent, Batch, read_batches, write_batch
 from .cluster import Demand, resized
-from .link import Link, Shared
+
+_SILENCE_SECONDS = 180.0
+_NOT_THE_TRIALS = (layout.CHECKPOINTS, layout.LOG)
+_HOW_TO_SEND = (
+    "\nThat was on a Ray node. Install it there, or send your own modules with "
+    'runtime_env={"working_dir": "."}, given to RayBackend or to your own ray.init.'
+)
+_Actor: Any = ray.remote(Agent)
 
 _SURVEY_EVERY_SECONDS = 1.0
 _NOTICE_SECONDS = 15.0
 _CLOSING_SECONDS = 15.0
 _SPARE_FAILURES = 3
+
+
+class Shared(NamedTuple):
+    """What all the links of a sweep have in common."""
+
+    job: Any
+    demand: Demand
+    folder: Path
+    post: Callable[["ActorHandle", list[events.Event]], None]
+
+
+class ActorHandle:
+    """One call to the actor is in flight at a time. It takes commands there, and brings news."""
+
+    def __init__(self, slot: int, shared: Shared) -> None:
+        self.slot = slot
+        self.is_up = False
+        self.failure: Exception | None = None
+        self._shared = shared
+        self._actor: Any = _Actor.options(
+            num_cpus=shared.demand.cpus,
+            num_gpus=shared.demand.gpus,
+            max_concurrency=2,
+            max_restarts=0,
+            max_task_retries=0,
+            runtime_env={"env_vars": ACTOR_ENV},
+        ).remote()
+        self._lock = threading.Lock()
+        self._commands: list[actions.WorkerAction] = []
+        self._listening = self._closing = False
+        self._may_go_on = threading.Event()
+        self._logs: dict[int, TrialLog] = {}
+        self._trial_id = 0
+        self._thread = threading.Thread(target=self._run, name=f"procpool_tune-{slot}", daemon=True)
+        self.start = self._thread.start
+
+    def send(self, command: actions.WorkerAction | None) -> None:
+        with self._lock:
+            self._commands += [] if command is None else [command._replace(slot=0)]
+            listening, self._listening = self._listening, False
+        if listening:
+            self._actor.nudge.remote()
+
+    def go_on(self) -> None:
+        """Its news has been dealt with. Waiting for this keeps a flood out of our memory."""
+        self._may_go_on.set()
+
+    def begin_closing(self) -> None:
+        self._closing = True
+        self.send(None)
+        self.go_on()
+        if not self.is_up:
+            self.kill()
+
+    def join(self, seconds: float) -> None:
+        self._thread.join(max(seconds, 0))
+
+    def kill(self) -> None:
+        with contextlib.suppress(RayError):
+            ray.kill(self._actor)
+
+    def _run(self) -> None:
+        shared = self._shared
+        try:
+            # No deadline: Ray may have no room yet. The backend has one for the pool as a whole.
+            opening = self._actor.open.remote(shared.job, shared.demand, os.getcwd(), sys.path)
+            spec = ray.get(opening)
+            self.is_up = True
+            new_events: list[events.Event] = [events.SlotAdded(self.slot, spec)]
+            while True:
+                if new_events:
+                    self._may_go_on.clear()
+                    shared.post(self, new_events)
+                    if not self._closing:
+                        self._may_go_on.wait()
+                if self._closing:
+                    break
+                new_events = self._take(self._exchange())
+            self._take(self._call("stop"))
+            self._call("remove_files")
+            self.kill()
+        except Exception as error:
+            self.is_up, self.failure = False, error
+            shared.post(self, self._last_words(error))
+            if not self._closing:
+                self.kill()
+        finally:
+            for log in self._logs.values():
+                log.close()
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        return ray.get(getattr(self._actor, method).remote(*arguments), timeout=_SILENCE_SECONDS)
+
+    def _exchange(self) -> ActorUpdate:
+        with self._lock:
+            commands, self._commands, self._listening = self._commands, [], True
+        for command in commands:
+            if isinstance(command, actions.Assign):
+                self._trial_id = command.assignment.trial_id
+                if checkpoint := command.assignment.checkpoint:
+                    for batch in read_batches(self._shared.folder / checkpoint):
+                        self._call("push", batch)
+        news: ActorUpdate = self._call("exchange", commands)
+        self._listening = False
+        return news
+
+    def _take(self, news: ActorUpdate) -> list[events.Event]:
+        folder = self._shared.folder
+        for trial_id, data in news.output:
+            if data is None:
+                self._logs.pop(trial_id).close()
+            else:
+                self._logs.setdefault(trial_id, TrialLog(folder, trial_id)).write(data)
+        for event in news.events:
+            if isinstance(event, events.Reported) and event.checkpoint:
+                with sealed(folder / event.checkpoint[0]) as partial:
+                    self._fetch(event.checkpoint[0], partial)
+        if news.left_files:
+            own = layout.trial(self._trial_id)
+            self._fetch(own, folder / own, _NOT_THE_TRIALS)
+        return list(map(self._as_ours, news.events))
+
+    def _fetch(self, source: str, target: Path, skip: tuple[str, ...] = ()) -> None:
+        batch: Batch | None = []
+        while batch is not None:
+            write_batch(target, batch)
+            batch = self._call("pull", source, skip)
+
+    def _as_ours(self, event: events.Event) -> events.Event:
+        if "slot" not in event._fields:
+            return event
+        if isinstance(event, events.Reported):
+            # It has been copied here.
+            event = event._replace(is_durable=True)
+        elif isinstance(event, events.Exited) and (event.load_error or "").startswith(
+            "ModuleNotFound"
+        ):
+            event = event._replace(load_error=f"{event.load_error}{_HOW_TO_SEND}")
+        elif isinstance(event, events.Finished) and (event.error or "").startswith(
+            "ModuleNotFound"
+        ):
+            event = event._replace(error=f"{event.error}{_HOW_TO_SEND}")
+        return event._replace(slot=self.slot)  # type: ignore[call-arg]
+
+    def _last_words(self, error: Exception) -> list[events.Event]:
+        reason = f"a Ray actor or its node was lost ({type(error).__name__})"
+        lost = events.SlotLost(self.slot, reason, fatal_if_last=False)
+        if isinstance(error, OutOfMemoryError):
+            return [events.Exited(self.slot, -9, kill_reason=KillReason.KERNEL), lost]
+        return [lost]
 
 
 class RayPool:
@@ -33,12 +201,12 @@ class RayPool:
         self._most_wait = most_wait
         self._poller = Poller()
         self.wake = self._poller.wake
-        self._links: dict[int, Link] = {}
-        self._inbox: deque[tuple[Link, list[m.Event]]] = deque()
+        self._links: dict[int, ActorHandle] = {}
+        self._inbox: deque[tuple[ActorHandle, list[events.Event]]] = deque()
         self._announced: set[int] = set()
         self._withdrawn: set[int] = set()
-        self._dismissed: list[Link] = []
-        self._heard: list[Link] = []
+        self._dismissed: list[ActorHandle] = []
+        self._heard: list[ActorHandle] = []
         self._had_slots_at = time.monotonic()
         self._announced_wait = False
         self._failures = self._most_links = 0
@@ -49,11 +217,11 @@ class RayPool:
         )
         self._surveyor.start()
 
-    def execute(self, command: orders.WorkerCommand) -> None:
-        if isinstance(command, orders.Assign) and (given := command.assignment.given):
+    def execute(self, command: actions.WorkerAction) -> None:
+        if isinstance(command, actions.Assign) and (given := command.assignment.given):
             assignment = command.assignment._replace(given=pickle_given(given))
             command = command._replace(assignment=assignment)
-        if (link := self._links.get(command.slot)) and isinstance(command, orders.Dismiss):
+        if (link := self._links.get(command.slot)) and isinstance(command, actions.RemoveSlot):
             self._dismiss(link)
         elif link:
             link.send(command)
@@ -66,21 +234,21 @@ class RayPool:
                 demand=resized(self._shared.demand, asked.max_workers)
             )
 
-    def poll(self, seconds: float) -> list[m.Event]:
+    def poll(self, seconds: float) -> list[events.Event]:
         while self._heard:
             self._heard.pop().go_on()
         self._poller.run(0 if self._inbox else seconds)
-        events = self._check_on_cluster()
+        new_events = self._check_on_cluster()
         for _ in range(len(self._inbox)):
             link, news = self._inbox.popleft()
             self._heard.append(link)
             self._announced.add(link.slot)
-            events += news
+            new_events += news
             if link.failure is not None:
                 self._bury(link, link.failure)
-            elif self._failures and any(isinstance(event, m.Ready) for event in news):
+            elif self._failures and any(isinstance(event, events.Ready) for event in news):
                 self._failures = 0
-        return events + self._withdraw_surplus()
+        return new_events + self._withdraw_surplus()
 
     def close(self) -> None:
         self._closing.set()
@@ -96,7 +264,7 @@ class RayPool:
             link.kill()
         self._poller.close()
 
-    def _withdraw_surplus(self) -> list[m.Event]:
+    def _withdraw_surplus(self) -> list[events.Event]:
         """Only those that the core knows of. Another is withdrawn when it has come up."""
         if len(self._links) <= self._shared.demand.most:
             return []
@@ -104,14 +272,14 @@ class RayPool:
         surplus = staying[int(self._shared.demand.most) :]
         going = [link.slot for link in surplus if link.slot in self._announced]
         self._withdrawn.update(going)
-        return list(map(m.Withdrawn, going))
+        return list(map(events.Withdrawn, going))
 
-    def _dismiss(self, link: Link) -> None:
+    def _dismiss(self, link: ActorHandle) -> None:
         self._dismissed.append(self._links.pop(link.slot))
         link.begin_closing()
 
-    def _post(self, link: Link, events: list[m.Event]) -> None:
-        self._inbox.append((link, events))
+    def _post(self, link: ActorHandle, new_events: list[events.Event]) -> None:
+        self._inbox.append((link, new_events))
         self.wake()
 
     def _survey(self) -> None:
@@ -120,14 +288,14 @@ class RayPool:
             while not self._closing.is_set():
                 for _ in range(self._shared.demand.slots_wanted() - len(self._links)):
                     slot = next(numbers)
-                    self._links[slot] = link = Link(slot, self._shared)
+                    self._links[slot] = link = ActorHandle(slot, self._shared)
                     link.start()
                 self._most_links = max(self._most_links, len(self._links))
                 self._closing.wait(_SURVEY_EVERY_SECONDS)
         except Exception as error:
             self._survey_error = error
 
-    def _bury(self, link: Link, failure: Exception) -> None:
+    def _bury(self, link: ActorHandle, failure: Exception) -> None:
         if self._links.pop(link.slot, None) is None:
             return
         if not isinstance(failure, RayError):
@@ -141,7 +309,7 @@ class RayPool:
                 f"of Python. The last error: {failure}"
             ) from failure
 
-    def _check_on_cluster(self) -> list[m.Event]:
+    def _check_on_cluster(self) -> list[events.Event]:
         if self._survey_error is not None:
             raise SweepError(
                 f"Ray has stopped answering: {self._survey_error}"
@@ -160,6 +328,8 @@ class RayPool:
         ):
             self._announced_wait = True
             return [
-                m.Notice(f"waiting up to {self._most_wait:g} s for Ray to find room for {demand}")
+                events.Notice(
+                    f"waiting up to {self._most_wait:g} s for Ray to find room for {demand}"
+                )
             ]
         return []

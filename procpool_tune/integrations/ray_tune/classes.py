@@ -13,7 +13,7 @@ import cloudpickle
 import procpool_tune as pt
 
 from ...model.errors import StopTrial
-from ...slot.worker.context import wind_down
+from ...worker.trial_api import wind_down
 from . import in_trial
 from .checkpoints import DICT_FILE, FINAL_FOLDER, Checkpoint
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .refusals import refuse
+from .unsupported import refuse
 
 
 @dataclass

@@ -19,13 +19,13 @@ from .callbacks import TrialFiles, adapted
 from .classes import Stepper, Trainable
 from .configs import CheckpointConfig, FailureConfig, RunConfig, TuneConfig
 from .in_trial import DEFAULT_METRIC, InTrial
-from .refusals import refuse
 from .results import ExperimentAnalysis
 from .schedulers import FIFOScheduler, PopulationBasedTraining
 from .searchers import BasicVariantGenerator, Search
 from .stoppers import StopRule
 from .trainables import Wrapped
 from .trials import Naming, Trial
+from .unsupported import refuse
 
 _UNLIMITED = 10**9
 
@@ -97,7 +97,7 @@ def run_experiment(
         callback.setup(stop=running.stop, num_samples=tuning.num_samples, total_num_samples=None)
     scheduling.fit_to((arguments := arguments | given)["max_workers"])
     fn = InTrial(function, trainable.resources, naming)
-    results = pt.run(fn, spaces.in_ray_s_grid_order(space), **arguments)
+    results = pt.run(fn, spaces.in_ray_grid_order(space), **arguments)
     trials = list(map(view, results))
     if failures.fail_fast == "raise" and (errors := [t.error for t in trials if t.error]):
         raise errors[0]

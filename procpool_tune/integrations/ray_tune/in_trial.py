@@ -15,7 +15,7 @@ from typing import Any
 
 import procpool_tune as pt
 
-from . import luggage
+from . import object_metrics
 from .checkpoints import Checkpoint
 from .trials import Identity, Naming, flat
 
@@ -45,7 +45,7 @@ class Context:
             if not self._reports:
                 self.totals = json.loads((self.directory / _TOTALS_FILE).read_bytes())
 
-    def with_ray_s_fields(self, metrics: dict[str, Any]) -> dict[str, Any]:
+    def add_ray_fields(self, metrics: dict[str, Any]) -> dict[str, Any]:
         before, self._last, self.last_report = self._last, time.monotonic(), metrics
         self._reports += 1
         self.totals["time_total_s"] += self._last - before
@@ -68,7 +68,7 @@ class Context:
             elif name == "neg_mean_loss" and "mean_loss" in values:
                 added[name] = -values["mean_loss"]
         result = {**added, **self.totals, **metrics}
-        return luggage.packed(result, self._config_in_luggage(), self.directory)
+        return object_metrics.packed(result, self._config_in_luggage(), self.directory)
 
     def _config_in_luggage(self) -> str | None:
         """Only where a report's config may not be the one that the trial ends with."""
@@ -77,7 +77,7 @@ class Context:
             value is not earlier[name] for name, value in self._last_config.items()
         )
         if is_edited or (self._identity.naming.configs_change and not self._stored_config):
-            self._stored_config = luggage.stored({"config": self.config}, self.directory)
+            self._stored_config = object_metrics.stored({"config": self.config}, self.directory)
         return self._stored_config
 
     def get_trial_id(self) -> str:
@@ -119,7 +119,7 @@ class InTrial:
         multiprocessing.set_start_method(None, force=True)
         if os.environ.get("RAY_CHDIR_TO_TRIAL_DIR") != "0":
             os.chdir(context.directory)
-        with luggage.noting_error(context.directory):
+        with object_metrics.noting_error(context.directory):
             result = self.function(config, **self._older_arguments())
             for item in result if inspect.isgenerator(result) else [result]:
                 if item is not None:
@@ -144,7 +144,7 @@ def report(metrics: Any = None, *, checkpoint: Checkpoint | None = None, **more:
     if _current is None:
         return
     folder = checkpoint.path if checkpoint else _current.unreported_checkpoint
-    result, _current.unreported_checkpoint = _current.with_ray_s_fields(more), None
+    result, _current.unreported_checkpoint = _current.add_ray_fields(more), None
     if folder:
         (_current.directory / _TOTALS_FILE).write_text(json.dumps(_current.totals))
     pt.report(result, checkpoint=folder)

@@ -8,7 +8,7 @@ from .. import reporting
 from ..keras import ReportCallback, checkpoint_file
 from .checkpoints import Checkpoint
 from .in_trial import report
-from .refusals import refuse
+from .unsupported import refuse
 
 _USUAL = ("epoch_end", ["epoch_end"])
 

@@ -6,7 +6,7 @@ from typing import Any
 from ..lightning import ReportCallback
 from .checkpoints import Checkpoint
 from .in_trial import report
-from .refusals import refuse
+from .unsupported import refuse
 
 
 class TuneReportCheckpointCallback(ReportCallback):

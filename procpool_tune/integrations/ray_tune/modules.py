@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 
 from . import runtime, stand_in, tune
-from .refusals import unsupported
+from .unsupported import unsupported
 
 _PACKAGES = {
     *("air", "train", "tune", "session", "examples", "utils", "util", "search", "suggest"),
@@ -22,7 +22,7 @@ _PACKAGES = {
 }
 _FRAMEWORKS = ("xgboost", "lightgbm", "keras")
 _OUT_OF_REACH = ("ray.rllib", "ray.data", "ray.serve", "ray.util.", "ray.train.torch")
-_RAY_S_OWN = ("ray.tune.examples", "ray.tune.utils.mock_trainable")
+_REAL_RAY_MODULES = ("ray.tune.examples", "ray.tune.utils.mock_trainable")
 """Scripts import these as helpers. They use only what scripts do."""
 
 
@@ -60,7 +60,7 @@ class _Finder:
     ) -> ModuleSpec | None:
         if not name.startswith("ray."):
             return None
-        if not name.startswith(_RAY_S_OWN):
+        if not name.startswith(_REAL_RAY_MODULES):
             return importlib.util.spec_from_loader(name, self, is_package=True)  # type: ignore[arg-type]
         elsewhere = [entry for entry in sys.path if entry != os.path.dirname(stand_in.__file__)]
         if (ray := PathFinder.find_spec("ray", elsewhere)) is None or ray.origin is None:

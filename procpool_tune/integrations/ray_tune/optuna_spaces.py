@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from ...space.distributions import Distribution
-from .refusals import refusal
+from .unsupported import refusal
 
 _MOST_RUNS = 10_000
 

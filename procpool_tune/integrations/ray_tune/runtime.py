@@ -6,8 +6,8 @@ from typing import Any
 import cloudpickle as cloudpickle
 
 from ...gpus import devices
-from ...system import cpus
-from .refusals import refuse
+from ...system import resources
+from .unsupported import refuse
 
 RAY_NAMES = (
     "init",
@@ -52,7 +52,7 @@ class RayContext:
 def cluster_resources() -> dict[str, float]:
     gpus = cluster.get("gpus")
     gpus = len(devices.take_inventory(os.environ).devices) if gpus is None else gpus
-    amounts = {"CPU": cluster.get("cpus") or cpus.allowance()[0], "GPU": gpus}
+    amounts = {"CPU": cluster.get("cpus") or resources.allowance()[0], "GPU": gpus}
     return {name: float(amount) for name, amount in amounts.items() if amount}
 
 

@@ -10,9 +10,9 @@ import procpool_tune as pt
 from ...model.status import FINISHED
 from ...schedulers.base import SweepView
 from ...space.distributions import Distribution
-from .refusals import refuse
 from .spaces import Domain
 from .time_attr import MedianRule, TimeAttr
+from .unsupported import refuse
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import procpool_tune as pt
 
 from . import optuna_spaces
-from .refusals import refusal, refuse
+from .unsupported import refusal, refuse
 
 
 @dataclass
@@ -57,7 +57,7 @@ class HyperOptSearch(Search):
         max_concurrent: int | None = None,
         reward_attr: str | None = None,
     ) -> None:
-        from ...search.hyperopt_tpe import HyperoptSearcher
+        from ...search.hyperopt import HyperoptSearcher
 
         if reward_attr is not None:
             metric, mode = reward_attr, "max"

@@ -73,11 +73,11 @@ def keys_of(space: Any) -> Any:
     return {key: keys_of(entry) for key, entry in space.items()} if type(space) is dict else None
 
 
-def in_ray_s_grid_order(space: Any) -> Any:
+def in_ray_grid_order(space: Any) -> Any:
     """In Ray the alphabetically first key varies fastest, and here the last one does."""
     if type(space) is not dict or not _has_grid(space):
         return space
-    return {key: in_ray_s_grid_order(space[key]) for key in sorted(space, key=str, reverse=True)}
+    return {key: in_ray_grid_order(space[key]) for key in sorted(space, key=str, reverse=True)}
 
 
 def _has_grid(entry: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import procpool_tune as pt
 
 from ...schedulers.base import SweepView
-from .luggage import OWN_STEP
+from .object_metrics import OWN_STEP
 from .trials import flat
 
 _TICKS_PER_UNIT = 1000

@@ -8,7 +8,7 @@ from typing import Any
 import procpool_tune as pt
 
 from .classes import Stepper, Trainable
-from .refusals import refusal, refuse, refuse_stand_in
+from .unsupported import refusal, refuse, refuse_stand_in
 
 _registered: dict[str, Any] = {}
 

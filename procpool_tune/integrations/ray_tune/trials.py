@@ -9,7 +9,7 @@ import procpool_tune as pt
 
 from ...model import layout
 from ...model.status import FAILURES, SUCCEEDED
-from . import luggage
+from . import object_metrics
 from .checkpoints import FINAL_FOLDER, Checkpoint
 
 
@@ -95,11 +95,11 @@ class Trial(Identity):
     def error(self) -> Exception | None:
         if self.status != self.ERROR:
             return None
-        return luggage.error_of(self.ours.directory, self.ours.error or "", TuneError)
+        return object_metrics.error_of(self.ours.directory, self.ours.error or "", TuneError)
 
     def result(self, metrics: dict[str, Any]) -> dict[str, Any]:
         given = {k: v for k, v in metrics.items() if k != "config"}
-        result = luggage.unpacked(given, self.ours.directory)
+        result = object_metrics.unpacked(given, self.ours.directory)
         where = {
             "hostname": platform.node(),
             "node_ip": "127.0.0.1",

@@ -28,7 +28,6 @@ from .in_trial import get_trial_id as get_trial_id
 from .in_trial import get_trial_name as get_trial_name
 from .in_trial import is_session_enabled as is_session_enabled
 from .in_trial import report as report
-from .refusals import unsupported as _unsupported
 from .results import ExperimentAnalysis as ExperimentAnalysis
 from .results import Result as Result
 from .results import ResultGrid as ResultGrid
@@ -71,6 +70,7 @@ from .trials import flat as _flat
 from .tuner import Experiment as Experiment
 from .tuner import Tuner as Tuner
 from .tuner import run as run
+from .unsupported import unsupported as _unsupported
 
 CLIReporter = JupyterNotebookReporter = SyncConfig = _configs.DisplayOptions
 CSVLoggerCallback = JsonLoggerCallback = TBXLoggerCallback = _callbacks.DefaultLogger

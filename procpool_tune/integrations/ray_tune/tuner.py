@@ -12,10 +12,10 @@ from . import storage
 from .callbacks import LegacyLoggerCallback
 from .configs import CheckpointConfig, FailureConfig, RunConfig, TuneConfig
 from .experiment import analysis_of, run_experiment
-from .refusals import refuse
 from .results import ExperimentAnalysis, ResultGrid
 from .trainables import Wrapped, with_resources
 from .trials import TuneError
+from .unsupported import refuse
 
 
 class Tuner:

@@ -7,14 +7,20 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ...model.observation import Observation
-from ...space.nodes import Params
-from ...space.space import Space
+from ...space.space import Params, Space
 from ..base import Repeatable
-from .climbing import Climber
-from .cube import Array, Cube
-from .endings import Curve, Fate, Warp, estimate
-from .merit import GUESS_WIDTH, Feasibility, FrontImprovement, Improvement, closeness, inwardness
-from .process import Process
+from .acquisition import (
+    GUESS_WIDTH,
+    AcquisitionOptimizer,
+    Feasibility,
+    FrontImprovement,
+    Improvement,
+    closeness,
+    inwardness,
+)
+from .encoding import Array, SpaceEncoder
+from .extrapolation import Curve, Fate, Warp, estimate
+from .gaussian_process import GaussianProcess
 
 MOST_DIMENSIONS = 200
 _STARTS = 8
@@ -40,10 +46,12 @@ class GpSearcher(Repeatable):
         if len(space.dimensions) > MOST_DIMENSIONS:
             raise ValueError(f'search="gp" takes up to {MOST_DIMENSIONS} dimensions; use "tpe"')
         self._space = space
-        self._cube = cube = Cube(space)
+        self._cube = cube = SpaceEncoder(space)
         self._dice = np.random.default_rng(seed)
         self._curves: dict[int, Curve] = {}
-        self._processes = [Process(cube.is_ordered) for _ in range(objectives) if cube.width]
+        self._processes = [
+            GaussianProcess(cube.is_ordered) for _ in range(objectives) if cube.width
+        ]
         self._has_related, self._feasibility = False, Feasibility(cube)
         self._guesses = np.array([cube.row(p) for p in self._given[:_MOST_GUESSES] if p])
         self._libraries = ThreadpoolController()
@@ -67,7 +75,7 @@ class GpSearcher(Repeatable):
         if observation.is_related and not self._has_related:
             # One more column says whose a row is, and its length how alike the sweeps are.
             columns, self._has_related = np.append(self._cube.is_ordered, False), True
-            self._processes = [Process(columns) for _ in self._processes]
+            self._processes = [GaussianProcess(columns) for _ in self._processes]
         curve = self._curve(observation)
         curve.add(observation)
         curve.fate = Fate.CUT_SHORT if observation.cut_short else Fate.FINISHED
@@ -81,16 +89,16 @@ class GpSearcher(Repeatable):
         curve.row = row
         return curve
 
-    def _climber(self, fixed: Mapping[str, Any]) -> Climber:
+    def _climber(self, fixed: Mapping[str, Any]) -> AcquisitionOptimizer:
         cube, allows = self._cube, self._allows
         test = (lambda row: allows(cube.params(row, fixed))) if allows else None
-        return Climber(cube, cube.row(fixed), self._dice, test)
+        return AcquisitionOptimizer(cube, cube.row(fixed), self._dice, test)
 
     def _if_settled(self, fixed: Mapping[str, Any]) -> Params | None:
         params = self._space.draw(lambda _, dimension: dimension.at(0.5), fixed)
         return params if params.keys() <= fixed.keys() else None
 
-    def _choose(self, climber: Climber) -> Array:
+    def _choose(self, climber: AcquisitionOptimizer) -> Array:
         cube, curves = self._cube, list(self._curves.values())
         known = [curve for curve in curves if curve.losses or curve.fate is Fate.FAILED]
         results = sum(curve.fate is not Fate.FAILED for curve in known)
@@ -129,7 +137,9 @@ class GpSearcher(Repeatable):
         leaders = gain.standing <= np.sort(gain.standing)[:_CLIMBED_FROM][-1]
         return climber.climb(merit, rows[leaders], everything)
 
-    def _fit(self, known: list[Curve], tried: Array) -> tuple[list[tuple[Process, Warp]], Array]:
+    def _fit(
+        self, known: list[Curve], tried: Array
+    ) -> tuple[list[tuple[GaussianProcess, Warp]], Array]:
         """`tried` ends with the running trials. Returns the models, and the last one's values."""
         rows, running = tried[: len(known)], tried[len(known) :]
         is_related, models = np.array([curve.is_related for curve in known]), []
@@ -144,7 +154,7 @@ class GpSearcher(Repeatable):
         self._feasibility.fit(known)
         return models, values
 
-    def _start(self, climber: Climber, made: int) -> Array:
+    def _start(self, climber: AcquisitionOptimizer, made: int) -> Array:
         """A random draw. With guesses, two in three are near one."""
         if len(self._guesses) and made % 3 and made < 2 * _STARTS:
             return np.asarray(climber.near(self._guesses, 1, GUESS_WIDTH, share=1.0)[0])

@@ -1,0 +1,74 @@
+"""The commands that change a live sweep."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..model.errors import SweepError
+from ..model.options import duration
+from ..store import control_files
+from ..store.lock import is_live
+from ..store.reader import JournalReader
+from ..views.text import escape_controls
+from .inspect_sweep import folder_command
+
+
+def _ask(folder: Path, request: dict[str, Any], otherwise: str) -> None:
+    JournalReader(folder)
+    if not is_live(folder):
+        raise SweepError(f"{folder} is not running; {otherwise}")
+    answer = control_files.send(folder, request)
+    if not answer["done"]:
+        raise SweepError(" ".join(answer["text"].splitlines()))
+    click.echo(escape_controls(answer["text"]))
+
+
+@folder_command
+@click.argument("config", metavar="JSON")
+def add(folder: Path, config: str) -> None:
+    """Queue a whole or partial config, such as '{"lr": 0.01}', ahead of the searcher's."""
+    try:
+        parsed = json.loads(config)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(
+            f'{error}. Write it as \'{{"lr": 0.01, "bias": true}}\'', param_hint="JSON"
+        ) from None
+    how = "resume it first, or begin a sweep with learn_from= and points_to_evaluate="
+    _ask(folder, {"add": parsed}, how)
+
+
+@folder_command
+@click.argument("trial", type=click.IntRange(min=0))
+def kill(folder: Path, trial: int) -> None:
+    """End one trial now. It counts as cut short, and is not retried."""
+    _ask(folder, {"kill": trial}, "no trial is running, so resume it first")
+
+
+@folder_command
+@click.argument("trials", metavar="TRIAL...", nargs=-1, required=True)
+def rerun(folder: Path, trials: tuple[str, ...]) -> None:
+    """Queue finished trials again, by id or by status."""
+    words = [word for given in trials for word in given.split(",") if word]
+    which = [int(word) if re.fullmatch("[0-9]{1,18}", word) else word for word in words]
+    _ask(folder, {"rerun": which}, f"run its script again with resume=True and rerun={which}")
+
+
+@folder_command
+@click.option("--max-workers", type=click.IntRange(min=1))
+@click.option("--gpus", help="Those to use from now on, such as 0,2.")
+@click.option("--num-samples", type=click.IntRange(min=1))
+@click.option(
+    "--time-budget", type=duration, metavar="TIME", help="From this run's start: 3600, 90m or 8h."
+)
+def set(folder: Path, **options: Any) -> None:
+    """Change the pool or the budget. No trial is interrupted for a smaller pool."""
+    changes = {name: value for name, value in options.items() if value is not None}
+    if not changes:
+        raise click.UsageError("give one of --max-workers, --gpus, --num-samples, --time-budget")
+    _ask(folder, {"set": changes}, "run its script again with resume=True and the new arguments")
+
+
+COMMANDS = [add, kill, rerun, set]

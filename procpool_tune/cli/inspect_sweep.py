@@ -1,0 +1,326 @@
+"""`procpool-tune ls`.
+
+`procpool-tune logs`.
+
+The commands that take a sweep's folder.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import shlex
+import shutil
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..model import layout
+from ..model.errors import SweepError
+from ..model.state import SweepState
+from ..model.stats import kind_of
+from ..model.status import FINISHED
+from ..model.trial import sweep_of
+from ..results import load
+from ..store.lock import is_live, suspended_holder
+from ..store.paths import direct, is_direct
+from ..store.reader import JournalReader
+from ..store.status_cache import StatusCache
+from ..views import summary as summaries
+from ..views import table
+from ..views.findings import findings
+from ..views.progress import screen_for
+from ..views.table import strict_json
+from ..views.text import Terminal, config_text, escape_controls, value_text
+
+_STOP_SECONDS = 60.0
+_MOST_CAUSES = 8
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_CLEAR_LINE = "\r\x1b[K"
+
+_DEEPEST = 4
+_NOT_ENTERED = {"node_modules", "site-packages", "__pycache__"}
+
+
+def folder_command(function: Callable[..., None]) -> click.Command:
+    """Takes the folder first, and gives each expected problem as one line."""
+
+    @click.command()
+    @functools.wraps(function)
+    def command(folder: Path, **options: Any) -> None:
+        try:
+            function(folder.expanduser().absolute(), **options)
+        except BrokenPipeError:
+            # click ends quietly on this one, as `| head` expects.
+            raise
+        except (SweepError, ImportError, OSError) as error:
+            raise click.ClickException(escape_controls(str(error).partition("\n")[0])) from error
+
+    folder = click.Argument(["folder"], metavar="DIR", type=click.Path(path_type=Path))
+    command.params.insert(0, folder)
+    return command
+
+
+def _print_json(value: Any, indent: int | None = 2) -> None:
+    click.echo(json.dumps(table.strict_json(value), indent=indent))
+
+
+@folder_command
+@click.option("--watch", is_flag=True, help="Keep it up to date until the sweep ends.")
+@_json_option
+def status(folder: Path, watch: bool, as_json: bool) -> None:
+    """Show whether the sweep is alive, and how it is doing."""
+    digest = StatusCache(folder)
+    with contextlib.closing(screen_for(sys.stdout)) as screen:
+        while (live := digest.bring_up_to_date()) and watch:
+            summary = summaries.summarise(digest.state, time.time())
+            if as_json:
+                _print_json(_status_json(digest.state, summary, live), indent=None)
+            else:
+                screen.show(summary)
+            time.sleep(0.5)
+    state = digest.state
+    summary = summaries.summarise(state, time.time() if live else digest.reader.time)
+    if not live:
+        summary = summary._replace(workers=[], seconds_left=None, leader=None, waiting="")
+    if as_json:
+        return _print_json(_status_json(state, summary, live), indent=None if watch else 2)
+    condition = summaries.condition(state, live)
+    if live:
+        from ..views.live import print_panel
+
+        click.echo(f"The sweep is {_suspension(folder) or condition}.")
+        print_panel(summary)
+        causes, advice = findings(state)
+        for line in (*advice, *causes[:_MOST_CAUSES]):
+            click.echo(line)
+    else:
+        click.echo("\n".join(summaries.closing_lines(state, summary, condition, folder)))
+    for text in state.warnings[-10:]:
+        click.echo(f"Warning: {escape_controls(text)}")
+
+
+def _suspension(folder: Path) -> str | None:
+    pid = suspended_holder(folder)
+    return f"suspended; `fg` or `kill -CONT {pid}` lets it go on" if pid else None
+
+
+def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> dict[str, Any]:
+    causes, advice = findings(state)
+    by_kind = Counter[str]()
+    for cause, group in state.stats.failures_by_cause():
+        by_kind[kind_of(cause)] += group.trials
+    return {
+        "name": summary.name,
+        "live": live,
+        "state": "running" if live else state.closed["reason"] if state.closed else "dead",
+        "finished": summary.finished,
+        "total": summary.total,
+        "counts": summary.counts,
+        "seconds": summary.seconds,
+        "seconds_left": summary.seconds_left,
+        "best": summary.best and summary.best._asdict(),
+        "leader": summary.leader and summary.leader._asdict(),
+        "workers": [row._asdict() for row in summary.workers],
+        "waiting": summary.waiting or None,
+        "failures": by_kind,
+        "causes": [cause._asdict() for cause in causes],
+        "advice": advice,
+        "notes": summaries.ranking_notes(state),
+        "warnings": state.warnings,
+    }
+
+
+@folder_command
+@_json_option
+def best(folder: Path, as_json: bool) -> None:
+    """Show the best trial, or the Pareto front."""
+    results = load(folder)
+    several = len(JournalReader(folder).header["modes"]) > 1
+    trials = (several and results.pareto_front) or [results.best]
+    if as_json:
+        return _print_json(
+            list(map(table.as_json, trials)) if several else table.as_json(trials[0])
+        )
+    for trial in trials:
+        metrics = ", ".join(
+            f"{escape_controls(k)}={value_text(v)}" for k, v in table.ranked_metrics(trial).items()
+        )
+        click.echo(f"trial {trial.id}: {metrics}\n  config: {config_text(trial.config, 10_000)}")
+        if trial.confirmation:
+            click.echo(f"  with new seeds: {summaries.runs_text(sweep_of(trial), trial.id)}")
+        if checkpoint := trial.best_checkpoint:
+            click.echo(f"  checkpoint: {escape_controls(str(checkpoint))}")
+
+
+@folder_command
+@click.option(
+    "--format", "form", type=click.Choice(["csv", "json"]), default="csv", help="Default: csv."
+)
+def export(folder: Path, form: str) -> None:
+    """Write every trial's config and last metrics to stdout."""
+    write = table.write_csv if form == "csv" else table.write_json
+    write(load(folder), sys.stdout)
+
+
+@folder_command
+@click.argument("others", metavar="[DIR]...", nargs=-1, type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Default: DIR/report.html, or for several sweeps ./comparison.html.",
+)
+def report(folder: Path, others: tuple[Path, ...], output: Path | None) -> None:
+    """Write one HTML file of charts, which opens offline. It compares several sweeps."""
+    from ..views.report.page import is_a_report, render
+
+    folders = [folder, *(other.expanduser().absolute() for other in others)]
+    if output is None:
+        output = Path("comparison.html").absolute() if others else direct(folder, "report.html")
+        if output.exists() and not is_a_report(output):
+            raise SweepError(f"{output} is not a sweep's report; name a file to write with -o")
+    if any(output.resolve() == (one / layout.JOURNAL).resolve() for one in folders):
+        raise SweepError("that would overwrite the sweep's journal; choose another file")
+    output.write_text(render(*folders), encoding="utf-8", errors="replace")
+    click.echo(escape_controls(str(output)))
+
+
+@folder_command
+def tensorboard(folder: Path) -> None:
+    """Write TensorBoard's event files, one run for each trial."""
+    from ..views.tensorboard import write_event_files
+
+    runs = write_event_files(folder)
+    where = escape_controls(shlex.quote(str(folder / layout.TENSORBOARD)))
+    click.echo(f"Wrote {runs:,} runs. See them with: tensorboard --logdir {where}")
+
+
+@folder_command
+def stop(folder: Path) -> None:
+    """Stop a running sweep, so that `run` returns. It can be resumed."""
+    JournalReader(folder)
+    if not is_live(folder):
+        raise SweepError(f"{folder} is not running")
+    direct(folder, layout.STOP).touch()
+    deadline = time.monotonic() + _STOP_SECONDS
+    while is_live(folder):
+        if suspension := _suspension(folder):
+            raise SweepError(f"it was asked to stop, and cannot while it is {suspension}")
+        if time.monotonic() > deadline:
+            raise SweepError(
+                f"it was asked to stop, and is still running after {_STOP_SECONDS:g} s"
+            )
+        time.sleep(0.05)
+    click.echo("Stopped. To continue, run it again with this path and resume=True.")
+
+
+COMMANDS = [status, best, export, report, tensorboard, stop]
+
+
+@folder_command
+@click.argument("trial_id", metavar="TRIAL", type=click.IntRange(min=0))
+@click.option("-f", "--follow", is_flag=True, help="Go on until the trial has ended.")
+def logs(folder: Path, trial_id: int, follow: bool) -> None:
+    """Show a trial's output as a terminal would leave it, and then its error."""
+    reader, terminal, offset = JournalReader(folder), Terminal(), 0
+    state = reader.state_for_reading()
+    clear = _CLEAR_LINE if follow and sys.stdout.isatty() else ""
+    while True:
+        waits = reader.bring_up_to_date(state) and follow
+        is_made = trial_id < len(state.trials)
+        if not (is_made or (waits and (state.total is None or trial_id < state.total))):
+            count = len(state.trials)
+            raise SweepError(f"there is no trial {trial_id}: the sweep has {count}, from 0")
+        offset += len(data := _read(folder, trial_id, offset))
+        click.echo(clear + "".join(f"{line}\n" for line in terminal.feed(data)), nl=False)
+        if not waits or (is_made and state.trials[trial_id].status in FINISHED):
+            break
+        if clear:
+            latest = next(filter(None, terminal.unsettled), "")
+            click.echo(latest[: shutil.get_terminal_size().columns - 1], nl=False)
+        time.sleep(0.2)
+    if rest := "\n".join(terminal.unsettled).rstrip("\n"):
+        click.echo(rest)
+    trial = state.trials[trial_id]
+    if origin := trial.origin:
+        click.echo(
+            escape_controls(
+                f"It ran as trial {origin['trial']} of {origin['path']}, which has its output."
+            )
+        )
+    if trial.error:
+        click.echo(f"Trial {trial_id} {trial.status}: " + escape_controls(trial.error, keep="\n\t"))
+
+
+def _read(folder: Path, trial_id: int, offset: int) -> bytes:
+    if not (is_direct(folder, path := layout.log(trial_id)) and (folder / path).is_file()):
+        return b""
+    with open(folder / path, "rb") as file:
+        file.seek(offset)
+        return file.read()
+
+
+@click.command()
+@click.argument(
+    "folder",
+    metavar="[DIR]",
+    default=".",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def ls(folder: Path, as_json: bool) -> None:
+    """List the sweeps under a folder, the latest last."""
+    rows = sorted(map(_row, _sweeps(folder, _DEEPEST)), key=lambda row: row["started"])
+    if as_json:
+        return click.echo(json.dumps(strict_json(rows), indent=2))
+    if not rows:
+        raise click.ClickException(
+            escape_controls(f"there is no sweep within {_DEEPEST} levels of {folder}")
+        )
+    table = [["sweep", "started", "state", "trials", "best"], *map(_cells, rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _sweeps(folder: Path, depth: int) -> Iterator[Path]:
+    if os.path.isfile(folder / layout.JOURNAL):
+        yield folder
+    elif depth:
+        _, names, _ = next(os.walk(folder), ("", [], []))
+        for name in sorted(set(names) - _NOT_ENTERED):
+            if not name.startswith("."):
+                yield from _sweeps(folder / name, depth - 1)
+
+
+def _row(folder: Path) -> dict[str, Any]:
+    try:
+        live = (digest := StatusCache(folder)).bring_up_to_date()
+    except (SweepError, OSError) as error:
+        return {"path": str(folder), "started": 0, "state": "unreadable", "problem": str(error)}
+    summary = summaries.summarise(state := digest.state, digest.reader.time)
+    best = summary.best or summary.leader
+    return {
+        "path": str(folder),
+        "started": state.header["time"],
+        "state": "running" if live else state.closed["reason"] if state.closed else "dead",
+        "counts": summary.counts,
+        "best": best and best._asdict(),
+    }
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    return [
+        escape_controls(row["path"]),
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(row["started"])) if row["started"] else "",
+        escape_controls(row["state"]),
+        ", ".join(f"{count:,} {status}" for status, count in row.get("counts", {}).items()),
+        summaries.best_text(summaries.Best(**row["best"])) if row.get("best") else "",
+    ]

@@ -1,0 +1,193 @@
+"""Decides which checkpoints to keep."""
+
+import heapq
+import math
+from collections import Counter
+
+from ..model import layout
+from ..model.actions import Delete, Sync
+from ..model.options import Policy, format_size
+from ..model.pareto import ParetoFront
+from ..model.records import Metrics
+from ..model.status import FAILURES, FINISHED
+from ..model.trial_state import Checkpoint, TrialState
+from .outbox import Outbox
+
+_Merit = tuple[bool, bool, bool, float, int]
+
+
+class CheckpointRetention:
+    """Keeps each trial's best and latest few, within the budget, and never drops one in use."""
+
+    def __init__(self, outbox: Outbox, policy: Policy, boot: str) -> None:
+        self.boot = boot
+        self._outbox = outbox
+        self._state = outbox.state
+        self._policy = policy
+        for path in self._state.unsynced:
+            outbox.command(Sync(path))
+        self._pins: dict[int, str] = {}
+        """The checkpoint that each unfinished trial starts from, which may be another's."""
+        self.recount()
+
+    def recount(self) -> None:
+        state = self._state
+        self._bytes = sum(c.size for trial in state.trials for c in trial.on_disk)
+        self._doomed: set[str] = set()
+        """Safeguards that are to be dropped, and so no longer count in `_bytes`."""
+        # A running attempt may still read the checkpoint that it began from, and not its latest.
+        self._pins = {id: path for id, path in self._pins.items() if id in state.running}
+        self._pinned = Counter(self._pins.values())
+        self._finished: list[_Merit] = []
+        """A heap of those that the budget may take from, the worst first."""
+        self._unfinished: set[int] = set()
+        self._front = ParetoFront()
+        self._on_front: set[int] = set()
+        self._leaders: list[_Merit] = []
+        """A heap of those that may yet be confirmed, and so become the best."""
+        for trial in state.trials:
+            if trial.id not in self._pins:
+                self._pin(trial)
+            self._join_leaders(trial)
+        for trial in state.trials:
+            self._prune(trial)
+        self._meet_budget()
+
+    def published(self, trial: TrialState) -> None:
+        self._bytes += trial.checkpoints[-1].size
+        if trial.checkpoints[-1].path in self._state.unsynced:
+            self._outbox.command(Sync(trial.checkpoints[-1].path))
+        self._prune(trial)
+        self._meet_budget()
+
+    def synced(self, path: str) -> None:
+        if path in self._state.unsynced:
+            self._outbox.record({"event": "synced", "trial": layout.owner(path), "path": path})
+            self._prune(self._state.trials[layout.owner(path)])
+            self._meet_budget()
+
+    def attempt_ended(self, trial: TrialState) -> None:
+        self._join_leaders(trial)
+        if trial.resume_from or trial.on_disk or trial.id in self._pins:
+            self.restarted([trial])
+
+    def restarted(self, trials: list[TrialState]) -> None:
+        """Hold what each now starts from, and only then let go of what they did before."""
+        released = [self._pins.pop(trial.id) for trial in trials if trial.id in self._pins]
+        for trial in trials:
+            self._pin(trial)
+        for path in released:
+            self._pinned[path] -= 1
+            if not self._pinned[path]:
+                del self._pinned[path]
+        for trial_id in sorted({*map(layout.owner, released), *(trial.id for trial in trials)}):
+            self._prune(self._state.trials[trial_id])
+        self._meet_budget()
+
+    def _pin(self, trial: TrialState) -> None:
+        if trial.resume_from is not None and trial.status not in FINISHED:
+            self._pins[trial.id] = trial.resume_from.path
+            self._pinned[trial.resume_from.path] += 1
+
+    def _join_leaders(self, trial: TrialState) -> None:
+        objective = self._state.objective
+        if self._policy.checkpoint_budget == math.inf or not (losses := trial.score(objective)):
+            return
+        heapq.heappush(self._leaders, self._merit(trial))
+        if len(self._leaders) > self._policy.confirm_top:
+            heapq.heappop(self._leaders)
+        if len(losses) > 1:
+            self._on_front.add(trial.id)
+            for beaten in self._front.add(trial.id, losses, trial.cut_short):
+                self._on_front.remove(beaten)
+                self._offer(self._state.trials[beaten])
+
+    def _prune(self, trial: TrialState) -> None:
+        if trial.on_disk:
+            best = min(trial.checkpoints, key=self._loss_at, default=None)
+            best = best if best and self._loss_at(best) < math.inf else None
+            for old in trial.abandoned + trial.checkpoints[: -self._policy.checkpoints_per_trial]:
+                if old is not best:
+                    self._drop(trial, old)
+            for old in [c for c in trial.on_disk if c.path in self._doomed]:
+                self._drop(trial, old)
+            self._offer(trial)
+
+    def _offer(self, trial: TrialState) -> None:
+        if self._policy.checkpoint_budget == math.inf:
+            return
+        if trial.status not in FINISHED:
+            self._unfinished.add(trial.id)
+        else:
+            self._unfinished.discard(trial.id)
+            if trial.checkpoints and trial.id not in self._on_front:
+                heapq.heappush(self._finished, self._merit(trial))
+
+    def _meet_budget(self) -> None:
+        budget, trials, best = self._policy.checkpoint_budget, self._state.trials, self._state.best
+        if self._bytes <= budget:
+            return
+        contenders = sorted(self._merit(trials[trial_id]) for trial_id in self._unfinished)
+        # The leader may still be running. While no trial is best, the least bad stands in.
+        rivals = [self._merit(best)] if best else self._finished
+        leader = max([*contenders, *rivals], default=None)
+        spared, held = {best and best.id, leader and -leader[-1]}, set()
+        spared.update((-merit[-1] for merit in self._leaders), self._state.stats.confirming)
+        while self._bytes > budget and self._finished:
+            trial = trials[-(merit := heapq.heappop(self._finished))[-1]]
+            if trial.id in spared or not self._empty(trial):
+                held.add(merit)
+        for merit in held:
+            heapq.heappush(self._finished, merit)
+        for trial in (trials[-merit[-1]] for merit in contenders):
+            if trial.id not in spared and self._empty(trial):
+                self._unfinished.remove(trial.id)
+        if self._bytes > budget and not self._state.unsynced:
+            self._outbox.warn(
+                f"checkpoints take {format_size(self._bytes)}, over checkpoint_budget="
+                f"{format_size(budget)}, since the best trial's and those in use are never dropped",
+                topic="checkpoint_budget",
+            )
+
+    def _empty(self, trial: TrialState) -> bool:
+        """Drop its worst checkpoints first. False if the budget was met before the last."""
+        for checkpoint in sorted(trial.checkpoints, key=self._loss_at, reverse=True):
+            if self._bytes <= self._policy.checkpoint_budget:
+                return False
+            self._drop(trial, checkpoint)
+        return True
+
+    def _merit(self, trial: TrialState) -> _Merit:
+        objective, failed = self._state.objective, trial.status in FAILURES
+        metrics = trial.ranked(objective)
+        is_over = trial.status in FINISHED
+        is_allowed = objective.allows(metrics) if is_over else not objective.is_broken_by(metrics)
+        can_win = is_allowed and trial.confirms is None
+        return not failed, can_win, not trial.cut_short, -self._loss(metrics), -trial.id
+
+    def _loss_at(self, checkpoint: Checkpoint) -> float:
+        return self._loss(checkpoint.metrics)
+
+    def _loss(self, metrics: Metrics) -> float:
+        loss = self._state.objective.loss(metrics)
+        return math.inf if loss is None else loss
+
+    def _drop(self, trial: TrialState, checkpoint: Checkpoint) -> None:
+        needed = trial.status not in FINISHED and checkpoint is trial.resume_from
+        if needed or checkpoint.path in self._pinned:
+            return
+        if checkpoint.path not in self._doomed:
+            self._doomed.add(checkpoint.path)
+            self._bytes -= checkpoint.size
+        if not self._is_a_safeguard(trial, checkpoint):
+            self._doomed.remove(checkpoint.path)
+            self._outbox.record({"event": "drop", "trial": trial.id, "path": checkpoint.path})
+            self._outbox.command(Delete(checkpoint.path))
+
+    def _is_a_safeguard(self, trial: TrialState, checkpoint: Checkpoint) -> bool:
+        """Until a trial's latest is on the disk, it keeps the last that is, and the next to be."""
+        unsynced, kept = self._state.unsynced, trial.checkpoints
+        if not kept or kept[-1].path not in unsynced:
+            return False
+        durable = [c for c in kept if c.path not in unsynced]
+        return checkpoint in (*durable[-1:], next(c for c in kept if c.path in unsynced))

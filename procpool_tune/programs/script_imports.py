@@ -1,0 +1,133 @@
+"""What can be told of a command's code without running it."""
+
+import ast
+import contextlib
+import functools
+import os
+import re
+import shutil
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from importlib.machinery import PathFinder
+from typing import NamedTuple
+
+from ..system.modules import is_own_file
+from .launch import PythonScript
+
+_CODE = re.compile(r".*\.(py|sh|bash|r|jl|js|lua|m|pl|rb|ya?ml|toml|gin|cfg|ini)", re.IGNORECASE)
+_CHANGES_SURROUNDINGS = re.compile(r"environ|putenv|sys\.path|load_dotenv|chdir|monkey_patch")
+_LARGEST_BYTES = 4 * 2**20
+
+
+class Imports(NamedTuple):
+    files: list[str]
+    """The script, and the user's modules that it imports."""
+    libraries: list[str]
+    """Those that it imports before it changes anything that an import could read."""
+
+
+def is_python(program: str) -> bool:
+    return (
+        re.fullmatch(r"python[\d.]*t?|torchrun|accelerate", os.path.basename(program)) is not None
+    )
+
+
+def python_script(texts: Sequence[str | None]) -> PythonScript | None:
+    """If the command is `python SCRIPT` or `python -m MODULE`, with this very interpreter."""
+    path = shutil.which(texts[0] or "")
+    # Every virtual environment links to the same file, so the folder counts too.
+    if not path or not all(
+        os.path.samefile(part(os.path.abspath(path)), part(sys.executable))
+        for part in (str, os.path.dirname)
+    ):
+        return None
+    at = 1 + (list(texts[1:2]) == ["-u"])
+    match list(texts[at : at + 2]):
+        case ["-m", str(module)]:
+            return PythonScript(module, True, at + 2)
+        case [str(script), *_] if script.endswith(".py"):
+            return PythonScript(script, False, at + 1)
+    return None
+
+
+def imports_of(script: PythonScript) -> Imports:
+    folder = os.getcwd() if script.is_module else os.path.dirname(os.path.realpath(script.target))
+    walk = _Walk([folder, *sys.path])
+    if script.is_module:
+        walk.module(f"{script.target}.__main__")
+    else:
+        walk.file(script.target, package="")
+    return walk.found
+
+
+def digests(texts: Sequence[str | None]) -> dict[str, str]:
+    """Of the code and settings that a command names, and the modules that these import."""
+    found = {}
+    for path in _code_files(tuple(texts)):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            found[f"the file {os.path.relpath(path)}"] = (
+                f"{zlib.crc32(file.read(_LARGEST_BYTES)):08x}"
+            )
+    return found
+
+
+@functools.cache
+def _code_files(texts: tuple[str | None, ...]) -> list[str]:
+    paths = [texts[0] or ""] if "/" in (texts[0] or "") and not is_python(texts[0] or "") else []
+    for before, text in zip((None, *texts), texts, strict=False):
+        name = (text or "").rpartition("=")[2]
+        if before == "-m" or name.endswith(".py"):
+            paths += imports_of(PythonScript(name, before == "-m", 0)).files
+        elif _CODE.fullmatch(name):
+            paths.append(name)
+    return list(filter(os.path.isfile, paths))
+
+
+class _Walk:
+    def __init__(self, path: list[str]) -> None:
+        self._path = path
+        self._is_untouched = True
+        self.found = Imports([], [])
+
+    def module(self, name: str) -> None:
+        path, parts = self._path, name.split(".")
+        for depth in range(1, len(parts) + 1):
+            # Only the last part is given, or the finder would look for an imported parent.
+            if (spec := PathFinder.find_spec(parts[depth - 1], path)) is None:
+                return
+            path = list(spec.submodule_search_locations or ())
+            if not is_own_file(spec.origin or path[0]):
+                if self._is_untouched and not name.endswith(".__main__"):
+                    self.found.libraries.append(name)
+                return
+            if (spec.origin or "").endswith(".py"):
+                self.file(spec.origin or "", package=".".join(parts[: depth - (not path)]))
+
+    def file(self, path: str, package: str) -> None:
+        if path in self.found.files:
+            return
+        self.found.files.append(path)
+        try:
+            with open(path, "rb") as file:
+                body = ast.parse(file.read()).body
+        except (OSError, SyntaxError, ValueError):
+            # Running it will say so.
+            return
+        for statement in body:
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                for name in _names(statement, package):
+                    self.module(name)
+            elif _CHANGES_SURROUNDINGS.search(ast.unparse(statement)):
+                self._is_untouched = False
+
+
+def _names(statement: ast.Import | ast.ImportFrom, package: str) -> Iterator[str]:
+    if isinstance(statement, ast.Import):
+        yield from (alias.name for alias in statement.names)
+        return
+    parents = package.split(".")[: package.count(".") + 2 - statement.level] * bool(statement.level)
+    module = ".".join(filter(None, [*parents, statement.module]))
+    if module:
+        yield module
+        yield from (f"{module}.{alias.name}" for alias in statement.names)

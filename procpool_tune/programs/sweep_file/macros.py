@@ -1,0 +1,76 @@
+"""What W&B's `${args}` and its kin become in a trial. This part runs in workers."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..command import Values
+
+_PREFIXES = {
+    "args": "--",
+    "args_no_equals": "--",
+    "args_no_boolean_flags": "--",
+    "args_no_hyphens": "",
+    "args_append_hydra": "+",
+    "args_override_hydra": "++",
+}
+ARGUMENT_MACROS = (*_PREFIXES, "args_json", "args_json_file")
+_FLOAT_WITH_NO_POINT = re.compile(r'("(?:[^"\\]|\\.)*")|(?<![\d.])(\d+)(e[-+]\d+)')
+
+
+@dataclass
+class Macro:
+    name: str
+
+    def __call__(self, values: Values) -> list[str]:
+        if self.name == "args_json":
+            return [json.dumps(values.config)]
+        if self.name == "args_json_file":
+            return [_saved(values, "config.json", json.dumps(values.config))]
+        prefix, argv = _PREFIXES[self.name], list[str]()
+        # Hydra has no way to read a section that is written as Python writes a dict.
+        for name, value in values.config.items() if prefix == "--" else _leaves(values.config):
+            if self.name == "args_no_boolean_flags" and isinstance(value, bool):
+                argv += [f"--{name}"] * value
+            elif self.name == "args_no_equals":
+                argv += [f"--{name}", str(value)]
+            elif self.name.endswith("hydra"):
+                argv.append(f"{prefix}{name}={_for_hydra(value)}")
+            else:
+                argv.append(f"{prefix}{name}={value}")
+        return argv
+
+
+def wandb_variables(values: Values) -> dict[str, str]:
+    """Many scripts ignore their arguments, and read `wandb.config`, which this file fills."""
+    entries = {name: {"value": value} for name, value in values.config.items()}
+    # It is read as YAML 1.1, in which 1e-05 is text.
+    text = _FLOAT_WITH_NO_POINT.sub(
+        lambda match: match[1] or f"{match[2]}.0{match[3]}", json.dumps(entries, ensure_ascii=False)
+    )
+    return {"WANDB_SWEEP_PARAM_PATH": _saved(values, "wandb_config.yaml", text)}
+
+
+def _for_hydra(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(repr(v) if isinstance(v, str) else _for_hydra(v) for v in value)}]"
+    return "null" if value is None else str(value)
+
+
+def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in config.items():
+        if isinstance(value, Mapping) and value:
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _saved(values: Values, name: str, text: str) -> str:
+    directory = values.of_trial("directory")
+    # In a dry run it is only a name.
+    if isinstance(directory, Path):
+        (directory / name).write_text(text, encoding="utf-8")
+    return f"{directory}/{name}"

@@ -1,0 +1,115 @@
+"""Finds what is wrong with a command before any trial runs."""
+
+import difflib
+import importlib.util
+import itertools
+import os
+import shutil
+import sys
+import zlib
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
+
+from ..space.space import Choice, Computed, Constant, Node, Number, Space, by_place
+from ..supervisor.run_options import Program
+from . import script_imports
+from .command import TRIAL_NAMES, Command, Word, entries
+
+
+def checked_program(command: Command, space: Space, *, is_warm: bool) -> Program:
+    for name, value in space.objects_in_order():
+        if not isinstance(value, os.PathLike | bytes):
+            raise TypeError(
+                f"space: {name!r} is a {type(value).__name__}, which a command line cannot carry; "
+                "give a name for it, and let the program look it up"
+            )
+    doubts = list(_unused(command, space))
+    script = script_imports.python_script(command.texts) if is_warm else None
+    if is_warm and script is None:
+        doubts.append(
+            "warm_start has no effect on this command; it needs `python SCRIPT` or `python -m "
+            f"MODULE`, with this interpreter: {sys.executable}"
+        )
+    return Program(
+        fingerprint=f"{zlib.crc32(ascii([command.words, command.patterns]).encode()):08x}",
+        libraries=list(dict.fromkeys(script_imports.imports_of(script).libraries))
+        if script
+        else [],
+        doubts=doubts,
+    )
+
+
+def require_program(command: Command) -> None:
+    program, *arguments = command.texts
+    if (
+        program in ("env", "/usr/bin/env")
+        and arguments
+        and not (arguments[0] or "-").startswith("-")
+    ):
+        rest = itertools.dropwhile(lambda text: "=" in (text or ""), arguments)
+        program, *arguments = [*rest] or [program]
+    if program is not None and not shutil.which(program):
+        if os.path.isfile(program):
+            why = (
+                f"run `chmod +x` on it and write it as {os.path.join('.', program)!r}, or put its "
+            )
+            why += "interpreter before it"
+        elif "=" in program:
+            why = "to set a variable, put `env` before it"
+        elif " " in program:
+            why = "in a list, each argument is an entry of its own"
+        elif script_imports.is_python(program):
+            why = f"give its path; this interpreter is {sys.executable}"
+        else:
+            why = "install it, or give its path"
+        raise ValueError(f"command: cannot find a program {program!r} to run; {why}")
+    # Another kind of program, such as ssh, may look for its script elsewhere.
+    if script_imports.is_python(program or "") or program in ("sh", "bash"):
+        script = next((a for a in arguments if not (a or "").startswith("-")), None) or ""
+        if script.endswith((".py", ".sh")) and "-c" not in arguments and not os.path.exists(script):
+            raise ValueError(f"command: there is no {script!r} in {os.getcwd()}, where trials run")
+    if (found := script_imports.python_script(command.texts)) and found.is_module:
+        package = found.target.partition(".")[0]
+        if not (PathFinder.find_spec(package, [os.getcwd()]) or importlib.util.find_spec(package)):
+            raise ValueError(f"command: there is no module {package!r}; install it")
+
+
+def placeholder_names(space: Space) -> list[str]:
+    return list(dict.fromkeys([*(name for name, _ in _entries(space.root) if name), *TRIAL_NAMES]))
+
+
+def _unused(command: Command, space: Space) -> Iterator[str]:
+    """Raises for a placeholder that stands for nothing."""
+    known = list(_entries(space.root))
+    names = placeholder_names(space)
+    opaque = tuple(f"{name}." if name else "" for name, node in known if isinstance(node, Computed))
+    words = [word for word in command.words if isinstance(word, Word)]
+    used = [field.name for word in words for field in word.fields]
+    for name in used:
+        if name not in names and not name.startswith(opaque):
+            near = difflib.get_close_matches(name, names, n=1)
+            hint = (
+                f"did you mean {{{near[0]}}}?" if near else f"there are: {', '.join(names[:30])}."
+            )
+            raise ValueError(
+                f"command: {{{name}}} is not in the space; {hint} For a brace that is text, write "
+                "it twice"
+            )
+    if len(words) < len(command.words) or command.has_variables or opaque:
+        return
+    for name in dict.fromkeys(name for name, node in known if name and _varies(node)):
+        if not any(f"{a}.".startswith(f"{b}.") for u in used for a, b in ((name, u), (u, name))):
+            yield f"the command has no {{{name}}}, so the program runs alike whatever its value"
+
+
+def _varies(node: Node | None) -> bool:
+    return isinstance(node, Number | Choice)
+
+
+def _entries(root: Node) -> Iterator[tuple[str, Node | None]]:
+    for name, node in by_place(root):
+        yield name, node
+        if isinstance(node, Constant) and isinstance(
+            value := node.build({}, {}, ()), dict | list | tuple
+        ):
+            yield from ((inner, None) for inner, _ in entries(value, f"{name}." * bool(name)))

@@ -1,0 +1,229 @@
+"""Finds out what the caller has imported, and what it has changed since."""
+
+import functools
+import linecache
+import re
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import cloudpickle
+
+from ...model.errors import SweepError
+from ...system.cuda import device_count
+from ...system.modules import namespace_of, own_file
+from ..job import Imports
+from ..object_paths import Edit, ObjectPath, children
+from ..object_size import is_larger
+from . import library_patches
+from .library_patches import MODULE_LEVEL, Statements, Use
+from .module_diff import ModuleDiff
+from .reachability import Reachability
+from .references import ImportedName
+from .script import Script, rerun_hint, variables_set
+
+LARGE_BYTES = 2**20
+GpuLender = Callable[[], AbstractContextManager[Mapping[str, str]]]
+"""Holds the GPUs that a new import may use, and gives the variables that pin it to them."""
+_SEEDS = re.compile("seed|set_?state")
+
+
+class ScriptAnalysis:
+    def __init__(self, script: Script, reach: Reachability, *, for_other_machines: bool) -> None:
+        self.notices = [
+            f"trials run without what {library} set up around this call, though fn uses "
+            f"{library}; if they need it, repeat it in a @per_worker function{rerun_hint(script)}"
+            for library in script.wrapped_by
+            if reach.uses_library(library)
+        ]
+        self.not_sent = [f"what {library} set up" for library in script.wrapped_by]
+        self.statements = Statements(script.sources, script.namespace)
+        self.changes = ModuleDiff({})
+        self.not_importable: set[str] = set()
+        self.unseeded: Collection[int] = ()
+        """The ids of the modules' generators that are to be sent as new, unseeded ones."""
+        self._parsed: dict[str, Statements] = {}
+        self._script = script
+        self._reach = reach
+        own = [name for name in list(sys.modules) if own_file(name) and self._is_importable(name)]
+        wanted = own
+        if "_pytest" in sys.modules and not script.exists:
+            # It has imported the modules of every test, and not only this one's.
+            wanted = [name for name in own if name in reach.imported_by_name]
+        bound = (namespace_of(value).get("__name__") for value in script.names().values())
+        in_order = dict.fromkeys([*self.statements.modules, *bound, *wanted])
+        self.imports = Imports(
+            [name for name in in_order if name in sys.modules and self._is_importable(name)],
+            {name: own_file(name) or "" for name in own},
+            list(sys.argv),
+            variables_set() if for_other_machines else {},
+        )
+
+    def compare_own_modules(
+        self, timeout: float, say: Callable[[str], None], borrow_gpus: GpuLender
+    ) -> None:
+        own = [name for name in self.imports.modules if name in self.imports.files]
+        if not own:
+            return
+        from .fresh_import import ModulesToImport, NoFreshImport, PerProcessValues, import_afresh
+
+        left_out = {
+            ObjectPath(module, (step,))
+            for module in self.imports.files
+            for step, value in children(sys.modules[module]).items()
+            if not self._reach.includes(module, step[1], value) and is_larger(value, LARGE_BYTES)
+        }
+        needed = self._needed()
+        with borrow_gpus() as variables:
+            wanted = ModulesToImport(
+                self.imports._replace(modules=own), needed, left_out, variables
+            )
+            import_again = functools.partial(import_afresh, wanted, timeout, say)
+            try:
+                fresh = import_again()
+            except NoFreshImport as error:
+                _require_imports(dict.fromkeys(needed.intersection(own), str(error)))
+                self._leave_unimported(own, _cannot_import(own, str(error)))
+                return
+            _require_imports({n: why for n, why in fresh.failures.items() if n in needed})
+            set_by_script = self._names_set_by_script()
+            per_process = PerProcessValues(fresh, import_again, set_by_script)
+            self.changes = ModuleDiff(fresh.outline, left_out, per_process.keeps_own)
+        self.unseeded = per_process.unseeded
+        if variables and fresh.gpu_count not in (None, device_count()):
+            self._note_numbers_that_may_count_gpus(set_by_script)
+        for name, reason in fresh.failures.items():
+            self._leave_unimported([name], _cannot_import([name], reason))
+        for name, effect in fresh.stopped.items():
+            self._leave_unimported(
+                [name],
+                f"workers do not import {name}, since fn does not seem to use it and a new import "
+                f"would {effect}. If trials need that import, move the line into a function, or "
+                f"import {name} inside fn",
+            )
+        self.notices += (
+            f"fn needs {name}, whose import will {effect} each time that a new process repeats "
+            "it, as one just has. Move that line into a function that the script calls"
+            for name, effect in fresh.destructive.items()
+        )
+
+    def leave_behind(self, what: str, notice: str | None = None) -> None:
+        """`what` is named if a trial fails. A notice is given in any case."""
+        self.not_sent.append(what)
+        self.notices += [notice] if notice else []
+
+    def imported_names(self) -> dict[str, ImportedName]:
+        """Those that still hold what `from ... import` gave them."""
+        found = {}
+        for name, place in self.statements.only_imported().items():
+            theirs = namespace_of(sys.modules.get(place.module))
+            value = self._script.namespace.get(name, self)
+            if place.steps and theirs.get(place.steps[0][1], None) is value:
+                found[name] = ImportedName(place, value)
+        return found
+
+    def library_edits(self) -> list[Edit]:
+        """Also notes the calls that set a library up, which cannot be carried."""
+        edits: dict[ObjectPath, Edit] = {}
+        for statements, may_have_run in self._sources():
+            calls = list(filter(may_have_run, statements.calls))
+            uses = list(filter(may_have_run, statements.assignments))
+            edits |= {
+                edit.place: edit for edit in library_patches.assignments(statements, uses, calls)
+            }
+            calls = [call for call in calls if call.function not in self._reach.functions]
+            for name, may_be_silent in dict(
+                library_patches.set_up_calls(statements, calls)
+            ).items():
+                self.not_sent.append(f"what {name}() did")
+                if may_be_silent and self._reach.uses_library(name.partition(".")[0]):
+                    self.notices.append(
+                        f"trials run without what {name}() did in the script; if they need it, "
+                        f"call it in fn{rerun_hint(self._script)}"
+                    )
+        return list(edits.values())
+
+    def _sources(self) -> Iterable[tuple[Statements, Callable[[Use], bool]]]:
+        lines = self._script.lines_reached if self._script.file else {}
+        yield self.statements, lambda use: use.line <= lines.get(use.function, use.line)
+        # A module's top level runs again in a worker. The functions that the script calls do not.
+        called = {c.steps[-1][1] if c.steps else c.name for c in self.statements.calls}
+        for name in self.imports.files.keys() & set(self.statements.modules):
+            statements = self._statements_of(name)
+            yield statements, lambda use: use.function != MODULE_LEVEL and use.function in called
+
+    def _is_importable(self, name: Any) -> bool:
+        if type(name) is not str or name in self._script.half_imported:
+            return False
+        excluded = ("procpool_tune", "__main__", *cloudpickle.list_registry_pickle_by_value())
+        return not any(f"{name}.".startswith(f"{package}.") for package in excluded)
+
+    def _note_numbers_that_may_count_gpus(self, set_by_script: Collection[Any]) -> None:
+        """Once the new import had started CUDA, it saw fewer GPUs than the caller does."""
+        self.notices += (
+            f"trials get the script's {edit.place} = {edit.value}, though an import on a trial's "
+            "GPUs gives another number. If it counts GPUs, work it out inside fn"
+            for edit in self.changes.edits
+            if type(edit.value) is int
+            and len(edit.place.steps) == 1
+            and edit.place.steps[0][1] not in set_by_script
+        )
+
+    def _needed(self) -> set[str]:
+        """The user's modules that `fn` reaches or names, and all those that they import."""
+        files, reach = self.imports.files, self._reach
+        waiting = [
+            name
+            for name in files
+            if name in reach.modules
+            or name in reach.imported_by_name
+            or name.rpartition(".")[2] in reach.names
+            or "import_module" in reach.names
+        ]
+        needed: set[str] = set()
+        while waiting and len(needed) < len(files):
+            if (name := waiting.pop()) in files and name not in needed:
+                needed.add(name)
+                waiting += [name.rpartition(".")[0], *self._statements_of(name).modules]
+        return needed
+
+    def _names_set_by_script(self) -> set[Any]:
+        """The last name in each thing that the script, or a function it calls, assigns or seeds."""
+        uses: list[Use] = []
+        for statements, may_have_run in self._sources():
+            uses += filter(may_have_run, statements.assignments)
+            for call in filter(may_have_run, statements.calls):
+                if call.steps and _SEEDS.search(str(call.steps[-1][1])):
+                    uses.append(call._replace(steps=call.steps[:-1]))
+        return {use.steps[-1][1] if use.steps else use.name for use in uses}
+
+    def _statements_of(self, module: str) -> Statements:
+        if module not in self._parsed:
+            file = self.imports.files[module]
+            source = {file: "".join(linecache.getlines(file))}
+            self._parsed[module] = Statements(source, namespace_of(sys.modules[module]))
+        return self._parsed[module]
+
+    def _leave_unimported(self, modules: list[str], notice: str) -> None:
+        for name in modules:
+            self.imports.modules.remove(name)
+            self.not_importable.add(name)
+        self.leave_behind(f"the import of {', '.join(modules[:5])}", notice)
+
+
+def _require_imports(failures: Mapping[str, str]) -> None:
+    """Without a new import of a module, trials would silently lack what the script set in it."""
+    if failures:
+        raise SweepError(
+            f"a new process cannot import {', '.join(sorted(failures)[:5])}, which fn needs "
+            f"({failures[min(failures)]}). Workers must repeat that import, so mend it. If it "
+            "puts a model or data on a GPU, do that inside fn or in a @per_worker function."
+        )
+
+
+def _cannot_import(modules: list[str], reason: str) -> str:
+    return (
+        f"a new process cannot import {', '.join(modules[:5])} ({reason}), so trials run without "
+        "what that import did and what the script changed there; if they need it, mend that import"
+    )

@@ -1,0 +1,253 @@
+"""Packs a job: `fn`, and what a worker needs to give the result that a direct call would."""
+
+import contextlib
+import io
+import math
+import os
+import pickle
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...system.modules import is_standard
+from ..job import (
+    Imports,
+    JobOptions,
+    PickleWithBuffers,
+    Reference,
+    ScriptRerun,
+    ScriptState,
+    UsedNames,
+    write_job,
+)
+from ..object_paths import Edit, ObjectPath
+from ..object_size import is_larger
+from ..settings import read_settings
+from . import library_patches
+from .analysis import LARGE_BYTES, GpuLender, ScriptAnalysis
+from .arrays import overlapping_views
+from .pickling import (
+    PickleContext,
+    Pickler,
+    TablePickler,
+    can_send_unused_global,
+    path_to_unpicklable,
+    pickle_error,
+)
+from .reachability import Reachability
+from .references import Entry, ImportedName, References
+from .script import Script, first_values, rerun_hint, variables_set
+
+_SMALL_BYTES = 16 * 1024
+"""Each trial loads its own copy of the script's other values, though few will use them."""
+
+
+class BuiltJob(NamedTuple):
+    job: int
+    """Its descriptor."""
+    notices: list[str]
+    """Why a result could differ from a direct call's."""
+
+
+def build_job(
+    fn: Callable[..., Any],
+    objects: Sequence[Any],
+    options: JobOptions,
+    *,
+    rerun_script: bool,
+    for_other_machines: bool,
+    say: Callable[[str], None],
+    borrow_gpus: GpuLender = lambda: contextlib.nullcontext({}),
+) -> BuiltJob:
+    script = Script()
+    reach = Reachability(fn, [objects, options.space], script.namespace)
+    if rerun_script:
+        caller = _to_rerun(script, reach, len(objects), for_other_machines)
+        return BuiltJob(write_job(options, caller, []), [])
+    survey = ScriptAnalysis(script, reach, for_other_machines=for_other_machines)
+    survey.compare_own_modules(options.limits.startup_timeout, say, borrow_gpus)
+    packer = _JobBuilder(script, reach, survey, for_other_machines)
+    return BuiltJob(write_job(options, *packer.build(fn, objects)), survey.notices)
+
+
+def build_program_job(
+    fn: Callable[..., Any], objects: Sequence[Any], options: JobOptions, for_other_machines: bool
+) -> int:
+    """For an `fn` that needs nothing of the script but its environment variables."""
+    imports = Imports([], {}, list(sys.argv), variables_set() if for_other_machines else {})
+    caller = ScriptState({}, imports, UsedNames(frozenset(), frozenset(), frozenset(), []))
+    pickles = map(pickle.dumps, [(fn, list(objects)), [], {}, {}])
+    return write_job(options, caller, [[b"".join(pickles)]])
+
+
+def _to_rerun(
+    script: Script, reach: Reachability, objects: int, for_other_machines: bool
+) -> ScriptState:
+    assert script.file is not None
+    argv, directory = script.launch()
+    return ScriptState(
+        main={**script.identity(), "__spec__": script.namespace.get("__spec__")},
+        imports=Imports([], {}, argv, {} if for_other_machines else first_values()),
+        named=reach.named,
+        rerun=ScriptRerun(
+            source=script.sources[script.file],
+            first_directory=directory,
+            last_directory=os.getcwd(),
+            call_site=script.call_site,
+            objects=objects,
+        ),
+    )
+
+
+class _JobBuilder:
+    def __init__(
+        self, script: Script, reach: Reachability, survey: ScriptAnalysis, for_other_machines: bool
+    ) -> None:
+        self._script = script
+        self._reach = reach
+        self._survey = survey
+        self._for_other_machines = for_other_machines
+        self._library_edits = survey.library_edits()
+        self._references = References(survey.changes, survey.imported_names(), self._library_edits)
+        self._sources: dict[str, list[str]] = {}
+        self._origin = PickleContext(
+            main=script.namespace,
+            half_imported=script.half_imported,
+            failing=survey.not_importable,
+            changes=survey.changes,
+            references=self._references,
+            statements_to_repeat={},
+            sources=self._sources,
+            views=overlapping_views(reach.objects),
+            modules={id(vars(m)): m for m in reach.objects if type(m) is types.ModuleType},
+            same_files=not for_other_machines,
+            unseeded=survey.unseeded,
+        )
+        self._find_statements_to_run_again()
+
+    def build(
+        self, fn: Callable[..., Any], objects: Sequence[Any]
+    ) -> tuple[ScriptState, list[PickleWithBuffers]]:
+        stream = io.BytesIO()
+        pickler = TablePickler(stream, self._origin)
+        try:
+            pickler.dump((fn, list(objects)))
+        except Exception as error:
+            where = path_to_unpicklable({"fn": fn, "space": objects}, self._origin)
+            raise TypeError(
+                f"cannot send {where} to the workers: {error}. Create that object inside the "
+                f"function, or in a @per_worker function that it calls{rerun_hint(self._script)}."
+            ) from error
+        own_edits = list(filter(self._can_carry, self._survey.changes.edits))
+        library_edits = list(filter(self._can_carry, self._library_edits))
+        pickler.dump([*own_edits, *self._library_contents(), *library_edits])
+        self._references.begin_extras()
+        pickler.begin_extras()
+        code, values, unsent = self._other_names()
+        pickler.dump(code)
+        pickler.dump(values)
+        parcels = [_parcel(stream, pickler)]
+        references = [self._with_spare(entry, parcels) for entry in self._references.entries]
+        owners = (edit.place for edit in own_edits if len(edit.place.steps) > 1)
+        return ScriptState(
+            main=self._script.identity(),
+            imports=self._survey.imports,
+            named=self._reach.named,
+            sources=self._sources,
+            settings=read_settings(),
+            references=references,
+            carried=list({ObjectPath(place.module, place.steps[:1]): None for place in owners}),
+            not_sent=self._survey.not_sent,
+            unsent_names=unsent,
+            rerun_hint=rerun_hint(self._script),
+        ), parcels
+
+    def _find_statements_to_run_again(self) -> None:
+        """For what a library's decorator made, if that cannot be pickled."""
+        assert self._origin.statements_to_repeat is not None
+        for name, definition in self._survey.statements.definitions():
+            value = self._script.namespace.get(name)
+            if callable(value) and not self._can_send_alone(value):
+                self._origin.statements_to_repeat[id(value)] = name, definition
+                if self._script.is_notebook:
+                    text = self._script.sources[definition.file]
+                    self._sources[definition.file] = text.splitlines(keepends=True)
+
+    def _can_send_alone(self, value: Any) -> bool:
+        if isinstance(value, type):
+            # What it holds may be the script's doing, which a new run of the statement would lose.
+            return True
+        with contextlib.suppress(Exception):
+            if isinstance(value.__reduce_ex__(5), str) and not hasattr(value, "cache_parameters"):
+                return False
+        origin = self._origin._replace(references=None)
+        return can_send_unused_global(value, origin, LARGE_BYTES, inert_only=False)
+
+    def _can_carry(self, edit: Edit) -> bool:
+        error = pickle_error(edit, self._origin)
+        if error is not None:
+            place = edit.place
+            notice = (
+                f"trials have {place} as an import leaves it, since the script's cannot be "
+                f"sent ({error}); if they need it, set it in fn{rerun_hint(self._script)}"
+            )
+            is_used = self._reach.includes(place.module, place.steps[0][1], None)
+            matters = is_used or edit.through_hooks
+            self._survey.leave_behind(f"the script's {place}", notice if matters else None)
+        return error is None
+
+    def _library_contents(self) -> Iterator[Edit]:
+        """A library's object goes by reference, but the script may have changed it."""
+        for value, (place, type_name, _, _), _ in list(self._references.entries):
+            if type_name is None or is_standard(place.module):
+                continue
+            if error := pickle_error(
+                edits := list(library_patches.contents(place, value)), self._origin, LARGE_BYTES
+            ):
+                if not isinstance(error, OverflowError):
+                    self._survey.leave_behind(f"what the script did to {place}")
+            else:
+                yield from edits
+
+    def _other_names(self) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
+        """The script's code, its values, and the names of those that stay behind."""
+        code, values, unsent = {}, {}, []
+        everything = self._reach.may_use_any_global
+        for name, value in self._script.names().items():
+            is_code = _is_defined_in_script(value)
+            room = math.inf if everything else LARGE_BYTES if is_code else _SMALL_BYTES
+            value = self._references.for_global(name, value)
+            if not can_send_unused_global(
+                value, self._origin, room, inert_only=not (everything or is_code)
+            ):
+                unsent.append(name)
+            elif is_code:
+                code[name] = value
+            else:
+                values[name] = value
+        return code, values, unsent
+
+    def _with_spare(self, entry: Entry, parcels: list[PickleWithBuffers]) -> Reference:
+        value = entry.value.value if type(entry.value) is ImportedName else entry.value
+        if not entry.is_needed or (not self._for_other_machines and is_larger(value, LARGE_BYTES)):
+            return entry.reference
+        stream = io.BytesIO()
+        # With no references, two spares cannot each wait for the other.
+        pickler = Pickler(stream, self._origin._replace(references=None))
+        try:
+            pickler.dump(value)
+        except Exception:
+            return entry.reference
+        parcels.append(_parcel(stream, pickler))
+        return entry.reference._replace(spare=len(parcels) - 1)
+
+
+def _is_defined_in_script(value: Any) -> bool:
+    # What a decorator makes of a function binds as a function does.
+    is_code = isinstance(value, type | types.FunctionType) or hasattr(type(value), "__get__")
+    return is_code and getattr(value, "__module__", None) == "__main__"
+
+
+def _parcel(stream: io.BytesIO, pickler: Pickler) -> PickleWithBuffers:
+    return [stream.getbuffer(), *(buffer.raw() for buffer in pickler.buffers)]

@@ -1,0 +1,128 @@
+"""A checksum of a function's code that ignores comments, line numbers and the file's name.
+
+What a function's code names.
+"""
+
+import dis
+import functools
+import itertools
+import types
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...space.values import SCALARS, label
+
+_MOST_OBJECTS = 1_000
+
+
+class Names(NamedTuple):
+    every: frozenset[str]
+    """Globals, attributes and imports."""
+    globals: tuple[str, ...]
+    assigned: frozenset[str]
+    """Attributes and globals."""
+
+
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from nested_code(constant)
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: types.CodeType) -> Names:
+    every: set[str] = set()
+    used: dict[str, None] = {}
+    assigned = set()
+    for part in nested_code(code):
+        every.update(part.co_names)
+        in_class_body = set()
+        for instruction in dis.get_instructions(part):
+            operation, name = instruction.opname, instruction.argval
+            if operation == "STORE_NAME":
+                in_class_body.add(name)
+            elif operation.endswith(("_GLOBAL", "_OR_GLOBALS")) or (
+                operation == "LOAD_NAME" and name not in in_class_body
+            ):
+                used[name] = None
+            if operation in ("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL"):
+                assigned.add(name)
+    return Names(frozenset(every), tuple(used), frozenset(assigned))
+
+
+def globals_used(code: types.CodeType, namespace: dict[str, Any]) -> dict[str, Any]:
+    return {name: namespace[name] for name in names_in(code).globals if name in namespace}
+
+
+def leading_imports(fn: Callable[..., Any]) -> list[str]:
+    """The modules that a function imports before it does anything else."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    names: list[str] = []
+    for instruction in dis.get_instructions(fn) if isinstance(fn, types.FunctionType) else ():
+        if instruction.opname.startswith(("CALL", "POP_JUMP", "STORE_SUBSCR", "STORE_ATTR")):
+            break
+        if instruction.opname == "IMPORT_NAME" and instruction.argval:
+            names.append(instruction.argval)
+    return names
+
+
+def fingerprint(fn: Callable[..., Any]) -> str:
+    """Covers the functions, classes and UPPER_CASE constants of its module that it uses."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    root = getattr(fn, "__func__", fn if isinstance(fn, types.FunctionType) else type(fn))
+    checksum = 0
+    for part in _parts(root, root.__module__, set()):
+        checksum = zlib.crc32(part.encode(errors="replace"), checksum)
+    return f"{checksum:08x}"
+
+
+def _parts(value: Any, module: str, seen: set[int]) -> Iterator[str]:
+    if not issubclass(type(value), type | types.FunctionType):
+        return
+    if id(value) in seen or value.__module__ != module:
+        return
+    seen.add(id(value))
+    if isinstance(value, type):
+        for member in vars(value).values():
+            # Asking an unfinished pydantic model's members for `__func__` would rebuild the model.
+            is_method = issubclass(type(member), classmethod | staticmethod | types.MethodType)
+            yield from _parts(member.__func__ if is_method else member, module, seen)
+        return
+    yield from _parts(getattr(value, "__wrapped__", None), module, seen)
+    for code in nested_code(value.__code__):
+        yield from _code_parts(code)
+        for name in code.co_names:
+            used = value.__globals__.get(name)
+            # Lower-case globals are often paths and timestamps, which differ on every run.
+            if name.isupper() and type(used) in SCALARS - {str}:
+                yield repr(used)
+            yield from _parts(used, module, seen)
+
+
+def _code_parts(code: types.CodeType) -> Iterator[str]:
+    if "__firstlineno__" not in code.co_names:
+        yield code.co_code.hex() + " ".join(code.co_names)
+        yield from (label(item) for item in code.co_consts if not isinstance(item, types.CodeType))
+        return
+    # From Python 3.13 a class body stores its line number, which also shifts its other constants.
+    for step, following in itertools.pairwise(dis.get_instructions(code)):
+        if following.argval != "__firstlineno__":
+            is_plain = step.opcode not in dis.hasjrel and type(step.argval) is not types.CodeType
+            yield step.opname + (label(step.argval) if is_plain else "")
+
+
+def object_fingerprints(objects: Sequence[Any]) -> dict[str, str]:
+    """For a space's objects. Two lambdas, or two instances of a class, may share one label."""
+    digests = {}
+    for index, value in enumerate(objects[:_MOST_OBJECTS]):
+        name = f"the space's object {index}, {label(value)},"
+        if isinstance(value, types.FunctionType):
+            digests[name] = fingerprint(value)
+        elif type(attributes := getattr(value, "__dict__", None)) is dict:
+            numbers = [(key, n) for key, n in attributes.items() if type(n) in (int, float, bool)]
+            digests[name] = f"{zlib.crc32(ascii(numbers).encode()):08x}"
+    return digests

@@ -1,0 +1,242 @@
+"""What the caller did to installed libraries, as far as its source and their objects show.
+
+Reads from source code what no object remembers: its imports, and what it did to libraries.
+"""
+
+import ast
+import collections
+import contextlib
+import functools
+import gc
+import importlib.util
+import re
+import sys
+import types
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ...system.modules import is_standard, is_users, namespace_of
+from .. import object_paths
+from ..object_paths import ATTRIBUTE, CONTENTS, ITEM, Edit, ObjectPath, Step
+from ..settings import BY_MODULE
+
+MODULE_LEVEL = "<module>"
+_WRAPPER_DEPTH, _WRAPPER_WIDTH = 5, 1_000
+
+_COLLECTIONS = (dict, list, set)
+_REGISTERS = re.compile(r"\.(register|add_(\w*constructor|representer|safe_globals)|DEFINE_)\w*$")
+_SETS = re.compile(r"\.((set|enable|disable|use|init)_\w+|config\.update)$")
+_CHANGES_NO_RESULT = re.compile(r"seed|verbosity|progress|thread|^(seaborn|mlflow|wandb|optuna)\.")
+"""A trial has its own seed and threads."""
+
+
+class Use(NamedTuple):
+    """An expression such as `torch.backends.cudnn.benchmark`, and where it stands."""
+
+    name: str
+    steps: tuple[Step, ...]
+    function: str
+    line: int
+
+
+class Definition(NamedTuple):
+    file: str
+    statement: ast.stmt
+
+    @property
+    def first_line(self) -> int:
+        decorators = getattr(self.statement, "decorator_list", None)
+        return (decorators[0] if decorators else self.statement).lineno
+
+
+class Statements:
+    def __init__(self, sources: Mapping[str, str], namespace: Mapping[str, Any]) -> None:
+        self.namespace = namespace
+        self.modules: list[str] = []
+        """Those that it imports, in order. Some imports may never have run."""
+        self.imported: dict[str, ObjectPath] = {}
+        """Where each name that an import binds is from."""
+        self.assignments: list[Use] = []
+        """To attributes and items, and to the names that a function declares `global`."""
+        self.calls: list[Use] = []
+        self._definitions: dict[str, list[Definition]] = collections.defaultdict(list)
+        """The statements at the top level that make a name by wrapping a function or a class."""
+        self._rebound: collections.Counter[str] = collections.Counter()
+        for file, text in sources.items():
+            with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+                with warnings.catch_warnings(action="ignore"):
+                    tree = ast.parse(text)
+                for node, function in _walk(tree, MODULE_LEVEL):
+                    self._read(node, function, file)
+
+    def only_imported(self) -> dict[str, ObjectPath]:
+        """The names that nothing but an import binds."""
+        return {name: place for name, place in self.imported.items() if not self._rebound[name]}
+
+    def definitions(self) -> Iterator[tuple[str, Definition]]:
+        """For each wrapped name, the statement that made it, where that can be told."""
+        for name, candidates in self._definitions.items():
+            # A notebook's later cell replaces an earlier one. An `if` may go either way.
+            possible = [one for one in candidates if one.file == candidates[-1].file]
+            if lines := _first_lines(self.namespace.get(name), name):
+                possible = [one for one in possible if one.first_line in lines]
+            if len(possible) == 1:
+                yield name, possible[0]
+
+    def _read(self, node: ast.AST, function: str, file: str) -> None:
+        at_top = function == MODULE_LEVEL
+        match node:
+            case ast.Import(names):
+                for alias in names:
+                    self.modules.append(alias.name)
+                    bound = alias.name if alias.asname else alias.name.partition(".")[0]
+                    self.imported[alias.asname or bound] = ObjectPath(bound)
+            case ast.ImportFrom(module, names, level):
+                with contextlib.suppress(ImportError):
+                    package = self.namespace.get("__package__")
+                    relative = "." * level + (module or "")
+                    self._read_from(importlib.util.resolve_name(relative, package), names)
+            case ast.Global(names):
+                self._rebound.update(names)
+                self.assignments += (Use(name, (), function, node.lineno) for name in names)
+            case ast.Name(name, ast.Store()) if at_top:
+                self._rebound[name] += 1
+            case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
+                self.assignments += _use(node, function)
+            case ast.Call(called, arguments):
+                self.calls += _use(called, function)
+                is_import = ast.unparse(called).endswith(("import_module", "__import__"))
+                if is_import and arguments and isinstance(arguments[0], ast.Constant):
+                    self.modules.append(str(arguments[0].value))
+            case ast.FunctionDef(name) | ast.ClassDef(name) if at_top and node.decorator_list:
+                self._definitions[name].append(Definition(file, node))
+            case ast.Assign([ast.Name(name)], ast.Call(args=[ast.Name(wrapped), *_])) if at_top:
+                if wrapped != name and hasattr(self.namespace.get(wrapped), "__code__"):
+                    self._definitions[name].append(Definition(file, node))
+
+    def _read_from(self, module: str, names: list[ast.alias]) -> None:
+        self.modules.append(module)
+        pairs = [(alias.name, alias.asname or alias.name) for alias in names]
+        if names[0].name == "*":
+            theirs = getattr(sys.modules.get(module), "__dict__", {})
+            pairs = [(name, name) for name in self.namespace if name in theirs and name[0] != "_"]
+        for name, bound in pairs:
+            self.modules.append(f"{module}.{name}")
+            self.imported[bound] = ObjectPath(module).attribute(name)
+
+
+def _first_lines(wrapper: Any, name: str) -> set[int]:
+    """Where the script's functions of that name begin, of those that a wrapper holds."""
+    starts, level = set(), [wrapper]
+    for _ in range(_WRAPPER_DEPTH):
+        inner: list[Any] = []
+        for item in level[:_WRAPPER_WIDTH]:
+            if type(item) is types.FunctionType:
+                code = item.__code__
+                if code.co_name == name and item.__globals__.get("__name__") == "__main__":
+                    starts.add(code.co_firstlineno)
+                inner += [vars(item), *(item.__closure__ or ())]
+            elif not issubclass(type(item), type | types.ModuleType):
+                inner += gc.get_referents(item)
+        level = [] if starts else inner
+    return starts
+
+
+def _walk(node: ast.AST, function: str) -> Iterator[tuple[ast.AST, str]]:
+    """Each node in the order of the source, with the name of the function or class around it."""
+    for child in ast.iter_child_nodes(node):
+        yield child, function
+        opens_scope = isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+        yield from _walk(child, child.name if opens_scope else function)  # type: ignore[attr-defined]
+
+
+def _use(node: ast.expr, function: str) -> list[Use]:
+    steps: list[Step] = []
+    while True:
+        match node:
+            case ast.Attribute(node, name):
+                steps.insert(0, (ATTRIBUTE, name))
+            case ast.Subscript(node, ast.Constant(key)):
+                steps.insert(0, (ITEM, key))
+            case ast.Name(name):
+                return [Use(name, tuple(steps), function, node.lineno)]
+            case _:
+                return []
+
+
+def assignments(statements: Statements, uses: list[Use], calls: list[Use]) -> Iterator[Edit]:
+    """For `Image.MAX_IMAGE_PIXELS = None`, `STOP_WORDS.add("the")` and the like.
+
+    Each has the value that is there now, so a statement that never ran does no harm.
+    """
+    for use in uses:
+        if (place := _library_place(statements, use)) and use.steps:
+            for value in _value_at(place):
+                yield Edit(place, value, through_hooks=True)
+    for use in calls:
+        if place := _library_place(statements, use._replace(steps=use.steps[:-1])):
+            for value in _value_at(place):
+                if type(value) in _COLLECTIONS and use.steps:
+                    yield from contents(place, value)
+
+
+def contents(place: ObjectPath, value: Any) -> Iterator[Edit]:
+    """What makes a new import's object like this one."""
+    if type(value) in _COLLECTIONS:
+        yield Edit(place.then((CONTENTS, None)), value.copy())
+    elif object_paths.is_plain(value):
+        for step, part in object_paths.children(value).items():
+            if type(step[1]) in object_paths.ATOMS:
+                yield Edit(place.then(step), part)
+
+
+def set_up_calls(statements: Statements, calls: list[Use]) -> Iterator[tuple[str, bool]]:
+    """The calls that workers go without, and whether a trial might go on regardless."""
+    for use in calls:
+        place = _library_place(statements, use)
+        if place is None or is_standard(place.module):
+            continue
+        name = str(place)
+        if _REGISTERS.search(name):
+            yield name, False
+        elif _SETS.search(name) and not _is_covered(name):
+            yield name, True
+
+
+def _is_covered(name: str) -> bool:
+    is_a_carried_setting = name.partition(".")[0] in BY_MODULE and ".init_" not in name
+    return is_a_carried_setting or bool(_CHANGES_NO_RESULT.search(name))
+
+
+def _library_place(statements: Statements, use: Use) -> ObjectPath | None:
+    root = statements.imported.get(use.name)
+    if root is None:
+        module = namespace_of(statements.namespace.get(use.name)).get("__name__")
+        root = ObjectPath(module) if type(module) is str else None
+    elif use.name in statements.namespace and not any(
+        value is statements.namespace[use.name] for value in _value_at(root)
+    ):
+        return None
+    if root is None or is_users(root.module) or root.module not in sys.modules:
+        return None
+    place = ObjectPath(root.module, root.steps + use.steps)
+    # A worker has its own streams, path and environment.
+    if str(place).startswith(("sys.", "os.environ", "procpool_tune.")):
+        return None
+    return place
+
+
+def _value_at(place: ObjectPath) -> list[Any]:
+    """Nothing if it is not there, or if looking would import something."""
+
+    def step_into(owner: Any, step: object_paths.Step) -> Any:
+        is_lazy = type(owner) is types.ModuleType and step[1] not in vars(owner)
+        if is_lazy and step[0] == ATTRIBUTE:
+            raise AttributeError(step[1])
+        return object_paths.get(owner, step)
+
+    try:
+        return [functools.reduce(step_into, place.steps, sys.modules[place.module])]
+    except Exception:
+        return []

@@ -1,0 +1,299 @@
+"""Compares the user's modules, as the caller has them, with a new import of them.
+
+Describes the user's modules as plain data, so that two processes can compare theirs.
+
+Finds the settings object that a function such as `@cache def get_settings()` holds.
+"""
+
+import argparse
+import enum
+import functools
+import gc
+import inspect
+import itertools
+import pathlib
+import sys
+import types
+from collections.abc import Callable, Collection
+from importlib.machinery import SourceFileLoader
+from typing import Any, NamedTuple
+
+from ...system.modules import is_own_file, is_users
+from .. import object_paths, unseeded
+from ..object_paths import ATOMS, ITEM, Absent, Edit, ObjectPath, Step, path_by_name
+from ..object_size import checksum, code_checksum, holds_a_resource, insides, is_larger
+
+CACHED: Any = type(functools.cache(print))
+_LARGEST_BYTES = 256 * 1024
+
+_DEEPEST = 30
+MOST_NODES = 2_000
+"""How many parts of one global are compared one by one. The rest are compared in whole pieces."""
+_LONGEST_PATH = 4_096
+
+_DEEPEST_IN_A_LEAF = 4
+
+
+def cached_value(function: Any) -> tuple[Any, ...]:
+    """That object, or nothing. Data, and values such as a device's name, are each worker's own."""
+    if type(function) is not CACHED or not is_users(function.__module__):
+        return ()
+    code = getattr(function.__wrapped__, "__code__", None)
+    if code is None or function.cache_info().currsize != 1 or _takes_arguments(code):
+        return ()
+    value = function()
+    is_plain = isinstance(value, dict | argparse.Namespace | types.SimpleNamespace)
+    is_settings = is_plain or is_users(type(value).__module__)
+    is_light = is_settings and not is_larger(value, _LARGEST_BYTES) and not holds_a_resource(value)
+    return (value,) if is_light else ()
+
+
+def _takes_arguments(code: types.CodeType) -> bool:
+    starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    return bool(code.co_argcount or code.co_kwonlyargcount or starred)
+
+
+class Leaf(NamedTuple):
+    kind: str
+    checksum: int | None
+    """None for a file, a lock or the like. Two of those count as equal."""
+    text: str | None = None
+    """The value as text, if it could be a scratch path or a part of one."""
+    unseeded: tuple[bool, ...] = ()
+    """For each random generator inside it, whether its seed came from the operating system."""
+
+
+class Branch(NamedTuple):
+    kind: str
+    code: int | None
+    parts: dict[Step, "Node"]
+
+
+class Alias(NamedTuple):
+    """The same object as at an earlier place."""
+
+    place: ObjectPath
+
+
+Node = Leaf | Branch | Alias
+Outline = dict[str, Branch]
+"""By module."""
+
+
+def outline(modules: list[str], left_out: Collection[ObjectPath]) -> Outline:
+    seen: dict[int, tuple[ObjectPath, Any]] = {}
+    nodes_left = 0
+    unseeded.find_among(gc.get_objects())
+
+    def node(place: ObjectPath, value: Any) -> Node:
+        nonlocal nodes_left
+        nodes_left = MOST_NODES if len(place.steps) == 1 else nodes_left - 1
+        if type(value) not in ATOMS:
+            if id(value) in seen:
+                return Alias(seen[id(value)][0])
+            seen[id(value)] = place, value
+        is_code = issubclass(type(value), type | types.FunctionType)
+        if (nodes_left > 0 or is_code) and is_branch(place, value):
+            return branch(place, value)
+        flags = () if is_code else tuple(map(unseeded.is_unseeded, generators_inside(value)))
+        return Leaf(kind_of(value), checksum(value), text_of(value), flags)
+
+    def branch(place: ObjectPath, value: Any) -> Branch:
+        found = parts_of(place, value, left_out)
+        nodes = {step: node(place.then(step), part) for step, part in found.items()}
+        return Branch(kind_of(value), code_of(value), nodes)
+
+    return {name: branch(ObjectPath(name), sys.modules[name]) for name in modules}
+
+
+def parts_of(place: ObjectPath, value: Any, left_out: Collection[ObjectPath]) -> dict[Step, Any]:
+    found = object_paths.children(value)
+    if place.steps:
+        return found
+    return {step: part for step, part in found.items() if place.then(step) not in left_out}
+
+
+def node_at(found: Outline, place: ObjectPath) -> Node | None:
+    node: Node | None = found.get(place.module)
+    for step in place.steps:
+        node = node.parts.get(step) if isinstance(node, Branch) else None
+    return node
+
+
+def is_same(value: Any, node: Node) -> bool:
+    """Whether the node is a leaf that describes an equal value."""
+    return (
+        isinstance(node, Leaf) and kind_of(value) == node.kind and checksum(value) == node.checksum
+    )
+
+
+def text_of(value: Any) -> str | None:
+    kind = type(value)
+    if kind.__module__ == "tempfile":
+        value = vars(value).get("name") if hasattr(value, "__dict__") else None
+    elif kind is tuple and len(value) == 2 and type(value[0]) is int:
+        # This is what `tempfile.mkstemp` returns.
+        value = value[1]
+    elif issubclass(kind, pathlib.PurePath) or (kind is int and 0 < value < 2**32):
+        value = str(value)
+    return value if type(value) is str and len(value) <= _LONGEST_PATH else None
+
+
+def generators_inside(value: Any) -> list[Any]:
+    if type(value) in ATOMS:
+        return []
+    return unseeded.generators_in(itertools.islice(insides(value), MOST_NODES))
+
+
+def is_branch(place: ObjectPath, value: Any) -> bool:
+    """Whether its parts are compared, and can be changed, one by one."""
+    kind = type(value)
+    if kind in ATOMS or len(place.steps) > _DEEPEST:
+        return False
+    if kind is types.FunctionType:
+        return is_own_file(value.__code__.co_filename)
+    if issubclass(kind, type):
+        return object_paths.is_users_class(value)
+    is_open = issubclass(kind, dict | list | argparse.Namespace | types.SimpleNamespace)
+    if not ((is_open or is_users(kind.__module__)) and object_paths.is_plain(value)):
+        return False
+    return not issubclass(kind, dict) or all(map(_is_simple_key, dict.keys(value)))
+
+
+def kind_of(value: Any) -> str:
+    if type(value) is types.FunctionType:
+        return f"function {value.__globals__.get('__name__')} {value.__code__.co_qualname}"
+    if issubclass(type(value), type):
+        return f"class {value.__module__} {value.__qualname__}"
+    if type(value) is functools.partial:
+        return f"partial {kind_of(value.func)}"
+    return f"{type(value).__module__} {type(value).__qualname__}"
+
+
+def code_of(value: Any) -> int | None:
+    return code_checksum(value.__code__) if type(value) is types.FunctionType else None
+
+
+def _is_simple_key(key: Any) -> bool:
+    return type(key) in ATOMS or (type(key) is tuple and all(map(_is_simple_key, key)))
+
+
+class ModuleDiff:
+    """A caller's object is matched with the new import's, and edited, or else replaces it."""
+
+    def __init__(
+        self,
+        fresh: Outline,
+        left_out: Collection[ObjectPath] = (),
+        keeps_own: Callable[[ObjectPath, Any, Leaf], bool] = lambda *_: False,
+    ) -> None:
+        """`keeps_own` says of a value that differs whether a worker is to have its own."""
+        self._keeps_own = keeps_own
+        self._insides_left = 0
+        self.modules = fresh.keys()
+        self.edits: list[Edit] = []
+        """What turns a new import into the caller's modules."""
+        self._fresh = fresh
+        self._left_out = left_out
+        self._places: dict[int, tuple[ObjectPath, Any]] = {}
+        self._matched: dict[ObjectPath, Any] = {}
+        for name, node in fresh.items():
+            self._compare_parts(ObjectPath(name), sys.modules[name], node)
+        self._edited = {edit.place for edit in self.edits}
+
+    def place_of(self, value: Any) -> ObjectPath | None:
+        """Where a new import has the object that stands for this one."""
+        if id(value) in self._places:
+            return self._places[id(value)][0]
+        is_code = issubclass(type(value), type | types.FunctionType)
+        return self._displaced(value) if is_code else None
+
+    def is_imported(self, value: Any) -> bool:
+        """Whether a new import makes this function or class, and not some other of its name."""
+        place = path_by_name(value)
+        is_inside_a_leaf = len(place.steps) > 1 and place not in self._edited
+        return self.is_as_imported(place, value) or is_inside_a_leaf or place in self._left_out
+
+    def is_as_imported(self, place: ObjectPath, value: Any) -> bool:
+        return self._matched.get(place, Absent) is value
+
+    def _displaced(self, value: Any) -> ObjectPath | None:
+        """For an original that the script has replaced, and still uses."""
+        place = path_by_name(value)
+        node = node_at(self._fresh, place)
+        if isinstance(node, Branch) and place not in self._matched and _is_like(value, node):
+            return place
+        return None
+
+    def _compare_parts(self, place: ObjectPath, value: Any, node: Branch) -> None:
+        ours = parts_of(place, value, self._left_out)
+        for step in reversed(node.parts):
+            # A package gains an attribute for each submodule that happens to be imported.
+            if step not in ours and not _is_module(node.parts[step]):
+                self.edits.append(Edit(place.then(step), Absent))
+        for step, part in ours.items():
+            inner = place.then(step)
+            if not place.steps:
+                self._insides_left = MOST_NODES
+            if step in node.parts and self._match(inner, part, node.parts[step]):
+                self._matched[inner] = part
+            elif sys.modules.get(str(inner), Absent) is not part:
+                self.edits.append(Edit(inner, part))
+
+    def _match(self, place: ObjectPath, value: Any, node: Node) -> bool:
+        if isinstance(node, Alias):
+            return self.is_as_imported(node.place, value)
+        if id(value) in self._places:
+            return False
+        if isinstance(node, Branch):
+            if not (
+                is_branch(place, value) and _is_like(value, node) and _can_be_edited(value, node)
+            ):
+                return False
+            self._places[id(value)], self._matched[place] = (place, value), value
+            self._compare_parts(place, value, node)
+            return True
+        if kind_of(value) != node.kind or cached_value(value):
+            return False
+        if not (is_same(value, node) or self._keeps_own(place, value, node)):
+            return False
+        self._note_insides(place, value, _DEEPEST_IN_A_LEAF)
+        return True
+
+    def _note_insides(self, place: ObjectPath, value: Any, depth: int) -> None:
+        kind = type(value)
+        if kind in ATOMS or issubclass(kind, types.ModuleType | enum.Enum):
+            return
+        if kind not in (tuple, frozenset):
+            # Python shares equal constants, so their identity tells nothing.
+            self._places.setdefault(id(value), (place, value))
+        is_short = not issubclass(kind, tuple) or len(value) <= object_paths.MOST_PARTS
+        is_open = depth and is_short and self._insides_left > 0
+        if is_open and (issubclass(kind, tuple) or object_paths.is_plain(value)):
+            for step, part in object_paths.children(value).items():
+                self._insides_left -= 1
+                if type(step[1]) in ATOMS:
+                    self._note_insides(place.then(step), part, depth - 1)
+
+
+def _is_module(node: Node) -> bool:
+    return not isinstance(node, Alias) and node.kind == "builtins module"
+
+
+def _is_like(value: Any, node: Branch) -> bool:
+    if kind_of(value) != node.kind:
+        return False
+    # Another loader, such as pytest's, rewrites the code that it loads.
+    loader = value.__globals__.get("__loader__") if type(value) is types.FunctionType else None
+    return type(loader) is not SourceFileLoader or code_of(value) == node.code
+
+
+def _can_be_edited(value: Any, node: Branch) -> bool:
+    """Whether edits would give a dict's keys their order, and leave no mixture of two shuffles."""
+    if type(value) is list and all(type(item) in ATOMS for item in value):
+        return len(value) == len(node.parts) and all(map(is_same, value, node.parts.values()))
+    if not isinstance(value, dict):
+        return True
+    ours: dict[Step, Any] = {s: None for s in object_paths.children(value) if s[0] == ITEM}
+    kept = [step for step in node.parts if step in ours]
+    return list(ours)[: len(kept)] == kept

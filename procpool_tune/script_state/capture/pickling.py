@@ -1,0 +1,430 @@
+"""Tries whether something can be sent, and finds the part of it that cannot.
+
+Sends long lists of text or numbers so that trials share their items, and copy only the list.
+
+Pickles a user's function so that it behaves, and fails, as it does where it was written.
+"""
+
+import __future__
+
+import ast
+import contextlib
+import functools
+import io
+import itertools
+import linecache
+import marshal
+import math
+import os
+import pickle
+import sys
+import types
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from ...model.errors import SweepError
+from ...system.modules import is_standard, is_users, namespace_of, own_file
+from .. import unseeded
+from ..load import rebuilding
+from ..object_paths import ATOMS
+from ..object_size import own_size
+from . import definitions
+from .arrays import SMALLEST_SHARED_BUFFER, ArrayReducer
+from .bytecode import globals_used
+from .library_patches import Definition
+from .module_diff import CACHED, ModuleDiff, cached_value
+from .references import ImportedName, References, by_name
+
+_MADE_AT_RUN_TIME = 1 << 9
+"""A type's flag: Py_TPFLAGS_HEAPTYPE."""
+_DISPATCHER = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
+
+_FEWEST_ITEMS = 2_000
+
+_MOST_STEPS = 20
+
+_LOADED_IN_WORKERS = ("procpool_tune.worker.", "procpool_tune.script_state.")
+_OURS_THAT_ARE_INERT = tuple(
+    f"procpool_tune.{name}." for name in ("schedulers", "search", "script_state", "worker", "space")
+)
+
+
+class PickleContext(NamedTuple):
+    """What the pickles of one job have in common."""
+
+    main: dict[str, Any]
+    """The script's globals."""
+    half_imported: Collection[str] = ()
+    """The modules whose functions and classes go by value."""
+    failing: Collection[str] = ()
+    """The modules that a new process could not import."""
+    changes: ModuleDiff | None = None
+    references: References | None = None
+    statements_to_repeat: dict[int, tuple[str, Definition]] | None = None
+    """By the id of its result: each statement that a worker is to run again."""
+    sources: dict[str, list[str]] | None = None
+    """Gains the text of the notebook cells that are met."""
+    views: Collection[int] = ()
+    """The ids of the arrays that share their memory with another."""
+    modules: Mapping[int, Any] = {}
+    """Those that were reached, by the id of their globals."""
+    same_files: bool = False
+    """Whether workers are on this machine."""
+    unseeded: Collection[int] = ()
+    """The ids of the generators that are to arrive as new, unseeded ones."""
+
+
+class _Call(NamedTuple):
+    """Is unpickled as the result of this call."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sends the script's code by value, and modules' objects by reference. Arrays are set aside."""
+
+    def __init__(self, file: Any, origin: PickleContext, *, in_band: bool = False) -> None:
+        self.buffers: list[pickle.PickleBuffer] = []
+        self._with_globals = True
+        self._with_extras = True
+        self._origin = origin
+        self._arrays = ArrayReducer(origin.views, origin.same_files, self._can_send)
+        self._namespaces: dict[int, Any] = {}
+        self._type_names = definitions.TypeNames()
+        super().__init__(file, protocol=5, buffer_callback=None if in_band else self._keep_in_band)
+
+    def persistent_id(self, obj: Any) -> int | None:
+        references = self._origin.references
+        if references is None or type(obj) in ATOMS:
+            return None
+        return references.number_for(obj)
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is _Call:
+            return tuple(obj)
+        if id(obj) in self._origin.unseeded:
+            return unseeded.new_generator, (kind,)
+        if self._origin.statements_to_repeat and id(obj) in self._origin.statements_to_repeat:
+            return self._reduce_to_statement(*self._origin.statements_to_repeat[id(obj)])
+        if kind is types.FunctionType:
+            return NotImplemented if self._goes_by_name(obj) else self._reduce_function(obj)
+        if issubclass(kind, type):
+            if self._goes_by_name(obj):
+                return NotImplemented
+            if obj.__module__ == "builtins" and not obj.__flags__ & _MADE_AT_RUN_TIME:
+                return super().reducer_override(obj)
+            root = definitions.reduce_typed_dict_root(obj)
+            return root or definitions.reduce_class(obj, self._is_global(obj))
+        if issubclass(kind, types.ModuleType):
+            return self._reduce_module(obj)
+        return self._reduce_other(obj)
+
+    def _keep_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < SMALLEST_SHARED_BUFFER:
+            return True
+        self.buffers.append(buffer)
+        return False
+
+    def _goes_by_name(self, obj: Any) -> bool:
+        module, changes = obj.__module__, self._origin.changes
+        if self._is_copied(module) or by_name(obj) is not obj:
+            return False
+        if getattr(obj, "__globals__", None) is self._origin.main:
+            # The script has put its own function in a module, under the original's name.
+            return False
+        return not (changes and module in changes.modules) or changes.is_imported(obj)
+
+    def _is_copied(self, module: object) -> bool:
+        if type(module) is not str or module == "__main__" or module in self._origin.half_imported:
+            return True
+        registered = cloudpickle.list_registry_pickle_by_value()
+        return any(f"{module}.".startswith(f"{package}.") for package in registered)
+
+    def begin_extras(self) -> None:
+        """From here on, the script's functions do not bring along the globals that they use."""
+        self._with_globals = False
+
+    def _is_global(self, obj: Any) -> bool:
+        return self._origin.main.get(obj.__name__) is obj
+
+    def _reduce_function(self, function: Any) -> Any:
+        code, names = function.__code__, function.__globals__
+        if code is _DISPATCHER:
+            return rebuilding.dispatcher, (function.__wrapped__, dict(function.registry))
+        self._note_source(code.co_filename)
+        namespace = self._shared_namespace(names)
+        used = {} if type(namespace) is _Call else globals_used(code, names)
+        if names is self._origin.main and self._with_globals:
+            used = self._script_globals(code)
+        if code.co_name == "__annotate__" and (unsent := self._unsendable_data(used)):
+            # An annotation such as `type(unpicklable)` must not stop the sweep.
+            if reduced := definitions.reduce_to_values(function):
+                return reduced
+            used = {name: value for name, value in used.items() if name not in unsent}
+        return definitions.reduce_function(function, namespace, used, self._is_global(function))
+
+    def _unsendable_data(self, used: dict[str, Any]) -> list[str]:
+        """Types and modules are not tried, since each would be pickled again for each mention."""
+        return [
+            name
+            for name, value in used.items()
+            if not issubclass(type(value), type | types.ModuleType | ImportedName)
+            and type(value).__module__ != "typing"
+            and not self._can_send(value)
+        ]
+
+    def _shared_namespace(self, names: dict[str, Any]) -> Any:
+        if id(names) not in self._namespaces:
+            self._namespaces[id(names)] = self._namespace_for(names)
+        return self._namespaces[id(names)]
+
+    def _namespace_for(self, names: dict[str, Any]) -> Any:
+        """A module's real globals if a worker has it as the caller does, or else a copy."""
+        if names is self._origin.main:
+            return _Call(rebuilding.namespace, ("__main__",))
+        module, changes = str(names.get("__name__")), self._origin.changes
+        is_real = namespace_of(sys.modules.get(module)) is names
+        is_alike = not own_file(module) or (changes is not None and module in changes.modules)
+        if is_real and is_alike and not self._is_copied(module):
+            return _Call(rebuilding.namespace, (module,))
+        if id(names) in self._origin.modules and (self._is_copied(module) or not is_real):
+            return _Call(vars, (self._origin.modules[id(names)],))
+        identity = ("__name__", "__package__", "__file__", "__path__")
+        return {name: names[name] for name in identity if name in names}
+
+    def _script_globals(self, code: types.CodeType) -> dict[str, Any]:
+        used, references = globals_used(code, self._origin.main), self._origin.references
+        # A worker has its own of these.
+        used = {name: value for name, value in used.items() if name != "__builtins__"}
+        return {k: references.for_global(k, v) for k, v in used.items()} if references else used
+
+    def _reduce_to_statement(self, name: str, definition: Definition) -> Any:
+        lazy = self._origin.main.get("annotations") is __future__.annotations
+        flags = __future__.annotations.compiler_flag if lazy else 0
+        tree = ast.Module([definition.statement], [])
+        code = compile(tree, definition.file, "exec", flags, dont_inherit=True)
+        used = {k: v for k, v in self._script_globals(code).items() if k != name}
+        return rebuilding.defined, (marshal.dumps(code), name, used)
+
+    def _reduce_module(self, module: Any) -> Any:
+        if "__reduce__" in vars(type(module)):
+            return NotImplemented
+        if namespace_of(module) is self._origin.main:
+            return rebuilding.module, ("__main__",)
+        # One of a special class, such as torch.backends.cudnn, may not know its own name.
+        names = [namespace_of(module).get("__name__"), *sys.modules]
+        name = next((name for name in names if sys.modules.get(name) is module), None)  # type: ignore[arg-type]
+        if name is not None and not self._is_copied(name):
+            return rebuilding.module, (name,)
+        contents = {k: v for k, v in vars(module).items() if k != "__builtins__"}
+        return types.ModuleType, (module.__name__,), contents
+
+    def _reduce_other(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is types.CellType:
+            return definitions.reduce_cell(obj)
+        if kind is types.CodeType:
+            self._note_source(obj.co_filename)
+            return marshal.loads, (marshal.dumps(obj),)
+        home = obj.__self__ if kind is types.BuiltinFunctionType else None
+        if type(home) is types.ModuleType and getattr(home, obj.__name__, obj) is not obj:
+            # It has been replaced at its name since it was looked up, as Ray does to `print`.
+            return getattr, (home, obj.__name__)
+        if kind is CACHED:
+            held = cached_value(obj) if self._with_globals and self._origin.changes else ()
+            held = held if held and self._can_send(held) else ()
+            if held or self._is_copied(obj.__module__) or by_name(obj) is not obj:
+                return rebuilding.cached, (obj.__wrapped__, obj.cache_parameters(), held)
+        if kind is functools.cached_property:
+            # Before Python 3.12 it holds a lock.
+            return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
+        if definitions.is_forward_reference(obj):
+            return definitions.reduce_forward_reference(obj, self._shared_namespace)
+        if definitions.is_type_name(obj):
+            home = sys.modules.get(obj.__module__)
+            if self._is_copied(obj.__module__) or getattr(home, obj.__name__, None) is not obj:
+                return self._type_names.reduce(obj)
+        if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
+            return kind, (), None, None, iter(list(obj.items()))
+        if kind is weakref.ref and obj() is not None:
+            return kind, (obj(),)
+        if kind in weakref.ProxyTypes:
+            return weakref.proxy, (obj.__repr__.__self__,)
+        return self._arrays.reduce(obj)
+
+    def _can_send(self, extra: Any) -> bool:
+        """For a hook or a cache's contents, which stay behind if need be."""
+        if not self._with_extras:
+            return False
+        trial = Pickler(io.BytesIO(), self._origin)
+        trial._with_extras = False
+        try:
+            trial.dump(extra)
+        except Exception:
+            return False
+        return True
+
+    def _note_source(self, file: str) -> None:
+        sources = self._origin.sources
+        if sources is not None and file not in sources and not os.path.exists(file):
+            sources[file] = linecache.getlines(file)
+
+
+def pickle_given(given: Any) -> bytes:
+    """For a trial's values that were computed during the sweep. It holds no references."""
+    if isinstance(given, bytes):
+        return given
+    file = io.BytesIO()
+    try:
+        Pickler(file, PickleContext(vars(sys.modules["__main__"])), in_band=True).dump(given)
+    except Exception as error:
+        names = ", ".join(map(repr, given))
+        raise SweepError(
+            f"space: cannot send what was computed for {names}: {error}. Put a name in the "
+            "space, and make the object from it inside fn."
+        ) from error
+    return file.getvalue()
+
+
+class _Table:
+    def __init__(self, container: Any) -> None:
+        self.container = container
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        pickled = pickle.PickleBuffer(pickle.dumps(self.container, protocol=5))
+        return rebuilding.table, (os.urandom(8).hex(), pickled)
+
+
+class TablePickler(Pickler):
+    """pickle has no other hook for a list than its persistent id, which may be any object."""
+
+    def __init__(self, file: Any, origin: PickleContext) -> None:
+        self._tables: dict[int, _Table] = {}
+        super().__init__(file, origin)
+
+    def persistent_id(self, obj: Any) -> Any:
+        number = super().persistent_id(obj)
+        if number is not None or type(obj) not in (list, tuple, dict) or len(obj) < _FEWEST_ITEMS:
+            return number
+        parts = [obj, obj.values()] if type(obj) is dict else [obj]
+        if id(obj) not in self._tables and all(map(_cannot_change, parts)):
+            self._tables[id(obj)] = _Table(obj)
+        return self._tables.get(id(obj))
+
+
+def _cannot_change(items: Collection[Any]) -> bool:
+    kinds = set(map(type, items))
+    if kinds == {tuple}:
+        kinds = set(map(type, itertools.chain.from_iterable(items)))
+    return kinds <= ATOMS
+
+
+class _Discard(io.RawIOBase):
+    def write(self, data: Any) -> int:
+        return len(data)
+
+
+class _Probe(Pickler):
+    room = math.inf
+    inert_only = False
+
+    def persistent_id(self, obj: Any) -> int | None:
+        number = super().persistent_id(obj)
+        if number is None:
+            # This comes before the object is copied, so a large one costs nothing.
+            self.room -= own_size(obj)
+            if self.room < 0:
+                raise OverflowError("it is too large")
+            if self.inert_only and not _is_safe_to_unpickle(obj):
+                raise TypeError("loading it might have effects")
+            if not self._with_globals and _home(obj) in self._origin.failing:
+                raise ImportError("a worker would have to import what it cannot")
+        return number
+
+
+def pickle_error(
+    value: Any, origin: PickleContext, most_bytes: float = math.inf
+) -> Exception | None:
+    """Why it cannot be sent, if it cannot."""
+    probe = _Probe(_Discard(), origin)
+    probe.room = most_bytes
+    return _error_of(probe, value)
+
+
+def can_send_unused_global(
+    value: Any, origin: PickleContext, most_bytes: float, *, inert_only: bool
+) -> bool:
+    """For a name of the script that `fn` is not seen to use."""
+    probe = _Probe(_Discard(), origin)
+    probe.room, probe.inert_only = most_bytes, inert_only
+    probe.begin_extras()
+    return _error_of(probe, value) is None
+
+
+def path_to_unpicklable(value: Any, origin: PickleContext) -> str:
+    """Follow a value that cannot be pickled to the part of it that is at fault."""
+    trail: list[str] = []
+    seen = {id(value)}
+    while len(trail) < _MOST_STEPS:
+        faulty = ((n, p) for n, p in _parts(value) if id(p) not in seen and pickle_error(p, origin))
+        if (found := next(faulty, None)) is None:
+            break
+        trail.append(found[0])
+        seen.add(id(value := found[1]))
+    return f"{' -> '.join(trail)} (a {type(value).__qualname__})"
+
+
+def _error_of(probe: _Probe, value: Any) -> Exception | None:
+    try:
+        probe.dump(value)
+    except Exception as error:
+        return error
+    return None
+
+
+def _home(obj: Any) -> object:
+    is_code = issubclass(type(obj), type | types.FunctionType)
+    return obj.__module__ if is_code else namespace_of(obj).get("__name__")
+
+
+def _is_safe_to_unpickle(obj: Any) -> bool:
+    """Loading a library's object may start CUDA or import much. Dropping one may delete files."""
+    kind = type(obj)
+    if issubclass(kind, types.ModuleType):
+        return True
+    if issubclass(kind, type | types.FunctionType):
+        # A public class's module is the package itself, and loading it imports much of that.
+        module = f"{obj.__module__}."
+        return not module.startswith("procpool_tune.") or module.startswith(_LOADED_IN_WORKERS)
+    if hasattr(kind, "__del__"):
+        return False
+    module = kind.__module__
+    return is_users(module) or is_standard(module) or module.startswith(_OURS_THAT_ARE_INERT)
+
+
+def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, types.FunctionType):
+        code = value.__code__
+        for name, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):
+                yield name, cell.cell_contents
+        yield from globals_used(code, value.__globals__).items()
+        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        yield from (("a default argument", default) for default in defaults)
+    elif isinstance(value, functools.partial):
+        yield from [("the function", value.func), *value.keywords.items()]
+    elif isinstance(value, types.MethodType):
+        yield "self", value.__self__
+    elif isinstance(value, dict):
+        yield from ((repr(key), item) for key, item in value.items())
+    elif isinstance(value, list | tuple):
+        yield from ((f"item {index}", item) for index, item in enumerate(value))
+    elif not namespace_of(value):
+        yield from getattr(value, "__dict__", {}).items()
+        if not isinstance(value, type):
+            yield type(value).__name__, type(value)

@@ -1,0 +1,184 @@
+"""What `run` does when its script is run again: on purpose by `rerun_script`, or by accident.
+
+What the caller has done to its environment since it started.
+
+Finds the script or notebook that called `run`.
+"""
+
+import contextlib
+import functools
+import inspect
+import linecache
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...model.errors import SweepError
+from ...system.modules import PACKAGE, is_own_file, is_standard
+from ...system.tree import MARKER
+from ...worker import trial_api
+from ..load import rerun
+from ..load.importing import SLOT_VARIABLES
+
+_calls_of_run = 0
+
+
+class Script:
+    def __init__(self) -> None:
+        stack = traceback.walk_stack(inspect.currentframe())
+        frames = [f for f, _ in stack if not f.f_code.co_filename.startswith(PACKAGE)]
+        self.call_site = (frames[0].f_code.co_filename, frames[0].f_lineno) if frames else ("", 0)
+        self.namespace: dict[str, Any] = vars(sys.modules["__main__"])
+        file = self.namespace.get("__file__")
+        self.exists = "_ih" in self.namespace or (type(file) is str and is_own_file(file))
+        """False if the program is an installed one, such as a test runner."""
+        for frame in frames:
+            # Under a profiler or a debugger, the script is not the module `__main__`.
+            if frame.f_globals.get("__name__") == "__main__":
+                self.namespace, self.exists = frame.f_globals, True
+                break
+            if not is_own_file(frame.f_code.co_filename):
+                break
+        own = [index for index, frame in enumerate(frames) if frame.f_globals is self.namespace]
+        self.lines_reached = {frames[i].f_code.co_name: frames[i].f_lineno for i in own}
+        """For each of its functions that is running, and for `<module>`."""
+        between = frames[: own[-1]] if own and self.exists else []
+        packages = {
+            str(frame.f_globals.get("__name__")).partition(".")[0]
+            for frame in between
+            if not is_own_file(frame.f_code.co_filename)
+        }
+        # All that scikit-learn sets up is its config, which trials inherit.
+        self.wrapped_by = sorted(
+            p for p in packages - {"__main__", "sklearn"} if not is_standard(p)
+        )
+        """The libraries, such as Hydra, through which the script came to call `run`."""
+        self.half_imported = {
+            frame.f_globals.get("__name__", "")
+            for frame in frames
+            if frame.f_code.co_name == "<module>"
+        }
+        """A worker that imported one of these would come to this call of `run`."""
+
+    @property
+    def is_notebook(self) -> bool:
+        return "_ih" in self.namespace
+
+    @property
+    def file(self) -> str | None:
+        file = self.namespace.get("__file__")
+        is_real = self.exists and type(file) is str and os.path.isfile(file)
+        return file if is_real and not self.is_notebook else None
+
+    @functools.cached_property
+    def sources(self) -> dict[str, str]:
+        """Its code, by the name of the file or cell."""
+        if self.is_notebook:
+            return {f"<cell {number}>": text for number, text in enumerate(self.namespace["_ih"])}
+        if self.file:
+            linecache.checkcache(self.file)
+            return {self.file: "".join(linecache.getlines(self.file))}
+        if self.exists and "-c" in sys.orig_argv[:-1]:
+            return {"<string>": sys.orig_argv[sys.orig_argv.index("-c") + 1]}
+        return {}
+
+    def names(self) -> dict[str, Any]:
+        """Its globals, less those of the interpreter and the notebook."""
+        hidden: dict[str, Any] = {}
+        if self.is_notebook:
+            shell = getattr(self.namespace.get("get_ipython"), "__self__", None)
+            hidden = getattr(shell, "user_ns_hidden", {})
+        return {
+            name: value
+            for name, value in list(self.namespace.items())
+            if self.exists
+            and type(name) is str
+            and name.isidentifier()
+            and not name.startswith("__")
+            and hidden.get(name, hidden) is not value
+        }
+
+    def identity(self) -> dict[str, Any]:
+        """The names by which code finds its own file and package."""
+        names = ("__file__", "__package__", "__doc__") if self.exists else ()
+        return {
+            name: self.namespace[name] for name in names if type(self.namespace.get(name)) is str
+        }
+
+    def launch(self) -> tuple[list[str], str]:
+        """`sys.argv` and the working directory, from before the script could change them."""
+        assert self.file is not None
+        spec = self.namespace.get("__spec__")
+        names = {os.path.basename(self.file)}
+        if spec is not None:
+            names.add(spec.name.removesuffix(".__main__"))
+        for index, word in enumerate(sys.orig_argv[1:], 1):
+            if os.path.basename(word) in names:
+                is_relative = self.file.endswith(os.sep + word)
+                directory = self.file.removesuffix(word) if is_relative else os.getcwd()
+                return [self.file if spec else word, *sys.orig_argv[index + 1 :]], directory
+        return list(sys.argv), os.getcwd()
+
+
+def variables_set() -> dict[str, str]:
+    """For another machine, which does not inherit them."""
+    return {name: os.environ[name] for name in first_values() if name in os.environ}
+
+
+def first_values() -> dict[str, str | None]:
+    """Of the variables that have changed, less those that are a slot's or Ray's to set."""
+    import psutil
+
+    first: dict[str, str] = {}
+    with contextlib.suppress(psutil.Error):
+        first = psutil.Process().environ()
+    # Setting a process's title wipes the record of them.
+    names = first.keys() | os.environ.keys() if first else ()
+    return {
+        name: first.get(name)
+        for name in names
+        if first.get(name) != os.environ.get(name)
+        and name not in (*SLOT_VARIABLES, MARKER)
+        and not name.startswith("RAY_")
+    }
+
+
+def refuse_accidental_rerun() -> None:
+    if MARKER in os.environ and trial_api.current is None and rerun.waiting is None:
+        raise SweepError(
+            "a trial has started this script again, which would start a second sweep. Lightning's "
+            'default launcher and spawned children do that: pass strategy="ddp_fork" to the '
+            'Trainer, use the "fork" start method, or guard run() with if __name__ == "__main__".'
+        )
+
+
+def on_run_called(fn: Callable[..., Any], objects: Sequence[Any], *, rerun_script: bool) -> None:
+    """In a worker that is running the script, this takes trials and never returns."""
+    global _calls_of_run
+    _calls_of_run += 1
+    if rerun.waiting is not None:
+        rerun.waiting.arrive(fn, list(objects), Script().call_site)
+    if rerun_script and (reason := _why_not(Script())):
+        raise ValueError(
+            f"rerun_script=True cannot be used here: {reason}. Without it, do the set-up in a "
+            "@per_worker function that fn calls."
+        )
+
+
+def rerun_hint(script: Script) -> str:
+    """To follow a piece of advice, where this other way is open."""
+    return "" if _why_not(script) else ", or pass rerun_script=True"
+
+
+def _why_not(script: Script) -> str | None:
+    if script.file is None:
+        where = "a notebook" if script.is_notebook else "a prompt or an installed program"
+        return f"there is no script to run again, since run was called from {where}"
+    if _calls_of_run > 1 or trial_api.current is not None:
+        return "this is not the script's first call of run, so workers would repeat the other sweep"
+    if threading.current_thread() is not threading.main_thread():
+        return "run was called from a side thread, and trials must run on the main one"
+    return None

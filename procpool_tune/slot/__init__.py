@@ -1,1 +1,0 @@
-"""What runs in a slot, and what its processes share with the supervisor."""

@@ -1,1 +1,0 @@
-"""Runs a program as a trial, from inside a worker."""

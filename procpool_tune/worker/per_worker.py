@@ -1,0 +1,92 @@
+"""`per_worker`."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable, Hashable
+from typing import Any, ParamSpec, TypeVar
+
+from ..script_state.object_paths import ATOMS, children
+from ..script_state.object_size import write_value
+from . import trial_api
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def per_worker(function: Callable[P, T]) -> Callable[P, T]:
+    """Cache a function's result, by its arguments, for the worker's life.
+
+    For a data set, a model on the GPU or a registration. What the call holds, starts or sets
+    belongs to the worker, and every later trial gets the same object. Its time counts against
+    `startup_timeout`, and its random draws do not shift the trial's. Outside a sweep it is a plain
+    cache.
+    """
+    if not callable(function):
+        raise TypeError(f"per_worker decorates a function, and was given {function!r:.100}")
+    return _PerWorker(function, _key(function))
+
+
+class _PerWorker:
+    """Each trial has a new copy of a script's function, so `identity` is what they share."""
+
+    __slots__ = ("__dict__", "_identity", "_results")
+    __wrapped__: Callable[..., Any]
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Any], identity: Hashable) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._identity = identity
+        self._results: dict[Hashable, Any] = {}
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        key = self._identity, _key(arguments), _key(keywords)
+        call = functools.partial(self.__wrapped__, *arguments, **keywords)
+        if key in self._results:
+            return self._results[key]
+        if trial_api.once_in_worker is not None:
+            return trial_api.once_in_worker(key, call)
+        return self._results.setdefault(key, call())
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        module, name = self.__module__, getattr(self, "__qualname__", "")
+        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+            return name
+        return _PerWorker, (self.__wrapped__, self._identity)
+
+
+def _key(value: Any, depth: int = 0) -> Hashable:
+    """Equal for equal values, hashable or not, and for two trials' copies of one value."""
+    kind = type(value)
+    if kind in ATOMS:
+        return kind.__name__, repr(value) if kind is float else value
+    if depth < 4 and kind in (tuple, list) and len(value) < 100:
+        return kind.__name__, tuple(_key(item, depth + 1) for item in value)
+    if depth < 4 and kind is dict and len(value) < 100:
+        return frozenset(_key(pair, depth + 1) for pair in value.items())
+    if depth < 4 and kind in (types.FunctionType, functools.partial):
+        code = getattr(value, "__code__", None)
+        place = code and (code.co_filename, code.co_qualname, *map(str, code.co_positions()))
+        return place, tuple(_key(part, depth + 1) for part in children(value).values())
+    import hashlib
+
+    digest = hashlib.blake2b()
+    if write_value(value, types.SimpleNamespace(write=digest.update)):
+        return digest.digest()
+    return _ByIdentity(value)
+
+
+class _ByIdentity:
+    """Keeps its object alive, so that no other comes to have the same id."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other._value is self._value
+
+    def __hash__(self) -> int:
+        return id(self._value)

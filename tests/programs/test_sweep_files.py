@@ -1,0 +1,211 @@
+import inspect
+import json
+import math
+import shlex
+import statistics
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+import procpool_tune as pt
+from procpool_tune.cli import main
+from procpool_tune.programs.sweep_file import to_options
+
+CLEAN = """\
+program: entraîné.py
+method: grid
+metric: {name: val/loss, goal: minimize}
+parameters:
+  optim.lr:
+    values: [1e-5, !!float 1e-3, 1e-5]
+  flag:
+    value: False
+  day:
+    value: 2024-01-31
+"""
+HEAD = "program: t.py\nrun_cap: 500\n"
+
+
+def cli(text, *options, expect=0):
+    Path("s.yaml").write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+    done = CliRunner().invoke(main, ["run", "s.yaml", *options], catch_exceptions=False)
+    assert done.exit_code == expect, done.output
+    return done
+
+
+def lines(text, count=500):
+    return [shlex.split(line) for line in cli(text, f"--dry-run={count}").stdout.splitlines()]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode(),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        f"---\n# é\n{CLEAN}method: grid\nproject: mine\n".encode(),
+    ],
+)
+def test_a_file_gives_the_same_sweep_however_it_was_saved(saved):
+    rest = ["--flag=False", "--day=2024-01-31"]
+    assert lines(saved) == [
+        [sys.executable, "entraîné.py", f"--optim.lr={lr}", *rest] for lr in ("1e-05", "0.001")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("parameter", "kind", "low", "median", "high"),
+    [
+        ("min: 1, max: 3", int, 1, 2, 3),
+        ("min: 1.0, max: 3", float, 1, 2, 3),
+        ("distribution: q_uniform, min: 10, max: 50, q: 10", int, 10, 30, 50),
+        ("distribution: q_uniform, min: 0, max: 1, q: 0.25", float, 0, 0.5, 1),
+        ("distribution: log_uniform, min: -2, max: 0", float, math.exp(-2), math.exp(-1), 1),
+        ("distribution: inv_log_uniform, min: -2, max: 0", float, 1, math.e, math.exp(2)),
+        ("distribution: log_uniform_values, min: 1, max: 9", float, 1, 3, 9),
+        ("distribution: q_log_uniform_values, min: 16, max: 256, q: 8", int, 16, 64, 256),
+        ("distribution: q_normal, mu: 20, sigma: 2", int, 10, 20, 30),
+        ("distribution: log_normal", float, 0, 1, 200),
+        ("distribution: beta, a: 3, b: 1", float, 0, 0.5 ** (1 / 3), 1),
+        ("values: [1, 2, 3], probabilities: [0.1, 0, 0.9]", int, 1, 3, 3),
+    ],
+)
+def test_a_distribution_means_what_it_does_to_w_and_b(parameter, kind, low, median, high):
+    values = [
+        json.loads(argv[2][4:]) for argv in lines(f"{HEAD}parameters: {{x: {{{parameter}}}}}")
+    ]
+    assert set(map(type, values)) == {kind} and low <= min(values) and max(values) <= high
+    assert statistics.median(values) == pytest.approx(median, rel=0.15)
+    assert kind is float or "normal" in parameter or max(values) == high
+
+
+@pytest.mark.parametrize(
+    ("macro", "arguments"),
+    [
+        ("${args}", ["--a=x y", "--b=True", "--c=False", "--d={'e': 1}"]),
+        ("${args_no_equals}", ["--a", "x y", "--b", "True", "--c", "False", "--d", "{'e': 1}"]),
+        ("${args_no_boolean_flags}", ["--a=x y", "--b", "--d={'e': 1}"]),
+        ("${args_override_hydra}", ["++a=x y", "++b=True", "++c=False", "++d.e=1"]),
+        ("${args_json}", ['{"a": "x y", "b": true, "c": false, "d": {"e": 1}}']),
+        ("{d.e:.1f}-{epoch}-${a}", ["1.0-{epoch}-x y"]),
+        ("${envvar:WHO}/{d.e}/${now:%H}/${directory}", ["{a}/1/${now:%H}/{directory}"]),
+    ],
+)
+def test_macros(macro, arguments, monkeypatch):
+    monkeypatch.setenv("WHO", "{a}")
+    text = f"""
+        command: ['${{env}}', go, '{macro}']
+        method: grid
+        parameters: {{a: {{value: x y}}, b: {{value: true}}, c: {{value: false}},
+                     d: {{parameters: {{e: {{value: 1}}}}}}}}
+    """
+    assert lines(text) == [["go", *arguments]]
+
+
+def test_a_grid_covers_ranges_and_stops_at_its_cap():
+    text = "program: t.py\nmethod: grid\nparameters: {x: {min: 1, max: 3}}\n"
+    assert [argv[2] for argv in lines(text)] == ["--x=1", "--x=2", "--x=3"]
+    assert [argv[2] for argv in lines(f"{text}run_cap: 2")] == ["--x=1", "--x=2"]
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(25))
+X = "parameters:\n  x:\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("paramters: {}", "line 3: paramters: unknown key; did you mean `parameters`?"),
+        (f"{X}    vaules: [1]", "line 5: parameters.x.vaules: unknown key; did you mean `values`?"),
+        (f"{X}    distribution: loguniform", "did you mean `log_uniform`?"),
+        (f"{X}    min: 1\n    max: 9\n    q: 2", "line 7: parameters.x.q: the distribution"),
+        (f"{X}    min: 0,5\n    max: 1", "line 5: parameters.x.min: '0,5' is not a finite"),
+        (f"{X}    value: 1\n    value: 2", "line 6: parameters.x.value: it has another value on"),
+        (f"{X}\tvalue: 1", "line 5: a tab cannot indent"),
+        (
+            f"{X}    value: !!python/object/apply:os.mkdir [made]",
+            "line 5: parameters.x.value: only",
+        ),
+        (f"{X}    value: 1\ntimeout: -1", "line 6: timeout: timeout must be above 0"),
+        (f"{X}    value: 1\nwhere: x", "line 6: where: it needs Python"),
+        (f"{X}    value: 1\nnum_samples: 3", "line 6: num_samples: `run_cap` sets the same"),
+        (f"{X}    value: 1\nmetric: {{name: a, impute: best}}", "metric.impute: it is not"),
+        (f"{X}    value: 1\nmetrics:\n  a: b", "line 7: metrics.a: the pattern for 'a' has 0"),
+        (f"{X}    value: 1\nscheduler: {{type: asha, maxt: 3}}", "did you mean `max_t`?"),
+        (f"{X}    min: 0.5\n    max: 1\nmethod: grid", "line 4: parameters.x: a grid cannot"),
+        pytest.param(BOMB, "the limits are 200,000 values", id="aliases"),
+        pytest.param("a: " + "[" * 5_000, "nested more than 32", id="deep"),
+        pytest.param("#" * 300_000, "over the limit of 256 KiB", id="large"),
+        ("name: \udce9", "not text in UTF-8"),
+    ],
+)
+def test_an_error_gives_its_line_and_its_fix(text, message):
+    saved = (HEAD + text).encode(errors="surrogateescape")
+    assert message in cli(saved, "--dry-run=1", expect=1).stderr
+    assert [path.name for path in Path().iterdir()] == ["s.yaml"]
+
+
+def test_traps_are_warned_of():
+    text = """
+        program: t.py
+        parameters:
+          lr: {distribution: log_uniform, min: 1e-5, max: 1e-3}
+          bias: {value: no}
+    """
+    said = cli(text, "--dry-run=1").stderr
+    assert "line 4: parameters.lr: log_uniform takes logarithms, so it draws from 1.00001" in said
+    assert "line 5: parameters.bias.value: no is text" in said and "has no end" in said
+    assert "has no end" not in cli(text, "--dry-run=1", "--time-budget=8h").stderr
+
+
+def test_each_of_run_s_arguments_is_a_key_or_is_refused():
+    keys = {*to_options.RUN_KEYS, *to_options.REFUSED}
+    assert set(inspect.signature(pt.run).parameters) - keys == {"fn", "space"}
+    options = {option.name for option in main.commands["run"].params}
+    assert set(to_options.RUN_KEYS) - options == {"points_to_evaluate", "stop", "confirm"}
+
+
+SWEEP = r"""
+    command: [sh, -c,
+      'for n in 1 2 3 4 5 6; do echo "procpool_tune: {\"t\": 0}"; echo acc=$0; done', '{x}']
+    method: grid
+    metric: {name: acc, goal: maximize}
+    metrics: {acc: 'acc=(\S+)'}
+    parameters: {x: {values: [3, 1, 4, 9]}, lr: {value: 1e-5}, note: {value: 'é "1e-05"'}}
+    max_workers: 1
+    gpus_per_trial: 0
+    path: out
+"""
+
+
+@pytest.mark.parametrize("bands", ["min_iter: 2", "max_iter: 6, s: 1"])
+def test_bands_count_the_objective_s_values(bands):
+    cli(f"{SWEEP}    early_terminate: {{type: hyperband, {bands}}}")
+    assert [trial.step for trial in pt.load("out")] == [12, 4, 12, 12]
+
+
+def test_a_sweep_ends_at_its_target_and_options_override_keys():
+    cli(SWEEP.replace("maximize", "maximize, target: 4"), "--path=other")
+    results = pt.load("other")
+    assert results.best.config["x"] == 4 and not Path("out").exists()
+    assert [trial.status for trial in results if trial.step] == ["completed"] * 2 + ["stopped"]
+    given = yaml.safe_load((results[0].directory / "wandb_config.yaml").read_text())
+    assert given == {name: {"value": value} for name, value in results[0].config.items()}
+
+
+def test_a_sweep_file_resumes_and_says_when_nothing_succeeded():
+    cli(SWEEP)
+    assert "already holds a sweep" in cli(SWEEP, expect=1).stderr
+    cli(SWEEP, "--resume", "--num-samples=2")
+    assert len(pt.load("out")) == 8
+    failing = SWEEP.replace("done'", "done; false'")
+    assert "no trial succeeded" in cli(failing, "--path=bad", expect=1).stderr
+
+
+def test_another_metric_needs_its_own_mode_and_a_metric_that_never_came_is_an_error():
+    assert "give --mode" in cli(SWEEP, "--metric=t", expect=1).stderr
+    assert "under `metrics`" in cli(SWEEP, "--metric=loss", "--mode=min", expect=1).stderr
