@@ -32,7 +32,6 @@ _SLOW_EXIT = (
     f"a trial's process was killed because its exit handlers took over {limits.EXIT_SECONDS:g} s. "
     "The trial's result stands. Do slow clean-up, such as wandb.finish(), inside fn."
 )
-_EVENTS = {kind: getattr(events, kind.__name__) for kind in (wire.Ready, *get_args(wire.FromTrial))}
 
 
 class Log(Protocol):
@@ -123,12 +122,12 @@ class SlotProcess:
         self._channel: Channel | None = None
         self._answers: Channel | None = None
         self._output = Output(host.poller, host.open_log, self._count_read)
-        self._tickets: tuple[int, ...] = ()
+        self._claim_tokens: tuple[int, ...] = ()
         self._serial = 0
         self._prefetched: events.Assignment | None = None
-        self._trial_queue = False
+        self._has_unsent_bytes = False
         self._load_error: str | None = None
-        self._last_result: wire.Finished | None = None
+        self._last_result: events.Finished | None = None
         """Kept back until its process has exited, so that the trial's log and files are whole."""
         self._last_result_at = 0.0
         self.has_worker = False
@@ -144,9 +143,9 @@ class SlotProcess:
     def start(self) -> None:
         ours, channel = socket.socketpair()
         answering, answers = socket.socketpair()
-        output, self._tickets = self._output.open(self._read_output), ipc.nonblocking()
+        output, self._claim_tokens = self._output.open(self._read_output), ipc.nonblocking()
         ends = wire.StartWorker(
-            channel.detach(), answers.detach(), output, os.dup(self._tickets[0])
+            channel.detach(), answers.detach(), output, os.dup(self._claim_tokens[0])
         )
         ours.setblocking(False)
         answering.setblocking(False)
@@ -167,9 +166,9 @@ class SlotProcess:
         self._send(assignment, is_prefetched=False)
 
     def prefetch(self, assignment: events.Assignment) -> None:
-        if self._tickets:
+        if self._claim_tokens:
             self._prefetched = assignment
-            wire.issue_token(self._tickets[1], assignment.serial)
+            wire.issue_token(self._claim_tokens[1], assignment.serial)
             self._send(assignment, is_prefetched=True)
 
     def cancel_prefetch(self) -> None:
@@ -177,7 +176,7 @@ class SlotProcess:
         has_begun = (
             self._shared_state is not None and self._shared_state.cells[SERIAL] == self._serial
         )
-        if self._prefetched and has_begun and wire.take_token(self._tickets[0]):
+        if self._prefetched and has_begun and wire.take_token(self._claim_tokens[0]):
             self._prefetched = None
             self._host.emit(events.PrefetchCancelled(self.id))
 
@@ -186,16 +185,14 @@ class SlotProcess:
         self._serial, self.is_idle = assignment.serial, False
 
     def _send(self, assignment: events.Assignment, is_prefetched: bool) -> None:
-        message = wire.Assignment._make((*assignment, is_prefetched))
-        if assignment.given:
-            message = message._replace(given=pickle_given(assignment.given))
+        given = pickle_given(assignment.given) if assignment.given else None
+        message = assignment._replace(given=given, is_prefetched=is_prefetched)
         channel = self._channel
         if channel and not channel.send(wire.encode_for_worker(message)):
-            self._trial_queue = True
+            self._has_unsent_bytes = True
             self._host.poller.watch(channel.socket.fileno(), self._read_from_worker, write=True)
 
-    def answer(self, command: actions.Answer) -> None:
-        answer = wire.Answer(command.serial, command.step, command.stop, command.next_decision)
+    def answer(self, answer: actions.Answer) -> None:
         if self._answers is not None:
             # Each is small and awaited, so the socket always has room.
             self._answers.send(wire.encode_for_worker(answer))
@@ -225,7 +222,7 @@ class SlotProcess:
         """For a keeper that has closed its socket, or does not answer."""
         if self._keeper is None or self._control is None:
             # A launch that failed leaves the worker's pipes open.
-            return self._worker_gone(wire.Exited(-1))
+            return self._worker_gone(events.Exited(self.id, -1))
         self._host.poller.forget(self._control.socket.fileno())
         self._control.close()
         session, code = self.session, self._keeper.end(grace)
@@ -233,7 +230,7 @@ class SlotProcess:
         # The worker dies with its keeper, but its children have nobody left to kill them.
         if code:
             tree.kill_strays(session, self._marker)
-        self._worker_gone(wire.Exited(code))
+        self._worker_gone(events.Exited(self.id, code))
 
     def _start_keeper(self, output: int) -> Channel:
         ours, theirs = socket.socketpair()
@@ -275,19 +272,19 @@ class SlotProcess:
         except EOFError:
             return self.end_keeper(grace=1.0)
         for message in messages:
-            self._take(wire.decode(message))
+            self._take(wire.decode(message, self.id))
 
     def _read_from_worker(self) -> bool:
         """Returns whether there may be more to hear."""
         channel = self._channel
         if channel is None:
             return False
-        if self._trial_queue and channel.flush():
-            self._trial_queue = False
+        if self._has_unsent_bytes and channel.flush():
+            self._has_unsent_bytes = False
             self._host.poller.watch(channel.socket.fileno(), self._read_from_worker)
         try:
             for message in channel.receive():
-                self._take(wire.decode(message))
+                self._take(wire.decode(message, self.id))
             return True
         except BlockingIOError:
             return False
@@ -300,34 +297,36 @@ class SlotProcess:
         return False
 
     def _take(self, message: wire.Upward) -> None:
-        if type(message) is wire.Finished and message.is_last:
-            self._last_result, self._last_result_at = message, time.monotonic()
-        elif type(message) is wire.Ready and self._last_result:
-            # The template has started the next process on the same sockets.
-            self._output.end_log()
-            self._prefetched, self.is_idle = None, True
-            self._emit_last_result(recycle=None)
-        elif event := _EVENTS.get(type(message)):
-            if event is events.Finished or event is events.Ready:
-                prefetched, self._prefetched = self._prefetched, None
-                prefetched = (
-                    prefetched if isinstance(message, wire.Finished) and message.goes_on else None
-                )
-                self._output.end_log(is_all_read=prefetched is not None)
-                self.is_idle = True
-                if prefetched is not None:
-                    self._begin(prefetched)
-            self._host.emit(event(self.id, *message))
-        elif isinstance(message, wire.Imported):
-            self._host.emit(events.CodeChecksums(message.digests))
-        elif isinstance(message, wire.Notice):
-            self._host.emit(events.Notice(*message))
-        elif isinstance(message, wire.LoadFailed):
-            self._load_error = message.error
-        elif isinstance(message, wire.Exited):
-            self._worker_gone(message)
-        else:
-            raise ValueError(f"{message} is not for the supervisor")
+        match message:
+            case events.Reported():
+                self._host.emit(message)
+            case events.Finished() if message.is_last:
+                self._last_result, self._last_result_at = message, time.monotonic()
+            case events.Finished():
+                self._end_attempt(begins_prefetched=message.goes_on)
+                self._host.emit(message)
+            case events.Ready() if self._last_result:
+                # The template has started the next process on the same sockets.
+                self._end_attempt(begins_prefetched=False)
+                self._emit_last_result(recycle=None)
+            case events.Ready():
+                self._end_attempt(begins_prefetched=False)
+                self._host.emit(message)
+            case events.Exited():
+                self._worker_gone(message)
+            case wire.LoadFailed():
+                self._load_error = message.error
+            case wire.Forked() | wire.Reaped() | wire.CannotFork():
+                raise ValueError(f"{message} is not for the supervisor")
+            case _:
+                self._host.emit(message)
+
+    def _end_attempt(self, begins_prefetched: bool) -> None:
+        prefetched, self._prefetched = self._prefetched if begins_prefetched else None, None
+        self._output.end_log(is_all_read=prefetched is not None)
+        self.is_idle = True
+        if prefetched is not None:
+            self._begin(prefetched)
 
     def _emit_last_result(self, recycle: str | None) -> None:
         result, self._last_result = self._last_result, None
@@ -335,7 +334,7 @@ class SlotProcess:
         result = result._replace(
             recycle=recycle, exit_seconds=time.monotonic() - self._last_result_at
         )
-        self._host.emit(_EVENTS[wire.Finished](self.id, *result))
+        self._host.emit(result)
 
     def _read_output(self) -> None:
         # What is in the pipe may be the standby's already.
@@ -351,33 +350,28 @@ class SlotProcess:
         if self._channel is not None:
             self._host.poller.forget(self._channel.socket.fileno())
             self._channel.close()
-            self._channel, self._trial_queue = None, False
+            self._channel, self._has_unsent_bytes = None, False
         if self._answers is not None:
             self._answers.close()
             self._answers = None
 
-    def _worker_gone(self, exit: wire.Exited) -> None:
+    def _worker_gone(self, exit: events.Exited) -> None:
         if not self.has_worker:
             return
         while self._read_from_worker():
             pass
         self._close_channel()
         self._output.close()
-        for end in self._tickets:
+        for end in self._claim_tokens:
             os.close(end)
-        self._tickets, self._prefetched = (), None
+        self._claim_tokens, self._prefetched = (), None
         self.has_worker, self.is_idle, self.force_at = False, False, math.inf
         if self._last_result:
             self._emit_last_result(recycle=events.NEW_PROCESS)
             if exit.kill_reason == KillReason.OUTSIDE_THE_TRIAL:
                 self._host.emit(events.Notice(f"{_SLOW_EXIT}\n{exit.stacks}".strip(), "slow exit"))
-        event = events.Exited(
-            slot=self.id,
-            code=exit.code,
-            serial=exit.serial,
-            duration=exit.duration,
+        event = exit._replace(
             kill_reason=exit.kill_reason and KillReason(exit.kill_reason),
-            stacks=exit.stacks,
             output=self._output.tail.decode(errors="replace"),
             load_error=self._load_error,
         )

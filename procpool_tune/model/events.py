@@ -84,6 +84,8 @@ class Assignment(NamedTuple):
     checkpoint: str | None
     next_decision: float
     """The first step whose report must wait for an answer."""
+    is_prefetched: bool = False
+    """Whether it was sent to a busy worker, which must claim it before it begins."""
 
 
 class SlotAdded(NamedTuple):

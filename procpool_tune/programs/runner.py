@@ -19,6 +19,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ..model import actions, events
 from ..model.errors import ProgramFailed, StopTrial, SweepWarning
 from ..model.options import StartMode
 from ..system import resources, tree
@@ -77,10 +78,10 @@ class _Worker(ProgramParent):
         self.is_warm = session.start_mode is StartMode.FORKED_SCRIPT
 
     def warn(self, text: str, topic: str) -> None:
-        self._session.send_from_trial(wire.Notice(text, topic))
+        self._session.send_from_trial(events.Notice(text, topic))
 
     def note_code(self, digests: dict[str, str]) -> None:
-        self._session.send_from_trial(wire.Imported(digests))
+        self._session.send_from_trial(events.CodeChecksums(digests))
 
     def progressed(self) -> None:
         self._session.progressed()

@@ -18,6 +18,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..model import actions, events
 from .. import limits
 from ..model import layout
 from ..model.errors import StopTrial
@@ -63,7 +64,7 @@ class Assignments:
         self._ticket = 0
         self._goes_on = False
 
-    def goes_on_after(self, outcome: wire.Finished) -> bool:
+    def goes_on_after(self, outcome: events.Finished) -> bool:
         """Output that is still unread could not be told from the next trial's."""
         is_clean = outcome.status is Status.COMPLETED and not (
             outcome.is_last or outcome.recycle or outcome.signalled
@@ -77,7 +78,7 @@ class Assignments:
     def has_read_ahead(self) -> bool:
         return not self._inbox.is_empty
 
-    def take(self) -> wire.Assignment:
+    def take(self) -> events.Assignment:
         """Blocks. Raises EOFError when there will be no more."""
         while True:
             if self._inbox.has_one_within(0):
@@ -85,14 +86,14 @@ class Assignments:
             else:
                 with self._batch_priority:
                     assignment = self._inbox.take()
-            assert isinstance(assignment, wire.Assignment)
+            assert isinstance(assignment, events.Assignment)
             if not assignment.is_prefetched or (self._claim(assignment.serial) and self._goes_on):
                 return assignment
 
     def _claim(self, serial: int) -> bool:
         # If this one's ticket was taken back, the one that comes out is a later standby's.
         if self._ticket < serial:
-            self._ticket = wire.take_token(self._ends.tickets) or self._ticket
+            self._ticket = wire.take_token(self._ends.claim_tokens) or self._ticket
         return self._ticket == serial
 
 
@@ -139,7 +140,7 @@ class ReportLock:
 class SupervisorConnection:
     """Carries reports from the trial, its threads and its forked children, one at a time."""
 
-    assignment: wire.Assignment
+    assignment: events.Assignment
 
     def __init__(
         self,
@@ -181,7 +182,7 @@ class SupervisorConnection:
 
     def send_digests(self) -> None:
         if self._imports.digests:
-            self._send_whole(wire.encode(wire.Imported(self._imports.take_digests())))
+            self._send_whole(wire.encode(events.CodeChecksums(self._imports.take_digests())))
 
     def send(self, message: wire.FromWorker) -> None:
         self._send_encoded(wire.encode(message))
@@ -208,7 +209,7 @@ class SupervisorConnection:
                 self._channel.flush()
         self.cells[MID_MESSAGE] = False
 
-    def receive(self) -> wire.Assignment:
+    def receive(self) -> events.Assignment:
         """Wait for the next attempt. Raises EOFError when there will be none."""
         self.clock.idle()
         self.assignment = assignment = self._assignments.take()
@@ -222,7 +223,7 @@ class SupervisorConnection:
         cells[STOPPED] = cells[DISK_FULL] = cells[REPORTED] = False
         return assignment
 
-    def finish(self, outcome: wire.Finished) -> None:
+    def finish(self, outcome: events.Finished) -> None:
         self.send(outcome._replace(goes_on=self._assignments.goes_on_after(outcome)))
 
     def end(self) -> float:
@@ -245,22 +246,22 @@ class SupervisorConnection:
             return
         try:
             with self.clock.in_per_worker():
-                self.send_from_trial(wire.ClockSwitched(running=False))
+                self.send_from_trial(events.ClockSwitched(wire.OWN_SLOT, running=False))
                 yield
         finally:
-            self.send_from_trial(wire.ClockSwitched(running=True))
+            self.send_from_trial(events.ClockSwitched(wire.OWN_SLOT, running=True))
 
     def progressed(self) -> None:
         """For a step that is known of, but not yet whole."""
         if self.options.limits.stall_timeout < math.inf and not self.cells[STOPPED]:
             self.clock.progressed()
-            self.send_from_trial(wire.ClockSwitched(running=True))
+            self.send_from_trial(events.ClockSwitched(wire.OWN_SLOT, running=True))
 
     def wind_down(self) -> None:
         with self._report_lock:
             if self.cells[OPEN] and self.cells[STOPPED]:
                 self.clock.progressed()
-                self.send(wire.WindingDown())
+                self.send(events.TrainingStopped(wire.OWN_SLOT))
 
     @property
     def seed(self) -> int:
@@ -303,7 +304,7 @@ class SupervisorConnection:
             # A checkpoint counts once it is in the journal, so the trial waits for that.
             waits = step >= cells[NEXT_DECISION] or published is not None
             encoding_began = time.monotonic()
-            report = wire.Reported(
+            report = events.Reported(wire.OWN_SLOT, 
                 step, metrics, published, waits, int(clock.seconds) + 1, is_durable
             )
             check_size(metrics, message := wire.encode(report))
@@ -335,7 +336,7 @@ class SupervisorConnection:
                 "new_checkpoint() and not reported them. They stay until it ends, outside "
                 "checkpoint_budget, so save only what you report."
             )
-            self.send_from_trial(wire.Notice(text, topic="drafts"))
+            self.send_from_trial(events.Notice(text, topic="drafts"))
         return folder
 
     def context(self) -> Context:
@@ -358,7 +359,7 @@ class SupervisorConnection:
             with contextlib.nullcontext() if is_prompt else self.clock.held(waited=CHARGED_SECONDS):
                 answer = self._answers.take()
             # Answers are left over by children that were killed while they waited.
-            if isinstance(answer, wire.Answer) and answer.serial == cells[SERIAL]:
+            if isinstance(answer, actions.Answer) and answer.serial == cells[SERIAL]:
                 answered = answer.step
                 cells[STOPPED], cells[NEXT_DECISION] = answer.stop, answer.next_decision
 
@@ -373,7 +374,7 @@ class SupervisorConnection:
             raise TypeError(f"checkpoint must be a folder's path, not a {type(folder).__name__}")
         path = layout.checkpoint(self.assignment.trial_id, step, self.assignment.attempt)
         source = os.fspath(folder)
-        self.send(wire.Saving())
+        self.send(events.Saving(wire.OWN_SLOT))
         try:
             with self.clock.held(longest=self.options.limits.startup_timeout):
                 size, is_durable = publish(source, self._root / path)

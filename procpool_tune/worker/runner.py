@@ -20,6 +20,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from ..model import actions, events
 from .. import limits
 from ..model.errors import ProgramFailed, StopTrial
 from ..model.metrics import RETURNED
@@ -99,7 +100,7 @@ class Worker:
         """For a template, when the last of the workers that used these sockets has gone."""
         self._session.close()
         os.close(self._ends.output)
-        os.close(self._ends.tickets)
+        os.close(self._ends.claim_tokens)
 
     def prepare(self) -> None:
         """Get ready for a trial, once the script's imports are done."""
@@ -176,7 +177,7 @@ class Worker:
                 if self._slot.script_loader.notices:
                     self._send_notices()
                 if not outcome.is_last and (hint := self._upkeep.hint_after(outcome.duration)):
-                    self._session.send(wire.Notice(hint, topic="upkeep"))
+                    self._session.send(events.Notice(hint, topic="upkeep"))
                 self._session.finish(outcome)
                 if outcome.is_last:
                     self._exit(has_successor=True)
@@ -195,13 +196,13 @@ class Worker:
         os.set_blocking(self._ends.output, True)
         self._signalled()
         self._send_notices()
-        self._session.send(wire.Ready(self._pid))
+        self._session.send(events.Ready(wire.OWN_SLOT, self._pid))
 
     def _send_notices(self) -> None:
         for text in self._slot.script_loader.take_notices():
-            self._session.send(wire.Notice(text))
+            self._session.send(events.Notice(text))
 
-    def _attempt(self, assignment: wire.Assignment) -> wire.Finished:
+    def _attempt(self, assignment: events.Assignment) -> events.Finished:
         """Run a trial and, if the worker is to be reused, clean up after it."""
         status, result, error, gpu_error, recycle = Status.COMPLETED, None, None, False, None
         began, signalled = time.monotonic(), False
@@ -229,7 +230,7 @@ class Worker:
         # After an error CUDA may be unusable, so NVML's figure has to do.
         peak = None if error else peak_gpu_memory()
         is_last = not self._is_to_be_reused()
-        return wire.Finished(
+        return events.Finished(wire.OWN_SLOT, 
             status=status,
             duration=duration,
             result=result,
@@ -275,7 +276,7 @@ class Worker:
         error = failures.describe(exception)
         return self._slot.script_loader.explain(error) + failures.gpu_hint(error, self._slot.gpus)
 
-    def _call(self, assignment: wire.Assignment) -> Any:
+    def _call(self, assignment: events.Assignment) -> Any:
         loaded, self._loaded = self._loaded, None
         if loaded is None:
             with self._upkeep:

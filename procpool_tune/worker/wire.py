@@ -1,11 +1,14 @@
-"""Every message between the supervisor, a keeper, a template and a worker.
+"""The messages between the supervisor, a keeper, a template and a worker, and their encoding.
 
-A message travels as its tag and its fields, which only this file packs and unpacks. What a worker
-is sent is a pickle. All else is JSON, so that nothing that a trial writes is ever unpickled.
+Most messages are the core's own events and actions, which `model` declares. This file declares only
+those that the core never sees. A message travels as its class's name, followed by its fields.
 
-Settles who has a standby: its worker, which begins it, or the supervisor, which takes it back.
+What a worker is sent is a pickle. What it sends is JSON, so that the supervisor never unpickles
+anything that a trial could have written.
 
-There is one ticket in a pipe for each, and a read is atomic.
+A prefetched assignment is sent to a worker that is still busy, and the supervisor may want it back.
+A claim token settles who has it. The supervisor writes the assignment's serial number into a pipe,
+and whichever side reads it out first decides. Such a read is atomic, so only one side can succeed.
 """
 
 import json
@@ -14,38 +17,30 @@ import pickle
 import select
 import socket
 from collections import deque
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
-from ..model.records import KillReason, Metrics
-from ..model.status import Status
+from ..model import actions, events
 from ..system.internals import to_json
 from ..system.ipc import Channel
 
-_BYTES = 8
+OWN_SLOT = -1
+"""What a process writes in an event's `slot`. The receiver knows the sender, and fills it in."""
 
-# From the supervisor to a keeper. A keeper passes `StartWorker` on to its template.
-
-
-def issue_token(pipe: int, serial: int) -> None:
-    os.write(pipe, serial.to_bytes(_BYTES))
-
-
-def take_token(pipe: int) -> int | None:
-    try:
-        return int.from_bytes(os.read(pipe, _BYTES)) or None
-    except BlockingIOError:
-        return None
+_TOKEN_BYTES = 8
 
 
 class StartWorker(NamedTuple):
-    """The new worker's ends, as descriptors."""
+    """Asks a keeper, which may in turn ask its template, for a worker with these descriptors."""
 
     channel: int
+    """The socket that carries assignments to the worker, and its events back."""
     answers: int
-    """Apart from the channel, so that a forked child that awaits one takes no assignment."""
+    """The socket for answers to reports. It is separate from `channel`, so that a trial's forked
+    child cannot take an assignment while it waits for an answer."""
     output: int
-    tickets: int
-    """A pipe with the serial of each standby. Whoever reads it has the say over that attempt."""
+    """The pipe that becomes the worker's standard output and error."""
+    claim_tokens: int
+    """The pipe that holds the claim token of each prefetched assignment."""
 
     def close(self) -> None:
         for descriptor in self:
@@ -53,122 +48,28 @@ class StartWorker(NamedTuple):
 
 
 class KillWorker:
-    pass
-
-
-# From the supervisor to a worker.
-
-
-class Assignment(NamedTuple):
-    """One attempt at a trial. A worker runs these in the order that they were sent."""
-
-    serial: int
-    trial_id: int
-    attempt: int
-    seed: int
-    params: dict[str, Any]
-    given: bytes | None
-    """A pickle, which may need the script's classes, and so is loaded after the function."""
-    step: int
-    checkpoint: str | None
-    next_decision: float
-    is_prefetched: bool = False
-
-
-class Answer(NamedTuple):
-    """To a report that waits."""
-
-    serial: int
-    step: int
-    stop: bool
-    next_decision: float
-
-
-# From a worker to the supervisor. All but `LoadFailed` become the event of the same name,
-# which has the same fields after its slot.
-
-
-class Ready(NamedTuple):
-    pid: int
+    """Asks a keeper to kill its worker, and every process that the worker started."""
 
 
 class LoadFailed(NamedTuple):
+    """Tells the supervisor that a worker could not load the user's function, and will exit."""
+
     error: str
 
 
-class Reported(NamedTuple):
-    step: int
-    metrics: Metrics
-    checkpoint: tuple[str, int] | None
-    waits: bool
-    charged: int
-    is_durable: bool = True
-
-
-class Saving(NamedTuple):
-    pass
-
-
-class WindingDown(NamedTuple):
-    pass
-
-
-class ClockSwitched(NamedTuple):
-    running: bool
-
-
-class Finished(NamedTuple):
-    status: Status
-    duration: float
-    result: Any
-    error: str | None
-    recycle: str | None
-    signalled: bool
-    gpu_error: bool
-    peak_gpu_memory: int | None
-    goes_on: bool = False
-    is_last: bool = False
-    import_seconds: float = 0.0
-    exit_seconds: float = 0.0
-
-
-class Imported(NamedTuple):
-    digests: dict[str, str]
-
-
-class Notice(NamedTuple):
-    """A keeper sends these too."""
-
-    text: str
-    topic: str | None = None
-    """Of those with one topic, only the first is shown."""
-
-
-# From a keeper to the supervisor.
-
-
-class Exited(NamedTuple):
-    """The worker and all its descendants are gone."""
-
-    code: int
-    serial: int | None = None
-    duration: float = 0.0
-    kill_reason: KillReason | None = None
-    stacks: str = ""
-
-
-# From a template to its keeper.
-
-
 class Forked(NamedTuple):
-    """The worker has been forked. The board has its id, which changes with each new process."""
+    """Tells a keeper that its template has forked a worker. The shared state has the pid."""
 
 
 class Reaped(NamedTuple):
+    """Tells a keeper the exit code of its template's worker."""
+
     code: int
 
 
 class CannotFork(NamedTuple):
+    """Tells a keeper that its template is not safe to fork."""
+
     reason: str
     is_the_worker: bool = False
     """Whether the template, having done the imports, goes on as the worker that was asked for."""
@@ -177,17 +78,28 @@ class CannotFork(NamedTuple):
 
 
 KeeperMessage = StartWorker | KillWorker
-ToWorker = Assignment | Answer
-FromTrial = Reported | Saving | WindingDown | ClockSwitched | Finished
-FromWorker = Ready | LoadFailed | FromTrial | Imported | Notice
-FromKeeper = Exited | Notice
+ToWorker = events.Assignment | actions.Answer
+FromWorker = (
+    events.Ready
+    | LoadFailed
+    | events.Reported
+    | events.Saving
+    | events.TrainingStopped
+    | events.ClockSwitched
+    | events.Finished
+    | events.CodeChecksums
+    | events.Notice
+)
+FromKeeper = events.Exited | events.Notice
 FromTemplate = Forked | Reaped | CannotFork
 Upward = FromWorker | FromKeeper | FromTemplate
+"""A message that travels towards the supervisor."""
 
-_UPWARD = {kind.__name__: kind for kind in get_args(Upward)}
-_TO_WORKER = {kind.__name__: kind for kind in get_args(ToWorker)}
+_UPWARD: dict[str, type[Upward]] = {kind.__name__: kind for kind in get_args(Upward)}
+_TO_WORKER: dict[str, type[ToWorker]] = {kind.__name__: kind for kind in get_args(ToWorker)}
+_WITH_SLOT = {name for name, kind in _UPWARD.items() if kind._fields[:1] == ("slot",)}
 _START, _KILL = b"s", b"k"
-"""An order is one byte, since that is what descriptors are attached to."""
+"""A message to a keeper is a single byte, since descriptors travel attached to a byte."""
 _parse = json.JSONDecoder().raw_decode
 
 
@@ -195,12 +107,14 @@ def encode(message: Upward) -> bytes:
     return to_json((type(message).__name__, *message))
 
 
-def decode(data: bytes) -> Upward:
-    """Raises ValueError for what is no message. An enum arrives as its text."""
+def decode(data: bytes, slot: int = OWN_SLOT) -> Upward:
+    """Return the message that came from `slot`, or raise ValueError. An enum arrives as text."""
     try:
-        tag, *fields = _parse(data.decode())[0]
-        return _UPWARD[tag](*fields)  # type: ignore[no-any-return]
-    except (KeyError, TypeError, RecursionError) as error:
+        name, *fields = _parse(data.decode())[0]
+        if name in _WITH_SLOT:
+            fields[0] = slot
+        return _UPWARD[name](*fields)
+    except (LookupError, TypeError, RecursionError) as error:
         raise ValueError(f"not a message: {data[:100]!r}") from error
 
 
@@ -209,7 +123,7 @@ def encode_for_worker(message: ToWorker) -> bytes:
 
 
 class Inbox:
-    """A worker's end of a channel. It gives one message at a time, and keeps those behind it."""
+    """Reads the messages that are sent to a worker, one at a time, however they were batched."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -226,22 +140,22 @@ class Inbox:
         return bool(self._arrived or self._poll.poll(seconds * 1000))
 
     def take(self) -> ToWorker:
-        """Blocks. Raises EOFError when there will be no more."""
+        """Wait for the next message. Raises EOFError when there will be no more."""
         if not self._arrived:
             self._arrived += self._channel.wait()
-        tag, *fields = pickle.loads(self._arrived.popleft())
-        return _TO_WORKER[tag](*fields)  # type: ignore[no-any-return]
+        name, *fields = pickle.loads(self._arrived.popleft())
+        return _TO_WORKER[name](*fields)
 
 
-def send_to_keeper(link: socket.socket, order: KeeperMessage) -> None:
-    if isinstance(order, StartWorker):
-        socket.send_fds(link, [_START], order)
+def send_to_keeper(link: socket.socket, message: KeeperMessage) -> None:
+    if isinstance(message, StartWorker):
+        socket.send_fds(link, [_START], message)
     else:
         link.send(_KILL)
 
 
 def receive_in_keeper(link: socket.socket) -> KeeperMessage | None:
-    """None once the other end has closed."""
+    """Wait for the next message. Returns None once the other end has closed."""
     try:
         tag, descriptors, _, _ = socket.recv_fds(link, 1, len(StartWorker._fields))
     except ConnectionError:
@@ -249,3 +163,16 @@ def receive_in_keeper(link: socket.socket) -> KeeperMessage | None:
     if tag == _START:
         return StartWorker(*descriptors)
     return KillWorker() if tag == _KILL else None
+
+
+def issue_token(pipe: int, serial: int) -> None:
+    """Offer the prefetched assignment with this serial number to whichever side claims it."""
+    os.write(pipe, serial.to_bytes(_TOKEN_BYTES))
+
+
+def take_token(pipe: int) -> int | None:
+    """Claim the oldest assignment on offer. Returns its serial number, or None if there is none."""
+    try:
+        return int.from_bytes(os.read(pipe, _TOKEN_BYTES)) or None
+    except BlockingIOError:
+        return None

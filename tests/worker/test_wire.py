@@ -21,37 +21,37 @@ from procpool_tune.system.ipc import Channel
 from procpool_tune.worker import wire
 
 UPWARD = [
-    wire.Ready(7),
+    events.Ready(5, 7),
     wire.LoadFailed("ImportError: é\n\udcff"),
-    wire.Reported(3, {"loss": math.inf, "nested": {"a": [1]}}, ["trials/0/step-3", 10], True, 2),
-    wire.Saving(),
-    wire.WindingDown(),
-    wire.ClockSwitched(False),
-    wire.Finished(pt.Status.FAILED, 0.5, {"loss": 1}, "error", "it leaked", False, True, 2**40),
-    wire.Imported({"the module model": "0a"}),
-    wire.Notice("text"),
-    wire.Exited(-9, 4, 1.5, KillReason.TIMEOUT, "stacks"),
+    events.Reported(5, 3, {"loss": math.inf, "nested": {"a": [1]}}, ["trials/0/step-3", 10], True, 2),
+    events.Saving(5),
+    events.TrainingStopped(5),
+    events.ClockSwitched(5, False),
+    events.Finished(5, pt.Status.FAILED, 0.5, {"loss": 1}, "error", "it leaked", False, True, 2**40),
+    events.CodeChecksums({"the module model": "0a"}),
+    events.Notice("text"),
+    events.Exited(5, -9, 4, 1.5, KillReason.TIMEOUT, "stacks"),
     wire.Forked(),
     wire.Reaped(0),
     wire.CannotFork("threads"),
 ]
 
 
-def assignment(serial, kind=wire.Assignment):
+def assignment(serial):
     fields = {"trial_id": serial, "attempt": 1, "seed": 0, "params": {}, "given": None, "step": 0}
-    return kind(serial=serial, checkpoint=None, next_decision=1, **fields)
+    return events.Assignment(serial=serial, checkpoint=None, next_decision=1, **fields)
 
 
 def test_every_message_comes_back_as_itself():
     assert {type(message) for message in UPWARD} == set(get_args(wire.Upward))
     for message in UPWARD:
-        decoded = wire.decode(wire.encode(message))
+        decoded = wire.decode(wire.encode(message), slot=5)
         assert (type(decoded), decoded) == (type(message), message)
 
 
 @pytest.mark.parametrize(
     "data",
-    [b"", b"\xff", b"7", b'["Ready"]', b'["Ready", 1, 2]', b"[[]]", b'["Answer", 1, 2, 3, 4]'],
+    [b"", b"\xff", b"7", b'["Ready"]', b'["Ready", 1, 2, 3]', b"[[]]", b'["Answer", 1, 2, 3, 4]'],
 )
 def test_what_is_no_message_is_refused(data):
     with pytest.raises(ValueError):
@@ -60,7 +60,7 @@ def test_what_is_no_message_is_refused(data):
 
 def test_a_worker_s_inbox_loses_none_of_several_messages_in_flight():
     ours, theirs = socket.socketpair()
-    sent = [assignment(1), wire.Answer(1, 1, False, math.inf), assignment(2)]
+    sent = [assignment(1), actions.Answer(0, 1, 1, False, math.inf), assignment(2)]
     with theirs:
         with ours:
             for message in sent:
@@ -118,7 +118,7 @@ def test_a_real_worker_runs_queued_assignments_while_its_children_await_answers(
     try:
         backend.execute(actions.StartWorker(0))
         for serial in (1, 2, 3):
-            backend.execute(actions.Assign(0, assignment(serial, events.Assignment)))
+            backend.execute(actions.Assign(0, assignment(serial)))
         wait_until(all_have_finished)
     finally:
         backend.close()
@@ -126,7 +126,5 @@ def test_a_real_worker_runs_queued_assignments_while_its_children_await_answers(
     assert (results, reports) == ([1, 2, 3], ["child", "thread"] * 3)
 
 
-def test_a_message_has_the_fields_of_its_event_or_command():
-    assert wire.Assignment._fields == (*events.Assignment._fields, "is_prefetched")
-    for kind in (wire.Ready, *get_args(wire.FromTrial)):
-        assert getattr(events, kind.__name__)._fields == ("slot", *kind._fields)
+def test_a_worker_cannot_speak_for_another_slot():
+    assert wire.decode(wire.encode(events.Ready(slot=1, pid=7)), slot=0).slot == 0

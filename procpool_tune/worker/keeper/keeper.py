@@ -17,6 +17,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
+from ...model import actions, events
 from ...model.options import StartMode
 from ...model.records import KillReason
 from ...model.status import JOB_SIGNALS
@@ -244,7 +245,7 @@ class Keeper:
         else:
             self._mode, way = StartMode.COLD, "cold starts"
         if self._slot.job.options.warm_start.is_requested:
-            self._tell(wire.Notice(f"warm_start fell back to {way}: {message.reason}"))
+            self._tell(events.Notice(f"warm_start fell back to {way}: {message.reason}"))
         if message.is_the_worker:
             self._set_worker(self._template_pid)
             self._template, self._template_pid = None, 0
@@ -317,7 +318,7 @@ class Keeper:
         self._exit_code = None
         stacks = readable_stacks(ipc.drain(self._stacks), self._slot.job.caller.sources)
         self._tell(
-            wire.Exited(
+            events.Exited(wire.OWN_SLOT, 
                 code=code, serial=blamed, duration=duration, kill_reason=kill_reason, stacks=stacks
             )
         )
