@@ -12,6 +12,7 @@ from typing import NamedTuple
 from procpool_tune.core.outbox import Outbox
 from procpool_tune.core.scheduling import SchedulerGroup
 from procpool_tune.core.sweep import Sweep
+from procpool_tune.model.causes import Cause
 from procpool_tune.model import actions, events
 from procpool_tune.model.options import Policy
 from procpool_tune.model.state import SweepState
@@ -124,7 +125,7 @@ class Machine:
             if sum(self._held(self.specs[slot].gpus).values()) > MEMORY:
                 del self.runs[slot]
                 yield events.Finished(
-                    slot, "out_of_memory", 0, None, "full", "raised", gpu_error=True
+                    slot, "out_of_memory", 0, None, "full", "raised", cause=Cause.GPU_MEMORY
                 )
             return
         run.step += 1

@@ -61,7 +61,7 @@ MOVED = {
     "model.records:OfTheLoop": "model.records:ControlRecord",
     "model.records:Session": "model.records:RunStarted",
     "model.records:Setting": "model.records:Override",
-    "model.records:Verdict": "model.records:KillReason",
+    "model.records:Verdict": "model.causes:Cause",
     "model.records:Waits": "model.records:WaitingRecord",
     "model.records:Warned": "model.records:WarningRecord",
     "model.requests": "model.events",

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, get_args
 
 from .. import limits
 from ..model import actions, events
-from ..model.records import KillReason
+from ..model.causes import Cause
 from ..script_state.capture.pickling import pickle_given
 from ..system import ipc, tree
 from ..system.ipc import Channel, Poller
@@ -368,10 +368,10 @@ class SlotProcess:
         self.has_worker, self.is_idle, self.force_at = False, False, math.inf
         if self._last_result:
             self._emit_last_result(recycle=events.NEW_PROCESS)
-            if exit.kill_reason == KillReason.OUTSIDE_THE_TRIAL:
+            if exit.kill_reason == Cause.OUTSIDE_THE_TRIAL:
                 self._host.emit(events.Notice(f"{_SLOW_EXIT}\n{exit.stacks}".strip(), "slow exit"))
         event = exit._replace(
-            kill_reason=exit.kill_reason and KillReason(exit.kill_reason),
+            kill_reason=exit.kill_reason and Cause(exit.kill_reason),
             output=self._output.tail.decode(errors="replace"),
             load_error=self._load_error,
         )

@@ -114,7 +114,7 @@ def _suspension(folder: Path) -> str | None:
 def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> dict[str, Any]:
     causes, advice = findings(state)
     by_kind = Counter[str]()
-    for cause, group in state.stats.failures_by_cause():
+    for cause, group in state.stats.failure_groups():
         by_kind[kind_of(cause)] += group.trials
     return {
         "name": summary.name,

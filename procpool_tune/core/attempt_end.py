@@ -7,6 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ..model.actions import DeleteStrayCheckpoints
+from ..model.causes import Cause
 from ..model.errors import SweepError
 from ..model.records import End, EndDetails, Resume, RetryReason, StopDecision
 from ..model.status import FAILURES, FINISHED, Status
@@ -123,7 +124,7 @@ class AttemptEnds:
                 self.conclude(trial, Status.INTERRUPTED, duration, {"again": RetryReason.LOST})
             else:
                 why = f"its machine or GPU was lost in {_MOST_LOSSES} attempts, so it is the cause"
-                self.conclude(trial, Status.CRASHED, duration, {"error": why})
+                self.conclude(trial, Status.CRASHED, duration, {"error": why, "cause": Cause.LOST})
 
     def interrupt(self, by_signal: bool) -> None:
         """End every attempt, because the sweep is ending. No scheduler is called any more."""
@@ -177,11 +178,12 @@ class AttemptEnds:
             details["result"] = outcome.result
         if outcome.peak_gpu_memory is not None:
             details["peak_gpu_memory"] = outcome.peak_gpu_memory
-        had_company = outcome.gpu_error and attempt.slot.has_shared_gpu and not trial.alone
-        on_its_own = outcome._replace(gpu_error=False) if had_company else outcome
-        is_excused = self._gpu_faults.excuses(trial, attempt.slot.device, on_its_own)
+        had_company = outcome.cause is Cause.GPU_MEMORY and attempt.slot.has_shared_gpu and not trial.alone
+        is_excused = self._gpu_faults.excuses(trial, attempt.slot.device, outcome, had_company)
         if outcome.error is not None:
             details["error"] = outcome.error
+            if outcome.cause is not None:
+                details["cause"] = outcome.cause
             if is_excused:
                 details["again"] = RetryReason.ELSEWHERE
             elif had_company:

@@ -6,7 +6,8 @@ from ..model.actions import Answer, Assign
 from ..model.errors import SweepError
 from ..model.events import Assignment, Reported
 from ..model.options import Limits
-from ..model.records import KillReason, Report, Start, StopDecision
+from ..model.causes import Cause
+from ..model.records import Report, Start, StopDecision
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision
 from .checkpoint_retention import CheckpointRetention
@@ -29,7 +30,7 @@ class Attempt:
     told_to_stop = False
     started_during_kill = False
     """It began as a standby, while a kill for the attempt before it was on its way."""
-    kill_reason: KillReason | None = None
+    kill_reason: Cause | None = None
     """What the backstop killed it for."""
     clock_stopped_at: float | None = None
 
@@ -179,10 +180,10 @@ class Attempts:
 
     def overdue(self, attempt: Attempt) -> None:
         if attempt.clock_stopped_at is not None:
-            attempt.kill_reason = KillReason.STARTUP_TIMEOUT
+            attempt.kill_reason = Cause.STARTUP_TIMEOUT
         elif not attempt.told_to_stop:
             timed_out = attempt.started + self._limits.timeout <= self._outbox.now
-            attempt.kill_reason = KillReason.TIMEOUT if timed_out else KillReason.STALL_TIMEOUT
+            attempt.kill_reason = Cause.TIMEOUT if timed_out else Cause.STALL_TIMEOUT
         self._pool.kill(attempt.slot)
 
     def require_checkpoints(self, trial: TrialState) -> None:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from .. import limits
 from ..model.events import Exited, Finished
-from ..model.options import Limits, format_size
-from ..model.records import KillReason
+from ..model.options import Limits
+from ..model.causes import CAUSES, Cause
 from ..model.status import JOB_SIGNALS, Status, describe_exit
 
 _MENTIONS_JOB_SIGNAL = re.compile(
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     result: Any = None
     error: str | None = None
     peak_gpu_memory: int | None = None
-    gpu_error: bool = False
+    cause: Cause | None = None
     confirm_after: float = 0.0
     """How long to wait before believing it, in case the whole job is being ended."""
 
@@ -46,45 +46,29 @@ def of_finish(event: Finished) -> Outcome:
         result=event.result,
         error=event.error,
         peak_gpu_memory=event.peak_gpu_memory,
-        gpu_error=event.gpu_error,
+        cause=event.cause and Cause(event.cause),
         confirm_after=_SIGNAL_CONFIRMATION_SECONDS if suspect else 0.0,
     )
 
 
 def of_exit(event: Exited, bounds: Limits) -> Outcome:
-    status, wait = Status.CRASHED, 0.0
-    killed = "its process tree was killed with SIGKILL"
-    if event.kill_reason == KillReason.TIMEOUT:
-        status = Status.TIMED_OUT
-        headline = f"timed out: still running after timeout={bounds.timeout:g} s; {killed}"
-    elif event.kill_reason == KillReason.STALL_TIMEOUT:
-        status = Status.TIMED_OUT
-        headline = f"timed out: no report for stall_timeout={bounds.stall_timeout:g} s; {killed}"
-    elif event.kill_reason == KillReason.STARTUP_TIMEOUT:
-        status = Status.TIMED_OUT
-        headline = (
-            "timed out: a @per_worker function was still running after "
-            f"startup_timeout={bounds.startup_timeout:g} s; {killed}"
-        )
-    elif event.kill_reason == KillReason.MEMORY_LIMIT:
-        status = Status.OUT_OF_MEMORY
-        headline = f"out of memory: over memory_limit={format_size(bounds.memory_limit)}; {killed}"
-    elif event.kill_reason == KillReason.OUTSIDE_THE_TRIAL:
-        headline = f"the worker hung while loading the function or cleaning up after it; {killed}"
-    elif event.kill_reason == KillReason.KERNEL:
-        status = Status.OUT_OF_MEMORY
-        headline = (
-            "out of memory: the kernel killed it with SIGKILL; set memory_limit to act sooner"
-        )
+    cause, wait = event.kill_reason or Cause.CRASH, 0.0
+    if describe := CAUSES[cause].headline:
+        headline = describe(bounds)
     else:
         headline = f"the worker {describe_exit(event.code)}"
         if -event.code in JOB_SIGNALS or event.code - 128 in JOB_SIGNALS:
             wait = _SIGNAL_CONFIRMATION_SECONDS
         elif event.code == -signal.SIGKILL:
             wait = _KILL_CONFIRMATION_SECONDS
-    error = with_evidence(headline, event)
-    peak = event.peak_gpu_memory
-    return Outcome(status, event.duration, error=error, peak_gpu_memory=peak, confirm_after=wait)
+    return Outcome(
+        status=CAUSES[cause].status,
+        duration=event.duration,
+        error=with_evidence(headline, event),
+        cause=cause,
+        peak_gpu_memory=event.peak_gpu_memory,
+        confirm_after=wait,
+    )
 
 
 def blames_device(error: str) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from ..public import public
-from .status import Status
+from .causes import Cause
 
 CALLER_ADVICE = (
     "Keep the script's models and data on the CPU until fn moves them. A process keeps its place "
@@ -48,7 +48,6 @@ def needs_extra(feature: str, extra: str) -> Iterator[None]:
 class ProgramFailed(Exception):
     """A command's program did not succeed. The message is the trial's whole error."""
 
-    def __init__(self, text: str, status: Status = Status.FAILED, gpu_error: bool = False) -> None:
+    def __init__(self, text: str, cause: Cause = Cause.ERROR) -> None:
         super().__init__(text)
-        self.status = status
-        self.gpu_error = gpu_error
+        self.cause = cause

@@ -7,7 +7,8 @@ import math
 from typing import Any, NamedTuple
 
 from ..space.space import Point
-from .records import KillReason, Metrics, Override
+from .causes import Cause
+from .records import Metrics, Override
 from .status import Status
 
 NO_ATTEMPT = -1
@@ -163,7 +164,8 @@ class Finished(NamedTuple):
     error: str | None = None
     recycle: str | None = None
     signalled: bool = False
-    gpu_error: bool = False
+    cause: Cause | None = None
+    """Why it failed. There is one whenever there is an `error`."""
     peak_gpu_memory: int | None = None
     goes_on: bool = False
     """Whether it begins its standby by itself, if it has or gets one. Otherwise it drops it."""
@@ -190,7 +192,7 @@ class Exited(NamedTuple):
     serial: int | None = None
     """The attempt that it had last begun, or that `verdict` is about. None if unknown."""
     duration: float = 0.0
-    kill_reason: KillReason | None = None
+    kill_reason: Cause | None = None
     stacks: str = ""
     output: str = ""
     load_error: str | None = None

@@ -10,6 +10,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from ..space.describe import Description
 from ..space.space import StoredPoint
+from .causes import Cause
 from .status import Status
 
 FORMAT = 2
@@ -42,19 +43,6 @@ class WorkerChange(StrEnum):
     CLOSED = "closed"
     """The slot is out of use for now."""
     LOST = "lost"
-
-
-class KillReason(StrEnum):
-    """What a worker was killed for. The first four are arguments of `run`."""
-
-    TIMEOUT = "timeout"
-    STALL_TIMEOUT = "stall_timeout"
-    STARTUP_TIMEOUT = "startup_timeout"
-    MEMORY_LIMIT = "memory_limit"
-    KERNEL = "kernel"
-    """The kernel killed it for memory."""
-    OUTSIDE_THE_TRIAL = "outside the trial"
-    """It hung while loading the function, or cleaning up after it."""
 
 
 class StopDecision(StrEnum):
@@ -222,6 +210,8 @@ class EndDetails(TypedDict, total=False):
     peak_gpu_memory: int
     cut_short: bool
     error: str
+    cause: Cause
+    """It comes with `error`, except in journals that were written before causes were stored."""
     again: RetryReason
     ends_sweep: bool
 

@@ -11,6 +11,7 @@ from ..moved import with_new_names
 from ..space.space import Point, Space
 from ..space.values import is_plain
 from . import layout, records
+from .causes import stored_cause
 from .objective import Objective
 from .pareto import ParetoFront
 from .records import StopReason
@@ -124,7 +125,7 @@ class SweepState:
         self.stats.count_anew(self.trials)
         for trial in self.trials:
             if trial.status in FAILURES and trial.error:
-                self.stats.attempt_failed(trial.id, trial.status, trial.error)
+                self.stats.attempt_failed(trial.id, trial.status, trial.error, trial.cause)
 
     def apply(self, record: records.Record) -> None:
         handler = self._handlers.get(record["event"])
@@ -272,7 +273,7 @@ class SweepState:
     def _end(self, record: records.End) -> None:
         trial = self.trials[record["trial"]]
         if "error" in record and (status := Status(record["status"])) in FAILURES:
-            self.stats.attempt_failed(trial.id, status, record["error"])
+            self.stats.attempt_failed(trial.id, status, record["error"], stored_cause(record.get("cause")))
         self._set_status(trial, trial.end(record, self.objective))
         self.is_told_to_end |= "ends_sweep" in record
         if trial.status in FINISHED:

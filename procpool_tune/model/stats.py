@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..moved import with_new_names
+from .causes import CAUSES, Cause
 from .metrics import RETURNED, value_at
 from .objective import Objective
 from .options import Confirmation
@@ -41,13 +42,16 @@ class FailureGroup(NamedTuple):
         return FailureGroup(self.trials + 1, examples, text if text == self.text else cause)
 
 
-def headline(status: str, error: str) -> str:
-    if status in (Status.TIMED_OUT, Status.OUT_OF_MEMORY):
+def headline(status: str, error: str, cause: Cause | None = None) -> str:
+    """Return the line by which a failed trial is grouped with others."""
+    if cause is not None and (group := CAUSES[cause].group):
+        return group
+    if cause is None and status in (Status.TIMED_OUT, Status.OUT_OF_MEMORY):
         return str(status)
     return f"{status}: " + error.partition("\n")[0][:_LONGEST]
 
 
-def cause_of(headline: str) -> str:
+def group_of(headline: str) -> str:
     kind = kind_of(headline)
     return kind + _VARYING.sub("N", headline[len(kind) :])
 
@@ -179,16 +183,16 @@ class SweepStats:
         """All that `best` could turn out to be, of the trials so far."""
         return [trial for _, trial in self._leaders.values()]
 
-    def failures_by_cause(self) -> list[tuple[str, FailureGroup]]:
+    def failure_groups(self) -> list[tuple[str, FailureGroup]]:
         """The commonest first."""
         return sorted(self.failures.items(), key=lambda item: (-item[1].trials, item[1].examples))
 
-    def attempt_failed(self, trial_id: int, status: Status, error: str) -> None:
+    def attempt_failed(self, trial_id: int, status: Status, error: str, cause: Cause | None) -> None:
         if len(self.first_failures) < _MOST_FIRST_FAILURES:
-            cause = cause_of(headline(status, error))
-            alike = sum(kind_of(other) == kind_of(cause) for other in self.first_failures)
+            group = group_of(headline(status, error, cause))
+            alike = sum(kind_of(other) == kind_of(group) for other in self.first_failures)
             if alike < _FIRST_FAILURES_OF_A_KIND:
-                self.first_failures.setdefault(cause, (trial_id, error))
+                self.first_failures.setdefault(group, (trial_id, error))
 
     def add(self, trial: TrialState) -> None:
         if trial.status in SUCCEEDED:
@@ -196,7 +200,7 @@ class SweepStats:
                 self._rank(trial)
                 self._sample(SUCCESS, trial)
         elif trial.status in FAILURES:
-            name = cause_of(text := headline(trial.status, trial.error or ""))
+            name = group_of(text := headline(trial.status, trial.error or "", trial.cause))
             if name not in self.failures and len(self.failures) >= _MOST_CAUSES:
                 name = text = f"{trial.status}: other"
             group = self.failures.get(name, FailureGroup(0, [], text))

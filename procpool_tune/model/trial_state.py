@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ..space.space import Point
 from ..space.values import decode
 from . import layout, records
+from .causes import Cause, stored_cause
 from .metrics import ABSENT, RETURNED, STEP, value_at
 from .objective import Objective
 from .records import Metrics, RetryReason, StopDecision
@@ -53,6 +54,7 @@ class TrialState:
     """What `metrics` was earlier, with its step, if that was better."""
     only_returned = False
     error: str | None = None
+    cause: Cause | None = None
     duration = 0.0
     started = 0.0
     reported = 0.0
@@ -119,7 +121,7 @@ class TrialState:
             self.step = checkpoint.step if checkpoint else 0
             self.metrics = self.last = checkpoint.metrics if checkpoint else NOTHING
             self.earlier_best = checkpoint.earlier_best if checkpoint else None
-            self.error = self.halt = None
+            self.error = self.cause = self.halt = None
             self._go_back_to(self.step)
         self.attempts += 1
         self.slot = record["slot"]
@@ -157,7 +159,7 @@ class TrialState:
         if "result" in record:
             self._take_result(record["result"], objective)
         if "error" in record:
-            self.error = record["error"]
+            self.error, self.cause = record["error"], stored_cause(record.get("cause"))
         if "peak_gpu_memory" in record:
             self.peak_gpu_memory = max(self.peak_gpu_memory or 0, record["peak_gpu_memory"])
         if "cut_short" in record:

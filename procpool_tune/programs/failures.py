@@ -4,8 +4,9 @@ import re
 import signal
 
 from .. import limits
+from ..model.causes import Cause
 from ..model.errors import ProgramFailed
-from ..model.status import JOB_SIGNALS, Status, describe_exit
+from ..model.status import JOB_SIGNALS, describe_exit
 from ..worker.failures import memory_lacking
 from .output_metrics import shown
 
@@ -25,27 +26,21 @@ def last_lines(tail: bytes, count: int = _LINES_SHOWN) -> list[str]:
 
 def failure(code: int, tail: bytes, killed_by_kernel: bool) -> ProgramFailed:
     lines = last_lines(tail, 500)
-    cause, last_words = _cause(lines)
-    headline, status = f"the program {describe_exit(code)}", Status.FAILED
+    reason, last_words = _reason(lines)
+    headline = f"the program {describe_exit(code)}"
     if code - 128 in JOB_SIGNALS:
         headline += f" ({signal.Signals(code - 128).name})"
-    if code < 0:
-        status = Status.CRASHED
-    elif cause:
-        headline += f": {limits.shorten(cause.strip(), 400)}"
-    lacking = memory_lacking("\n".join(last_words))
+    if code >= 0 and reason:
+        headline += f": {limits.shorten(reason.strip(), 400)}"
+    cause = memory_lacking("\n".join(last_words)) or (Cause.CRASH if code < 0 else Cause.ERROR)
     if killed_by_kernel and code in (-signal.SIGKILL, 128 + signal.SIGKILL):
         headline = "out of memory: the kernel killed the program; set memory_limit to act sooner"
-        lacking = "host"
+        cause = Cause.KERNEL
     text = "\n".join([headline, *["End of its output:"] * bool(lines), *lines[-_LINES_SHOWN:]])
-    return ProgramFailed(
-        limits.shorten(text, limits.ERROR_CHARACTERS),
-        Status.OUT_OF_MEMORY if lacking else status,
-        gpu_error=lacking == "gpu",
-    )
+    return ProgramFailed(limits.shorten(text, limits.ERROR_CHARACTERS), cause)
 
 
-def _cause(lines: list[str]) -> tuple[str, list[str]]:
+def _reason(lines: list[str]) -> tuple[str, list[str]]:
     """One line that says why it failed, and the lines that may say more."""
     from_launcher = any("ChildFailedError" in line for line in lines)
     # What `__del__` and exit handlers raise comes afterwards, and is only a consequence.
@@ -56,5 +51,5 @@ def _cause(lines: list[str]) -> tuple[str, list[str]]:
     if not raised:
         return "".join(lines[-1:]), lines[-_LAST_WORDS:]
     # Once one rank has died, the others fail for want of it.
-    at, cause = raised[0 if from_launcher else -1]
-    return cause, lines[at:]
+    at, reason = raised[0 if from_launcher else -1]
+    return reason, lines[at:]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..model import layout
+from ..model.causes import stored_cause
 from ..model.pareto import ParetoFront
 from ..model.state import SweepState
 from ..model.stats import BestIntermediate, FailureGroup, SampledTrial
@@ -20,7 +21,7 @@ from .paths import is_direct
 from .reader import ForgottenError, JournalReader, UnfinishedOnly
 
 WORTH_SAVING_BYTES = 2**20
-_VERSION = 4
+_VERSION = 5
 _CHECKED_BYTES = 64 * 1024
 _STATE_FIELDS = ("session", "closed", "workers", "waiting", "warnings", "total", "settings")
 _STATS_FIELDS = ("first_failures", "infeasible", "has_pbt_clones")
@@ -130,6 +131,7 @@ def _trial(fields: dict[str, Any]) -> TrialState:
     trial = TrialState.__new__(TrialState)
     vars(trial).update(fields)
     trial.status = Status(trial.status)
+    trial.cause = stored_cause(trial.cause)
     trial.checkpoints = tuple(Checkpoint(*checkpoint) for checkpoint in trial.checkpoints)
     trial.abandoned = ()
     trial.resume_from = trial.resume_from and Checkpoint(*trial.resume_from)

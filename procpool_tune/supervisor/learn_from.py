@@ -193,6 +193,8 @@ class PriorTrials:
             end["result"] = result
         if trial.error is not None:
             end["error"] = trial.error
+        if trial.cause is not None:
+            end["cause"] = trial.cause
         if trial.cut_short:
             end["cut_short"] = True
         yield end

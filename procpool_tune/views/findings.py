@@ -310,7 +310,7 @@ def _unscored(state: SweepState, judged: list[SampledTrial]) -> Iterator[Cause]:
 
 
 def _causes(state: SweepState) -> list[Cause]:
-    groups, sampled_trials = state.stats.failures_by_cause(), state.stats.sampled_trials
+    groups, sampled_trials = state.stats.failure_groups(), state.stats.sampled_trials
     examined = [name for name, _ in groups[:_MOST_REGIONS] if name in sampled_trials.by_outcome]
     successes = _rows(state, sampled_trials.by_outcome.get(SUCCESS, [])) if examined else []
     regions = {}

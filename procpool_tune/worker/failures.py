@@ -9,10 +9,9 @@ import os
 import re
 import traceback
 from collections.abc import Sequence
-from typing import Literal
 
 from .. import limits
-from ..model.status import Status
+from ..model.causes import Cause
 
 _OURS = os.path.dirname(__file__) + os.sep
 # torch and CuPy; TensorFlow. Matching names spares importing any of them.
@@ -93,27 +92,29 @@ def describe(error: BaseException) -> str:
     return limits.shorten(f"{headline}\n{details}".rstrip(), limits.ERROR_CHARACTERS)
 
 
-def classify(error: BaseException) -> tuple[Status, bool]:
-    """The status for an exception, and whether it is the GPU that ran out of memory."""
-    cause: BaseException | None = error
+def classify(error: BaseException) -> Cause:
+    """Return the cause of a failure, judging by the exception and those that it was raised from."""
+    link: BaseException | None = error
     for _ in range(10):
-        if cause is None:
+        if link is None:
             break
-        text = _message(cause)[-5_000:]
-        named = any(kind.__name__ in _GPU_TYPES for kind in type(cause).__mro__)
+        text = _message(link)[-5_000:]
+        named = any(kind.__name__ in _GPU_TYPES for kind in type(link).__mro__)
         if named or _GPU_TEXT.search(text):
-            return Status.OUT_OF_MEMORY, True
-        if isinstance(cause, MemoryError) or _HOST_TEXT.search(text):
-            return Status.OUT_OF_MEMORY, False
-        cause = cause.__cause__
-    return Status.FAILED, False
+            return Cause.GPU_MEMORY
+        if isinstance(link, MemoryError) or _HOST_TEXT.search(text):
+            return Cause.HOST_MEMORY
+        link = link.__cause__
+    return Cause.ERROR
 
 
-def memory_lacking(last_words: str) -> Literal["gpu", "host"] | None:
-    """For a program in any language, by what it printed as it failed."""
+def memory_lacking(last_words: str) -> Cause | None:
+    """Return which memory a program in any language ran out of, by what it printed as it failed."""
     if _GPU_TEXT.search(last_words) or _GPU_TYPE_NAMES.search(last_words):
-        return "gpu"
-    return "host" if _HOST_TEXT.search(last_words) or _HOST_LAST_WORDS.search(last_words) else None
+        return Cause.GPU_MEMORY
+    if _HOST_TEXT.search(last_words) or _HOST_LAST_WORDS.search(last_words):
+        return Cause.HOST_MEMORY
+    return None
 
 
 def _message(error: BaseException) -> str:

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from ..model import actions, events
 from .. import limits
+from ..model.causes import CAUSES, Cause
 from ..model.errors import ProgramFailed, StopTrial
 from ..model.metrics import RETURNED
 from ..model.options import Reuse, StartMode
@@ -204,24 +205,22 @@ class Worker:
 
     def _attempt(self, assignment: events.Assignment) -> events.Finished:
         """Run a trial and, if the worker is to be reused, clean up after it."""
-        status, result, error, gpu_error, recycle = Status.COMPLETED, None, None, False, None
+        status, result, error, cause, recycle = Status.COMPLETED, None, None, None, None
         began, signalled = time.monotonic(), False
         self._slot.imports.seconds = 0.0
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         try:
             result = self._call(assignment)
             if type(result) is dict and result.get("status") == _HYPEROPT_FAIL:
-                status, error = (
-                    Status.FAILED,
-                    f"it returned hyperopt's STATUS_FAIL\n{result!r:.2000}",
-                )
+                status, cause = Status.FAILED, Cause.ERROR
+                error = f"it returned hyperopt's STATUS_FAIL\n{result!r:.2000}"
         except StopTrial:
             status = Status.STOPPED
         except BaseException as exception:
             self._leave_if_forked(exception)
             # Lightning, for one, answers SIGTERM with an exit that looks like success.
             if (signalled := self._signalled()) or not self._is_a_clean_exit(exception):
-                status, error, gpu_error = self._failure(exception)
+                status, error, cause = self._failure(exception)
                 if not isinstance(exception, ProgramFailed):
                     # A CUDA error, for one, poisons the process.
                     recycle = f"a trial raised {type(exception).__name__}"
@@ -237,7 +236,7 @@ class Worker:
             error=error,
             recycle=None if is_last else recycle or self._clean_up(began),
             signalled=self._signalled() or signalled,
-            gpu_error=gpu_error,
+            cause=cause,
             peak_gpu_memory=peak,
             is_last=is_last,
             import_seconds=self._slot.imports.seconds,
@@ -252,23 +251,20 @@ class Worker:
         is_success = isinstance(exception, SystemExit) and exception.code in (0, None)
         return is_success and self._session.has_steps
 
-    def _failure(self, exception: BaseException) -> tuple[Status, str, bool]:
+    def _failure(self, exception: BaseException) -> tuple[Status, str, Cause]:
         from . import failures
 
         if isinstance(exception, ProgramFailed):
-            status, error, gpu_error = exception.status, str(exception), exception.gpu_error
+            error, cause = str(exception), exception.cause
             error += failures.gpu_hint(error, self._slot.gpus)
         else:
             # Freeing its frames would free their tensors, which can abort a process whose GPU has
             # failed. The worker exits after any such error, so they are simply kept.
             self._exception = exception
-            status, gpu_error = failures.classify(exception)
+            cause = failures.classify(exception)
             error = self._describe(exception)
-        return (
-            Status.INTERRUPTED if self._session.hit_a_full_disk(error) else status,
-            error,
-            gpu_error,
-        )
+        status = Status.INTERRUPTED if self._session.hit_a_full_disk(error) else CAUSES[cause].status
+        return status, error, cause
 
     def _describe(self, exception: BaseException) -> str:
         from . import failures

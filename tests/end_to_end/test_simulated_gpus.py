@@ -181,9 +181,9 @@ def test_each_library_s_out_of_memory_is_recognised():
         RuntimeError("HIP out of memory. Tried to allocate 2.00 GiB"),
     ]
     on_host = RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED")
-    assert classify(on_host) == ("out_of_memory", False)
-    assert {classify(error) for error in errors} == {("out_of_memory", True)}
-    assert classify(RuntimeError("RESOURCE_EXHAUSTED: quota for requests")) == ("failed", False)
+    assert classify(on_host) == "host_memory"
+    assert {classify(error) for error in errors} == {"gpu_memory"}
+    assert classify(RuntimeError("RESOURCE_EXHAUSTED: quota for requests")) == "error"
 
 
 def test_cached_memory_is_given_back_and_growth_costs_the_worker():

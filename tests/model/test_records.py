@@ -5,6 +5,7 @@ from support.processes import ROOT
 from support.sweeps import records as stored
 
 from procpool_tune.model import records
+from procpool_tune.model.causes import Cause
 from procpool_tune.store.reader import JournalReader
 
 TYPES = {
@@ -30,7 +31,7 @@ def test_the_manual_has_every_record_field_and_value():
         assert kind.__annotations__.keys() <= rows[event]
     assert set(records.RetryReason) <= rows["end"] and set(records.StopReason) <= rows["close"]
     assert set(records.StopDecision) <= rows["report"]
-    assert {*records.WorkerChange, *records.KillReason} <= rows["worker"]
+    assert set(records.WorkerChange) <= rows["worker"] and set(Cause) <= rows["end"]
 
 
 def test_the_state_has_a_handler_for_every_record():

@@ -68,26 +68,25 @@ def test_a_garbled_line_of_json_fails_the_trial():
 
 
 @pytest.mark.parametrize(
-    ("code", "output", "status", "on_gpu", "headline"),
+    ("code", "output", "cause", "headline"),
     [
-        (1, "torch.OutOfMemoryError: CUDA out of memory.\n", "out_of_memory", True, "code 1"),
-        (1, "CUDA out of memory, trying less\nKeyError: 'a'\n", "failed", False, "KeyError: 'a'"),
+        (1, "torch.OutOfMemoryError: CUDA out of memory.\n", "gpu_memory", "code 1"),
+        (1, "CUDA out of memory, trying less\nKeyError: 'a'\n", "error", "KeyError: 'a'"),
         (
             1,
             "[rank1]: ValueError: no\nx.ChildFailedError: \n====\n",
-            "failed",
-            False,
+            "error",
             "ValueError: no",
         ),
-        (1, "Traceback\nMemoryError\n", "out_of_memory", False, "MemoryError"),
-        (-6, "what():  std::bad_alloc\n", "out_of_memory", False, "SIGABRT"),
-        (1, "MemoryError\nException ignored in x\nKeyError: 1\n", "out_of_memory", False, "Memory"),
-        (1, "MemoryError\n" + "fine\n" * 30 + "diverged", "failed", False, "1: diverged"),
-        (-11, "", "crashed", False, "SIGSEGV"),
-        (143, "1%\r2%\n", "failed", False, "code 143 (SIGTERM): 2%"),
+        (1, "Traceback\nMemoryError\n", "host_memory", "MemoryError"),
+        (-6, "what():  std::bad_alloc\n", "host_memory", "SIGABRT"),
+        (1, "MemoryError\nException ignored in x\nKeyError: 1\n", "host_memory", "Memory"),
+        (1, "MemoryError\n" + "fine\n" * 30 + "diverged", "error", "1: diverged"),
+        (-11, "", "crash", "SIGSEGV"),
+        (143, "1%\r2%\n", "error", "code 143 (SIGTERM): 2%"),
     ],
 )
-def test_an_exit_is_named(code, output, status, on_gpu, headline):
+def test_an_exit_is_named(code, output, cause, headline):
     error = failure(code, output.encode(), killed_by_kernel=False)
-    assert (error.status, error.gpu_error) == (status, on_gpu)
+    assert error.cause == cause
     assert headline in str(error).splitlines()[0]

@@ -15,7 +15,7 @@ import json
 import math
 import random
 
-from sweep.test_properties import POOLS, SCHEDULERS, STOPS, is_wanted, simulate
+from core.test_properties import POOLS, SCHEDULERS, STOPS, is_wanted, simulate
 
 
 def options_for(dice):

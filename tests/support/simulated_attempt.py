@@ -2,7 +2,7 @@
 
 from procpool_tune.model import events, layout
 from procpool_tune.model.options import Reuse
-from procpool_tune.model.records import KillReason
+from procpool_tune.model.causes import Cause
 
 TIMEOUT = 1_000
 FAULTS = ["raise", "crash", "hang", "keeper stuck", "out of GPU memory", "leak", "CUDA error"]
@@ -50,16 +50,15 @@ def attempt(sim, slot, job):
                 status = "stopped"
                 break
     if fault == "hang":
-        sim.later(lambda: sim.exit(slot, kill_reason=KillReason.TIMEOUT), slot, TIMEOUT)
+        sim.later(lambda: sim.exit(slot, kill_reason=Cause.TIMEOUT), slot, TIMEOUT)
     if fault in ("crash", "hang", "keeper stuck"):
         yield sim.exit(slot, -11) if fault == "crash" else None, WAIT
     status = STATUSES.get(fault, status)
     error = fault if status in ("failed", "out_of_memory") else None
     sim.workers[slot]["idle"] = True
     del sim.running[slot]
-    finished = events.Finished(
-        slot, status, 1.0, None, error, fault, False, status == "out_of_memory"
-    )
+    cause = {"failed": Cause.ERROR, "out_of_memory": Cause.GPU_MEMORY}.get(status)
+    finished = events.Finished(slot, status, 1.0, error=error, recycle=fault, cause=cause)
     if sim.reuse is not Reuse.ALWAYS:
         # The template starts the next process, unless this one had a GPU or has left something.
         needs_new_start = fault or sim.specs[slot].gpus

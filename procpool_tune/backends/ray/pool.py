@@ -20,7 +20,7 @@ from ray.exceptions import OutOfMemoryError, RayError
 from ...model import actions, events, layout
 from ...model.errors import ResourceError, SweepError
 from ...model.options import Resources
-from ...model.records import KillReason
+from ...model.causes import Cause
 from ...script_state.capture.pickling import pickle_given
 from ...store.files import TrialLog
 from ...system.ipc import Poller
@@ -188,7 +188,7 @@ class ActorHandle:
         reason = f"a Ray actor or its node was lost ({type(error).__name__})"
         lost = events.SlotLost(self.slot, reason, fatal_if_last=False)
         if isinstance(error, OutOfMemoryError):
-            return [events.Exited(self.slot, -9, kill_reason=KillReason.KERNEL), lost]
+            return [events.Exited(self.slot, -9, kill_reason=Cause.KERNEL), lost]
         return [lost]
 
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...model import events
+from ...model.causes import Cause
 from ...model.options import format_size
 from ...model.status import SUCCEEDED
 from ..attempts import Attempt
@@ -271,7 +272,7 @@ class AutoShare:
     def _finished(self, event: events.Finished) -> None:
         if (stint := self._stints.get(event.slot)) is None:
             return
-        if event.gpu_error and len(self._stints) > 1:
+        if event.cause == Cause.GPU_MEMORY and len(self._stints) > 1:
             self._by_memory.lower_to(len(self._stints) - 1, len(self._stints) > self._fit().safe)
             # It needed more than the others had left, which its rerun will take long to show.
             others = sum(size for slot, size in self._memory.held.items() if slot != event.slot)

@@ -6,6 +6,7 @@ Sends a trial that has run out of memory to a GPU with more room, if there is on
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
+from ...model.causes import CAUSES, Cause
 from ...model.errors import CALLER_ADVICE
 from ...model.events import GpuRoom
 from ...model.options import format_size
@@ -97,22 +98,27 @@ class GpuFaultDetector:
         )
         return (
             device in self._pool.on_gpus
-            and outcome.status in (Status.FAILED, Status.CRASHED)
+            and outcome.cause is not None
+            and CAUSES[outcome.cause].gpu_suspected
             and blames_device(outcome.error or "")
             and not has_had_a_fair_try
             and len(tried) < _MOST_GPUS_TRIED
             and not tried.issuperset(self._pool.on_gpus)
         )
 
-    def excuses(self, trial: TrialState, device: Device, outcome: Outcome) -> bool:
-        """Takes each attempt's outcome. Returns whether the trial is to run again, elsewhere."""
+    def excuses(self, trial: TrialState, device: Device, outcome: Outcome, will_run_alone: bool) -> bool:
+        """Takes each attempt's outcome. Returns whether the trial is to run again, elsewhere.
+
+        A trial that ran out of memory on a shared GPU first gets that GPU to itself.
+        """
         if device not in self._pool.on_gpus:
             return False
         self.oom_retry.forget(trial.id)
         untried = (
             self._pool.on_gpus.keys() - self.retrying_elsewhere.get(trial.id, set()) - {device}
         )
-        if outcome.gpu_error and self.oom_retry.ran_out(trial.id, device, untried):
+        lacked_memory = outcome.cause is Cause.GPU_MEMORY
+        if lacked_memory and not will_run_alone and self.oom_retry.ran_out(trial.id, device, untried):
             self.retrying_elsewhere.setdefault(trial.id, set()).add(device)
             return True
         if self.should_retry_elsewhere(trial, device, outcome):
@@ -127,7 +133,7 @@ class GpuFaultDetector:
             return False
         # A GPU that refuses a second process is in exclusive mode, and is not failing.
         is_taken = "busy or unavailable" in (outcome.error or "")
-        if blames_device(outcome.error or "") and not (outcome.gpu_error or is_taken):
+        if blames_device(outcome.error or "") and not (lacked_memory or is_taken):
             self._lose_to_device_error(device)
         for other in tried:
             self._strikes[other].discard(trial.id)

@@ -21,7 +21,7 @@ from ...model.errors import SweepError, needs_extra
 from ...model.events import NEW_PROCESS
 from ...model.metrics import STEP
 from ...model.records import Record, Worker, WorkerChange
-from ...model.stats import cause_of, headline
+from ...model.stats import group_of, headline
 from ...model.status import FAILURES
 from ...model.trial import Trial, Trials
 from ...search.importance import importances
@@ -180,10 +180,10 @@ class Contents:
 
     def _by_cause(self, listed: set[int]) -> list[list[int]]:
         """In the order of the header's."""
-        groups = self._state.stats.failures_by_cause()[:_MOST_CAUSES]
+        groups = self._state.stats.failure_groups()[:_MOST_CAUSES]
         ids: dict[str, list[int]] = {name: [] for name, _ in groups}
         for trial in (self._state.trials[id] for id in self._dead if id in listed):
-            ids.get(cause_of(headline(trial.status, trial.error or "")), []).append(trial.id)
+            ids.get(group_of(headline(trial.status, trial.error or "", trial.cause)), []).append(trial.id)
         return list(ids.values())
 
     def _chosen(self, most: int) -> Sequence[int]:

@@ -19,7 +19,7 @@ from typing import NoReturn
 
 from ...model import actions, events
 from ...model.options import StartMode
-from ...model.records import KillReason
+from ...model.causes import Cause
 from ...model.status import JOB_SIGNALS
 from ...script_state.import_watch import ImportWatch
 from ...script_state.job import Job
@@ -305,12 +305,12 @@ class Keeper:
                 deadline = min(now + _AUTOPSY_SECONDS, began + _LONGEST_AUTOPSY_SECONDS)
             self._wait(0.005)
 
-    def _finish(self, kill_reason: KillReason | None = None, serial: float | None = None) -> None:
+    def _finish(self, kill_reason: Cause | None = None, serial: float | None = None) -> None:
         """End the worker's tree, and tell the supervisor once all of it is gone."""
         cells = self._slot.shared_state.cells
         duration = max(self._slot.shared_state.now() - cells[STARTED], 0.0)
         if self._exit_code == -signal.SIGKILL and resources.kernel_kills() > self._kernel_kills:
-            kill_reason = kill_reason or KillReason.KERNEL
+            kill_reason = kill_reason or Cause.KERNEL
         self._clear_tree()
         code = -signal.SIGKILL if self._exit_code is None else self._exit_code
         blamed = int(cells[SERIAL] if serial is None else serial)

@@ -14,7 +14,7 @@ import time
 from collections.abc import Collection
 
 from ...model.options import Limits
-from ...model.records import KillReason
+from ...model.causes import Cause
 from ...system import resources, tree
 from ..shared_state import (
     DEADLINE,
@@ -102,15 +102,15 @@ class LimitChecker:
         )
         return min(longest, max(left, 0.005 if shared_state.is_held else 0))
 
-    def kill_reason(self, serial: float, idle_pids: Collection[int]) -> KillReason | None:
+    def kill_reason(self, serial: float, idle_pids: Collection[int]) -> Cause | None:
         """`idle_pids` are the slot's processes whose memory is not the trial's."""
         shared_state, cells = self._shared_state, self._shared_state.cells
         now = -math.inf if shared_state.is_held else shared_state.now()
         if cells[DEADLINE] <= now:
-            kill_reason = KillReason.TIMEOUT if cells[OPEN] else KillReason.OUTSIDE_THE_TRIAL
-            return KillReason.STARTUP_TIMEOUT if cells[IN_PER_WORKER] else kill_reason
+            kill_reason = Cause.TIMEOUT if cells[OPEN] else Cause.OUTSIDE_THE_TRIAL
+            return Cause.STARTUP_TIMEOUT if cells[IN_PER_WORKER] else kill_reason
         if cells[STALL_DEADLINE] <= now:
-            return KillReason.STALL_TIMEOUT
+            return Cause.STALL_TIMEOUT
         if serial >= 0 and self._memory.is_over_limit(leaving_out=idle_pids):
-            return KillReason.MEMORY_LIMIT
+            return Cause.MEMORY_LIMIT
         return None
