@@ -18,9 +18,9 @@ from procpool_tune.search.proposer import Proposer
 from procpool_tune.space.space import Space
 
 from .files_in_memory import FilesInMemory
-from .meddler import Meddler
-from .rival import Rival
 from .simulated_attempt import TIMEOUT, attempt
+from .simulated_other_sweeps import SimulatedOtherSweeps
+from .simulated_user import SimulatedUser
 
 ONE_SLOT = (events.SlotSpec({}),)
 
@@ -63,8 +63,8 @@ class Simulation:
         self.specs, self.fault_rate, self.checkpoint_every = specs, fault_rate, checkpoint_every
         self.per_worker, self.restores, self.metrics = per_worker, restores, list(metrics)
         self.bad_gpus, self.bad_trials, self.crowded_gpus = bad_gpus, bad_trials, crowded_gpus
-        self.rival, self.ranking = Rival(self), dict(ranking)
-        self.meddler = Meddler(self) if meddles else None
+        self.rival, self.ranking = SimulatedOtherSweeps(self), dict(ranking)
+        self.meddler = SimulatedUser(self) if meddles else None
         self.slow_disk, self._unsynced = slow_disk, set()
         self.dice = random.Random(seed)
         self.state, self._files = self.new_state(), FilesInMemory()

@@ -3,7 +3,7 @@
 from procpool_tune.model import actions, events
 
 
-class Rival:
+class SimulatedOtherSweeps:
     def __init__(self, simulation):
         self._simulation = simulation
         self._want, self._held, self._is_due = actions.WantGpus(), [], False

@@ -4,7 +4,7 @@ from procpool_tune.model import events
 from procpool_tune.space.space import Point
 
 
-class Meddler:
+class SimulatedUser:
     def __init__(self, simulation):
         self._simulation = simulation
         self.sent = []

@@ -50,7 +50,7 @@ def test_a_link_in_a_new_checkpoint_is_copied():
 def test_until_a_checkpoint_is_on_the_disk_the_one_before_is_kept(boot, continues_from):
     source = """
         import os, threading
-        from end_to_end.test_new_checkpoint import save_in_place
+        from worker.test_new_checkpoint import save_in_place
         from procpool_tune.system import disk
         from support.sweeps import records, run
         from support.waiting import wait_until
@@ -88,7 +88,7 @@ def test_outside_a_sweep_a_new_checkpoint_is_temporary():
 def test_a_checkpoint_is_deleted_only_once_the_journal_can_do_without_it():
     source = """
         import os, threading
-        from end_to_end.test_new_checkpoint import save_in_place
+        from worker.test_new_checkpoint import save_in_place
         from procpool_tune.store.journal import JournalWriter
         from support.sweeps import run
         from support.waiting import wait_until
