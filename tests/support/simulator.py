@@ -120,7 +120,7 @@ class Simulation:
                 self.sweep.synced_at_close([*map(events.Synced, sorted(self._unsynced))])
                 self._flush(closing=True)
                 for trial_id in cut_off:
-                    self._on_tidy(actions.DeleteStrayCheckpoints(trial_id))
+                    self._on_deletestraycheckpoints(actions.DeleteStrayCheckpoints(trial_id))
                 return self
             self._flush()
             if self.meddler:
@@ -249,7 +249,7 @@ class Simulation:
         self._unsynced.add(path := command.checkpoint)
         self.later(lambda: self._unsynced.discard(path) or events.Synced(path), delay=5)
 
-    def _on_tidy(self, command):
+    def _on_deletestraycheckpoints(self, command):
         kept = {checkpoint.path for checkpoint in self.state.trials[command.trial_id].on_disk}
         for path in self.disk.keys() - kept:
             if layout.owner(path) == command.trial_id:
