@@ -1,1 +1,4 @@
-"""A sweep's state, its records, and the messages of its core. No I/O, and only light imports."""
+"""The data that every other part shares: a sweep's records and state, and the core's messages.
+
+Nothing here does I/O. Workers import this package as they start, so its imports must stay light.
+"""

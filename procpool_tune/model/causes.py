@@ -72,7 +72,9 @@ CAUSES = {
     ),
     Cause.STALL_TIMEOUT: CauseInfo(
         Status.TIMED_OUT,
-        lambda limits: f"timed out: no report for stall_timeout={limits.stall_timeout:g} s; {_KILLED}",
+        lambda limits: (
+            f"timed out: no report for stall_timeout={limits.stall_timeout:g} s; {_KILLED}"
+        ),
         group="timed_out",
     ),
     Cause.STARTUP_TIMEOUT: CauseInfo(

@@ -1,4 +1,4 @@
-"""What `run` raises and warns."""
+"""The exceptions that the package raises, and the warning that it gives."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ CALLER_ADVICE = (
     "Keep the script's models and data on the CPU until fn moves them. A process keeps its place "
     "on a GPU until it exits, so restart a notebook's kernel"
 )
-"""For messages about a GPU that the process which called `run` is itself using."""
+"""Advice for messages about a GPU that the process which called `run` is itself using."""
 
 
 @public
@@ -34,7 +34,7 @@ class StopTrial(BaseException):
 
 @contextlib.contextmanager
 def needs_extra(feature: str, extra: str) -> Iterator[None]:
-    """Around the import of an optional dependency."""
+    """Wrap the import of an optional dependency, so that its failure says what to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,61 +1,34 @@
-"""What the core is told.
+"""The events that tell the core what has happened.
 
-Requests to a live sweep, as the core gets them. Each has an id, which its answer repeats.
+The core does no I/O and reads no clock, so all that it learns arrives as one of these values. Most
+come from workers, by way of the backend. Others come from the GPU monitor, the lease client, the
+searcher and the store. A control request, which a user sends to a live sweep, is an event too.
+core/sweep.py has a diagram of the whole flow, and the table that says what handles each event.
+
+A worker sends these same classes, as JSON (see worker/wire.py). An enum in a field may therefore
+arrive as its plain text, so compare it with `==`.
 """
 
 import math
 from typing import Any, NamedTuple
 
-from ..space.space import Point
+from ..space.space import Params, Point
 from .causes import Cause
 from .records import Metrics, Override
 from .status import Status
 
 NO_ATTEMPT = -1
-"""In place of a serial number, for a worker that has begun no attempt."""
+"""The serial number that stands for no attempt, when a worker has not begun one."""
 
 NEW_PROCESS = "each trial has a new process"
-"""The `recycle` reason of a worker that has done nothing wrong."""
+"""The `recycle` reason of a healthy worker, which exits only because workers are not reused."""
 
 Gpus = tuple[str, ...]
-"""Those of one slot, as the mask names them."""
-
-
-class Add(NamedTuple):
-    request: str
-    point: Point
-
-
-class KillTrial(NamedTuple):
-    request: str
-    trial_id: int
-
-
-class RerunTrials(NamedTuple):
-    request: str
-    which: list[int | str]
-
-
-class Set(NamedTuple):
-    """The backend has been resized already."""
-
-    request: str
-    settings: dict[str, Override]
-    places: float
-    """The plan's length."""
-    text: str
-
-
-class Refused(NamedTuple):
-    request: str
-    why: str
-
-
-ControlRequest = Add | KillTrial | RerunTrials | Set | Refused
+"""The GPUs of one slot, as `CUDA_VISIBLE_DEVICES` names them."""
 
 
 class SlotSpec(NamedTuple):
-    """A place for one worker."""
+    """Describes a slot, which is a place for one worker at a time."""
 
     env: dict[str, str]
     gpus: Gpus = ()
@@ -63,25 +36,26 @@ class SlotSpec(NamedTuple):
     shared: bool = False
     """Whether other slots have the same GPU."""
     watched: tuple[int, ...] = ()
-    """NVML's numbers for its GPUs, where known. `Released` then follows each `Exited`."""
+    """NVML's numbers for the slot's GPUs, if known. `Released` then follows each `Exited`."""
     leases: tuple[str, ...] = ()
-    """The machine-wide names of its GPUs, if it must wait for `Granted`."""
+    """The machine-wide names of the slot's GPUs, if it must wait for `Granted` to use them."""
     packed: bool = False
-    """Whether the core decides how many of its GPU's slots are used. `GpuMemory` then comes."""
+    """Whether the core decides how many of this GPU's slots to use, going by `GpuMemory`."""
 
 
 class Assignment(NamedTuple):
-    """One attempt at a trial."""
+    """Everything that a worker needs to run one attempt at a trial."""
 
     serial: int
-    """Unique in the sweep's run, so that a death is blamed on the right attempt."""
+    """A number that is unique in this run, so that a death is blamed on the right attempt."""
     trial_id: int
     attempt: int
     seed: int
-    params: dict[str, Any]
+    params: Params
     given: Any
-    """A point's `given`: a dict from the core, which a backend pickles."""
+    """The point's `given` values, or None. The core puts a dict here, and a backend its pickle."""
     step: int
+    """The step that the attempt continues from."""
     checkpoint: str | None
     next_decision: float
     """The first step whose report must wait for an answer."""
@@ -89,48 +63,56 @@ class Assignment(NamedTuple):
     """Whether it was sent to a busy worker, which must claim it before it begins."""
 
 
+# Events about slots, workers and attempts.
+
+
 class SlotAdded(NamedTuple):
+    """The backend has a new, empty slot."""
+
     slot: int
     spec: SlotSpec
 
 
 class SlotLost(NamedTuple):
-    """Its GPU or its machine is gone, through no fault of a trial's."""
+    """A slot's GPU or machine is gone, through no fault of its trial."""
 
     slot: int
     reason: str
     fatal_if_last: bool = True
+    """Whether the sweep fails if it has no slot left, rather than wait for a new one."""
 
 
 class Withdrawn(NamedTuple):
-    """The pool is to do without it, once its trial has ended. `Dismiss` then follows."""
+    """The pool must give up a slot once its trial has ended. The core then sends `RemoveSlot`."""
 
     slot: int
 
 
 class Ready(NamedTuple):
+    """A worker has started, and can take an attempt."""
+
     slot: int
     pid: int
 
 
 class Reported(NamedTuple):
+    """A trial has called `report`."""
+
     slot: int
     step: int
     metrics: Metrics
     checkpoint: tuple[str, int] | None
+    """The path and the size in bytes of the checkpoint that came with the report."""
     waits: bool
+    """Whether the trial is blocked until it gets an `Answer`."""
     charged: float = math.inf
-    """The seconds on the trial's own clock, at most."""
+    """An upper bound on the seconds that count towards the attempt's timeout so far."""
     is_durable: bool = True
-    """Whether its checkpoint would outlast a power cut. If not, `Sync` makes it so."""
-
-
-class Synced(NamedTuple):
-    checkpoint: str
+    """Whether the checkpoint would outlast a power cut. If not, `Sync` makes it so."""
 
 
 class Saving(NamedTuple):
-    """A trial's clock stands still until its next report, while its checkpoint is copied."""
+    """A trial's checkpoint is being copied, so its clock stands still until its next report."""
 
     slot: int
 
@@ -141,45 +123,42 @@ class TrainingStopped(NamedTuple):
     slot: int
 
 
-class SupervisorStalled(NamedTuple):
-    """The supervisor was suspended or busy for that long, and could hear and answer nobody."""
-
-    seconds: float
-
-
 class ClockSwitched(NamedTuple):
-    """A trial's clock stands still while its worker is in a `per_worker` function."""
+    """A trial's clock has stopped for a `per_worker` function, or is running again after it."""
 
     slot: int
     running: bool
 
 
 class Finished(NamedTuple):
-    """The function returned or raised. Unless there is a `recycle` reason, a worker is ready."""
+    """The function returned or raised. The worker is ready again, unless `recycle` is set."""
 
     slot: int
     status: Status
     duration: float
-    result: Any = None
+    result: object = None
     error: str | None = None
     recycle: str | None = None
+    """Why the worker must be replaced, if it must."""
     signalled: bool = False
+    """Whether the worker got one of the signals that end a whole job."""
     cause: Cause | None = None
-    """Why it failed. There is one whenever there is an `error`."""
+    """Why the attempt failed. There is a cause whenever there is an `error`."""
     peak_gpu_memory: int | None = None
-    goes_on: bool = False
-    """Whether it begins its standby by itself, if it has or gets one. Otherwise it drops it."""
+    begins_prefetched: bool = False
+    """Whether the worker will begin a prefetched attempt that it has or gets, or else drop it."""
     is_last: bool = False
     """Whether the trial's process has exited, so that the next trial gets a new one."""
     import_seconds: float = 0.0
     """The part of `duration` that went on imports."""
     exit_seconds: float = 0.0
-    """From the function's return until its process had gone and, if one was forked, the next was
-    ready. The backend measures it."""
+    """The time from the function's return until its process had gone and, if the next was forked,
+    until that was ready. The backend measures it.
+    """
 
 
 class PrefetchCancelled(NamedTuple):
-    """Its standby has been taken back."""
+    """A prefetched attempt was taken back before its worker began it."""
 
     slot: int
 
@@ -190,12 +169,15 @@ class Exited(NamedTuple):
     slot: int
     code: int
     serial: int | None = None
-    """The attempt that it had last begun, or that `verdict` is about. None if unknown."""
+    """The attempt that the worker last began, or that `kill_reason` is about. None if unknown."""
     duration: float = 0.0
     kill_reason: Cause | None = None
+    """Why the keeper or the kernel killed the worker, if one of them did."""
     stacks: str = ""
     output: str = ""
+    """The end of what the worker printed."""
     load_error: str | None = None
+    """Why the worker could not load the function, if it could not."""
     peak_gpu_memory: int | None = None
 
 
@@ -205,68 +187,147 @@ class Released(NamedTuple):
     slot: int
 
 
+# Events about GPUs.
+
+
 class GpuMemory(NamedTuple):
+    """A reading of the memory of a GPU that `gpus_per_trial="auto"` shares out."""
+
     gpus: Gpus
     room: int
-    """The bytes that other programs leave."""
+    """The bytes that other programs leave for this sweep."""
     held: dict[int, int]
-    """The bytes of each slot's worker."""
+    """The bytes that each slot's worker holds, by slot."""
 
 
 class GpuRoom(NamedTuple):
-    """Sent when it has changed much. For several GPUs, it is that of the one with the least."""
+    """The memory that a slot can use has changed much. Of several GPUs, the fullest counts."""
 
     slot: int
     room: int
-    """The bytes that other programs leave."""
+    """The bytes that other programs leave for this sweep."""
     total: int
     held_by_caller: int = 0
-    """How much of the rest belongs to the process that called `run`."""
+    """How many of the other bytes belong to the process that called `run`."""
 
 
 class Granted(NamedTuple):
-    """These are the sweep's, until it gives them back."""
+    """The sweep holds the lease on these GPUs, until it gives them back."""
 
     gpus: Gpus
 
 
 class Recalled(NamedTuple):
-    """What the sweep is to give back, as its trials end. It replaces any earlier recall."""
+    """Other sweeps want GPUs back, as trials end. This replaces any earlier recall."""
 
     one_of_each: tuple[tuple[Gpus, ...], ...]
+    """Each entry lists some of the sweep's GPUs, of which it must give back one."""
 
 
 class Waiting(NamedTuple):
+    """The sweep has begun or has ceased to wait for GPUs that others hold."""
+
     text: str
-    """Which GPUs the sweep would use and who has them, or nothing."""
+    """Which GPUs the sweep would use and who has them. It is empty when the wait is over."""
+
+
+# Events about the sweep as a whole.
 
 
 class CodeChecksums(NamedTuple):
-    digests: dict[str, str]
+    """The caller or a worker has loaded some of the user's code, which has these checksums."""
+
+    checksums: dict[str, str]
+
+
+class Synced(NamedTuple):
+    """A checkpoint has reached the disk."""
+
+    checkpoint: str
+
+
+class SupervisorStalled(NamedTuple):
+    """The supervisor was suspended or busy for this long, and could answer no worker."""
+
+    seconds: float
 
 
 class Notice(NamedTuple):
+    """Something has happened that the user should be warned of."""
+
     text: str
     topic: str | None = None
+    """Only the first notice on each topic is shown. The default topic is the text."""
 
 
 class Suggested(NamedTuple):
+    """The searcher's answer to an `Ask`."""
+
     trial_id: int
     point: Point | None
-    """None when there is nothing more to try, or what was to be added cannot be."""
-    place: int | None = None
-    """In the plan."""
+    """The trial's point. None if there is nothing more to try, or an added point is rejected."""
+    plan_index: int | None = None
+    """The point's index in the plan, unless it was added."""
     tries: int = 0
+    """How many draws were rejected before this one."""
     problem: str = ""
+    """Why an added point was rejected."""
 
 
-_OfSlots = SlotAdded | SlotLost | Withdrawn | Ready | Exited | Released | CodeChecksums
-_OfTrials = Reported | Saving | TrainingStopped | ClockSwitched | Finished | PrefetchCancelled
-_OfGpus = GpuMemory | GpuRoom | Granted | Recalled | Waiting
+# Control requests.
+
+
+class Add(NamedTuple):
+    """Asks for a trial from outside the plan. The searcher completes a partial point."""
+
+    request: str
+    point: Point
+
+
+class KillTrial(NamedTuple):
+    """Asks for one trial to be stopped, whether it is running or waiting."""
+
+    request: str
+    trial_id: int
+
+
+class RerunTrials(NamedTuple):
+    """Asks for finished trials to run again from the start."""
+
+    request: str
+    which: list[int | str]
+    """Ids of trials, and statuses that stand for every trial that has them."""
+
+
+class Set(NamedTuple):
+    """Overrides some of `run`'s arguments. The supervisor has already resized the backend."""
+
+    request: str
+    settings: dict[str, Override]
+    plan_length: float
+    """How many trials the plan now has."""
+    text: str
+    """The answer to give to the user."""
+
+
+class Refused(NamedTuple):
+    """Stands for a request that the supervisor has rejected, so that the core records why."""
+
+    request: str
+    why: str
+
+
+ControlRequest = Add | KillTrial | RerunTrials | Set | Refused
+"""A user's request to a live sweep. Its `request` is an id, which the answer repeats."""
+
+
+_SlotEvent = SlotAdded | SlotLost | Withdrawn | Ready | Exited | Released | CodeChecksums
+_AttemptEvent = Reported | Saving | TrainingStopped | ClockSwitched | Finished | PrefetchCancelled
+_GpuEvent = GpuMemory | GpuRoom | Granted | Recalled | Waiting
 Event = (
-    _OfSlots
-    | _OfTrials
-    | _OfGpus
+    _SlotEvent
+    | _AttemptEvent
+    | _GpuEvent
     | SupervisorStalled
     | Notice
     | Suggested

@@ -1,4 +1,8 @@
-"""Where things are in a sweep's folder, as paths relative to it."""
+"""The names of the files in a sweep's folder, as paths relative to that folder.
+
+Records hold these relative paths, so a folder can be moved or copied. They are here and not in the
+store because the state needs them too, to check a checkpoint's path and to find its trial.
+"""
 
 import re
 
@@ -6,7 +10,7 @@ JOURNAL = "journal.jsonl"
 LOCK = "lock"
 STOP = "stop"
 REQUESTS = ".requests"
-DIGEST = ".status.json"
+STATUS_CACHE = ".status.json"
 SET_ASIDE = "set-aside"
 TENSORBOARD = "tensorboard"
 TRIALS = "trials"
@@ -34,13 +38,13 @@ def checkpoint(trial_id: int, step: int, attempt: int) -> str:
 
 
 def is_checkpoint(path: str, trial_id: int) -> bool:
-    """Whether `checkpoint` could have given that path. A journal may have been edited."""
+    """Return whether `checkpoint` could have made that path. A journal may have been edited."""
     parent, _, name = path.rpartition("/")
     return parent == checkpoints(trial_id) and _CHECKPOINT.fullmatch(name) is not None
 
 
 def draft(trial_id: int, token: str) -> str:
-    """A folder from `new_checkpoint` that has not been reported."""
+    """Return the path of a folder from `new_checkpoint` that has not been reported yet."""
     return f"{checkpoints(trial_id)}/.draft-{token}"
 
 
@@ -49,22 +53,25 @@ def is_draft(name: str) -> bool:
 
 
 def owner(checkpoint: str) -> int:
-    """The id of the trial that saved it."""
+    """Return the id of the trial that saved a checkpoint."""
     return int(checkpoint.split("/")[1])
 
 
 def partial(name: str) -> str:
-    """What a checkpoint is called while it is being written."""
+    """Return the name that a checkpoint has while it is being written."""
     return f".{name}.partial"
 
 
 def discarded(name: str) -> str:
-    """What it is called while it is being deleted."""
+    """Return the name that a checkpoint or a draft has while it is being deleted."""
     return f".{name.removeprefix('.')}{DISCARDED}"
 
 
 def is_made_by_a_sweep(name: str) -> bool:
-    """For a name among a trial's checkpoints, where its function or its user may put others."""
+    """Return whether a name in a trial's checkpoints folder is ours, and so may be deleted.
+
+    The trial's function or its user may have put other files there.
+    """
     whole = name.removeprefix(".").partition(".")[0]
     stages = (whole, partial(whole), discarded(whole), discarded(partial(whole)))
     is_checkpoint = name in stages and _CHECKPOINT.fullmatch(whole) is not None

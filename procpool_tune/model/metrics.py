@@ -1,4 +1,9 @@
-"""Finds values in a report, by the names that tables show for them."""
+"""Finds a value in a report by its name, though the report may be nested.
+
+A trial may report `{"eval": {"loss": 0.3}}`. Tables call that value "eval.loss", and `metric=`,
+`stop` and `constraints` accept the same name. Reports are kept as they came, and are not flattened,
+so that users get back the shape that they gave.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,13 +12,18 @@ from ..space.values import decode
 from .records import Metrics
 
 RETURNED = "value"
+"""The name of a bare number that the function returns."""
 STEP = "training_iteration"
-ABSENT: Any = object()
+ABSENT = object()
+"""A default for `value_at` that tells a missing value from a reported None."""
 _SEPARATORS = (".", "/")
 
+_Section = Mapping[Any, Any]
+"""A report, or a dict inside one. The keys of an inner dict need not be strings."""
 
-def value_at(metrics: Mapping[Any, Any], name: str, default: Any = None) -> Any:
-    """The names "eval.loss" and "eval/loss" both stand for `metrics["eval"]["loss"]`."""
+
+def value_at(metrics: _Section, name: str, default: object = None) -> Any:
+    """Return a named value. "eval.loss" and "eval/loss" both find `metrics["eval"]["loss"]`."""
     if name in metrics:
         return metrics[name]
     for key, value in metrics.items():
@@ -27,7 +37,8 @@ def value_at(metrics: Mapping[Any, Any], name: str, default: Any = None) -> Any:
     return default
 
 
-def names_in(metrics: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
+def names_in(metrics: _Section, prefix: str = "") -> Iterator[str]:
+    """Yield the name of each value in a report, with dots between the levels."""
     for key, value in metrics.items():
         if type(value) is dict and (inner := _section(value)):
             yield from names_in(inner, f"{prefix}{key}.")
@@ -36,22 +47,23 @@ def names_in(metrics: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
 
 
 def with_step(metrics: Metrics, step: int) -> Metrics:
-    """Stored metrics as users see them."""
+    """Return stored metrics as users see them: decoded, and with the step's number."""
     shown = {**{name: decode(value) for name, value in metrics.items()}, STEP: step}
     return _Nested(shown) if dict in map(type, shown.values()) else shown
 
 
-class _Nested(dict[str, Any]):
-    """So that `metrics[name]` works for any name that `metric=` takes."""
+class _Nested(Metrics):
+    """A nested report in which `metrics[name]` works for any name that `metric=` takes."""
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> object:
         if type(name) is not str or (found := value_at(self, name, ABSENT)) is ABSENT:
             raise KeyError(name)
         return found
 
 
-def _section(stored: dict[Any, Any]) -> Mapping[Any, Any]:
-    """The entries of a stored dict. A tuple or a label, which is stored as a dict, has none."""
+def _section(stored: _Section) -> _Section:
+    """Return the entries of a stored dict. A tuple or a label is stored as a dict, but has none."""
     if "$dict" in stored:
-        return decode(stored)  # type: ignore[no-any-return]
+        entries: _Section = decode(stored)
+        return entries
     return {} if "$tuple" in stored or "$label" in stored else stored

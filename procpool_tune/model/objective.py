@@ -1,6 +1,12 @@
-"""What a sweep optimises.
+"""What a sweep optimises: its objectives, the constraints on them, and what a searcher is told.
 
-Bounds on metrics, which a trial must keep to be the best.
+Everything that compares trials does so by losses. A loss is an objective's value, signed so that
+lower is better, which spares schedulers and searchers from knowing about `mode`. A missing value
+gives None, and one that is not a finite number gives infinity, so a NaN can never win a comparison.
+
+The user need not name a metric. The objective is then inferred from what the trials give, and may
+change as more is seen: a returned number comes first, then the "loss" of a hyperopt result, and
+then the only name that has been reported.
 """
 
 import math
@@ -10,18 +16,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import limits
+from ..moved import with_new_names
+from ..public import public
 from .metrics import RETURNED, names_in, value_at
+from .records import Metrics
 
-_MOST = 16
+_MOST_CONSTRAINTS = 16
 _EXAMPLE = 'such as ["latency <= 5"]'
 
 _LARGEST = sys.float_info.max
 
 
 class Constraint(NamedTuple):
+    """A bound on one metric, which a trial must keep in order to be the best."""
+
     name: str
     sign: int
-    """1 for at most, and -1 for at least."""
+    """This is 1 for an upper bound, and -1 for a lower one."""
     bound: float
 
     @classmethod
@@ -38,8 +49,11 @@ class Constraint(NamedTuple):
             )
         return cls(found[1].strip(), 1 if found[2] == "<" else -1, bound)
 
-    def violation(self, metrics: Mapping[str, Any]) -> float:
-        """In sizes of the bound: above 0 if it is broken, and infinite without a finite value."""
+    def violation(self, metrics: Metrics) -> float:
+        """Return how far the metric is past the bound, as a multiple of the bound's size.
+
+        The result is above 0 if the constraint is broken, and infinite if there is no finite value.
+        """
         value = value_at(metrics, self.name)
         if not (isinstance(value, int | float) and abs(value) <= sys.float_info.max):
             return math.inf
@@ -49,18 +63,18 @@ class Constraint(NamedTuple):
         return f"{self.name} {'<=' if self.sign > 0 else '>='} {self.bound:.15g}"
 
 
-def checked_constraints(given: Any) -> list[str]:
-    """In one spelling, so that a resumed sweep can compare them."""
+def checked_constraints(given: object) -> list[str]:
+    """Return the constraints in one spelling, so that a resumed sweep can compare them."""
     texts = [given] if isinstance(given, str) else [] if given is None else given
     if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
         raise TypeError(f"constraints must be a list of texts, {_EXAMPLE}, not {given!r:.200}")
-    if len(texts) > _MOST:
-        raise ValueError(f"constraints has {len(texts)} entries, and may have {_MOST}")
+    if len(texts) > _MOST_CONSTRAINTS:
+        raise ValueError(f"constraints has {len(texts)} entries, and may have {_MOST_CONSTRAINTS}")
     return [str(Constraint.parse(text)) for text in texts]
 
 
 class Objective:
-    """The metrics to optimise: those that were named, or else what the trials give."""
+    """The metrics to optimise, whether named or inferred, with their modes and the constraints."""
 
     def __init__(
         self,
@@ -75,23 +89,25 @@ class Objective:
         self.named = tuple(metrics)
         self.modes = tuple(modes)
         self.metrics = self.named
-        """Empty while there is no way to tell."""
+        """The objectives' names. This is empty while none is named and none can be inferred."""
         self.seen: dict[str, None] = {}
+        """The names that trials have reported, as an ordered set of bounded size."""
         self._signs = [1 if mode == "min" else -1 for mode in modes]
-        self._returns_number = self._is_hyperopt_node = False
+        self._returns_number = self._returns_hyperopt_dict = False
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         # A pickle from f47d4ea lacks what was added since, such as constraints.
+        state = with_new_names(state, _is_hyperopt_s="_returns_hyperopt_dict")
         vars(self).update(vars(Objective([], [])) | state)
 
-    def notice(self, metrics: Mapping[str, Any], returned_number: bool = False) -> None:
-        """Learn which names the trials report."""
+    def notice(self, metrics: Metrics, returned_number: bool = False) -> None:
+        """Learn which names the trials report, and infer the objective if none is named."""
         if metrics.keys() <= self.seen.keys() and self._returns_number >= returned_number:
             return
         if len(self.seen) < limits.METRIC_NAMES:
             self.seen.update(dict.fromkeys(names_in(metrics)))
         self._returns_number |= returned_number
-        self._is_hyperopt_node |= "loss" in metrics and metrics.get("status") in ("ok", "fail")
+        self._returns_hyperopt_dict |= "loss" in metrics and metrics.get("status") in ("ok", "fail")
         if not self.named:
             self.metrics = self._inferred()
 
@@ -102,27 +118,27 @@ class Objective:
     def _inferred(self) -> tuple[str, ...]:
         if self._returns_number:
             return (RETURNED,)
-        if self._is_hyperopt_node:
+        if self._returns_hyperopt_dict:
             return ("loss",)
         return tuple(self.seen) if len(self.seen) == 1 else ()
 
-    def loss(self, metrics: Mapping[str, Any], index: int = 0) -> float | None:
-        """One objective, signed so that lower is better.
+    def loss(self, metrics: Metrics, index: int = 0) -> float | None:
+        """Return one objective's value, signed so that lower is better.
 
-        None where it is missing, and infinity where it is not a finite number.
+        The result is None if the value is missing, and infinity if it is not a finite number.
         """
         return self.signed(value_at(metrics, self.metrics[index]), index) if self.metrics else None
 
-    def signed(self, value: Any, index: int = 0) -> float | None:
-        """`loss`, for a bare value."""
+    def signed(self, value: object, index: int = 0) -> float | None:
+        """Return the loss for a bare value of one objective."""
         if value is None:
             return None
         if isinstance(value, int | float) and -_LARGEST <= value <= _LARGEST:
             return self._signs[index] * value
         return math.inf
 
-    def losses(self, metrics: Mapping[str, Any]) -> tuple[float, ...] | None:
-        """Every objective, or None unless all are finite."""
+    def losses(self, metrics: Metrics) -> tuple[float, ...] | None:
+        """Return every objective's loss, or None unless all are finite."""
         losses = []
         for index in range(len(self.modes)):
             loss = self.loss(metrics, index)
@@ -131,16 +147,56 @@ class Objective:
             losses.append(loss)
         return tuple(losses)
 
-    def violations(self, metrics: Mapping[str, Any]) -> tuple[float, ...]:
+    def violations(self, metrics: Metrics) -> tuple[float, ...]:
         return tuple(constraint.violation(metrics) for constraint in self.constraints)
 
-    def allows(self, metrics: Mapping[str, Any]) -> bool:
+    def allows(self, metrics: Metrics) -> bool:
+        """Return whether every constraint has a value, and is kept."""
         return not self.constraints or max(self.violations(metrics)) <= 0
 
-    def is_broken_by(self, metrics: Mapping[str, Any]) -> bool:
-        """For a trial that is not over, which may yet give a value that it lacks."""
+    def is_broken_by(self, metrics: Metrics) -> bool:
+        """Return whether a constraint is broken. An unfinished trial may yet give a missing
+        value.
+        """
         return bool(self.constraints) and any(0 < v < math.inf for v in self.violations(metrics))
 
     def names_seen(self) -> str:
-        """The reported names, for a message."""
+        """Return the reported names, as text for a message."""
         return limits.shorten(", ".join(map(repr, self.seen)), 500) or "none"
+
+
+class _Observed(NamedTuple):
+    """The fields of `Observation`, whose other attributes a named tuple itself could not hold."""
+
+    trial_id: int
+    params: dict[str, Any]
+    losses: tuple[float, ...] | None
+    step: int = 1
+    cut_short: bool = False
+
+
+@public
+class Observation(_Observed):
+    """How a trial ended, or how a running one stands, as a searcher learns it.
+
+    Attributes:
+        losses: The objectives, signed so that lower is better. None after a failure or a NaN.
+        cut_short: A scheduler stopped it for being poor, so `losses` are not those of a full run.
+        violations: For each constraint: above 0 if it is broken, and infinite with no value.
+        is_related: It is from an earlier sweep with another space, so some `params` are stand-ins,
+            and its losses may be on another level. Its id is negative.
+    """
+
+    # These two are attributes and not fields, because users' searchers unpack five values.
+    violations: tuple[float, ...] = ()
+    is_related = False
+
+    def _replace(self, **fields: Any) -> "Observation":
+        changed = super()._replace(**fields)
+        vars(changed).update(vars(self))
+        return changed
+
+    @property
+    def excess(self) -> float:
+        """How far it is outside the constraints. One that was cut short may lack values."""
+        return sum(v for v in self.violations if v > 0 and not (self.cut_short and v == math.inf))

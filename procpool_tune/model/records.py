@@ -1,7 +1,9 @@
-"""Every record of the journal. docs/journal.md describes them for users.
+"""The type of every record in the journal. docs/journal.md describes them for users.
 
-They are dicts, so a record is the same in memory and on disk. An enum that was read from disk is
-its plain text, so compare with `==`. Readers ignore events and fields that they do not know.
+The journal is the only durable account of a sweep: its state is whatever these records add up to.
+They are dicts, so that a record is the same in memory and on disk. An enum that was read from disk
+is its plain text, so compare it with `==`. Readers ignore events and fields that they do not know,
+so a new one may be added, but a stored name must never change.
 """
 
 from collections.abc import Sequence
@@ -9,27 +11,29 @@ from enum import StrEnum
 from typing import Any, Literal, NotRequired, TypedDict
 
 from ..space.describe import Description
-from ..space.space import StoredPoint
+from ..space.space import Params, StoredPoint
 from .causes import Cause
 from .status import Status
 
 FORMAT = 2
 
 Metrics = dict[str, Any]
+"""The values of one report, by name. They are whatever the user's function gave."""
 
 
 class RetryReason(StrEnum):
     """Why a trial is to run again after an attempt."""
 
     RETRY = "retry"
+    """The attempt failed, and `max_retries` allows another. No other reason counts against it."""
     ALONE = "alone"
-    """It ran out of memory on a shared GPU."""
+    """The trial ran out of memory on a shared GPU, and is to have one to itself."""
     LOST = "lost"
-    """Its machine or its GPU went away."""
+    """The trial's machine or GPU went away."""
     ELSEWHERE = "elsewhere"
-    """It failed with an error that its GPU may have caused."""
+    """The trial's GPU may be faulty, or has less free memory than another."""
     UNSTARTED = "unstarted"
-    """Its worker died before it began."""
+    """The worker died before it began the attempt."""
 
 
 class WorkerChange(StrEnum):
@@ -46,7 +50,7 @@ class WorkerChange(StrEnum):
 
 
 class StopDecision(StrEnum):
-    """The decision that a trial was told to stop for. Each is named as its `Decision` is."""
+    """The decision for which a trial was told to stop. Each has the name of a `Decision`."""
 
     PAUSE = "pause"
     STOP = "stop"
@@ -67,11 +71,13 @@ class StopReason(StrEnum):
 
 
 class Learnt(TypedDict):
-    """What came of `learn_from`."""
+    """A summary of what `learn_from` took from earlier sweeps."""
 
     sweeps: list[str]
     carried: int
+    """How many trials were copied into this sweep."""
     lessons: int
+    """How many were shown to the searcher alone, as `PriorObservation` records."""
     unused: int
 
 
@@ -79,12 +85,14 @@ class Override(TypedDict):
     """One of `run`'s arguments, as `set` has changed it."""
 
     value: Any
-    instead_of: Any
-    """It holds for as long as the script passes this."""
+    instead_of: object
+    """The script's own value when `set` overrode it. A resume drops the override if the script now
+    passes another.
+    """
 
 
 class Origin(TypedDict):
-    """Where a trial was run. The paths are absolute."""
+    """The earlier sweep in which a copied trial was run. The paths are absolute."""
 
     path: str
     trial: int
@@ -93,7 +101,7 @@ class Origin(TypedDict):
 
 
 class Header(TypedDict):
-    """The first line."""
+    """The journal's first line, which says what the sweep searches and optimises."""
 
     event: Literal["sweep"]
     format: int
@@ -110,14 +118,16 @@ class Header(TypedDict):
 
 
 class _Stamped(TypedDict):
+    """The fields that any record after the header may have."""
+
     time: NotRequired[float]
-    """Every record has it once it has been applied."""
+    """Every record has this once it has been applied."""
     more: NotRequired[bool]
-    """It counts only together with the next record."""
+    """If this is set, the record counts only if the next one was written too."""
 
 
 class RunStarted(_Stamped):
-    """A call of `run`."""
+    """A call of `run` has begun, or has resumed the sweep."""
 
     event: Literal["session"]
     total: int | None
@@ -131,16 +141,20 @@ class RunStarted(_Stamped):
 
 
 class NewTrial(_Stamped, StoredPoint):
+    """A trial has been created. Trials are recorded in the order of their ids, with no gaps."""
+
     event: Literal["trial"]
     trial: int
     seed: int
     place: NotRequired[int]
-    """In the plan, if some places before it were passed over."""
+    """The trial's index in the plan, if some entries before it were skipped."""
     tries: NotRequired[int]
-    """How many draws were rejected before it."""
+    """How many draws were rejected before this one."""
     added: NotRequired[bool]
+    """Whether the user added the trial to the live sweep."""
     origin: NotRequired[Origin]
     confirms: NotRequired[int]
+    """The id of the leader that this trial repeats with a new seed."""
 
 
 class PriorObservation(_Stamped):
@@ -149,10 +163,10 @@ class PriorObservation(_Stamped):
     event: Literal["lesson"]
     origin: Origin
     config: Any
-    params: dict[str, Any]
+    params: Params
     losses: Sequence[float] | None
     metrics: Metrics
-    """Those that it was ranked by."""
+    """The metrics by which the trial was ranked."""
     step: int
     cut_short: bool
 
@@ -172,12 +186,14 @@ class Killed(_Stamped):
 
 
 class Total(_Stamped):
+    """The number of trials that the sweep is expected to have has changed."""
+
     event: Literal["total"]
     total: int | None
 
 
 class Answered(_Stamped):
-    """What came of a request to a live sweep."""
+    """A control request has been carried out or refused."""
 
     event: Literal["request"]
     id: str
@@ -187,6 +203,8 @@ class Answered(_Stamped):
 
 
 class Start(_Stamped):
+    """An attempt at a trial has begun."""
+
     event: Literal["start"]
     trial: int
     slot: int
@@ -194,29 +212,41 @@ class Start(_Stamped):
 
 
 class Report(_Stamped):
+    """A running trial has reported a step."""
+
     event: Literal["report"]
     trial: int
     step: int
     metrics: Metrics
     checkpoint: NotRequired[tuple[str, int]]
-    """Its path in the sweep's folder, and its bytes."""
+    """The checkpoint's path in the sweep's folder, and its size in bytes."""
     unsynced: NotRequired[str]
-    """The boot in which its checkpoint was written. Until `synced`, another may find it torn."""
+    """The id of the boot in which the checkpoint was written. Until a `synced` record follows, a
+    later boot may find the checkpoint torn.
+    """
     halt: NotRequired[StopDecision]
+    """Why the answer to this report told the trial to stop, if it did."""
 
 
 class EndDetails(TypedDict, total=False):
-    result: Any
+    """The optional fields of an `end` record."""
+
+    result: object
     peak_gpu_memory: int
     cut_short: bool
     error: str
     cause: Cause
-    """It comes with `error`, except in journals that were written before causes were stored."""
+    """The cause comes with `error`, except in journals from before causes were stored."""
     again: RetryReason
+    """Why the trial is to run again. If this is present, the trial is pending, whatever `status`
+    says.
+    """
     ends_sweep: bool
 
 
 class End(_Stamped, EndDetails):
+    """An attempt has ended, or a trial was stopped while it was not running."""
+
     event: Literal["end"]
     trial: int
     status: Status
@@ -229,11 +259,11 @@ class Resume(_Stamped):
     event: Literal["resume"]
     trial: int
     parent: NotRequired[int]
-    params: NotRequired[dict[str, Any]]
+    params: NotRequired[Params]
     given: NotRequired[dict[str, Any]]
 
 
-class OfCheckpoint(_Stamped):
+class CheckpointRecord(_Stamped):
     """A checkpoint was deleted, or has reached the disk."""
 
     event: Literal["drop", "synced"]
@@ -242,6 +272,8 @@ class OfCheckpoint(_Stamped):
 
 
 class Worker(_Stamped):
+    """A slot's worker has started, become ready or gone."""
+
     event: Literal["worker"]
     slot: int
     change: WorkerChange
@@ -260,30 +292,38 @@ class Packing(_Stamped):
 
 
 class WaitingRecord(_Stamped):
+    """The sweep has begun or has ceased to wait for GPUs that others hold."""
+
     event: Literal["waiting"]
     text: str
-    """Empty when the wait is over."""
+    """Which GPUs the sweep waits for and who has them. It is empty when the wait is over."""
 
 
 class Code(_Stamped):
+    """The sweep has run some of the user's code for the first time, which has these checksums."""
+
     event: Literal["code"]
     digests: dict[str, str]
 
 
 class WarningRecord(_Stamped):
+    """The user has been given a warning."""
+
     event: Literal["warning"]
     text: str
 
 
 class Close(_Stamped):
+    """A call of `run` has ended."""
+
     event: Literal["close"]
     reason: StopReason
 
 
-OfTrial = NewTrial | Start | Report | End | Resume | OfCheckpoint | Killed
+TrialRecord = NewTrial | Start | Report | End | Resume | CheckpointRecord | Killed
 ControlRecord = PriorObservation | Rerun | Total | Answered
 Record = (
-    OfTrial
+    TrialRecord
     | ControlRecord
     | RunStarted
     | Worker
@@ -293,4 +333,4 @@ Record = (
     | WarningRecord
     | Close
 )
-"""Any line after the first."""
+"""Any line of the journal after the header."""

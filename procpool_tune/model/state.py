@@ -1,10 +1,17 @@
 """The state of a sweep, as the sum of its journal's records.
 
-A live supervisor, a resumed one and every reader build it through this same code.
+A sweep must look the same to the supervisor that runs it, to one that resumes it, and to `load` and
+`status`. All of them therefore build a `SweepState` in the same way, by passing each record to
+`apply`. The live core changes the state only by making a record, so it cannot know anything about a
+trial's results that a crash would lose.
+
+`Results` holds a `SweepState`, and users pickle their results. To rename an attribute here, or in
+any class that the state holds, takes a `__setstate__` that accepts the old name.
 """
 
 import heapq
-from collections.abc import Callable, Iterator, Mapping
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from ..moved import with_new_names
@@ -28,13 +35,15 @@ class TrialTable(Protocol):
     def __getitem__(self, trial_id: int, /) -> TrialState: ...
     def append(self, trial: TrialState, /) -> None: ...
     def evict(self, trial: TrialState, /) -> None:
-        """Called after each change to a finished trial."""
+        """Allow a finished trial to leave memory. This is called after each change to one."""
 
     def load_for_update(self, trial_id: int, /) -> TrialState:
-        """A finished trial, which is to be one and the same object from now on."""
+        """Return a finished trial, and return that same object for its id from now on."""
 
 
 class InMemory(list[TrialState]):
+    """A `TrialTable` that keeps every trial in memory."""
+
     def evict(self, trial: TrialState) -> None:
         pass
 
@@ -43,10 +52,10 @@ class InMemory(list[TrialState]):
 
 
 class SweepState:
-    """Every trial, and running totals that make a summary cheap."""
+    """Every trial of a sweep, with running totals that make a summary cheap."""
 
     def __init__(
-        self, header: records.Header, space: Space | None = None, shelf: TrialTable | None = None
+        self, header: records.Header, space: Space | None = None, table: TrialTable | None = None
     ) -> None:
         self.header = header
         self.space = space or Space(header["space"])
@@ -56,29 +65,34 @@ class SweepState:
             header.get("rank_by", "last"),
             header.get("constraints", ()),
         )
-        self.trials: TrialTable = InMemory() if shelf is None else shelf
+        self.trials: TrialTable = InMemory() if table is None else table
         self.stats = SweepStats(self.objective)
         self.counts = dict.fromkeys(Status, 0)
         self.running: dict[int, TrialState] = {}
         self.session: records.RunStarted | None = None
+        """The record of the latest call of `run`."""
         self.total: int | None = None
         """How many trials there are expected to be."""
         self.planned = 0
-        """How many of the plan's places have been used, or passed over."""
+        """How many of the plan's entries have been used or skipped."""
         self.unfinished_reruns: set[int] = set()
         self.settings: dict[str, records.Override] = {}
+        """The arguments of `run` that `set` has overridden."""
         self.closed: records.Close | None = None
         self.is_told_to_end = False
-        """By a scheduler, until the sweep has ended for that reason."""
+        """Whether a scheduler has ended the search, and the sweep has yet to close for that
+        reason.
+        """
         self.workers: dict[int, records.Worker] = {}
-        """The latest `worker` record of each slot in this session."""
+        """The latest `worker` record of each slot in this call of `run`."""
         self.waiting = ""
-        """The GPUs that it is waiting for, and who has them."""
+        """Which GPUs the sweep is waiting for and who has them, as text."""
         self.unsynced: dict[str, str] = {}
-        """The checkpoints that are not known to be on the disk, each with its boot."""
+        """The checkpoints that are not known to be on the disk, each with the id of its boot."""
         self.code: dict[str, str] = {}
+        """The checksum of each part of the user's code, as the sweep first ran it."""
         self.warnings: list[str] = []
-        self._objects: dict[int, list[tuple[Mapping[str, Any], dict[str, Any]]]] = {}
+        self._objects: dict[int, list[tuple[Mapping[str, object], dict[str, object]]]] = {}
         """Values that JSON cannot hold, by trial, each beside the `given` that has their labels."""
         self._requeued = 0
         self._handlers: dict[str, Callable[[Any], object]] = {
@@ -103,17 +117,17 @@ class SweepState:
             "close": self._close,
         }
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in vars(self).items() if key != "_handlers"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         if "_ranked_by" in state:
             self._load_first_release(state)
         else:
             vars(self).update(with_new_names(state, tallies="stats"))
 
     def _load_first_release(self, old: dict[str, Any]) -> None:
-        """Takes a pickle from f47d4ea, which had no `stats`. They are counted from its trials."""
+        """Load a pickle from f47d4ea. It had no `stats`, so they are counted from its trials."""
         vars(self).update(SweepState(old["header"], old["space"]).__getstate__())
         self.objective, self.trials = old["objective"], InMemory(old["trials"])
         self.counts, self.running, self.workers = old["counts"], old["running"], old["workers"]
@@ -122,12 +136,13 @@ class SweepState:
         self.total, self.planned = old["session"].get("total"), len(self.trials)
         self._objects = {n: [(self.trials[n].given, kept)] for n, kept in old["objects"].items()}
         self.stats = SweepStats(self.objective)
-        self.stats.count_anew(self.trials)
+        self.stats.recount(self.trials)
         for trial in self.trials:
             if trial.status in FAILURES and trial.error:
                 self.stats.attempt_failed(trial.id, trial.status, trial.error, trial.cause)
 
     def apply(self, record: records.Record) -> None:
+        """Update the state with the next record. An event from a later release is ignored."""
         handler = self._handlers.get(record["event"])
         if handler is not None:
             handler(record)
@@ -142,7 +157,7 @@ class SweepState:
         return self.stats.best
 
     def pareto_front(self) -> list[int]:
-        """The ids of the trials that no other beats on every objective, by the first objective."""
+        """Return the ids of the trials that no other dominates, in order of the first objective."""
         front = self.stats.front
         if len(self.objective.modes) == 1:
             front = ParetoFront()
@@ -152,12 +167,12 @@ class SweepState:
         return [trial_id for trial_id, _, _ in front]
 
     def leaders(self, count: int) -> list[int]:
-        """The ids of the best trials by their own results, by the first objective."""
+        """Return the ids of the best trials by the first objective, ignoring confirmation runs."""
         scores = ((t.cut_short, t.score(self.objective), t.id) for t in self.trials)
         return [id for _, _, id in heapq.nsmallest(count, (s for s in scores if s[1]))]
 
     def point(self, trial: TrialState) -> Point:
-        """A trial's point, with real objects in place of labels where they are at hand."""
+        """Return a trial's point, with real objects in place of labels where they are at hand."""
         point = trial.point
         for given, objects in self._objects.get(trial.id, ()):
             if given is trial.given:
@@ -165,15 +180,15 @@ class SweepState:
         return point
 
     def keep_objects(self, trial: TrialState, point: Point) -> None:
-        """Hold on to those of a trial's values that the journal has only labels for."""
+        """Hold on to those of a trial's values for which the journal has only labels."""
         if objects := {k: v for k, v in point.given.items() if not is_plain(v)}:
-            # A restart that never gets to run is undone.
+            # A restart that never gets to run is undone, so keep the objects from before it too.
             before = trial.untried_since[1] if trial.untried_since else None
             kept = [entry for entry in self._objects.get(trial.id, ()) if entry[0] is before]
             self._objects[trial.id] = [*kept, (trial.given, objects)]
 
     def perhaps_torn(self, boot: str) -> list[str]:
-        """The checkpoints that were still on their way to the disk when an earlier boot ended."""
+        """Return the checkpoints that had not reached the disk when an earlier boot ended."""
         return [path for path, written_in in self.unsynced.items() if written_in != boot]
 
     def interrupt_running(self) -> None:
@@ -254,9 +269,9 @@ class SweepState:
                 runs[:] = [trial if run.id == trial.id else run for run in runs]
         again, self.is_told_to_end = set(record["trials"]), False
         self.unfinished_reruns |= again
-        # A failure of the same kind is then shown again.
+        # Forget these trials' first failures, so that the next of the same group is shown.
         stats.first_failures = {k: v for k, v in stats.first_failures.items() if v[0] not in again}
-        stats.count_anew(self.trials)
+        stats.recount(self.trials)
 
     def _start(self, record: records.Start) -> None:
         trial = self.trials[record["trial"]]
@@ -273,7 +288,8 @@ class SweepState:
     def _end(self, record: records.End) -> None:
         trial = self.trials[record["trial"]]
         if "error" in record and (status := Status(record["status"])) in FAILURES:
-            self.stats.attempt_failed(trial.id, status, record["error"], stored_cause(record.get("cause")))
+            cause = stored_cause(record.get("cause"))
+            self.stats.attempt_failed(trial.id, status, record["error"], cause)
         self._set_status(trial, trial.end(record, self.objective))
         self.is_told_to_end |= "ends_sweep" in record
         if trial.status in FINISHED:
@@ -287,9 +303,47 @@ class SweepState:
         trial.resume(record, inherited)
         self._set_status(trial, Status.PENDING)
 
-    def _drop(self, record: records.OfCheckpoint) -> None:
+    def _drop(self, record: records.CheckpointRecord) -> None:
         self.unsynced.pop(record["path"], None)
         trial = self.trials[record["trial"]]
         trial.drop(record["path"])
         if trial.status in FINISHED:
             self.trials.evict(trial)
+
+
+def checked_rerun(given: object) -> list[int | str]:
+    """Check a `rerun` argument, and return it as a list of ids and of finished statuses."""
+    if given is None:
+        return []
+    entries = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    which: list[int | str] = []
+    for entry in entries:
+        if isinstance(entry, numbers.Integral) and not isinstance(entry, bool):
+            which.append(int(entry))
+        elif isinstance(entry, str) and entry in FINISHED:
+            which.append(str(entry))
+        else:
+            raise ValueError(
+                f"rerun takes trials' ids, or statuses out of {', '.join(sorted(FINISHED))}; "
+                f"not {entry!r:.100}"
+            )
+    return which
+
+
+def to_rerun(state: SweepState, which: Sequence[int | str]) -> list[int]:
+    """Return the ids of the finished trials that `which` names, by id or by status.
+
+    Raises ValueError for an id that no trial has.
+    """
+    for entry in which:
+        if isinstance(entry, int) and not 0 <= entry < len(state.trials):
+            raise ValueError(
+                f"there is no trial {entry}: the sweep has {len(state.trials)}, from 0"
+            )
+    wanted = set(which)
+    named = [t for t in (state.trials if which else ()) if t.id in wanted or t.status in wanted]
+    ids = {trial.id for trial in named if trial.status in FINISHED}
+    # A leader that is run again is confirmed anew, so its further runs are of no use.
+    leaders = (runs for id, (_, runs) in state.stats.confirming.items() if id not in ids)
+    in_use = {run.id for runs in leaders for run in runs}
+    return [t.id for t in named if t.id in ids and (t.confirms is None or t.id in in_use)]

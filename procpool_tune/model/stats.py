@@ -1,8 +1,13 @@
-"""What is worth knowing of a sweep's finished trials, kept without going over them again.
+"""Running statistics of a sweep's finished trials: the best, the failures, and a sample.
 
-A bounded sample of finished trials, from which even a long sweep's lessons are quick to draw.
+A summary must be cheap even after 100,000 trials, and a reader may not keep finished trials in
+memory. Each trial is therefore counted once, as it finishes, and is not needed again. Only a rerun,
+which takes an outcome back, makes it necessary to count them all again.
 
-Groups failures by their messages, numbers aside.
+Failures are counted in groups. Two failures are in the same group if their causes name the same
+group in `CAUSES`, or else if the first lines of their errors match but for numbers and temporary
+paths. A bounded sample is kept of the successes and of each group, from which views/findings.py
+works out which values mattered.
 """
 
 import math
@@ -11,6 +16,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..moved import with_new_names
+from ..space.space import Params
 from .causes import CAUSES, Cause
 from .metrics import RETURNED, value_at
 from .objective import Objective
@@ -20,26 +26,30 @@ from .status import FAILURES, FINISHED, SUCCEEDED, Status
 from .trial_state import TrialState
 
 _VARYING = re.compile(r"/tmp/[^\s'\"]+|[-+]?\b\w*\d[\w.]*(?:(?<=e)[-+]\d+)?")
-_LONGEST = 160
+"""Matches the parts of an error that differ between failures of one group."""
+_LONGEST_HEADLINE = 160
 _EXAMPLES = 5
 
 SUCCESS = ""
-_MOST_SUCCESSES, _MOST_OF_A_CAUSE, _MOST_CAUSES_SAMPLED = 600, 200, 20
-_MOST_VALUES = 200
+"""The outcome under which successes are sampled. Any other outcome is a group's name."""
+_MOST_SUCCESSES, _MOST_OF_A_GROUP, _MOST_GROUPS_SAMPLED = 600, 200, 20
+_MOST_PARAMS_SAMPLED = 200
 
-_MOST_CAUSES, _MOST_FIRST_FAILURES, _FIRST_FAILURES_OF_A_KIND = 1_000, 100, 3
+_MOST_GROUPS, _MOST_FIRST_FAILURES, _FIRST_FAILURES_OF_A_KIND = 1_000, 100, 3
 
 
 class FailureGroup(NamedTuple):
+    """The trials that failed in one and the same way."""
+
     trials: int
     examples: list[int]
-    """The lowest few of their ids."""
+    """The lowest few of the trials' ids."""
     text: str
-    """Their cause, with its numbers if all have the same."""
+    """The trials' headline if all have the same one, and otherwise the group's name."""
 
-    def with_one_more(self, trial_id: int, text: str, cause: str) -> "FailureGroup":
+    def with_one_more(self, trial_id: int, text: str, group: str) -> "FailureGroup":
         examples = sorted([*self.examples, trial_id])[:_EXAMPLES]
-        return FailureGroup(self.trials + 1, examples, text if text == self.text else cause)
+        return FailureGroup(self.trials + 1, examples, text if text == self.text else group)
 
 
 def headline(status: str, error: str, cause: Cause | None = None) -> str:
@@ -48,59 +58,69 @@ def headline(status: str, error: str, cause: Cause | None = None) -> str:
         return group
     if cause is None and status in (Status.TIMED_OUT, Status.OUT_OF_MEMORY):
         return str(status)
-    return f"{status}: " + error.partition("\n")[0][:_LONGEST]
+    return f"{status}: " + error.partition("\n")[0][:_LONGEST_HEADLINE]
 
 
 def group_of(headline: str) -> str:
+    """Return the name of a headline's group: the headline, with N for each part that varies."""
     kind = kind_of(headline)
     return kind + _VARYING.sub("N", headline[len(kind) :])
 
 
 def kind_of(headline: str) -> str:
-    """The status, and the exception's type or the signal."""
+    """Return the start of a headline: the status, and the exception's type or the signal."""
     return ":".join(headline.split(":")[:2])
 
 
 class SampledTrial(NamedTuple):
+    """As much of a finished trial as is needed to relate its values to its outcome."""
+
     id: int
-    params: dict[str, Any]
-    given: Mapping[str, Any]
+    params: Params
+    given: Mapping[str, object]
     cut_at: int
-    """The step at which it was cut short, or 0."""
+    """The step at which the trial was cut short, or 0."""
     metric: str | None
-    """The objective, as far as that was known when it ended."""
+    """The objective's name, as far as that was known when the trial ended."""
     loss: float | None
 
 
 class TrialSample:
-    """Each outcome has a sample of its own, so that a rare failure is kept in full."""
+    """A bounded sample of finished trials.
+
+    Each outcome has a sample of its own, so that a rare failure is kept in full. When one is full,
+    its rate is halved. Whether a trial is drawn depends only on its id, so every reader keeps the
+    same trials.
+    """
 
     def __init__(self) -> None:
         self.by_outcome: dict[str, list[SampledTrial]] = {}
         self.one_in: dict[str, int] = {}
+        """For each outcome, one trial in this many is drawn."""
 
     def wants(self, outcome: str, trial: TrialState) -> bool:
         if outcome not in self.one_in:
-            if outcome != SUCCESS and len(self.one_in) > _MOST_CAUSES_SAMPLED:
+            if outcome != SUCCESS and len(self.one_in) > _MOST_GROUPS_SAMPLED:
                 return False
             self.by_outcome[outcome], self.one_in[outcome] = [], 1
-        return _is_drawn(trial.id, self.one_in[outcome]) and len(trial.params) <= _MOST_VALUES
+        return _is_drawn(trial.id, self.one_in[outcome]) and len(trial.params) <= _MOST_PARAMS_SAMPLED
 
-    def add(self, outcome: str, specimen: SampledTrial) -> None:
+    def add(self, outcome: str, sampled: SampledTrial) -> None:
         kept = self.by_outcome[outcome]
-        kept.append(specimen)
-        if len(kept) > (_MOST_SUCCESSES if outcome == SUCCESS else _MOST_OF_A_CAUSE):
+        kept.append(sampled)
+        if len(kept) > (_MOST_SUCCESSES if outcome == SUCCESS else _MOST_OF_A_GROUP):
             self.one_in[outcome] *= 2
             kept[:] = [other for other in kept if _is_drawn(other.id, self.one_in[outcome])]
 
 
 def _is_drawn(trial_id: int, one_in: int) -> bool:
-    # Every second id would be every second option of a grid.
+    # Multiples of the golden ratio have no period. Every second id would mean every second
+    # option of a grid.
     return trial_id * 0.6180339887498949 % 1 * one_in < 1
 
 
 class BestIntermediate(NamedTuple):
-    """A trial that would win if it were worth its best report."""
+    """The best report that any trial made before its end, and then did not match."""
 
     loss: float
     id: int
@@ -108,40 +128,51 @@ class BestIntermediate(NamedTuple):
 
 
 class SweepStats:
+    """What is known of a sweep's finished trials, updated as each one finishes."""
+
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         self.first_failures: dict[str, tuple[int, str]] = {}
-        """For each cause, the first attempt to fail so: its trial, and its error."""
+        """For each group, the trial and the error of the first attempt to fail in that way."""
         self.confirming: dict[int, tuple[TrialState, list[TrialState]]] = {}
-        """By id, each leader that has been given further runs, with those."""
-        self.count_anew(())
+        """Each leader that has been given confirmation runs, with those runs, by the
+        leader's id.
+        """
+        self.recount(())
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         renamed = {"specimens": "sampled_trials", "has_heirs": "has_pbt_clones"}
         vars(self).update(with_new_names(state, **renamed))
 
-    def count_anew(self, trials: Iterable[TrialState]) -> None:
+    def recount(self, trials: Iterable[TrialState]) -> None:
+        """Discard the totals, and count these trials afresh."""
         self.front = ParetoFront()
-        """Kept only for several objectives."""
+        """The Pareto front, which is kept only if there are several objectives."""
         self.failures: dict[str, FailureGroup] = {}
-        """By cause."""
+        """The groups of failed trials, by name."""
         self.sampled_trials = TrialSample()
         self.infeasible = 0
+        """How many trials ended well, but did not keep the constraints."""
         self.by_best_report: BestIntermediate | None = None
         self.has_pbt_clones = False
         self._leaders: dict[str, tuple[tuple[bool, float, int], TrialState]] = {}
+        """The best trial and its rank, for each name that may yet turn out to be the objective."""
         for trial in trials:
             if trial.status in FINISHED:
                 self.add(trial)
 
     @property
     def best(self) -> TrialState | None:
-        """By the first objective."""
+        """The best trial by the first objective, going by confirmation runs once they are done."""
         return next(iter(self.confirmed), self._leader)
 
     @property
     def confirmed(self) -> list[TrialState]:
-        """The best mean first. There is none until the leader, and each other, has had its runs."""
+        """The leaders for which most confirmation runs were good, with the best mean first.
+
+        The list is empty unless the top trial is among the leaders, and every leader's runs have
+        finished.
+        """
         if (
             not self.confirming
             or (leader := self._leader) is None
@@ -158,7 +189,9 @@ class SweepStats:
         return [self.confirming[n][0] for n in sorted(ranks, key=ranks.__getitem__)]
 
     def confirmation(self, trial_id: int) -> Confirmation:
-        """From the runs that ended well, in full and within the constraints."""
+        """Summarise those of a leader's runs that ended well, in full and within the
+        constraints.
+        """
         objective, (_, runs) = self._objective, self.confirming[trial_id]
         whole = (r.ranked(objective) for r in runs if r.status in SUCCEEDED and not r.cut_short)
         good = (
@@ -168,10 +201,13 @@ class SweepStats:
 
     @property
     def overlooked(self) -> BestIntermediate | None:
-        rival, best, objective = self.by_best_report, self._leader, self._objective
-        if rival is None or best is None or rival.id == best.id or self.has_pbt_clones:
+        """The report that would make another trial the best, if trials were ranked by their
+        best.
+        """
+        candidate, best, objective = self.by_best_report, self._leader, self._objective
+        if candidate is None or best is None or candidate.id == best.id or self.has_pbt_clones:
             return None
-        return rival if (rival.loss,) < (best.score(objective) or ()) else None
+        return candidate if (candidate.loss,) < (best.score(objective) or ()) else None
 
     @property
     def _leader(self) -> TrialState | None:
@@ -180,14 +216,15 @@ class SweepStats:
 
     @property
     def leaders(self) -> list[TrialState]:
-        """All that `best` could turn out to be, of the trials so far."""
+        """Every trial so far that `best` could turn out to be, once the objective is known."""
         return [trial for _, trial in self._leaders.values()]
 
     def failure_groups(self) -> list[tuple[str, FailureGroup]]:
-        """The commonest first."""
+        """Return each group of failures with its name, the largest first."""
         return sorted(self.failures.items(), key=lambda item: (-item[1].trials, item[1].examples))
 
     def attempt_failed(self, trial_id: int, status: Status, error: str, cause: Cause | None) -> None:
+        """Keep a failed attempt's error if it is the first of its group, even if it is retried."""
         if len(self.first_failures) < _MOST_FIRST_FAILURES:
             group = group_of(headline(status, error, cause))
             alike = sum(kind_of(other) == kind_of(group) for other in self.first_failures)
@@ -195,13 +232,14 @@ class SweepStats:
                 self.first_failures.setdefault(group, (trial_id, error))
 
     def add(self, trial: TrialState) -> None:
+        """Count a trial that has finished."""
         if trial.status in SUCCEEDED:
             if trial.confirms is None:
                 self._rank(trial)
                 self._sample(SUCCESS, trial)
         elif trial.status in FAILURES:
             name = group_of(text := headline(trial.status, trial.error or "", trial.cause))
-            if name not in self.failures and len(self.failures) >= _MOST_CAUSES:
+            if name not in self.failures and len(self.failures) >= _MOST_GROUPS:
                 name = text = f"{trial.status}: other"
             group = self.failures.get(name, FailureGroup(0, [], text))
             self.failures[name] = group.with_one_more(trial.id, text, name)
@@ -211,7 +249,7 @@ class SweepStats:
     def _sample(self, outcome: str, trial: TrialState) -> None:
         if self.sampled_trials.wants(outcome, trial):
             objective = self._objective
-            specimen = SampledTrial(
+            sampled = SampledTrial(
                 id=trial.id,
                 params=trial.params,
                 given=trial.given,
@@ -219,7 +257,7 @@ class SweepStats:
                 metric=next(iter(objective.metrics), None),
                 loss=objective.loss(trial.ranked(objective)),
             )
-            self.sampled_trials.add(outcome, specimen)
+            self.sampled_trials.add(outcome, sampled)
 
     def _rank(self, trial: TrialState) -> None:
         objective = self._objective
@@ -250,5 +288,5 @@ class SweepStats:
             and objective.allows(metrics)
             and (found := objective.losses(metrics))
         ):
-            rival = BestIntermediate(found[0], trial.id, value_at(metrics, objective.metrics[0]))
-            self.by_best_report = min(rival, self.by_best_report or rival)
+            candidate = BestIntermediate(found[0], trial.id, value_at(metrics, objective.metrics[0]))
+            self.by_best_report = min(candidate, self.by_best_report or candidate)

@@ -1,4 +1,4 @@
-"""Where a trial stands."""
+"""A trial's statuses, and the changes between them that are allowed."""
 
 import signal
 from enum import StrEnum
@@ -26,11 +26,30 @@ SUCCEEDED = frozenset({Status.COMPLETED, Status.STOPPED})
 FAILURES = frozenset({Status.FAILED, Status.CRASHED, Status.TIMED_OUT, Status.OUT_OF_MEMORY})
 FINISHED = SUCCEEDED | FAILURES
 
+TRANSITIONS = {
+    Status.PENDING: {Status.RUNNING, Status.STOPPED},
+    Status.RUNNING: {Status.PENDING, Status.PAUSED, Status.INTERRUPTED, *FINISHED},
+    Status.PAUSED: {Status.PENDING, Status.STOPPED},
+    Status.INTERRUPTED: {Status.RUNNING, Status.PAUSED, Status.STOPPED},
+    **{status: {Status.PENDING} for status in FINISHED},
+}
+"""The statuses to which a trial can go from each status.
+
+A running trial goes back to pending for a retry, a paused one when its scheduler lets it continue,
+and a finished one only for a rerun. A trial that waits can be stopped without running. An
+interrupted trial runs again when the sweep is resumed, unless it had already been told to pause or
+to stop.
+
+The core asserts this table as it records each change. Readers do not, since a journal may be
+edited.
+"""
+
 JOB_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 """The signals that end a whole job. A trial that they end is `interrupted`."""
 
 
 def describe_exit(code: int) -> str:
+    """Return a phrase for an exit code, such as "was killed by SIGSEGV" for -11."""
     if code >= 0:
         return f"exited with code {code}"
     known = -code in set(signal.Signals)

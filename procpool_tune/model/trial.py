@@ -1,4 +1,9 @@
-"""The read-only view of a trial that users, schedulers and callbacks get."""
+"""The read-only view of a trial that users, schedulers and callbacks get.
+
+A `Trial` holds no data of its own. It reads the sweep's state, so it stays up to date while the
+sweep runs, and it goes to the files for what is too large to keep in memory, such as histories and
+logs.
+"""
 
 import math
 import os
@@ -29,7 +34,7 @@ class Files(Protocol):
 
 
 class Origin(NamedTuple):
-    """The sweep that ran a trial, and its id there."""
+    """The path of the sweep that ran a trial, and the trial's id there."""
 
     path: Path
     id: int
@@ -84,7 +89,7 @@ class Trial:
 
     @property
     def error(self) -> str | None:
-        """Why it failed: one line, then the traceback or autopsy."""
+        """Why it failed: one line, then the traceback or a dump of its stacks."""
         return self._state.error
 
     @property
@@ -164,10 +169,11 @@ class Trial:
         return self._state.confirms
 
     def _best(self) -> tuple[Metrics | None, Checkpoint | None]:
+        """Return the best report and its checkpoint. Among ties, one with a checkpoint wins."""
         reports = self.history
         lowest = min(map(self._loss, reports), default=math.inf)
         if self._loss(self.metrics) < lowest:
-            # The function returned it.
+            # The best value is one that the function returned, and so is in no report.
             reports, lowest = [self.metrics], self._loss(self.metrics)
         if lowest == math.inf:
             return None, None
@@ -202,8 +208,8 @@ def _if_still_there(checkpoint: str | None) -> Path | None:
     return Path(checkpoint) if checkpoint and os.path.isdir(checkpoint) else None
 
 
-def judged(trial: Trial) -> tuple[TrialState, Objective]:
-    """For the library's own schedulers and views, which rank by more than a trial shows."""
+def internal_state(trial: Trial) -> tuple[TrialState, Objective]:
+    """Return what is behind a trial, for our own schedulers and views, which need more of it."""
     return trial._state, trial._sweep.objective
 
 
@@ -212,7 +218,7 @@ def sweep_of(trial: Trial) -> SweepState:
 
 
 def reported_losses(trial: Trial) -> tuple[float, ...] | None:
-    """Each objective's latest value, if all have one and the last report gave any of them."""
+    """Return each objective's latest loss, if all have one and the last report gave any."""
     objective, state = trial._sweep.objective, trial._state
     indices = range(len(objective.modes))
     if all(objective.loss(state.last, index) is None for index in indices):
@@ -224,7 +230,7 @@ def reported_losses(trial: Trial) -> tuple[float, ...] | None:
 
 
 class Trials(Sequence[Trial]):
-    """A sweep's trials, in id order."""
+    """A read-only sequence of a sweep's trials, in the order of their ids."""
 
     def __init__(self, state: SweepState, files: Files) -> None:
         self._state = state

@@ -1,10 +1,18 @@
-"""What the journal's records say of one trial."""
+"""The state of one trial, as the sum of its records.
+
+A trial may take several attempts, and a later one goes back to the last checkpoint and does the
+steps after it again. The state must then show what an uninterrupted run would have. Each checkpoint
+therefore remembers the metrics as they were when it was saved, and a new attempt restores them. The
+reports themselves stay in the journal, so the state does not grow with the number of steps.
+
+The attributes' names are stored in users' pickles and in `.status.json`, so they must not change.
+"""
 
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..space.space import Point
+from ..space.space import Params, Point
 from ..space.values import decode
 from . import layout, records
 from .causes import Cause, stored_cause
@@ -13,8 +21,10 @@ from .objective import Objective
 from .records import Metrics, RetryReason, StopDecision
 from .status import FINISHED, SUCCEEDED, Status
 
-NOTHING: dict[str, Any] = {}
+_EMPTY: Metrics = {}
+"""The default that all trials share for their dicts. It must never be changed in place."""
 Lineage = tuple[tuple[int, int], ...]
+"""The step and the parent's id, for each time that a trial took over another's checkpoint."""
 _KEPT_BY_A_RERUN = (
     "id",
     "params",
@@ -29,9 +39,10 @@ _KEPT_BY_A_RERUN = (
 
 
 class Checkpoint(NamedTuple):
-    """A published checkpoint. `path` is relative to the sweep's folder."""
+    """A checkpoint that a trial has reported, with the trial's metrics at that step."""
 
     path: str
+    """The path is relative to the sweep's folder."""
     step: int
     metrics: Metrics
     size: int
@@ -39,20 +50,22 @@ class Checkpoint(NamedTuple):
 
 
 class TrialState:
-    """One trial. Defaults sit on the class, which keeps 100,000 of these small."""
+    """What is known of one trial. Defaults sit on the class, which keeps 100,000 of these small."""
 
-    given: Mapping[str, Any] = NOTHING
+    given: Mapping[str, object] = _EMPTY
     status = Status.PENDING
     attempts = 0
     retries = 0
+    """How many of the attempts count against `max_retries`."""
     step = 0
-    metrics: Metrics = NOTHING
-    """The last value of every metric, as JSON."""
-    last: Metrics = NOTHING
+    metrics: Metrics = _EMPTY
+    """The last report as JSON, with the latest value of each objective and constrained metric."""
+    last: Metrics = _EMPTY
     """The last report, with what the function returned after it."""
     earlier_best: Metrics | None = None
-    """What `metrics` was earlier, with its step, if that was better."""
+    """What `metrics` was at its best, with that step, if it was better then than now."""
     only_returned = False
+    """Whether the function returned a result without ever reporting."""
     error: str | None = None
     cause: Cause | None = None
     duration = 0.0
@@ -62,28 +75,31 @@ class TrialState:
     gpus: tuple[str, ...] = ()
     peak_gpu_memory: int | None = None
     cut_short = False
+    """Whether a scheduler or the user stopped the trial before it had trained enough."""
     alone = False
+    """Whether the trial needs a GPU to itself, having run out of memory on a shared one."""
     was_paused = False
     halt: StopDecision | None = None
-    """What its attempt has been told to stop for, until that attempt's end is recorded."""
+    """Why the present attempt has been told to stop. This is cleared when its end is recorded."""
     place_in_queue = 0
-    """Among the trials that wait to run again. A new one goes first."""
+    """The order in which trials became pending again. A new trial has 0, and so sorts first."""
     checkpoints: tuple[Checkpoint, ...] = ()
     abandoned: tuple[Checkpoint, ...] = ()
-    """Those of steps that have since been done again. They are only waiting to be deleted."""
+    """The checkpoints of steps that have since been done again, which wait to be deleted."""
     resume_from: Checkpoint | None = None
+    """The checkpoint that the next attempt starts from, which may be another trial's."""
     lineage: Lineage = ()
-    untried_since: tuple[dict[str, Any], Mapping[str, Any], Lineage] | None = None
-    """What it had before a restart that has yet to report: params, given and lineage."""
+    untried_since: tuple[Params, Mapping[str, object], Lineage] | None = None
+    """The `params`, `given` and `lineage` from before a restart that has yet to report."""
     place: int | None = None
-    """In the plan, where that is not its id. It is negative for one from outside the plan."""
+    """The index in the plan, if that is not the id. It is negative for a trial from outside it."""
     tries = 0
     origin: records.Origin | None = None
     confirms: int | None = None
     replaces: records.Origin | None = None
-    """The origin that it had before a rerun."""
+    """The `origin` that the trial had before it was rerun."""
 
-    def __init__(self, id: int, params: dict[str, Any], seed: int) -> None:
+    def __init__(self, id: int, params: Params, seed: int) -> None:
         self.id = id
         self.params = params
         self.seed = seed
@@ -97,16 +113,17 @@ class TrialState:
         return self.abandoned + self.checkpoints
 
     def ranked(self, objective: Objective) -> Metrics:
-        """The metrics that it is worth."""
+        """Return the metrics by which the trial is ranked, according to `rank_by`."""
         return (objective.ranks_by_best and self.earlier_best) or self.metrics
 
     def score(self, objective: Objective) -> tuple[float, ...] | None:
-        """Its losses, if it can be the best or on the front."""
+        """Return the trial's losses, or None if it cannot be the best or on the front."""
         metrics = self.ranked(objective)
         competes = self.status in SUCCEEDED and self.confirms is None and objective.allows(metrics)
         return objective.losses(metrics) if competes else None
 
     def rerun(self) -> None:
+        """Forget the trial's results, and keep what identifies it."""
         kept = {name: value for name, value in vars(self).items() if name in _KEPT_BY_A_RERUN}
         self.__dict__ = {
             **kept,
@@ -119,7 +136,7 @@ class TrialState:
             # What came after the checkpoint is done again.
             checkpoint = self.resume_from
             self.step = checkpoint.step if checkpoint else 0
-            self.metrics = self.last = checkpoint.metrics if checkpoint else NOTHING
+            self.metrics = self.last = checkpoint.metrics if checkpoint else _EMPTY
             self.earlier_best = checkpoint.earlier_best if checkpoint else None
             self.error = self.cause = self.halt = None
             self._go_back_to(self.step)
@@ -131,12 +148,12 @@ class TrialState:
 
     def report(self, record: records.Report, objective: Objective) -> None:
         if record["step"] <= self.step:
-            # It has begun again, without its checkpoint.
-            self.metrics, self.earlier_best, self.resume_from = NOTHING, None, None
+            # The function has begun again from the start, ignoring its checkpoint.
+            self.metrics, self.earlier_best, self.resume_from = _EMPTY, None, None
             self._go_back_to(record["step"] - 1)
-        self.last = NOTHING
+        self.last = _EMPTY
         if self.untried_since:
-            # What came before is not this config's.
+            # The earlier reports were made under another config.
             self.earlier_best = None
         elif self.metrics and not self.earlier_best:
             self.earlier_best = {**self.metrics, STEP: self.step}
@@ -153,7 +170,7 @@ class TrialState:
             self.halt = StopDecision(record["halt"])
 
     def end(self, record: records.End, objective: Objective) -> Status:
-        """Returns its new status."""
+        """Apply an `end` record, and return the status that the trial is to have."""
         status = Status(record["status"])
         self.duration += record["duration"]
         if "result" in record:
@@ -167,7 +184,7 @@ class TrialState:
         if self.halt:
             self.halt = None
         if self.untried_since and status in SUCCEEDED:
-            # It had no step left to run, so its metrics are still those of its earlier config.
+            # The restart had no step left to run, so the metrics are still the earlier config's.
             (self.params, self.given, self.lineage) = self.untried_since
             self.untried_since = None
         if "again" not in record:
@@ -181,7 +198,7 @@ class TrialState:
         self.was_paused = True
         if "params" in record:
             self.untried_since = self.untried_since or (self.params, self.given, self.lineage)
-            self.params, self.given = record["params"], record.get("given", NOTHING)
+            self.params, self.given = record["params"], record.get("given", _EMPTY)
         if "parent" in record:
             assert inherited is not None
             self.resume_from = inherited._replace(
@@ -190,11 +207,14 @@ class TrialState:
             self.lineage += ((self.step, record["parent"]),)
 
     def drop(self, path: str) -> None:
+        """Forget a deleted checkpoint. If the trial was to resume from it, fall back on an earlier
+        one.
+        """
         self.checkpoints = tuple(c for c in self.checkpoints if c.path != path)
         if self.abandoned:
             self.abandoned = tuple(c for c in self.abandoned if c.path != path)
         if self.resume_from is not None and self.resume_from.path == path:
-            # One from before it took over another trial's is not of the model that it now has.
+            # A checkpoint from before the trial took over another's holds a different model.
             since = self.lineage[-1][0] if self.lineage else 0
             usable = [c for c in self.checkpoints if c.step > since]
             self.resume_from = usable[-1] if usable and self.status not in FINISHED else None
@@ -206,13 +226,13 @@ class TrialState:
         if self.lineage and not step:
             self.lineage = ()
 
-    def _take_result(self, result: Any, objective: Objective) -> None:
+    def _take_result(self, result: object, objective: Objective) -> None:
         if self.step == 0:
             self.step, self.only_returned = 1, True
         if type(result) is dict:
             before = self.metrics
             self._merge(result, objective)
-            if not self.earlier_best and _merit(before, objective) < _merit(
+            if not self.earlier_best and _rank(before, objective) < _rank(
                 self.metrics, objective
             ):
                 self.earlier_best = {**before, STEP: self.step}
@@ -222,28 +242,32 @@ class TrialState:
             self._merge({RETURNED: result}, objective, True)
 
     def _merge(self, metrics: Metrics, objective: Objective, returned_number: bool = False) -> None:
+        """Add a report, or what the function returned, to the metrics of the present step."""
         objective.notice(metrics, returned_number)
         if self.untried_since:
             self.untried_since = None
         earlier = self.metrics
         self.metrics = self.last = {**self.last, **metrics} if self.last else metrics
-        # Training and validation metrics often come in separate reports, so what is judged is
-        # carried over. Other names are not: a trial may make up a new one at every step.
+        # Training and validation metrics often come in separate reports, so objectives and
+        # constrained values are carried over. Others are not, since a trial may make up a new name
+        # at every step.
         for name in reversed(objective.metrics + objective.constrained) if earlier else ():
             lacks_it = value_at(self.last, name, ABSENT) is ABSENT
             if lacks_it and (value := value_at(earlier, name, ABSENT)) is not ABSENT:
                 self.metrics = {name: value, **self.metrics}
-        # Such as a latency that is measured after training.
+        # A constrained value that comes late, such as a latency that is measured after training,
+        # holds for the best report too.
         for name in objective.constrained:
             best, value = self.earlier_best, value_at(self.metrics, name, ABSENT)
             if best and value is not ABSENT and value_at(best, name, ABSENT) is ABSENT:
                 self.earlier_best = {**best, name: value}
-        if self.earlier_best and _merit(self.metrics, objective) <= _merit(
+        if self.earlier_best and _rank(self.metrics, objective) <= _rank(
             self.earlier_best, objective
         ):
             self.earlier_best = None
 
 
-def _merit(metrics: Metrics, objective: Objective) -> tuple[float, bool]:
+def _rank(metrics: Metrics, objective: Objective) -> tuple[float, bool]:
+    """Return a key by which better metrics sort first."""
     loss = objective.loss(metrics)
     return math.inf if loss is None else loss, not objective.allows(metrics)
