@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .model.errors import ResourceError as ResourceError
     from .model.errors import SweepError as SweepError
     from .model.errors import SweepWarning as SweepWarning
-    from .model.observation import Observation as Observation
+    from .model.objective import Observation as Observation
     from .model.options import Confirm as Confirm
     from .model.status import Status as Status
     from .model.trial import Trial as Trial
@@ -70,7 +70,7 @@ _MODULES = {
     "qrandint qrandn quniform randint randn sample_from uniform",
     "model.options": "Confirm",
     "model.errors": "ResourceError SweepError SweepWarning",
-    "model.observation": "Observation",
+    "model.objective": "Observation",
     "model.status": "Status",
     "model.trial": "Trial",
     "results": "Results load replay",

@@ -13,7 +13,7 @@ from .backends.ray.options import backend_for
 from .model import options
 from .model.objective import checked_constraints
 from .model.options import Confirm, StartMode, WarmStart
-from .model.rerun_trials import checked_rerun
+from .model.state import checked_rerun
 from .results import Results
 from .schedulers.pbt import PBT
 from .schedulers.registry import rules_for, scheduler_for

@@ -9,7 +9,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, get_args
+from typing import NamedTuple, Protocol
 
 from .. import limits
 from ..model import actions, events
@@ -303,7 +303,7 @@ class SlotProcess:
             case events.Finished() if message.is_last:
                 self._last_result, self._last_result_at = message, time.monotonic()
             case events.Finished():
-                self._end_attempt(begins_prefetched=message.goes_on)
+                self._end_attempt(begins_prefetched=message.begins_prefetched)
                 self._host.emit(message)
             case events.Ready() if self._last_result:
                 # The template has started the next process on the same sockets.

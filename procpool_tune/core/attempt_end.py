@@ -178,7 +178,9 @@ class AttemptEnds:
             details["result"] = outcome.result
         if outcome.peak_gpu_memory is not None:
             details["peak_gpu_memory"] = outcome.peak_gpu_memory
-        had_company = outcome.cause is Cause.GPU_MEMORY and attempt.slot.has_shared_gpu and not trial.alone
+        had_company = (
+            outcome.cause is Cause.GPU_MEMORY and attempt.slot.has_shared_gpu and not trial.alone
+        )
         is_excused = self._gpu_faults.excuses(trial, attempt.slot.device, outcome, had_company)
         if outcome.error is not None:
             details["error"] = outcome.error

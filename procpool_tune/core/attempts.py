@@ -3,10 +3,10 @@
 import math
 
 from ..model.actions import Answer, Assign
+from ..model.causes import Cause
 from ..model.errors import SweepError
 from ..model.events import Assignment, Reported
 from ..model.options import Limits
-from ..model.causes import Cause
 from ..model.records import Report, Start, StopDecision
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..model import events
 from ..model.actions import Forget
-from ..model.rerun_trials import to_rerun
+from ..model.state import to_rerun
 from ..model.status import FINISHED, Status
 from ..space.values import encode, has_label
 from .attempt_end import AttemptEnds
@@ -107,7 +107,7 @@ class LiveControl:
         return trial_ids
 
     def _set(self, event: events.Set) -> None:
-        self._supply.places = event.places
+        self._supply.places = event.plan_length
         self._outbox.record(
             {
                 "event": "request",

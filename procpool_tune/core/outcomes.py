@@ -5,9 +5,9 @@ import signal
 from typing import Any, NamedTuple
 
 from .. import limits
+from ..model.causes import CAUSES, Cause
 from ..model.events import Exited, Finished
 from ..model.options import Limits
-from ..model.causes import CAUSES, Cause
 from ..model.status import JOB_SIGNALS, Status, describe_exit
 
 _MENTIONS_JOB_SIGNAL = re.compile(

@@ -71,7 +71,11 @@ class Prefetcher:
         # A worker that exits after its trial cannot begin another.
         is_short = event.duration < SHORT_SECONDS and not event.is_last
         self._short_in_a_row = self._short_in_a_row + 1 if is_short else 0
-        if slot.id in self.waiting and event.goes_on and slot.phase in (Phase.IDLE, Phase.DYING):
+        if (
+            slot.id in self.waiting
+            and event.begins_prefetched
+            and slot.phase in (Phase.IDLE, Phase.DYING)
+        ):
             trial, serial = self.waiting.pop(slot.id)
             self._attempts.begun(trial, slot, serial)
         else:

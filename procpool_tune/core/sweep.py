@@ -113,7 +113,7 @@ class Sweep:
             **gpus.handlers,
             **steering.handlers,
             **self._workers.handlers,
-            events.CodeChecksums: lambda event: checks.imported(event.digests),
+            events.CodeChecksums: lambda event: checks.imported(event.checksums),
             events.Notice: lambda event: outbox.warn(event.text, event.topic),
             events.Synced: lambda event: retention.synced(event.checkpoint),
             events.Suggested: supply.suggested,

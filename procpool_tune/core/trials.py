@@ -129,8 +129,8 @@ class TrialFactory:
             self._ran_dry_at = self._places_in_asks
         elif event.trial_id == len(self._state.trials):
             record = self._record(event.point, event.tries)
-            if event.place is not None and event.place != self._state.planned:
-                record["place"] = event.place
+            if event.plan_index is not None and event.plan_index != self._state.planned:
+                record["place"] = event.plan_index
             self._make(record, event.point)
 
     def confirm_leaders(self) -> bool:

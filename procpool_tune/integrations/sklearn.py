@@ -19,7 +19,7 @@ import procpool_tune as pt
 from ..model import layout
 from ..model.errors import needs_extra
 from ..model.status import FAILURES, SUCCEEDED
-from ..model.trial import judged
+from ..model.trial import internal_state
 from ..space.values import label
 
 with needs_extra("SearchCV", "sklearn"):
@@ -217,7 +217,9 @@ def _table(
         )
         for row in (row for row, config in enumerate(configs) if name in config):
             column[row] = configs[row][name]
-    whole = [t.status in SUCCEEDED and t.step > 0 and not judged(t)[0].cut_short for t in trials]
+    whole = [
+        t.status in SUCCEEDED and t.step > 0 and not internal_state(t)[0].cut_short for t in trials
+    ]
     sides = ["test", "train"] if has_train else ["test"]
     for name in ["fit_time", "score_time", *(f"{side}_{s}" for side in sides for s in scores)]:
         rows = [[report[name] for report in history] for history in histories]

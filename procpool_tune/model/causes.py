@@ -5,7 +5,8 @@ for an exit code, and the keeper for a limit. The cause then travels as data, to
 the journal's `end` record, so that nothing has to read it back out of an error's text.
 
 To add a cause, give it a member of `Cause` and a row in `CAUSES`, and name it where it is detected.
-A limit that kills a worker is detected in worker/keeper/limits.py. docs/journal.md lists the values.
+A limit that kills a worker is detected in worker/keeper/limits.py. docs/journal.md lists the
+values.
 """
 
 from collections.abc import Callable
@@ -62,7 +63,9 @@ CAUSES = {
     Cause.HOST_MEMORY: CauseInfo(Status.OUT_OF_MEMORY, group="out_of_memory"),
     Cause.KERNEL: CauseInfo(
         Status.OUT_OF_MEMORY,
-        lambda _: "out of memory: the kernel killed it with SIGKILL; set memory_limit to act sooner",
+        lambda _: (
+            "out of memory: the kernel killed it with SIGKILL; set memory_limit to act sooner"
+        ),
         group="out_of_memory",
     ),
     Cause.TIMEOUT: CauseInfo(
@@ -87,7 +90,9 @@ CAUSES = {
     ),
     Cause.MEMORY_LIMIT: CauseInfo(
         Status.OUT_OF_MEMORY,
-        lambda limits: f"out of memory: over memory_limit={format_size(limits.memory_limit)}; {_KILLED}",
+        lambda limits: (
+            f"out of memory: over memory_limit={format_size(limits.memory_limit)}; {_KILLED}"
+        ),
         group="out_of_memory",
     ),
     Cause.OUTSIDE_THE_TRIAL: CauseInfo(

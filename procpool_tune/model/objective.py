@@ -12,7 +12,7 @@ then the only name that has been reported.
 import math
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import limits

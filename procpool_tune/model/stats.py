@@ -13,7 +13,7 @@ works out which values mattered.
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..moved import with_new_names
 from ..space.space import Params
@@ -103,7 +103,9 @@ class TrialSample:
             if outcome != SUCCESS and len(self.one_in) > _MOST_GROUPS_SAMPLED:
                 return False
             self.by_outcome[outcome], self.one_in[outcome] = [], 1
-        return _is_drawn(trial.id, self.one_in[outcome]) and len(trial.params) <= _MOST_PARAMS_SAMPLED
+        return (
+            _is_drawn(trial.id, self.one_in[outcome]) and len(trial.params) <= _MOST_PARAMS_SAMPLED
+        )
 
     def add(self, outcome: str, sampled: SampledTrial) -> None:
         kept = self.by_outcome[outcome]
@@ -223,7 +225,9 @@ class SweepStats:
         """Return each group of failures with its name, the largest first."""
         return sorted(self.failures.items(), key=lambda item: (-item[1].trials, item[1].examples))
 
-    def attempt_failed(self, trial_id: int, status: Status, error: str, cause: Cause | None) -> None:
+    def attempt_failed(
+        self, trial_id: int, status: Status, error: str, cause: Cause | None
+    ) -> None:
         """Keep a failed attempt's error if it is the first of its group, even if it is retried."""
         if len(self.first_failures) < _MOST_FIRST_FAILURES:
             group = group_of(headline(status, error, cause))
@@ -288,5 +292,7 @@ class SweepStats:
             and objective.allows(metrics)
             and (found := objective.losses(metrics))
         ):
-            candidate = BestIntermediate(found[0], trial.id, value_at(metrics, objective.metrics[0]))
+            candidate = BestIntermediate(
+                found[0], trial.id, value_at(metrics, objective.metrics[0])
+            )
             self.by_best_report = min(candidate, self.by_best_report or candidate)

@@ -10,7 +10,7 @@ The attributes' names are stored in users' pickles and in `.status.json`, so the
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..space.space import Params, Point
 from ..space.values import decode
@@ -232,9 +232,7 @@ class TrialState:
         if type(result) is dict:
             before = self.metrics
             self._merge(result, objective)
-            if not self.earlier_best and _rank(before, objective) < _rank(
-                self.metrics, objective
-            ):
+            if not self.earlier_best and _rank(before, objective) < _rank(self.metrics, objective):
                 self.earlier_best = {**before, STEP: self.step}
         elif self.only_returned and len(objective.named) == 1:
             self._merge({RETURNED: result, objective.named[0]: result}, objective, True)

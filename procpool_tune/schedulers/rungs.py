@@ -8,7 +8,7 @@ import math
 
 from ..model import options
 from ..model.pareto import Losses
-from ..model.trial import Trial, judged, reported_losses
+from ..model.trial import Trial, internal_state, reported_losses
 from .base import SweepView
 
 _MOST_PEERS = 128
@@ -51,7 +51,7 @@ def checked_grace(grace_period: int, max_t: float) -> int:
 
 
 def breaks_a_constraint(trial: Trial) -> bool:
-    state, objective = judged(trial)
+    state, objective = internal_state(trial)
     return objective.is_broken_by(state.metrics)
 
 

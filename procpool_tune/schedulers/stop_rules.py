@@ -12,7 +12,7 @@ from ..model import options
 from ..model.metrics import STEP, value_at
 from ..model.pareto import Losses, ParetoFront
 from ..model.status import SUCCEEDED
-from ..model.trial import Trial, judged
+from ..model.trial import Trial, internal_state
 from ..public import public
 from .base import Decision, Scheduler, SweepView, require_one_objective
 from .rungs import Standings
@@ -168,13 +168,13 @@ class Target(Scheduler):
             self._only_name.note(trial, loss)
             if not self._only_name.is_objective:
                 return Decision.CONTINUE
-        state, objective = judged(trial)
+        state, objective = internal_state(trial)
         return self._judge(loss if objective.allows(state.metrics) else None)
 
     def on_end(self, trial: Trial, loss: float | None) -> Decision:
         if self._only_name is not None:
             self._only_name.end(trial)
-        state, objective = judged(trial)
+        state, objective = internal_state(trial)
         is_allowed = trial.status in SUCCEEDED and objective.allows(state.ranked(objective))
         return self._judge(loss if is_allowed else None)
 
@@ -201,7 +201,7 @@ class NoProgress(Scheduler):
         return math.inf
 
     def on_end(self, trial: Trial, loss: float | None) -> Decision:
-        state, objective = judged(trial)
+        state, objective = internal_state(trial)
         if objective.seen and not objective.metrics:
             raise ValueError(f"NoProgress needs metric=, out of {objective.names_seen()}")
         losses, cut_short = state.score(objective), state.cut_short

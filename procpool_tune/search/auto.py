@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..model.observation import Observation
+from ..model.objective import Observation
 from ..space.space import Params, Space
 from .base import Repeatable
 from .gp.searcher import GpSearcher

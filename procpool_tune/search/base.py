@@ -9,8 +9,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..model.objective import Objective
-from ..model.observation import Observation
+from ..model.objective import Objective, Observation
 from ..model.records import Metrics
 from ..model.status import SUCCEEDED
 from ..model.trial_state import TrialState

@@ -7,7 +7,7 @@ from typing import Any
 
 import rustuna
 
-from ..model.observation import Observation
+from ..model.objective import Observation
 from ..space.dimensions import Options
 from ..space.space import Params, Space
 from .base import Repeatable, rankable_losses

@@ -12,7 +12,7 @@ import hyperopt
 import numpy as np
 from hyperopt import hp, tpe
 
-from ..model.observation import Observation
+from ..model.objective import Observation
 from ..space.dimensions import Dimension, Options
 from ..space.space import Params, Space
 from .base import Repeatable, rankable_losses

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..model.errors import needs_extra
-from ..model.observation import Observation
+from ..model.objective import Observation
 from ..public import public
 from ..space.space import Params, Space
 from .studies import StudySearcher, require_numbers

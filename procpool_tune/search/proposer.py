@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..model.actions import Ask, Tell
 from ..model.errors import SweepError
 from ..model.events import Suggested
-from ..model.observation import Observation
+from ..model.objective import Observation
 from ..model.trial_state import TrialState
 from ..space.dimensions import Options, Range, multiple
 from ..space.space import Params, Point, Space
@@ -199,7 +199,7 @@ class Proposer:
         trial_id = ask.trial_id
         if ask.added is not None:
             return self._add(trial_id, ask.added)
-        while self._place < ask.places:
+        while self._place < ask.plan_length:
             draw, settled = self._plan.settled(place := self._place)
             self._place += 1
             if self._carried and self._was_carried(place, settled.params):

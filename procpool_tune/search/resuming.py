@@ -1,7 +1,7 @@
 """Brings a searcher to where a stored sweep left it."""
 
 from ..model.actions import Ask, Tell
-from ..model.observation import Observation
+from ..model.objective import Observation
 from ..model.records import NewTrial, PriorObservation, Record
 from ..model.state import SweepState
 from ..model.status import FINISHED

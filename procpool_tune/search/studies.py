@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..model.observation import Observation
+from ..model.objective import Observation
 from ..space.dimensions import Dimension, Normal, Options, Rounded
 from ..space.space import Params, Space
 from .base import Searcher

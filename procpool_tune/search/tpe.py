@@ -7,7 +7,7 @@ from typing import Any
 
 import rustuna
 
-from ..model.observation import Observation
+from ..model.objective import Observation
 from ..space.space import Params, Space
 from .base import Repeatable, rankable_losses, worst_losses
 from .studies import Axes

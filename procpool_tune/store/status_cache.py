@@ -31,13 +31,13 @@ class StatusCache:
     """Its `state` has forgotten the finished trials, the best aside, unless a record needs one."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / layout.DIGEST
+        self._path = folder / layout.STATUS_CACHE
         self.reader = JournalReader(folder)
         self._trials = UnfinishedOnly()
         self.state = self.reader.new_state(shelf=self._trials)
         # It is only a shortcut, so whatever is wrong with it, the journal is read instead.
         with contextlib.suppress(Exception):
-            if is_direct(folder, layout.DIGEST) and self._path.is_file():
+            if is_direct(folder, layout.STATUS_CACHE) and self._path.is_file():
                 self._restore(decode(json.loads(self._path.read_bytes())))
         self._saved_at: float = self.reader.offset
 

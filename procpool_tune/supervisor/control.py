@@ -10,8 +10,7 @@ from ..backends.backend import Backend
 from ..model import events, options
 from ..model.errors import SweepError
 from ..model.records import Override
-from ..model.rerun_trials import checked_rerun
-from ..model.state import SweepState
+from ..model.state import SweepState, checked_rerun
 from ..space.mapping import locate
 from ..space.space import Space, encode_point
 from ..space.values import is_plain

@@ -20,8 +20,7 @@ from ..model import layout
 from ..model.actions import Tell
 from ..model.errors import SweepError
 from ..model.records import FORMAT, Header, Record, Rerun
-from ..model.rerun_trials import to_rerun
-from ..model.state import SweepState
+from ..model.state import SweepState, to_rerun
 from ..model.status import FINISHED
 from ..search.proposer import Proposer
 from ..search.resuming import SearchHistory

@@ -76,7 +76,7 @@ def run_sweep(request: RunOptions) -> tuple[SweepState, SweepFiles]:
 @contextlib.contextmanager
 def _begun_with_earlier_work(request: RunOptions, folder: Path) -> Iterator[None]:
     """From here on it is a sweep to resume, unless it is refused before it has run."""
-    PriorTrials(request, new_header(request), _code(request).digests).write(folder)
+    PriorTrials(request, new_header(request), _code(request).checksums).write(folder)
     size = (journal := folder / layout.JOURNAL).stat().st_size
     try:
         yield

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
 from ..model.metrics import STEP, with_step
-from ..model.trial import Trial, judged
+from ..model.trial import Trial, internal_state
 from ..space.values import flatten, label
 from .text import escape_controls, value_text
 
@@ -41,14 +41,14 @@ def row_of(trial: Trial) -> dict[str, Any]:
 
 
 def ranked_metrics(trial: Trial) -> dict[str, Any]:
-    state, objective = judged(trial)
+    state, objective = internal_state(trial)
     ranked = state.ranked(objective)
     return trial.metrics if ranked is state.metrics else with_step(ranked, ranked[STEP])
 
 
 def _standing(trial: Trial) -> dict[str, Any]:
     """Only what applies to it."""
-    state, objective = judged(trial)
+    state, objective = internal_state(trial)
     facts: dict[str, Any] = {}
     if objective.constraints:
         facts["feasible"] = objective.allows(state.ranked(objective))
@@ -100,7 +100,9 @@ def _csv_cell(value: Any) -> Any:
 def as_json(trial: Trial) -> dict[str, Any]:
     names = ("id", "status", "config", "metrics", *_LAST)
     checkpoints = {"checkpoint": trial.checkpoint, "best_checkpoint": trial.best_checkpoint}
-    ranked = {"ranked_metrics": ranked_metrics(trial)} if judged(trial)[1].ranks_by_best else {}
+    ranked = (
+        {"ranked_metrics": ranked_metrics(trial)} if internal_state(trial)[1].ranks_by_best else {}
+    )
     return {
         **{name: getattr(trial, name) for name in names},
         **{name: path and str(path) for name, path in checkpoints.items()},

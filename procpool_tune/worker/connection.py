@@ -18,9 +18,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..model import actions, events
 from .. import limits
-from ..model import layout
+from ..model import actions, events, layout
 from ..model.errors import StopTrial
 from ..model.options import StartMode
 from ..model.status import Status
@@ -224,7 +223,7 @@ class SupervisorConnection:
         return assignment
 
     def finish(self, outcome: events.Finished) -> None:
-        self.send(outcome._replace(goes_on=self._assignments.goes_on_after(outcome)))
+        self.send(outcome._replace(begins_prefetched=self._assignments.goes_on_after(outcome)))
 
     def end(self) -> float:
         """Refuse further reports, and return how long the attempt took."""
@@ -304,8 +303,8 @@ class SupervisorConnection:
             # A checkpoint counts once it is in the journal, so the trial waits for that.
             waits = step >= cells[NEXT_DECISION] or published is not None
             encoding_began = time.monotonic()
-            report = events.Reported(wire.OWN_SLOT, 
-                step, metrics, published, waits, int(clock.seconds) + 1, is_durable
+            report = events.Reported(
+                wire.OWN_SLOT, step, metrics, published, waits, int(clock.seconds) + 1, is_durable
             )
             check_size(metrics, message := wire.encode(report))
             if len(message) > _LARGE_REPORT_BYTES:

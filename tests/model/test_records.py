@@ -1,3 +1,5 @@
+"""The records' types agree with stored journals, with the manual and with the state."""
+
 import re
 import typing
 

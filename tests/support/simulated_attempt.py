@@ -1,8 +1,8 @@
 """One attempt in the simulator. It yields each event, with WAIT if it then needs an answer."""
 
 from procpool_tune.model import events, layout
-from procpool_tune.model.options import Reuse
 from procpool_tune.model.causes import Cause
+from procpool_tune.model.options import Reuse
 
 TIMEOUT = 1_000
 FAULTS = ["raise", "crash", "hang", "keeper stuck", "out of GPU memory", "leak", "CUDA error"]

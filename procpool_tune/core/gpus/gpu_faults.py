@@ -106,7 +106,9 @@ class GpuFaultDetector:
             and not tried.issuperset(self._pool.on_gpus)
         )
 
-    def excuses(self, trial: TrialState, device: Device, outcome: Outcome, will_run_alone: bool) -> bool:
+    def excuses(
+        self, trial: TrialState, device: Device, outcome: Outcome, will_run_alone: bool
+    ) -> bool:
         """Takes each attempt's outcome. Returns whether the trial is to run again, elsewhere.
 
         A trial that ran out of memory on a shared GPU first gets that GPU to itself.
@@ -118,7 +120,11 @@ class GpuFaultDetector:
             self._pool.on_gpus.keys() - self.retrying_elsewhere.get(trial.id, set()) - {device}
         )
         lacked_memory = outcome.cause is Cause.GPU_MEMORY
-        if lacked_memory and not will_run_alone and self.oom_retry.ran_out(trial.id, device, untried):
+        if (
+            lacked_memory
+            and not will_run_alone
+            and self.oom_retry.ran_out(trial.id, device, untried)
+        ):
             self.retrying_elsewhere.setdefault(trial.id, set()).add(device)
             return True
         if self.should_retry_elsewhere(trial, device, outcome):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...model.observation import Observation
+from ...model.objective import Observation
 from .encoding import Array
 
 _SOFTNESS = 0.5

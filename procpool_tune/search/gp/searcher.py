@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from ...model.observation import Observation
+from ...model.objective import Observation
 from ...space.space import Params, Space
 from ..base import Repeatable
 from .acquisition import (
