@@ -12,8 +12,8 @@ from typing import NamedTuple
 from procpool_tune.core.outbox import Outbox
 from procpool_tune.core.scheduling import SchedulerGroup
 from procpool_tune.core.sweep import Sweep
-from procpool_tune.model.causes import Cause
 from procpool_tune.model import actions, events
+from procpool_tune.model.causes import Cause
 from procpool_tune.model.options import Policy
 from procpool_tune.model.state import SweepState
 from procpool_tune.space.space import Point, Space

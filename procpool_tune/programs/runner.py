@@ -19,12 +19,12 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..model import actions, events
+from ..model import events
 from ..model.errors import ProgramFailed, StopTrial, SweepWarning
 from ..model.options import StartMode
 from ..system import resources, tree
 from ..system.ports import unused_ports
-from ..worker import trial_api, wire
+from ..worker import trial_api
 from ..worker.connection import SupervisorConnection
 from ..worker.report_client import Call, Reply
 from ..worker.shared_state import RUNS_PROGRAM

@@ -15,6 +15,7 @@ from ..model.options import Limits, Reuse, WarmStart
 from ..space.describe import Description
 from ..system.file_io import anonymous_file
 from .object_paths import ObjectPath
+from .scratch import ScratchPath
 
 _ALIGNMENT = 64
 
@@ -93,6 +94,7 @@ class ScriptState(NamedTuple):
     not_sent: Sequence[str] = ()
     unsent_names: Sequence[str] = ()
     """The script's globals that a worker has only if `fn` is seen to use them."""
+    scratch: Sequence[ScratchPath] = ()
     rerun_hint: str = ""
     """The end of a piece of advice: it names `rerun_script` if that could be used."""
     rerun: ScriptRerun | None = None

@@ -94,7 +94,7 @@ CLASS_NAMESPACE_CELL = "__classdictcell__"
 def forward_reference_state(reference: Any, for_globals: Callable[[Any], Any]) -> dict[str, Any]:
     """The slots of Python 3.14's ForwardRef, with `for_globals` applied to its module's globals.
 
-    tests/shipping/test_annotations.py checks this and the two names above.
+    tests/script_state/test_annotations.py checks this and the two names above.
     """
     slots = (name for name in type(reference).__slots__ if name != "__weakref__")
     state = {name: getattr(reference, name) for name in slots if hasattr(reference, name)}

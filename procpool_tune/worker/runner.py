@@ -20,8 +20,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from ..model import actions, events
 from .. import limits
+from ..model import events
 from ..model.causes import CAUSES, Cause
 from ..model.errors import ProgramFailed, StopTrial
 from ..model.metrics import RETURNED
@@ -229,7 +229,8 @@ class Worker:
         # After an error CUDA may be unusable, so NVML's figure has to do.
         peak = None if error else peak_gpu_memory()
         is_last = not self._is_to_be_reused()
-        return events.Finished(wire.OWN_SLOT, 
+        return events.Finished(
+            wire.OWN_SLOT,
             status=status,
             duration=duration,
             result=result,
@@ -263,7 +264,9 @@ class Worker:
             self._exception = exception
             cause = failures.classify(exception)
             error = self._describe(exception)
-        status = Status.INTERRUPTED if self._session.hit_a_full_disk(error) else CAUSES[cause].status
+        status = (
+            Status.INTERRUPTED if self._session.hit_a_full_disk(error) else CAUSES[cause].status
+        )
         return status, error, cause
 
     def _describe(self, exception: BaseException) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 TESTS = Path(__file__).parents[1]
-_DIRECT_CALL = "end_to_end/test_same_as_a_direct_call.py::"
+_DIRECT_CALL = "script_state/test_same_as_a_direct_call.py::"
 _SCRIPT = f"{_DIRECT_CALL}test_from_a_script_in_new_processes_and_in_a_reused_one"
 
 NEED_MORE_THAN_THE_TEST_EXTRA = (
@@ -26,7 +26,7 @@ NEED_MORE_THAN_THE_TEST_EXTRA = (
     "space/test_spaces_in_sweeps.py::test_an_objective_inside_a_nested_report",
     "script_state/test_large_data.py::test_large_data_is_shared",
     "api/test_ranking.py::test_rank_by_best_holds_for_results",
-    f"{_DIRECT_CALL}test_from_a_notebook_s_kernel",
+    f"{_DIRECT_CALL}test_from_a_notebook_kernel",
     f"{_SCRIPT}[environment_registered_by_an_import]",
     f"{_SCRIPT}[library_patched]",
     f"{_SCRIPT}[library_settings]",

@@ -12,8 +12,8 @@ import procpool_tune as pt
 from procpool_tune.backends.local import LocalBackend
 from procpool_tune.gpus.planning import PoolPlan
 from procpool_tune.model import actions, events
-from procpool_tune.model.options import Limits, Reuse, WarmStart
 from procpool_tune.model.causes import Cause
+from procpool_tune.model.options import Limits, Reuse, WarmStart
 from procpool_tune.script_state.capture.build_job import build_job
 from procpool_tune.script_state.job import JobOptions
 from procpool_tune.space.space import Space
@@ -23,11 +23,15 @@ from procpool_tune.worker import wire
 UPWARD = [
     events.Ready(5, 7),
     wire.LoadFailed("ImportError: é\n\udcff"),
-    events.Reported(5, 3, {"loss": math.inf, "nested": {"a": [1]}}, ["trials/0/step-3", 10], True, 2),
+    events.Reported(
+        5, 3, {"loss": math.inf, "nested": {"a": [1]}}, ["trials/0/step-3", 10], True, 2
+    ),
     events.Saving(5),
     events.TrainingStopped(5),
     events.ClockSwitched(5, False),
-    events.Finished(5, pt.Status.FAILED, 0.5, {"loss": 1}, "error", "it leaked", False, Cause.ERROR, 2**40),
+    events.Finished(
+        5, pt.Status.FAILED, 0.5, {"loss": 1}, "error", "it leaked", False, Cause.ERROR, 2**40
+    ),
     events.CodeChecksums({"the module model": "0a"}),
     events.Notice("text"),
     events.Exited(5, -9, 4, 1.5, Cause.TIMEOUT, "stacks"),

@@ -18,9 +18,9 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayError
 
 from ...model import actions, events, layout
+from ...model.causes import Cause
 from ...model.errors import ResourceError, SweepError
 from ...model.options import Resources
-from ...model.causes import Cause
 from ...script_state.capture.pickling import pickle_given
 from ...store.files import TrialLog
 from ...system.ipc import Poller

@@ -2,7 +2,6 @@
 
 import functools
 import linecache
-import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -16,17 +15,24 @@ from ...system.modules import namespace_of, own_file
 from ..job import Imports
 from ..object_paths import Edit, ObjectPath, children
 from ..object_size import is_larger
-from . import library_patches
-from .library_patches import MODULE_LEVEL, Statements, Use
+from ..scratch import ScratchPath
 from .module_diff import ModuleDiff
 from .reachability import Reachability
 from .references import ImportedName
 from .script import Script, rerun_hint, variables_set
+from .statements import (
+    MODULE_LEVEL,
+    ScriptWrites,
+    Statements,
+    Use,
+    library_assignments,
+    set_up_calls,
+)
 
 LARGE_BYTES = 2**20
 GpuLender = Callable[[], AbstractContextManager[Mapping[str, str]]]
 """Holds the GPUs that a new import may use, and gives the variables that pin it to them."""
-_SEEDS = re.compile("seed|set_?state")
+_MOST_FILES_NAMED = 50
 
 
 class ScriptAnalysis:
@@ -43,6 +49,7 @@ class ScriptAnalysis:
         self.not_importable: set[str] = set()
         self.unseeded: Collection[int] = ()
         """The ids of the modules' generators that are to be sent as new, unseeded ones."""
+        self.scratch: list[ScratchPath] = []
         self._parsed: dict[str, Statements] = {}
         self._script = script
         self._reach = reach
@@ -66,7 +73,8 @@ class ScriptAnalysis:
         own = [name for name in self.imports.modules if name in self.imports.files]
         if not own:
             return
-        from .fresh_import import ModulesToImport, NoFreshImport, PerProcessValues, import_afresh
+        from .fresh_import import ModulesToImport, NoFreshImport, import_afresh
+        from .per_process import PerProcessValues
 
         left_out = {
             ObjectPath(module, (step,))
@@ -87,25 +95,29 @@ class ScriptAnalysis:
                 self._leave_unimported(own, _cannot_import(own, str(error)))
                 return
             _require_imports({n: why for n, why in fresh.failures.items() if n in needed})
-            set_by_script = self._names_set_by_script()
-            per_process = PerProcessValues(fresh, import_again, set_by_script)
-            self.changes = ModuleDiff(fresh.outline, left_out, per_process.keeps_own)
+            self.changes = ModuleDiff(fresh.outline, left_out)
+            writes = ScriptWrites(self._sources(), self._script.local_variable)
+            per_process = PerProcessValues(self.changes.changed_leaves, fresh, import_again, writes)
+        if per_process.kept:
+            self.changes = ModuleDiff(fresh.outline, left_out, per_process.kept)
+        self.scratch = list(per_process.scratch.values())
+        self.notices += per_process.notices
         self.unseeded = per_process.unseeded
         if variables and fresh.gpu_count not in (None, device_count()):
-            self._note_numbers_that_may_count_gpus(set_by_script)
+            self._note_numbers_that_may_count_gpus(writes)
         for name, reason in fresh.failures.items():
             self._leave_unimported([name], _cannot_import([name], reason))
         for name, effect in fresh.stopped.items():
             self._leave_unimported(
                 [name],
                 f"workers do not import {name}, since fn does not seem to use it and a new import "
-                f"would {effect}. If trials need that import, move the line into a function, or "
-                f"import {name} inside fn",
+                f"would {effect}. It was stopped there, so its later lines may do more. If trials "
+                f"need that import, move such lines into a function, or import {name} inside fn",
             )
         self.notices += (
-            f"fn needs {name}, whose import will {effect} each time that a new process repeats "
-            "it, as one just has. Move that line into a function that the script calls"
-            for name, effect in fresh.destructive.items()
+            f"fn needs {name}, whose import will {_listed(effects)} each time that a new process "
+            "repeats it, as one just has. Move those lines into a function that the script calls"
+            for name, effects in fresh.destructive.items()
         )
 
     def leave_behind(self, what: str, notice: str | None = None) -> None:
@@ -129,13 +141,9 @@ class ScriptAnalysis:
         for statements, may_have_run in self._sources():
             calls = list(filter(may_have_run, statements.calls))
             uses = list(filter(may_have_run, statements.assignments))
-            edits |= {
-                edit.place: edit for edit in library_patches.assignments(statements, uses, calls)
-            }
+            edits |= {edit.place: edit for edit in library_assignments(statements, uses, calls)}
             calls = [call for call in calls if call.function not in self._reach.functions]
-            for name, may_be_silent in dict(
-                library_patches.set_up_calls(statements, calls)
-            ).items():
+            for name, may_be_silent in dict(set_up_calls(statements, calls)).items():
                 self.not_sent.append(f"what {name}() did")
                 if may_be_silent and self._reach.uses_library(name.partition(".")[0]):
                     self.notices.append(
@@ -159,7 +167,7 @@ class ScriptAnalysis:
         excluded = ("procpool_tune", "__main__", *cloudpickle.list_registry_pickle_by_value())
         return not any(f"{name}.".startswith(f"{package}.") for package in excluded)
 
-    def _note_numbers_that_may_count_gpus(self, set_by_script: Collection[Any]) -> None:
+    def _note_numbers_that_may_count_gpus(self, writes: ScriptWrites) -> None:
         """Once the new import had started CUDA, it saw fewer GPUs than the caller does."""
         self.notices += (
             f"trials get the script's {edit.place} = {edit.value}, though an import on a trial's "
@@ -167,7 +175,7 @@ class ScriptAnalysis:
             for edit in self.changes.edits
             if type(edit.value) is int
             and len(edit.place.steps) == 1
-            and edit.place.steps[0][1] not in set_by_script
+            and not writes.assigns(sys.modules[edit.place.module], edit.place.steps[0])
         )
 
     def _needed(self) -> set[str]:
@@ -187,16 +195,6 @@ class ScriptAnalysis:
                 needed.add(name)
                 waiting += [name.rpartition(".")[0], *self._statements_of(name).modules]
         return needed
-
-    def _names_set_by_script(self) -> set[Any]:
-        """The last name in each thing that the script, or a function it calls, assigns or seeds."""
-        uses: list[Use] = []
-        for statements, may_have_run in self._sources():
-            uses += filter(may_have_run, statements.assignments)
-            for call in filter(may_have_run, statements.calls):
-                if call.steps and _SEEDS.search(str(call.steps[-1][1])):
-                    uses.append(call._replace(steps=call.steps[:-1]))
-        return {use.steps[-1][1] if use.steps else use.name for use in uses}
 
     def _statements_of(self, module: str) -> Statements:
         if module not in self._parsed:
@@ -220,6 +218,12 @@ def _require_imports(failures: Mapping[str, str]) -> None:
             f"({failures[min(failures)]}). Workers must repeat that import, so mend it. If it "
             "puts a model or data on a GPU, do that inside fn or in a @per_worker function."
         )
+
+
+def _listed(effects: list[str]) -> str:
+    named, others = effects[:_MOST_FILES_NAMED], len(effects) - _MOST_FILES_NAMED
+    *first, last = [*named, f"change {others} more files"] if others > 0 else named
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _cannot_import(modules: list[str], reason: str) -> str:

@@ -23,8 +23,8 @@ from ..job import (
 )
 from ..object_paths import Edit, ObjectPath
 from ..object_size import is_larger
+from ..scratch import pattern_for
 from ..settings import read_settings
-from . import library_patches
 from .analysis import LARGE_BYTES, GpuLender, ScriptAnalysis
 from .arrays import overlapping_views
 from .pickling import (
@@ -38,6 +38,7 @@ from .pickling import (
 from .reachability import Reachability
 from .references import Entry, ImportedName, References
 from .script import Script, first_values, rerun_hint, variables_set
+from .statements import edits_to_contents
 
 _SMALL_BYTES = 16 * 1024
 """Each trial loads its own copy of the script's other values, though few will use them."""
@@ -123,6 +124,7 @@ class _JobBuilder:
             modules={id(vars(m)): m for m in reach.objects if type(m) is types.ModuleType},
             same_files=not for_other_machines,
             unseeded=survey.unseeded,
+            scratch_names=pattern_for([scratch.name for scratch in survey.scratch]),
         )
         self._find_statements_to_run_again()
 
@@ -160,6 +162,7 @@ class _JobBuilder:
             carried=list({ObjectPath(place.module, place.steps[:1]): None for place in owners}),
             not_sent=self._survey.not_sent,
             unsent_names=unsent,
+            scratch=self._survey.scratch,
             rerun_hint=rerun_hint(self._script),
         ), parcels
 
@@ -203,7 +206,7 @@ class _JobBuilder:
             if type_name is None or is_standard(place.module):
                 continue
             if error := pickle_error(
-                edits := list(library_patches.contents(place, value)), self._origin, LARGE_BYTES
+                edits := list(edits_to_contents(place, value)), self._origin, LARGE_BYTES
             ):
                 if not isinstance(error, OverflowError):
                     self._survey.leave_behind(f"what the script did to {place}")

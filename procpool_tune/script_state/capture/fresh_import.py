@@ -1,38 +1,20 @@
-"""Finds the values in the user's modules that each import makes for its own process.
-
-Where the caller's module differs from a new import, the caller's value normally goes to every
-trial. That is right for what the script has set, and for data such as an unseeded split. It is
-wrong for two kinds of value:
-
-- A scratch path, such as `f"best_{os.getpid()}.pt"` or `tempfile.mkdtemp()`. Trials that run
-  together would overwrite each other's files, so each slot keeps the one from its own import.
-- An unseeded generator. Every trial would draw the same numbers, so each gets a new generator.
-
-A name that differs only in its digits is taken for a timestamp, and stays the caller's, since the
-script is likely to look for results there.
-
-Imports the user's modules in a new process, to see how they are before a script changes them.
+"""Imports the user's modules in a new process, to see how they are before a script changes them.
 
 That process has the caller's environment, so a module that picks a device picks the caller's. Such
 a value then counts as unchanged, and each worker computes its own, under its own mask.
 
-Keeps a second import of the user's modules from harming what the first one has made.
-
-The script has already imported these modules, and has gone on to use their files. A module that
-empties its output folder as it is imported would now delete the script's results. Python's audit
-events announce each write, deletion and subprocess before it happens. So the import of a module
-that `fn` does not need is stopped at the first of them, and workers then leave that module out.
-
-A module that `fn` needs has to be imported in full. What it destroys is noted, for a warning.
-Native code raises no audit events, so what it writes by itself goes unseen.
+The import must not harm what the caller's own import has made. A module that empties its output
+folder as it is imported would now delete the script's results. Python's audit events announce each
+write, deletion and subprocess before it happens. So the import of a module that `fn` does not need
+is stopped at the first of them, and workers then leave that module out. A module that `fn` needs
+has to be imported in full, and the files that it changes are noted, for a warning. Native code
+raises no audit events, so what it writes by itself goes unseen.
 """
 
 import atexit
-import functools
 import multiprocessing
 import os
 import pickle
-import re
 import signal
 import subprocess
 import sys
@@ -52,7 +34,7 @@ from ..import_watch import ImportWatch
 from ..job import Imports
 from ..load.importing import apply_argv_and_env, import_each
 from ..object_paths import ObjectPath
-from .module_diff import Leaf, Outline, generators_inside, node_at, outline, text_of
+from .module_diff import Outline, outline
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _DELETIONS = ("os.remove", "os.rmdir", "shutil.rmtree")
@@ -67,12 +49,11 @@ _OTHER_EFFECTS = {
     "atexit.register": "register an exit handler",
 }
 _CHANGES_TO_FILES = ("open", "os.rename", "os.truncate", "sqlite3.connect", *_DELETIONS)
-_EVENTS = {*_OTHER_EFFECTS, *_CHANGES_TO_FILES, "os.mkdir"}
+_TEMPORARY = ("tempfile.mkdtemp", "tempfile.mkstemp")
+_EVENTS = {*_OTHER_EFFECTS, *_CHANGES_TO_FILES, *_TEMPORARY, "os.mkdir"}
 
 _NOTICE_SECONDS = 20.0
 _KILL_SECONDS = 2.0
-
-_SHORTEST_RANDOM_NAME = 6
 
 
 class ImportStopped(BaseException):
@@ -90,11 +71,20 @@ class ImportGuard:
     def __init__(self, watch: ImportWatch, needed: Collection[str]) -> None:
         self.stopped: dict[str, str] = {}
         """What each module whose import was stopped was about to do."""
-        self.destructive: dict[str, str] = {}
-        """The first thing that each of the needed modules has destroyed."""
+        self.temporary_names: set[str] = set()
+        """The names of the files and folders that `tempfile` has made."""
+        self._changes_to_files: dict[str, dict[_Effect, None]] = {}
         self._watch = watch
         self._needed = needed
         self._created: set[str] = set()
+
+    def destructive(self) -> dict[str, list[str]]:
+        """Returns all that a needed module did to existing files, for each that destroyed one."""
+        return {
+            module: [effect.description for effect in effects]
+            for module, effects in self._changes_to_files.items()
+            if any(effect.destroys for effect in effects)
+        }
 
     def start(self) -> None:
         register = atexit.register
@@ -111,6 +101,9 @@ class ImportGuard:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _EVENTS or threading.current_thread() is not threading.main_thread():
             return
+        if event in _TEMPORARY:
+            self.temporary_names.add(os.path.basename(os.fsdecode(arguments[0])))
+            return
         running = self._watch.running
         # What a library does as it is imported is its own business.
         if not running or not running[-1].is_own or not (effect := self._effect(event, arguments)):
@@ -119,8 +112,8 @@ class ImportGuard:
             for entry in running:
                 self.stopped.setdefault(entry.module, effect.description)
             raise ImportStopped(effect.description)
-        if effect.destroys:
-            self.destructive.setdefault(running[-1].module, effect.description)
+        if event in _CHANGES_TO_FILES:
+            self._changes_to_files.setdefault(running[-1].module, {})[effect] = None
 
     def _effect(self, event: str, arguments: tuple[Any, ...]) -> _Effect | None:
         if event in _OTHER_EFFECTS:
@@ -132,11 +125,8 @@ class ImportGuard:
             # This is one step of an `rmtree`, whose own event came first.
             return None
         if event == "os.rename":
-            moved = self._existed(arguments[0])
-            replaced = self._existed(arguments[1])
-            return (
-                _Effect(f"move or replace {replaced or moved}", True) if moved or replaced else None
-            )
+            paths = [path for path in map(self._existed, arguments[:2]) if path]
+            return _Effect(f"move or replace {' and '.join(paths)}", True) if paths else None
         if (path := self._existed(arguments[0])) is None or event == "os.mkdir":
             return None
         if event in _DELETIONS:
@@ -176,8 +166,10 @@ class FreshImport(NamedTuple):
     """Why each module that could not be imported could not."""
     stopped: dict[str, str]
     """What each module whose import was stopped was about to do."""
-    destructive: dict[str, str]
-    """What each of the needed modules has destroyed, if anything."""
+    destructive: dict[str, list[str]]
+    """All that a needed module did to existing files, for each that destroyed one."""
+    temporary_names: set[str]
+    """The names of the files and folders that `tempfile` made."""
 
 
 class NoFreshImport(Exception):
@@ -276,69 +268,18 @@ def _import_and_answer(descriptor: int, wanted: ModulesToImport) -> NoReturn:
         loaded = [name for name in imports.files if own_file(name) and name not in stopped]
         failures = {name: why for name, why in failures.items() if name not in guard.stopped}
         described = outline(loaded, wanted.left_out)
-        found = described, os.getpid(), device_count(), failures, stopped, guard.destructive
+        found = FreshImport(
+            described,
+            os.getpid(),
+            device_count(),
+            failures,
+            stopped,
+            guard.destructive(),
+            guard.temporary_names,
+        )
         with open(descriptor, "wb") as file:
             pickle.dump(found, file)
         # An exit handler might remove what the caller still needs.
         os._exit(0)
     finally:
         os._exit(1)
-
-
-class PerProcessValues:
-    def __init__(
-        self,
-        first: FreshImport,
-        import_again: Callable[[], FreshImport],
-        set_by_script: Collection[Any],
-    ) -> None:
-        """`set_by_script` has the names that the script is seen to assign or to seed."""
-        self.unseeded: dict[int, Any] = {}
-        """The caller's generators that are to be sent as new ones, by id."""
-        self._first = first
-        self._import_again = import_again
-        self._set_by_script = set_by_script
-
-    def keeps_own(self, place: ObjectPath, value: Any, fresh: Leaf) -> bool:
-        """Takes each of the caller's values that a new import does not give.
-
-        Returns whether a slot should keep its own value there, and not be sent the caller's.
-        """
-        if place.steps[-1][1] in self._set_by_script:
-            return False
-        if any(fresh.unseeded):
-            self._note_generators(value, fresh.unseeded)
-        ours, theirs = text_of(value), fresh.text
-        if ours is None or theirs is None or ours == theirs:
-            return False
-        if str(self._first.pid) in theirs:
-            ours = ours.replace(str(os.getpid()), str(self._first.pid))
-            if ours == theirs:
-                return True
-        if not _may_be_random_names(ours, theirs):
-            return False
-        again = node_at(self._second.outline, place) if self._second else None
-        return isinstance(again, Leaf) and again.text is not None and _differ(theirs, again.text)
-
-    @functools.cached_property
-    def _second(self) -> FreshImport | None:
-        """A second import takes time, so it is done only when some value depends on it."""
-        try:
-            return self._import_again()
-        except NoFreshImport:
-            return None
-
-    def _note_generators(self, value: Any, were_unseeded: tuple[bool, ...]) -> None:
-        if len(generators := generators_inside(value)) == len(were_unseeded):
-            for generator, was_unseeded in zip(generators, were_unseeded, strict=True):
-                if was_unseeded and unseeded.may_be_unseeded(generator):
-                    self.unseeded[id(generator)] = generator
-
-
-def _may_be_random_names(first: str, second: str) -> bool:
-    return len(first) == len(second) >= _SHORTEST_RANDOM_NAME and _differ(first, second)
-
-
-def _differ(first: str, second: str) -> bool:
-    """Whether they differ in more than the digits that a clock would change."""
-    return re.sub(r"\d+", "0", first) != re.sub(r"\d+", "0", second)

@@ -11,10 +11,9 @@ import functools
 import gc
 import inspect
 import itertools
-import pathlib
 import sys
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from ...system.modules import is_own_file, is_users
 from .. import object_paths, unseeded
 from ..object_paths import ATOMS, ITEM, Absent, Edit, ObjectPath, Step, path_by_name
 from ..object_size import checksum, code_checksum, holds_a_resource, insides, is_larger
+from ..scratch import path_text
 
 CACHED: Any = type(functools.cache(print))
 _LARGEST_BYTES = 256 * 1024
@@ -29,7 +29,6 @@ _LARGEST_BYTES = 256 * 1024
 _DEEPEST = 30
 MOST_NODES = 2_000
 """How many parts of one global are compared one by one. The rest are compared in whole pieces."""
-_LONGEST_PATH = 4_096
 
 _DEEPEST_IN_A_LEAF = 4
 
@@ -96,7 +95,7 @@ def outline(modules: list[str], left_out: Collection[ObjectPath]) -> Outline:
         if (nodes_left > 0 or is_code) and is_branch(place, value):
             return branch(place, value)
         flags = () if is_code else tuple(map(unseeded.is_unseeded, generators_inside(value)))
-        return Leaf(kind_of(value), checksum(value), text_of(value), flags)
+        return Leaf(kind_of(value), checksum(value), path_text(value), flags)
 
     def branch(place: ObjectPath, value: Any) -> Branch:
         found = parts_of(place, value, left_out)
@@ -125,18 +124,6 @@ def is_same(value: Any, node: Node) -> bool:
     return (
         isinstance(node, Leaf) and kind_of(value) == node.kind and checksum(value) == node.checksum
     )
-
-
-def text_of(value: Any) -> str | None:
-    kind = type(value)
-    if kind.__module__ == "tempfile":
-        value = vars(value).get("name") if hasattr(value, "__dict__") else None
-    elif kind is tuple and len(value) == 2 and type(value[0]) is int:
-        # This is what `tempfile.mkstemp` returns.
-        value = value[1]
-    elif issubclass(kind, pathlib.PurePath) or (kind is int and 0 < value < 2**32):
-        value = str(value)
-    return value if type(value) is str and len(value) <= _LONGEST_PATH else None
 
 
 def generators_inside(value: Any) -> list[Any]:
@@ -178,6 +165,16 @@ def _is_simple_key(key: Any) -> bool:
     return type(key) in ATOMS or (type(key) is tuple and all(map(_is_simple_key, key)))
 
 
+class ChangedLeaf(NamedTuple):
+    """One of the caller's values, where a new import has a different value of the same type."""
+
+    place: ObjectPath
+    owner: object
+    """The module, container or instance that holds the value."""
+    value: object
+    fresh: Leaf
+
+
 class ModuleDiff:
     """A caller's object is matched with the new import's, and edited, or else replaces it."""
 
@@ -185,10 +182,11 @@ class ModuleDiff:
         self,
         fresh: Outline,
         left_out: Collection[ObjectPath] = (),
-        keeps_own: Callable[[ObjectPath, Any, Leaf], bool] = lambda *_: False,
+        kept: Collection[ObjectPath] = (),
     ) -> None:
-        """`keeps_own` says of a value that differs whether a worker is to have its own."""
-        self._keeps_own = keeps_own
+        """`kept` has the values that a worker takes from its own import, although they differ."""
+        self._kept = kept
+        self.changed_leaves: list[ChangedLeaf] = []
         self._insides_left = 0
         self.modules = fresh.keys()
         self.edits: list[Edit] = []
@@ -239,6 +237,9 @@ class ModuleDiff:
                 self._matched[inner] = part
             elif sys.modules.get(str(inner), Absent) is not part:
                 self.edits.append(Edit(inner, part))
+                fresh = node.parts.get(step)
+                if isinstance(fresh, Leaf) and kind_of(part) == fresh.kind:
+                    self.changed_leaves.append(ChangedLeaf(inner, value, part, fresh))
 
     def _match(self, place: ObjectPath, value: Any, node: Node) -> bool:
         if isinstance(node, Alias):
@@ -255,7 +256,7 @@ class ModuleDiff:
             return True
         if kind_of(value) != node.kind or cached_value(value):
             return False
-        if not (is_same(value, node) or self._keeps_own(place, value, node)):
+        if not (is_same(value, node) or place in self._kept):
             return False
         self._note_insides(place, value, _DEEPEST_IN_A_LEAF)
         return True

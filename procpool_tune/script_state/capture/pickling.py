@@ -17,6 +17,7 @@ import marshal
 import math
 import os
 import pickle
+import re
 import sys
 import types
 import weakref
@@ -27,16 +28,16 @@ import cloudpickle
 
 from ...model.errors import SweepError
 from ...system.modules import is_standard, is_users, namespace_of, own_file
-from .. import unseeded
+from .. import scratch, unseeded
 from ..load import rebuilding
 from ..object_paths import ATOMS
 from ..object_size import own_size
 from . import definitions
 from .arrays import SMALLEST_SHARED_BUFFER, ArrayReducer
 from .bytecode import globals_used
-from .library_patches import Definition
 from .module_diff import CACHED, ModuleDiff, cached_value
 from .references import ImportedName, References, by_name
+from .statements import Definition
 
 _MADE_AT_RUN_TIME = 1 << 9
 """A type's flag: Py_TPFLAGS_HEAPTYPE."""
@@ -75,6 +76,8 @@ class PickleContext(NamedTuple):
     """Whether workers are on this machine."""
     unseeded: Collection[int] = ()
     """The ids of the generators that are to arrive as new, unseeded ones."""
+    scratch_names: re.Pattern[str] | None = None
+    """Finds the caller's scratch names, which a worker replaces with its own."""
 
 
 class _Call(NamedTuple):
@@ -97,8 +100,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._type_names = definitions.TypeNames()
         super().__init__(file, protocol=5, buffer_callback=None if in_band else self._keep_in_band)
 
-    def persistent_id(self, obj: Any) -> int | None:
-        references = self._origin.references
+    def persistent_id(self, obj: Any) -> object:
+        references, names = self._origin.references, self._origin.scratch_names
+        if names is not None and type(obj) is str and names.search(obj):
+            # As bytes, the text does not come back to this method.
+            return _Call(scratch.load_text, (obj.encode(errors="surrogatepass"),))
         if references is None or type(obj) in ATOMS:
             return None
         return references.number_for(obj)
@@ -313,7 +319,9 @@ class TablePickler(Pickler):
             return number
         parts = [obj, obj.values()] if type(obj) is dict else [obj]
         if id(obj) not in self._tables and all(map(_cannot_change, parts)):
-            self._tables[id(obj)] = _Table(obj)
+            names = self._origin.scratch_names
+            if names is None or not names.search(repr(obj)):
+                self._tables[id(obj)] = _Table(obj)
         return self._tables.get(id(obj))
 
 
@@ -333,7 +341,7 @@ class _Probe(Pickler):
     room = math.inf
     inert_only = False
 
-    def persistent_id(self, obj: Any) -> int | None:
+    def persistent_id(self, obj: Any) -> object:
         number = super().persistent_id(obj)
         if number is None:
             # This comes before the object is copied, so a large one costs nothing.

@@ -45,6 +45,7 @@ class Script:
         own = [index for index, frame in enumerate(frames) if frame.f_globals is self.namespace]
         self.lines_reached = {frames[i].f_code.co_name: frames[i].f_lineno for i in own}
         """For each of its functions that is running, and for `<module>`."""
+        self._frames = {frames[i].f_code.co_name: frames[i] for i in own}
         between = frames[: own[-1]] if own and self.exists else []
         packages = {
             str(frame.f_globals.get("__name__")).partition(".")[0]
@@ -100,6 +101,14 @@ class Script:
             and not name.startswith("__")
             and hidden.get(name, hidden) is not value
         }
+
+    def local_variable(self, function: str, name: str) -> list[object]:
+        """Returns a variable's value in one of the script's running functions, or else nothing."""
+        frame = self._frames.get(function)
+        # Before Python 3.13, reading `f_locals` keeps all their values alive, so it is done last.
+        if frame is None or name not in frame.f_code.co_varnames + frame.f_code.co_cellvars:
+            return []
+        return [frame.f_locals[name]] if name in frame.f_locals else []
 
     def identity(self) -> dict[str, Any]:
         """The names by which code finds its own file and package."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
-from .. import unseeded
+from .. import scratch, unseeded
 from ..import_watch import ImportWatch
 from ..job import Job
 from ..object_paths import ATOMS, Edit
@@ -32,10 +32,10 @@ class UnpickledScript(ScriptLoader):
         """From the last parts, if they hold nothing that a trial could change. They load once."""
 
     def enter(self, then: Callable[[], NoReturn]) -> NoReturn:
-        self.prepare()
+        self.prepare(adopt_scratch=True)
         then()
 
-    def prepare(self) -> None:
+    def prepare(self, *, adopt_scratch: bool = False) -> None:
         caller = self._job.caller
         apply_argv_and_env(caller.imports)
         self._imports.libraries.begin()
@@ -47,6 +47,8 @@ class UnpickledScript(ScriptLoader):
                     f"a worker cannot import {name} ({reason}), so trials run without whatever "
                     "its import does"
                 )
+            if adopt_scratch:
+                self.notices += scratch.adopt(caller.scratch)
             self._find_references()
             self._first_copy, edits = self._unpickle()
         for place in caller.carried:

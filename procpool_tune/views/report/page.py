@@ -183,7 +183,9 @@ class Contents:
         groups = self._state.stats.failure_groups()[:_MOST_CAUSES]
         ids: dict[str, list[int]] = {name: [] for name, _ in groups}
         for trial in (self._state.trials[id] for id in self._dead if id in listed):
-            ids.get(group_of(headline(trial.status, trial.error or "", trial.cause)), []).append(trial.id)
+            ids.get(group_of(headline(trial.status, trial.error or "", trial.cause)), []).append(
+                trial.id
+            )
         return list(ids.values())
 
     def _chosen(self, most: int) -> Sequence[int]:

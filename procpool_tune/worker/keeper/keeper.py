@@ -17,9 +17,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from ...model import actions, events
-from ...model.options import StartMode
+from ...model import events
 from ...model.causes import Cause
+from ...model.options import StartMode
 from ...model.status import JOB_SIGNALS
 from ...script_state.import_watch import ImportWatch
 from ...script_state.job import Job
@@ -318,8 +318,13 @@ class Keeper:
         self._exit_code = None
         stacks = readable_stacks(ipc.drain(self._stacks), self._slot.job.caller.sources)
         self._tell(
-            events.Exited(wire.OWN_SLOT, 
-                code=code, serial=blamed, duration=duration, kill_reason=kill_reason, stacks=stacks
+            events.Exited(
+                wire.OWN_SLOT,
+                code=code,
+                serial=blamed,
+                duration=duration,
+                kill_reason=kill_reason,
+                stacks=stacks,
             )
         )
 

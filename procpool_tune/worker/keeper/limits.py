@@ -13,8 +13,8 @@ import select
 import time
 from collections.abc import Collection
 
-from ...model.options import Limits
 from ...model.causes import Cause
+from ...model.options import Limits
 from ...system import resources, tree
 from ..shared_state import (
     DEADLINE,

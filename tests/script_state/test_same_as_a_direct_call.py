@@ -76,7 +76,7 @@ def test_from_cells(name):
     check_that_all_agree()
 
 
-def test_from_a_notebook_s_kernel():
+def test_from_a_notebook_kernel():
     cells = source("torch_model_at_the_top", {}).split("\n\n\n")
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
     nbclient.execute(notebook, timeout=200, extra_arguments=["--HistoryManager.enabled=False"])
@@ -86,9 +86,10 @@ def test_from_a_notebook_s_kernel():
 @pytest.mark.parametrize(
     "name", ["rerun_absl_flags", "rerun_resolver", "model_registry", "closures_that_share_state"]
 )
-def test_with_rerun_script(name, warm_start):
-    options = {"rerun_script": True, "warm_start": warm_start}
-    python(write_script(source(name, options, options | REUSE)))
+@pytest.mark.parametrize("reuse", [{}, REUSE], ids=["new", "reused"])
+def test_with_rerun_script(name, reuse, warm_start):
+    # A script that is run again stops at its first call of `run`, so each has only one.
+    python(write_script(source(name, {"rerun_script": True, "warm_start": warm_start, **reuse})))
     check_that_all_agree()
 
 

@@ -13,7 +13,7 @@ import re
 import sys
 import types
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ...system.modules import is_standard, is_users, namespace_of
@@ -25,6 +25,7 @@ MODULE_LEVEL = "<module>"
 _WRAPPER_DEPTH, _WRAPPER_WIDTH = 5, 1_000
 
 _COLLECTIONS = (dict, list, set)
+_SEEDS = re.compile("seed|set_?state")
 _REGISTERS = re.compile(r"\.(register|add_(\w*constructor|representer|safe_globals)|DEFINE_)\w*$")
 _SETS = re.compile(r"\.((set|enable|disable|use|init)_\w+|config\.update)$")
 _CHANGES_NO_RESULT = re.compile(r"seed|verbosity|progress|thread|^(seaborn|mlflow|wandb|optuna)\.")
@@ -165,7 +166,9 @@ def _use(node: ast.expr, function: str) -> list[Use]:
                 return []
 
 
-def assignments(statements: Statements, uses: list[Use], calls: list[Use]) -> Iterator[Edit]:
+def library_assignments(
+    statements: Statements, uses: list[Use], calls: list[Use]
+) -> Iterator[Edit]:
     """For `Image.MAX_IMAGE_PIXELS = None`, `STOP_WORDS.add("the")` and the like.
 
     Each has the value that is there now, so a statement that never ran does no harm.
@@ -178,10 +181,10 @@ def assignments(statements: Statements, uses: list[Use], calls: list[Use]) -> It
         if place := _library_place(statements, use._replace(steps=use.steps[:-1])):
             for value in _value_at(place):
                 if type(value) in _COLLECTIONS and use.steps:
-                    yield from contents(place, value)
+                    yield from edits_to_contents(place, value)
 
 
-def contents(place: ObjectPath, value: Any) -> Iterator[Edit]:
+def edits_to_contents(place: ObjectPath, value: Any) -> Iterator[Edit]:
     """What makes a new import's object like this one."""
     if type(value) in _COLLECTIONS:
         yield Edit(place.then((CONTENTS, None)), value.copy())
@@ -240,3 +243,67 @@ def _value_at(place: ObjectPath) -> list[Any]:
         return [functools.reduce(step_into, place.steps, sys.modules[place.module])]
     except Exception:
         return []
+
+
+class ScriptWrites:
+    """Tells which objects the script is seen to assign to or to seed, by their identity.
+
+    Names would not do: `self.out = ...` in the script says nothing about a module's `out`. So each
+    expression is followed to the object that it leads to now. One that starts at a local variable
+    of a function that has returned leads nowhere, unless that is `self` in a method that the script
+    calls.
+    """
+
+    def __init__(
+        self,
+        sources: Iterable[tuple[Statements, Callable[[Use], bool]]],
+        local_variable: Callable[[str, str], list[object]],
+    ) -> None:
+        """`sources` has the script first, and with each source a test of whether a line has run."""
+        self._sources = list(sources)
+        self._script = self._sources[0][0]
+        self._local_variable = local_variable
+
+    def assigns(self, owner: object, step: Step) -> bool:
+        """Returns whether the script assigns to this attribute or item of this very object."""
+        for statements, may_have_run in self._sources:
+            for use in filter(may_have_run, statements.assignments):
+                if use.steps:
+                    owners = self._owners(statements, use) if use.steps[-1] == step else []
+                    if any(found is owner for found in owners):
+                        return True
+                elif step == (ATTRIBUTE, use.name) and namespace_of(owner) is statements.namespace:
+                    return True
+        return False
+
+    @functools.cached_property
+    def seeded(self) -> list[object]:
+        """The objects on which the script calls a method such as `seed` or `set_state`."""
+        return [
+            owner
+            for statements, may_have_run in self._sources
+            for call in filter(may_have_run, statements.calls)
+            if call.steps and _SEEDS.search(str(call.steps[-1][1]))
+            for owner in self._owners(statements, call)
+        ]
+
+    def _owners(self, statements: Statements, use: Use) -> list[object]:
+        """Returns the objects that an expression may lead to, short of its last step."""
+        steps = use.steps[:-1]
+        if statements is self._script and (local := self._local_variable(use.function, use.name)):
+            found = local
+        elif use.name in statements.namespace:
+            found = [statements.namespace[use.name]]
+        elif use.name in statements.imported:
+            module, first_steps = statements.imported[use.name]
+            found, steps = [sys.modules.get(module)], first_steps + steps
+        elif use.name == "self":
+            method = ((ATTRIBUTE, use.function),)
+            calls = [c for c in self._script.calls if c.steps[-1:] == method and c.name != "self"]
+            found = [owner for call in calls for owner in self._owners(self._script, call)]
+        else:
+            found = []
+        for step in steps:
+            # Unlike `getattr`, this runs none of the user's properties.
+            found = [parts[step] for parts in map(object_paths.children, found) if step in parts]
+        return found
