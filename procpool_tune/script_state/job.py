@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ..model.options import Limits, Reuse, WarmStart
 from ..space.describe import Description
 from ..system.file_io import anonymous_file
-from .object_paths import ObjectPath
+from .introspection import ObjectPath
 from .scratch import ScratchPath
 
 _ALIGNMENT = 64
@@ -58,10 +58,10 @@ class UsedNames(NamedTuple):
 class Reference(NamedTuple):
     """An object that a worker takes from its own import of a module."""
 
-    place: ObjectPath
+    path: ObjectPath
     type_name: str | None = None
     """What it must be, for a library's object, which a new import may not have made."""
-    spare: int | None = None
+    fallback: int | None = None
     """The parcel with a copy, for a worker that cannot find it."""
     put_back: bool = False
     """Whether a trial's changes to it are undone."""
@@ -89,7 +89,7 @@ class ScriptState(NamedTuple):
     """The text of notebook cells, which no file holds."""
     settings: Mapping[str, bytes] = {}
     references: Sequence[Reference] = ()
-    carried: Sequence[ObjectPath] = ()
+    edited: Sequence[ObjectPath] = ()
     """The modules' objects that hold something which the caller changed."""
     not_sent: Sequence[str] = ()
     unsent_names: Sequence[str] = ()
@@ -105,7 +105,7 @@ PickleWithBuffers = Sequence[Any]
 
 
 def write_job(
-    options: JobOptions, caller: ScriptState, parcels: Sequence[PickleWithBuffers]
+    options: JobOptions, caller: ScriptState, streams: Sequence[PickleWithBuffers]
 ) -> int:
     """Returns the job's descriptor. The first parcel has the function."""
     descriptor = anonymous_file("procpool_tune-job")
@@ -115,7 +115,7 @@ def write_job(
             file.write(bytes(-file.tell() % _ALIGNMENT))
             return file.tell(), file.tell() + file.write(part)
 
-        spans = [list(map(write, parcel)) for parcel in parcels]
+        spans = [list(map(write, parcel)) for parcel in streams]
         index_at = file.tell()
         pickle.dump((options, caller, spans), file)
         file.write(index_at.to_bytes(8))
@@ -145,7 +145,7 @@ class Job:
     def open(self, parcel: int, resolve: Callable[[int], Any]) -> pickle.Unpickler:
         """A reader of a parcel's pickles. `resolve` gives the object for a reference's number."""
         (start, _), *arrays = self._spans[parcel]
-        # A spare is read in the middle of the first parcel, and so needs a position of its own.
+        # A fallback is read in the middle of the first parcel, and so needs a position of its own.
         file: Any = self._map(mmap.ACCESS_READ) if parcel else self._file
         file.seek(start)
         buffers = None

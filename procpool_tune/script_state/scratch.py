@@ -16,7 +16,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .object_paths import ObjectPath
+from .introspection import ObjectPath
 
 if TYPE_CHECKING:
     import re

@@ -1,10 +1,14 @@
-"""Takes the caller's settings to a worker.
+"""The process-wide settings that training code changes, and how to read and write each.
 
-The process-wide settings that training code changes, and how to read and restore each.
+A setting such as torch's default dtype lives in no object that `fn` refers to, so pickling would
+miss it. `BY_MODULE` lists such settings, by the module that has them, for two uses:
 
-torch's process-wide settings.
+- A worker starts from the caller's values of those marked `inherited`. `read_settings` reads them
+  in the caller, and `InheritedSettings` applies them in the worker.
+- A reused worker puts all of them back after each trial, with a `SettingsSnapshot`.
 
-One process-wide setting.
+No library is imported for this. A module's settings count from the moment that something else has
+imported it.
 """
 
 import contextlib
@@ -19,6 +23,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from operator import call
 from typing import Any, NamedTuple
 
 from ..system.internals import (
@@ -46,59 +51,59 @@ class ProcessSetting(NamedTuple):
     get: Callable[[], Any]
     set: Callable[[Any], Any] | None = None
     """None if there is no way back, in which case a change costs the worker."""
-    carried: bool = False
+    inherited: bool = False
     """Whether a worker starts from the caller's value."""
 
 
 def attribute(
-    owner: Any, name: str, label: str | None = None, carried: bool = False
+    owner: Any, name: str, label: str | None = None, inherited: bool = False
 ) -> ProcessSetting:
     get, set_ = partial(getattr, owner, name, None), partial(setattr, owner, name)
-    return ProcessSetting(label or name, get, set_, carried)
+    return ProcessSetting(label or name, get, set_, inherited)
 
 
 def torch_settings(torch: Any) -> Iterator[ProcessSetting]:
-    carried, count_modes = partial(ProcessSetting, carried=True), torch_mode_counter(torch)
-    yield carried("torch's default dtype", torch.get_default_dtype, torch.set_default_dtype)
-    yield carried("torch's gradient mode", torch.is_grad_enabled, torch.set_grad_enabled)
-    yield carried("torch's anomaly mode", torch.is_anomaly_enabled, torch.set_anomaly_enabled)
+    inherited, count_modes = partial(ProcessSetting, inherited=True), torch_mode_counter(torch)
+    yield inherited("torch's default dtype", torch.get_default_dtype, torch.set_default_dtype)
+    yield inherited("torch's gradient mode", torch.is_grad_enabled, torch.set_grad_enabled)
+    yield inherited("torch's anomaly mode", torch.is_anomaly_enabled, torch.set_anomaly_enabled)
     yield ProcessSetting("torch's thread count", torch.get_num_threads, torch.set_num_threads)
     yield ProcessSetting("torch's inference mode", torch.is_inference_mode_enabled)
-    yield carried(
+    yield inherited(
         "torch's default device",
         lambda: torch.get_default_device().type if count_modes() else "cpu",
         lambda kind: torch.set_default_device(None if kind == "cpu" else kind),
     )
     yield ProcessSetting("torch's function modes", count_modes)
-    yield carried(
+    yield inherited(
         "torch's determinism",
         torch.get_deterministic_debug_mode,
         torch.set_deterministic_debug_mode,
     )
     precision = _Precision(torch)
-    yield carried("torch's float32 precision", precision.read, precision.write)
+    yield inherited("torch's float32 precision", precision.read, precision.write)
     for device in ("cpu", "cuda"):
         for name in ("enabled", "dtype"):
             verb = "is" if name == "enabled" else "get"
             get, set_ = (getattr(torch, f"{v}_autocast_{name}") for v in (verb, "set"))
             label = f"torch's autocast ({device}, {name})"
-            yield carried(label, partial(get, device), partial(set_, device))
+            yield inherited(label, partial(get, device), partial(set_, device))
     for path, names in _FLAGS.items():
         owner = functools.reduce(getattr, path.split("."), torch)
         for name in names.split():
-            yield attribute(owner, name, f"torch.{path}.{name}", carried=True)
+            yield attribute(owner, name, f"torch.{path}.{name}", inherited=True)
     for kernel in ("flash", "mem_efficient", "math", "cudnn"):
         get = getattr(torch.backends.cuda, f"{kernel}_sdp_enabled")
         set_ = getattr(torch.backends.cuda, f"enable_{kernel}_sdp")
-        yield carried(f"torch's {kernel} attention", get, set_)
-    yield carried(
+        yield inherited(f"torch's {kernel} attention", get, set_)
+    yield inherited(
         "torch's flushing of denormals",
         # It has no getter, and it changes the arithmetic of the whole thread.
         lambda: _SMALLEST_FLOAT * 1.0 == 0,
         torch.set_flush_denormal,
     )
     sharing = torch.multiprocessing
-    yield carried(
+    yield inherited(
         "torch's sharing strategy", sharing.get_sharing_strategy, sharing.set_sharing_strategy
     )
 
@@ -158,7 +163,7 @@ class _Precision:
         return dict(zip(_OPERATIONS, zip(*columns, strict=True), strict=True))
 
 
-_carried = partial(ProcessSetting, carried=True)
+_inherited = partial(ProcessSetting, inherited=True)
 
 
 def _list(owner: Any, name: str, changed: Callable[[], None] = lambda: None) -> ProcessSetting:
@@ -212,10 +217,10 @@ def _interpreter(_: Any) -> Iterator[ProcessSetting]:
     yield from (attribute(warnings, "showwarning"), attribute(threading, "excepthook"))
     streams = (sys.stdout, sys.stderr)
     yield ProcessSetting("the standard streams", lambda: streams[0].closed or streams[1].closed)
-    yield _carried("the recursion limit", sys.getrecursionlimit, sys.setrecursionlimit)
+    yield _inherited("the recursion limit", sys.getrecursionlimit, sys.setrecursionlimit)
     yield ProcessSetting("the trace function", sys.gettrace, sys.settrace)
     yield ProcessSetting("the profiler", sys.getprofile, sys.setprofile)
-    yield _carried(
+    yield _inherited(
         "garbage collection", gc.isenabled, lambda on: gc.enable() if on else gc.disable()
     )
     yield ProcessSetting("the priority", partial(os.getpriority, os.PRIO_PROCESS, 0))
@@ -266,25 +271,25 @@ def _logging(logging: Any) -> Iterator[ProcessSetting]:
             logger.setLevel(level)
 
     yield ProcessSetting("loggers", configured, restore)
-    yield _carried("logging.disable", lambda: manager.disable, logging.disable)
+    yield _inherited("logging.disable", lambda: manager.disable, logging.disable)
 
 
 def _socket(socket: Any) -> Iterator[ProcessSetting]:
-    yield _carried("the socket timeout", socket.getdefaulttimeout, socket.setdefaulttimeout)
+    yield _inherited("the socket timeout", socket.getdefaulttimeout, socket.setdefaulttimeout)
 
 
 def _decimal(decimal: Any) -> Iterator[ProcessSetting]:
     for name in ("prec", "rounding"):
-        yield attribute(decimal.getcontext(), name, f"decimal's {name}", carried=True)
+        yield attribute(decimal.getcontext(), name, f"decimal's {name}", inherited=True)
 
 
 def _csv(csv: Any) -> Iterator[ProcessSetting]:
-    yield _carried("csv's field size limit", csv.field_size_limit, csv.field_size_limit)
+    yield _inherited("csv's field size limit", csv.field_size_limit, csv.field_size_limit)
 
 
 def _numpy(numpy: Any) -> Iterator[ProcessSetting]:
-    yield _carried("numpy's error handling", numpy.geterr, lambda saved: numpy.seterr(**saved))
-    yield _carried(
+    yield _inherited("numpy's error handling", numpy.geterr, lambda saved: numpy.seterr(**saved))
+    yield _inherited(
         "numpy's print options",
         numpy.get_printoptions,
         lambda saved: numpy.set_printoptions(**saved),
@@ -296,7 +301,7 @@ def _pandas(pandas: Any) -> Iterator[ProcessSetting]:
     for name in ("mode.chained_assignment", "mode.copy_on_write", "future.infer_string"):
         if pandas.__version__.startswith("2."):
             get, set_ = partial(pandas.get_option, name), partial(pandas.set_option, name)
-            yield _carried(f"pandas's {name}", get, set_)
+            yield _inherited(f"pandas's {name}", get, set_)
 
 
 def _matplotlib(matplotlib: Any) -> Iterator[ProcessSetting]:
@@ -305,7 +310,7 @@ def _matplotlib(matplotlib: Any) -> Iterator[ProcessSetting]:
         own = ("backend", "interactive")
         return {k: v for k, v in dict.items(matplotlib.rcParams) if not k.startswith(own)}
 
-    yield _carried("matplotlib's style", style, partial(dict.update, matplotlib.rcParams))
+    yield _inherited("matplotlib's style", style, partial(dict.update, matplotlib.rcParams))
 
 
 def _pyplot(pyplot: Any) -> Iterator[ProcessSetting]:
@@ -317,7 +322,7 @@ def _pyplot(pyplot: Any) -> Iterator[ProcessSetting]:
 
 
 def _sklearn(sklearn: Any) -> Iterator[ProcessSetting]:
-    yield _carried("scikit-learn's config", sklearn.get_config, lambda c: sklearn.set_config(**c))
+    yield _inherited("scikit-learn's config", sklearn.get_config, lambda c: sklearn.set_config(**c))
 
 
 BY_MODULE: dict[str, Callable[[Any], Iterator[ProcessSetting]]] = {
@@ -342,7 +347,7 @@ def read_settings() -> dict[str, bytes]:
     packed = {}
     for name in BY_MODULE.keys() & sys.modules.keys():
         values = {}
-        for setting in _carried_settings_of(name):
+        for setting in _inherited_settings_of(name):
             with contextlib.suppress(Exception):
                 values[setting.name] = pickle.dumps(setting.get())
         if values:
@@ -350,7 +355,7 @@ def read_settings() -> dict[str, bytes]:
     return packed
 
 
-class CarriedSettings:
+class InheritedSettings:
     """Each module's settings are applied once, when it is there."""
 
     def __init__(self, packed: Mapping[str, bytes], warn: Callable[[str], None]) -> None:
@@ -362,7 +367,7 @@ class CarriedSettings:
         for name in list(self._waiting):
             if name == imported or (imported is None and name in sys.modules):
                 values = pickle.loads(self._waiting.pop(name))
-                for setting in _carried_settings_of(name):
+                for setting in _inherited_settings_of(name):
                     if setting.name in values:
                         self._set(setting, values[setting.name])
 
@@ -377,10 +382,10 @@ class CarriedSettings:
             )
 
 
-def _carried_settings_of(name: str) -> Iterator[ProcessSetting]:
+def _inherited_settings_of(name: str) -> Iterator[ProcessSetting]:
     # A user's module of the same name, or another version, may lack some of these.
     with contextlib.suppress(Exception):
-        yield from (setting for setting in BY_MODULE[name](sys.modules[name]) if setting.carried)
+        yield from (setting for setting in BY_MODULE[name](sys.modules[name]) if setting.inherited)
         yield from _PORTABLE_FORMS.get(name, lambda _: iter(()))(sys.modules[name])
 
 
@@ -423,3 +428,87 @@ def _log_levels(logging: Any) -> Iterator[ProcessSetting]:
 
 _PORTABLE_FORMS = {"sys": _warning_filters, "logging": _log_levels}
 """For settings that hold live objects."""
+
+
+_UNREADABLE = object()
+
+
+class SettingsSnapshot:
+    """The settings as a new process would have them, after the imports done so far."""
+
+    def __init__(self) -> None:
+        self._unwatched = dict(BY_MODULE)
+        self._settings: list[ProcessSetting] = []
+        self._getters: list[Any] = []
+        self._saved: list[Any] = []
+        self._watch_new_modules()
+
+    def restore(self) -> str | None:
+        """Undo a trial's changes. Returns the name of a setting that could not be restored."""
+        now = self._read()
+        try:
+            if now == self._saved:
+                return None
+        except Exception:
+            pass
+        for setting, saved in zip(self._settings, self._saved, strict=True):
+            try:
+                if _try(setting.get) != saved and setting.set is not None:
+                    setting.set(saved)
+            except Exception:
+                return setting.name
+        # Putting one back can change another.
+        for setting, saved in zip(self._settings, self._saved, strict=True):
+            if _try(setting.get) != saved:
+                return setting.name
+        return None
+
+    @contextlib.contextmanager
+    def keeping_changes(self) -> Iterator[None]:
+        """Make what happens inside part of the baseline, for what a worker does only once."""
+        before = self._read()
+        yield
+        after = self._read()
+        for index, (old, new) in enumerate(zip(before, after, strict=False)):
+            with contextlib.suppress(Exception):
+                if old != new:
+                    self._saved[index] = _with_change(self._saved[index], old, new)
+        # These belong to a library that was imported inside, so all their changes were made there.
+        self._saved[len(before) :] = after[len(before) :]
+        self._watch_new_modules()
+
+    def _read(self) -> list[Any]:
+        try:
+            return list(map(call, self._getters))
+        except Exception:
+            return [_try(getter) for getter in self._getters]
+
+    def _watch_new_modules(self) -> None:
+        for name in [name for name in self._unwatched if name in sys.modules]:
+            # A user's module of the same name, or another version, may lack some of these.
+            with contextlib.suppress(Exception):
+                for setting in self._unwatched.pop(name)(sys.modules[name]):
+                    self._settings.append(setting)
+                    self._getters.append(setting.get)
+                    self._saved.append(_try(setting.get))
+
+
+def _try(getter: Any) -> Any:
+    try:
+        return getter()
+    except Exception:
+        return _UNREADABLE
+
+
+def _with_change(saved: Any, old: Any, new: Any) -> Any:
+    """Apply to `saved` the change from `old` to `new`, and not what the trial did before it."""
+    if saved == old:
+        return new
+    if isinstance(saved, dict):
+        kept = {key: value for key, value in saved.items() if key in new or key not in old}
+        return kept | {key: value for key, value in new.items() if old.get(key) != value}
+    if isinstance(saved, list):
+        return [item for item in new if item in saved or item not in old]
+    if isinstance(saved, tuple):
+        return tuple(s if o == n else n for s, o, n in zip(saved, old, new, strict=True))
+    return new

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..script_state.import_watch import ImportWatch
 from ..script_state.job import Job
-from ..script_state.load.unpickled import UnpickledScript
+from ..script_state.load.loader import UnpickledScript
 
 
 class _CalledOnArrival:

@@ -6,8 +6,7 @@ import types
 from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, TypeVar
 
-from ..script_state.object_paths import ATOMS, children
-from ..script_state.object_size import write_value
+from ..script_state.introspection import ATOMS, children, write_value
 from . import trial_api
 
 P = ParamSpec("P")

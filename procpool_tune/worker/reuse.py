@@ -34,7 +34,7 @@ from ..script_state.import_watch import ImportWatch
 from ..script_state.job import Job
 from ..script_state.load.loader import ScriptLoader
 from ..script_state.reset.leak_check import LeakCheck
-from ..script_state.reset.settings_snapshot import SettingsSnapshot
+from ..script_state.settings import SettingsSnapshot
 from ..system.modules import PACKAGE, is_library_file, is_own_file, namespace_of
 from . import shutdown
 from .connection import SupervisorConnection

@@ -27,7 +27,7 @@ from ..model.errors import ProgramFailed, StopTrial
 from ..model.metrics import RETURNED
 from ..model.options import Reuse, StartMode
 from ..model.status import JOB_SIGNALS, Status
-from ..script_state import seeding, unseeded
+from ..script_state import seeding
 from ..script_state.import_watch import ImportWatch
 from ..script_state.job import Job
 from ..script_state.load import rebuilding
@@ -128,7 +128,7 @@ class Worker:
     def importing_in_template(self) -> Iterator[None]:
         """For the modules that a template imports once it has begun to fork workers."""
         with self._reset.note_growth_of_template() if self._reset else contextlib.nullcontext():
-            with unseeded.noting_seeds(self._slot.imports):
+            with seeding.noting_seeds(self._slot.imports):
                 yield
             self.freeze_objects()
 
@@ -138,7 +138,7 @@ class Worker:
         A collection would otherwise visit the millions that torch makes, and copy their pages.
         """
         objects = gc.get_objects()
-        unseeded.find_among(objects)
+        seeding.find_among(objects)
         with_finalizers = shutdown.with_finalizers(objects)
         self._to_finalize += with_finalizers
         self.open_files += shutdown.writable_files(with_finalizers)
@@ -287,7 +287,7 @@ class Worker:
                 given = pickle.loads(assignment.given)
         config = self._space.root.build(assignment.params, given, objects)
         objectives = self._slot.job.options.objectives
-        unseeded.reseed()
+        seeding.reseed()
         seeding.seed_all(assignment.seed)
         self._session.clock.begin()
         result = fn(config)

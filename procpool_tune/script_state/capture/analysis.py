@@ -12,13 +12,12 @@ import cloudpickle
 from ...model.errors import SweepError
 from ...system.cuda import device_count
 from ...system.modules import namespace_of, own_file
+from ..introspection import Edit, ObjectPath, children, is_larger
 from ..job import Imports
-from ..object_paths import Edit, ObjectPath, children
-from ..object_size import is_larger
 from ..scratch import ScratchPath
 from .module_diff import ModuleDiff
+from .pickling import ImportedName
 from .reachability import Reachability
-from .references import ImportedName
 from .script import Script, rerun_hint, variables_set
 from .statements import (
     MODULE_LEVEL,
@@ -45,7 +44,7 @@ class ScriptAnalysis:
         ]
         self.not_sent = [f"what {library} set up" for library in script.wrapped_by]
         self.statements = Statements(script.sources, script.namespace)
-        self.changes = ModuleDiff({})
+        self.diff = ModuleDiff({})
         self.not_importable: set[str] = set()
         self.unseeded: Collection[int] = ()
         """The ids of the modules' generators that are to be sent as new, unseeded ones."""
@@ -95,11 +94,11 @@ class ScriptAnalysis:
                 self._leave_unimported(own, _cannot_import(own, str(error)))
                 return
             _require_imports({n: why for n, why in fresh.failures.items() if n in needed})
-            self.changes = ModuleDiff(fresh.outline, left_out)
+            self.diff = ModuleDiff(fresh.outline, left_out)
             writes = ScriptWrites(self._sources(), self._script.local_variable)
-            per_process = PerProcessValues(self.changes.changed_leaves, fresh, import_again, writes)
+            per_process = PerProcessValues(self.diff.changed_leaves, fresh, import_again, writes)
         if per_process.kept:
-            self.changes = ModuleDiff(fresh.outline, left_out, per_process.kept)
+            self.diff = ModuleDiff(fresh.outline, left_out, per_process.kept)
         self.scratch = list(per_process.scratch.values())
         self.notices += per_process.notices
         self.unseeded = per_process.unseeded
@@ -120,7 +119,7 @@ class ScriptAnalysis:
             for name, effects in fresh.destructive.items()
         )
 
-    def leave_behind(self, what: str, notice: str | None = None) -> None:
+    def note_not_sent(self, what: str, notice: str | None = None) -> None:
         """`what` is named if a trial fails. A notice is given in any case."""
         self.not_sent.append(what)
         self.notices += [notice] if notice else []
@@ -128,11 +127,11 @@ class ScriptAnalysis:
     def imported_names(self) -> dict[str, ImportedName]:
         """Those that still hold what `from ... import` gave them."""
         found = {}
-        for name, place in self.statements.only_imported().items():
-            theirs = namespace_of(sys.modules.get(place.module))
+        for name, path in self.statements.only_imported().items():
+            theirs = namespace_of(sys.modules.get(path.module))
             value = self._script.namespace.get(name, self)
-            if place.steps and theirs.get(place.steps[0][1], None) is value:
-                found[name] = ImportedName(place, value)
+            if path.steps and theirs.get(path.steps[0][1], None) is value:
+                found[name] = ImportedName(path, value)
         return found
 
     def library_edits(self) -> list[Edit]:
@@ -141,7 +140,7 @@ class ScriptAnalysis:
         for statements, may_have_run in self._sources():
             calls = list(filter(may_have_run, statements.calls))
             uses = list(filter(may_have_run, statements.assignments))
-            edits |= {edit.place: edit for edit in library_assignments(statements, uses, calls)}
+            edits |= {edit.path: edit for edit in library_assignments(statements, uses, calls)}
             calls = [call for call in calls if call.function not in self._reach.functions]
             for name, may_be_silent in dict(set_up_calls(statements, calls)).items():
                 self.not_sent.append(f"what {name}() did")
@@ -170,12 +169,12 @@ class ScriptAnalysis:
     def _note_numbers_that_may_count_gpus(self, writes: ScriptWrites) -> None:
         """Once the new import had started CUDA, it saw fewer GPUs than the caller does."""
         self.notices += (
-            f"trials get the script's {edit.place} = {edit.value}, though an import on a trial's "
+            f"trials get the script's {edit.path} = {edit.value}, though an import on a trial's "
             "GPUs gives another number. If it counts GPUs, work it out inside fn"
-            for edit in self.changes.edits
+            for edit in self.diff.edits
             if type(edit.value) is int
-            and len(edit.place.steps) == 1
-            and not writes.assigns(sys.modules[edit.place.module], edit.place.steps[0])
+            and len(edit.path.steps) == 1
+            and not writes.assigns(sys.modules[edit.path.module], edit.path.steps[0])
         )
 
     def _needed(self) -> set[str]:
@@ -207,7 +206,7 @@ class ScriptAnalysis:
         for name in modules:
             self.imports.modules.remove(name)
             self.not_importable.add(name)
-        self.leave_behind(f"the import of {', '.join(modules[:5])}", notice)
+        self.note_not_sent(f"the import of {', '.join(modules[:5])}", notice)
 
 
 def _require_imports(failures: Mapping[str, str]) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...system.modules import is_standard
+from ..introspection import Edit, ObjectPath, is_larger
 from ..job import (
     Imports,
     JobOptions,
@@ -21,22 +22,22 @@ from ..job import (
     UsedNames,
     write_job,
 )
-from ..object_paths import Edit, ObjectPath
-from ..object_size import is_larger
 from ..scratch import pattern_for
 from ..settings import read_settings
 from .analysis import LARGE_BYTES, GpuLender, ScriptAnalysis
-from .arrays import overlapping_views
 from .pickling import (
+    Entry,
+    ImportedName,
+    JobPickler,
     PickleContext,
     Pickler,
-    TablePickler,
+    References,
     can_send_unused_global,
     path_to_unpicklable,
     pickle_error,
 )
 from .reachability import Reachability
-from .references import Entry, ImportedName, References
+from .reducers import overlapping_views
 from .script import Script, first_values, rerun_hint, variables_set
 from .statements import edits_to_contents
 
@@ -66,10 +67,10 @@ def build_job(
     if rerun_script:
         caller = _to_rerun(script, reach, len(objects), for_other_machines)
         return BuiltJob(write_job(options, caller, []), [])
-    survey = ScriptAnalysis(script, reach, for_other_machines=for_other_machines)
-    survey.compare_own_modules(options.limits.startup_timeout, say, borrow_gpus)
-    packer = _JobBuilder(script, reach, survey, for_other_machines)
-    return BuiltJob(write_job(options, *packer.build(fn, objects)), survey.notices)
+    analysis = ScriptAnalysis(script, reach, for_other_machines=for_other_machines)
+    analysis.compare_own_modules(options.limits.startup_timeout, say, borrow_gpus)
+    builder = _JobBuilder(script, reach, analysis, for_other_machines)
+    return BuiltJob(write_job(options, *builder.build(fn, objects)), analysis.notices)
 
 
 def build_program_job(
@@ -103,28 +104,32 @@ def _to_rerun(
 
 class _JobBuilder:
     def __init__(
-        self, script: Script, reach: Reachability, survey: ScriptAnalysis, for_other_machines: bool
+        self,
+        script: Script,
+        reach: Reachability,
+        analysis: ScriptAnalysis,
+        for_other_machines: bool,
     ) -> None:
         self._script = script
         self._reach = reach
-        self._survey = survey
+        self._analysis = analysis
         self._for_other_machines = for_other_machines
-        self._library_edits = survey.library_edits()
-        self._references = References(survey.changes, survey.imported_names(), self._library_edits)
+        self._library_edits = analysis.library_edits()
+        self._references = References(analysis.diff, analysis.imported_names(), self._library_edits)
         self._sources: dict[str, list[str]] = {}
-        self._origin = PickleContext(
+        self._context = PickleContext(
             main=script.namespace,
             half_imported=script.half_imported,
-            failing=survey.not_importable,
-            changes=survey.changes,
+            failing=analysis.not_importable,
+            diff=analysis.diff,
             references=self._references,
             statements_to_repeat={},
             sources=self._sources,
             views=overlapping_views(reach.objects),
             modules={id(vars(m)): m for m in reach.objects if type(m) is types.ModuleType},
             same_files=not for_other_machines,
-            unseeded=survey.unseeded,
-            scratch_names=pattern_for([scratch.name for scratch in survey.scratch]),
+            unseeded=analysis.unseeded,
+            scratch_names=pattern_for([scratch.name for scratch in analysis.scratch]),
         )
         self._find_statements_to_run_again()
 
@@ -132,47 +137,47 @@ class _JobBuilder:
         self, fn: Callable[..., Any], objects: Sequence[Any]
     ) -> tuple[ScriptState, list[PickleWithBuffers]]:
         stream = io.BytesIO()
-        pickler = TablePickler(stream, self._origin)
+        pickler = JobPickler(stream, self._context)
         try:
             pickler.dump((fn, list(objects)))
         except Exception as error:
-            where = path_to_unpicklable({"fn": fn, "space": objects}, self._origin)
+            where = path_to_unpicklable({"fn": fn, "space": objects}, self._context)
             raise TypeError(
                 f"cannot send {where} to the workers: {error}. Create that object inside the "
                 f"function, or in a @per_worker function that it calls{rerun_hint(self._script)}."
             ) from error
-        own_edits = list(filter(self._can_carry, self._survey.changes.edits))
-        library_edits = list(filter(self._can_carry, self._library_edits))
+        own_edits = list(filter(self._can_send_edit, self._analysis.diff.edits))
+        library_edits = list(filter(self._can_send_edit, self._library_edits))
         pickler.dump([*own_edits, *self._library_contents(), *library_edits])
-        self._references.begin_extras()
-        pickler.begin_extras()
+        self._references.begin_optional()
+        pickler.begin_optional()
         code, values, unsent = self._other_names()
         pickler.dump(code)
         pickler.dump(values)
-        parcels = [_parcel(stream, pickler)]
-        references = [self._with_spare(entry, parcels) for entry in self._references.entries]
-        owners = (edit.place for edit in own_edits if len(edit.place.steps) > 1)
+        streams = [_with_buffers(stream, pickler)]
+        references = [self._with_fallback(entry, streams) for entry in self._references.entries]
+        owners = (edit.path for edit in own_edits if len(edit.path.steps) > 1)
         return ScriptState(
             main=self._script.identity(),
-            imports=self._survey.imports,
+            imports=self._analysis.imports,
             named=self._reach.named,
             sources=self._sources,
             settings=read_settings(),
             references=references,
-            carried=list({ObjectPath(place.module, place.steps[:1]): None for place in owners}),
-            not_sent=self._survey.not_sent,
+            edited=list({ObjectPath(path.module, path.steps[:1]): None for path in owners}),
+            not_sent=self._analysis.not_sent,
             unsent_names=unsent,
-            scratch=self._survey.scratch,
+            scratch=self._analysis.scratch,
             rerun_hint=rerun_hint(self._script),
-        ), parcels
+        ), streams
 
     def _find_statements_to_run_again(self) -> None:
         """For what a library's decorator made, if that cannot be pickled."""
-        assert self._origin.statements_to_repeat is not None
-        for name, definition in self._survey.statements.definitions():
+        assert self._context.statements_to_repeat is not None
+        for name, definition in self._analysis.statements.definitions():
             value = self._script.namespace.get(name)
             if callable(value) and not self._can_send_alone(value):
-                self._origin.statements_to_repeat[id(value)] = name, definition
+                self._context.statements_to_repeat[id(value)] = name, definition
                 if self._script.is_notebook:
                     text = self._script.sources[definition.file]
                     self._sources[definition.file] = text.splitlines(keepends=True)
@@ -184,32 +189,32 @@ class _JobBuilder:
         with contextlib.suppress(Exception):
             if isinstance(value.__reduce_ex__(5), str) and not hasattr(value, "cache_parameters"):
                 return False
-        origin = self._origin._replace(references=None)
-        return can_send_unused_global(value, origin, LARGE_BYTES, inert_only=False)
+        context = self._context._replace(references=None)
+        return can_send_unused_global(value, context, LARGE_BYTES, safe_only=False)
 
-    def _can_carry(self, edit: Edit) -> bool:
-        error = pickle_error(edit, self._origin)
+    def _can_send_edit(self, edit: Edit) -> bool:
+        error = pickle_error(edit, self._context)
         if error is not None:
-            place = edit.place
+            path = edit.path
             notice = (
-                f"trials have {place} as an import leaves it, since the script's cannot be "
+                f"trials have {path} as an import leaves it, since the script's cannot be "
                 f"sent ({error}); if they need it, set it in fn{rerun_hint(self._script)}"
             )
-            is_used = self._reach.includes(place.module, place.steps[0][1], None)
+            is_used = self._reach.includes(path.module, path.steps[0][1], None)
             matters = is_used or edit.through_hooks
-            self._survey.leave_behind(f"the script's {place}", notice if matters else None)
+            self._analysis.note_not_sent(f"the script's {path}", notice if matters else None)
         return error is None
 
     def _library_contents(self) -> Iterator[Edit]:
         """A library's object goes by reference, but the script may have changed it."""
-        for value, (place, type_name, _, _), _ in list(self._references.entries):
-            if type_name is None or is_standard(place.module):
+        for value, (path, type_name, _, _), _ in list(self._references.entries):
+            if type_name is None or is_standard(path.module):
                 continue
             if error := pickle_error(
-                edits := list(edits_to_contents(place, value)), self._origin, LARGE_BYTES
+                edits := list(edits_to_contents(path, value)), self._context, LARGE_BYTES
             ):
                 if not isinstance(error, OverflowError):
-                    self._survey.leave_behind(f"what the script did to {place}")
+                    self._analysis.note_not_sent(f"what the script did to {path}")
             else:
                 yield from edits
 
@@ -222,7 +227,7 @@ class _JobBuilder:
             room = math.inf if everything else LARGE_BYTES if is_code else _SMALL_BYTES
             value = self._references.for_global(name, value)
             if not can_send_unused_global(
-                value, self._origin, room, inert_only=not (everything or is_code)
+                value, self._context, room, safe_only=not (everything or is_code)
             ):
                 unsent.append(name)
             elif is_code:
@@ -231,19 +236,19 @@ class _JobBuilder:
                 values[name] = value
         return code, values, unsent
 
-    def _with_spare(self, entry: Entry, parcels: list[PickleWithBuffers]) -> Reference:
+    def _with_fallback(self, entry: Entry, streams: list[PickleWithBuffers]) -> Reference:
         value = entry.value.value if type(entry.value) is ImportedName else entry.value
         if not entry.is_needed or (not self._for_other_machines and is_larger(value, LARGE_BYTES)):
             return entry.reference
         stream = io.BytesIO()
         # With no references, two spares cannot each wait for the other.
-        pickler = Pickler(stream, self._origin._replace(references=None))
+        pickler = Pickler(stream, self._context._replace(references=None))
         try:
             pickler.dump(value)
         except Exception:
             return entry.reference
-        parcels.append(_parcel(stream, pickler))
-        return entry.reference._replace(spare=len(parcels) - 1)
+        streams.append(_with_buffers(stream, pickler))
+        return entry.reference._replace(fallback=len(streams) - 1)
 
 
 def _is_defined_in_script(value: Any) -> bool:
@@ -252,5 +257,5 @@ def _is_defined_in_script(value: Any) -> bool:
     return is_code and getattr(value, "__module__", None) == "__main__"
 
 
-def _parcel(stream: io.BytesIO, pickler: Pickler) -> PickleWithBuffers:
+def _with_buffers(stream: io.BytesIO, pickler: Pickler) -> PickleWithBuffers:
     return [stream.getbuffer(), *(buffer.raw() for buffer in pickler.buffers)]

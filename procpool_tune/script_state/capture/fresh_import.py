@@ -29,11 +29,11 @@ from ...system.file_io import anonymous_file
 from ...system.launch import Spawned, with_hash_seed
 from ...system.modules import own_file
 from ...worker.program_site.procpool_tune_gpu_mask import MASKS, ORDER
-from .. import unseeded
+from .. import seeding
 from ..import_watch import ImportWatch
+from ..introspection import ObjectPath
 from ..job import Imports
 from ..load.importing import apply_argv_and_env, import_each
-from ..object_paths import ObjectPath
 from .module_diff import Outline, outline
 
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -262,7 +262,7 @@ def _import_and_answer(descriptor: int, wanted: ModulesToImport) -> NoReturn:
         multiprocessing.set_start_method(None, force=True)
         (watch := ImportWatch()).start()
         (guard := ImportGuard(watch, wanted.needed)).start()
-        with unseeded.noting_seeds(watch):
+        with seeding.noting_seeds(watch):
             failures = import_each(imports.modules, watch)
         stopped = {name: why for name, why in guard.stopped.items() if name in imports.modules}
         loaded = [name for name in imports.files if own_file(name) and name not in stopped]

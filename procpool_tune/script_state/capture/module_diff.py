@@ -18,9 +18,21 @@ from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
 from ...system.modules import is_own_file, is_users
-from .. import object_paths, unseeded
-from ..object_paths import ATOMS, ITEM, Absent, Edit, ObjectPath, Step, path_by_name
-from ..object_size import checksum, code_checksum, holds_a_resource, insides, is_larger
+from .. import introspection, seeding
+from ..introspection import (
+    ATOMS,
+    ITEM,
+    Absent,
+    Edit,
+    ObjectPath,
+    Step,
+    checksum,
+    code_checksum,
+    holds_a_resource,
+    is_larger,
+    path_by_name,
+    walk_referents,
+)
 from ..scratch import path_text
 
 CACHED: Any = type(functools.cache(print))
@@ -69,9 +81,9 @@ class Branch(NamedTuple):
 
 
 class Alias(NamedTuple):
-    """The same object as at an earlier place."""
+    """The same object as at an earlier path."""
 
-    place: ObjectPath
+    path: ObjectPath
 
 
 Node = Leaf | Branch | Alias
@@ -82,39 +94,39 @@ Outline = dict[str, Branch]
 def outline(modules: list[str], left_out: Collection[ObjectPath]) -> Outline:
     seen: dict[int, tuple[ObjectPath, Any]] = {}
     nodes_left = 0
-    unseeded.find_among(gc.get_objects())
+    seeding.find_among(gc.get_objects())
 
-    def node(place: ObjectPath, value: Any) -> Node:
+    def node(path: ObjectPath, value: Any) -> Node:
         nonlocal nodes_left
-        nodes_left = MOST_NODES if len(place.steps) == 1 else nodes_left - 1
+        nodes_left = MOST_NODES if len(path.steps) == 1 else nodes_left - 1
         if type(value) not in ATOMS:
             if id(value) in seen:
                 return Alias(seen[id(value)][0])
-            seen[id(value)] = place, value
+            seen[id(value)] = path, value
         is_code = issubclass(type(value), type | types.FunctionType)
-        if (nodes_left > 0 or is_code) and is_branch(place, value):
-            return branch(place, value)
-        flags = () if is_code else tuple(map(unseeded.is_unseeded, generators_inside(value)))
+        if (nodes_left > 0 or is_code) and is_branch(path, value):
+            return branch(path, value)
+        flags = () if is_code else tuple(map(seeding.is_unseeded, generators_inside(value)))
         return Leaf(kind_of(value), checksum(value), path_text(value), flags)
 
-    def branch(place: ObjectPath, value: Any) -> Branch:
-        found = parts_of(place, value, left_out)
-        nodes = {step: node(place.then(step), part) for step, part in found.items()}
+    def branch(path: ObjectPath, value: Any) -> Branch:
+        found = parts_of(path, value, left_out)
+        nodes = {step: node(path.then(step), part) for step, part in found.items()}
         return Branch(kind_of(value), code_of(value), nodes)
 
     return {name: branch(ObjectPath(name), sys.modules[name]) for name in modules}
 
 
-def parts_of(place: ObjectPath, value: Any, left_out: Collection[ObjectPath]) -> dict[Step, Any]:
-    found = object_paths.children(value)
-    if place.steps:
+def parts_of(path: ObjectPath, value: Any, left_out: Collection[ObjectPath]) -> dict[Step, Any]:
+    found = introspection.children(value)
+    if path.steps:
         return found
-    return {step: part for step, part in found.items() if place.then(step) not in left_out}
+    return {step: part for step, part in found.items() if path.then(step) not in left_out}
 
 
-def node_at(found: Outline, place: ObjectPath) -> Node | None:
-    node: Node | None = found.get(place.module)
-    for step in place.steps:
+def node_at(found: Outline, path: ObjectPath) -> Node | None:
+    node: Node | None = found.get(path.module)
+    for step in path.steps:
         node = node.parts.get(step) if isinstance(node, Branch) else None
     return node
 
@@ -129,20 +141,20 @@ def is_same(value: Any, node: Node) -> bool:
 def generators_inside(value: Any) -> list[Any]:
     if type(value) in ATOMS:
         return []
-    return unseeded.generators_in(itertools.islice(insides(value), MOST_NODES))
+    return seeding.generators_in(itertools.islice(walk_referents(value), MOST_NODES))
 
 
-def is_branch(place: ObjectPath, value: Any) -> bool:
+def is_branch(path: ObjectPath, value: Any) -> bool:
     """Whether its parts are compared, and can be changed, one by one."""
     kind = type(value)
-    if kind in ATOMS or len(place.steps) > _DEEPEST:
+    if kind in ATOMS or len(path.steps) > _DEEPEST:
         return False
     if kind is types.FunctionType:
         return is_own_file(value.__code__.co_filename)
     if issubclass(kind, type):
-        return object_paths.is_users_class(value)
+        return introspection.is_user_class(value)
     is_open = issubclass(kind, dict | list | argparse.Namespace | types.SimpleNamespace)
-    if not ((is_open or is_users(kind.__module__)) and object_paths.is_plain(value)):
+    if not ((is_open or is_users(kind.__module__)) and introspection.has_plain_state(value)):
         return False
     return not issubclass(kind, dict) or all(map(_is_simple_key, dict.keys(value)))
 
@@ -168,7 +180,7 @@ def _is_simple_key(key: Any) -> bool:
 class ChangedLeaf(NamedTuple):
     """One of the caller's values, where a new import has a different value of the same type."""
 
-    place: ObjectPath
+    path: ObjectPath
     owner: object
     """The module, container or instance that holds the value."""
     value: object
@@ -193,45 +205,45 @@ class ModuleDiff:
         """What turns a new import into the caller's modules."""
         self._fresh = fresh
         self._left_out = left_out
-        self._places: dict[int, tuple[ObjectPath, Any]] = {}
+        self._paths: dict[int, tuple[ObjectPath, Any]] = {}
         self._matched: dict[ObjectPath, Any] = {}
         for name, node in fresh.items():
             self._compare_parts(ObjectPath(name), sys.modules[name], node)
-        self._edited = {edit.place for edit in self.edits}
+        self._edited = {edit.path for edit in self.edits}
 
-    def place_of(self, value: Any) -> ObjectPath | None:
+    def path_of(self, value: Any) -> ObjectPath | None:
         """Where a new import has the object that stands for this one."""
-        if id(value) in self._places:
-            return self._places[id(value)][0]
+        if id(value) in self._paths:
+            return self._paths[id(value)][0]
         is_code = issubclass(type(value), type | types.FunctionType)
         return self._displaced(value) if is_code else None
 
     def is_imported(self, value: Any) -> bool:
         """Whether a new import makes this function or class, and not some other of its name."""
-        place = path_by_name(value)
-        is_inside_a_leaf = len(place.steps) > 1 and place not in self._edited
-        return self.is_as_imported(place, value) or is_inside_a_leaf or place in self._left_out
+        path = path_by_name(value)
+        is_inside_a_leaf = len(path.steps) > 1 and path not in self._edited
+        return self.is_as_imported(path, value) or is_inside_a_leaf or path in self._left_out
 
-    def is_as_imported(self, place: ObjectPath, value: Any) -> bool:
-        return self._matched.get(place, Absent) is value
+    def is_as_imported(self, path: ObjectPath, value: Any) -> bool:
+        return self._matched.get(path, Absent) is value
 
     def _displaced(self, value: Any) -> ObjectPath | None:
         """For an original that the script has replaced, and still uses."""
-        place = path_by_name(value)
-        node = node_at(self._fresh, place)
-        if isinstance(node, Branch) and place not in self._matched and _is_like(value, node):
-            return place
+        path = path_by_name(value)
+        node = node_at(self._fresh, path)
+        if isinstance(node, Branch) and path not in self._matched and _is_like(value, node):
+            return path
         return None
 
-    def _compare_parts(self, place: ObjectPath, value: Any, node: Branch) -> None:
-        ours = parts_of(place, value, self._left_out)
+    def _compare_parts(self, path: ObjectPath, value: Any, node: Branch) -> None:
+        ours = parts_of(path, value, self._left_out)
         for step in reversed(node.parts):
             # A package gains an attribute for each submodule that happens to be imported.
             if step not in ours and not _is_module(node.parts[step]):
-                self.edits.append(Edit(place.then(step), Absent))
+                self.edits.append(Edit(path.then(step), Absent))
         for step, part in ours.items():
-            inner = place.then(step)
-            if not place.steps:
+            inner = path.then(step)
+            if not path.steps:
                 self._insides_left = MOST_NODES
             if step in node.parts and self._match(inner, part, node.parts[step]):
                 self._matched[inner] = part
@@ -241,40 +253,40 @@ class ModuleDiff:
                 if isinstance(fresh, Leaf) and kind_of(part) == fresh.kind:
                     self.changed_leaves.append(ChangedLeaf(inner, value, part, fresh))
 
-    def _match(self, place: ObjectPath, value: Any, node: Node) -> bool:
+    def _match(self, path: ObjectPath, value: Any, node: Node) -> bool:
         if isinstance(node, Alias):
-            return self.is_as_imported(node.place, value)
-        if id(value) in self._places:
+            return self.is_as_imported(node.path, value)
+        if id(value) in self._paths:
             return False
         if isinstance(node, Branch):
             if not (
-                is_branch(place, value) and _is_like(value, node) and _can_be_edited(value, node)
+                is_branch(path, value) and _is_like(value, node) and _can_be_edited(value, node)
             ):
                 return False
-            self._places[id(value)], self._matched[place] = (place, value), value
-            self._compare_parts(place, value, node)
+            self._paths[id(value)], self._matched[path] = (path, value), value
+            self._compare_parts(path, value, node)
             return True
         if kind_of(value) != node.kind or cached_value(value):
             return False
-        if not (is_same(value, node) or place in self._kept):
+        if not (is_same(value, node) or path in self._kept):
             return False
-        self._note_insides(place, value, _DEEPEST_IN_A_LEAF)
+        self._note_insides(path, value, _DEEPEST_IN_A_LEAF)
         return True
 
-    def _note_insides(self, place: ObjectPath, value: Any, depth: int) -> None:
+    def _note_insides(self, path: ObjectPath, value: Any, depth: int) -> None:
         kind = type(value)
         if kind in ATOMS or issubclass(kind, types.ModuleType | enum.Enum):
             return
         if kind not in (tuple, frozenset):
             # Python shares equal constants, so their identity tells nothing.
-            self._places.setdefault(id(value), (place, value))
-        is_short = not issubclass(kind, tuple) or len(value) <= object_paths.MOST_PARTS
+            self._paths.setdefault(id(value), (path, value))
+        is_short = not issubclass(kind, tuple) or len(value) <= introspection.MOST_PARTS
         is_open = depth and is_short and self._insides_left > 0
-        if is_open and (issubclass(kind, tuple) or object_paths.is_plain(value)):
-            for step, part in object_paths.children(value).items():
+        if is_open and (issubclass(kind, tuple) or introspection.has_plain_state(value)):
+            for step, part in introspection.children(value).items():
                 self._insides_left -= 1
                 if type(step[1]) in ATOMS:
-                    self._note_insides(place.then(step), part, depth - 1)
+                    self._note_insides(path.then(step), part, depth - 1)
 
 
 def _is_module(node: Node) -> bool:
@@ -295,6 +307,6 @@ def _can_be_edited(value: Any, node: Branch) -> bool:
         return len(value) == len(node.parts) and all(map(is_same, value, node.parts.values()))
     if not isinstance(value, dict):
         return True
-    ours: dict[Step, Any] = {s: None for s in object_paths.children(value) if s[0] == ITEM}
+    ours: dict[Step, Any] = {s: None for s in introspection.children(value) if s[0] == ITEM}
     kept = [step for step in node.parts if step in ours]
     return list(ours)[: len(kept)] == kept

@@ -23,8 +23,8 @@ import tempfile
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from .. import unseeded
-from ..object_paths import ObjectPath
+from .. import seeding
+from ..introspection import ObjectPath
 from ..scratch import ScratchPath, files_under, path_text
 from .fresh_import import FreshImport, NoFreshImport
 from .module_diff import ChangedLeaf, Leaf, generators_inside, node_at
@@ -136,7 +136,7 @@ class PerProcessValues:
         if len(our_parts) != len(their_parts):
             if their_parts[:-1] == our_parts and their_parts[-1] in self._first.temporary_names:
                 self.notices.append(
-                    f"all trials share the script's {leaf.place}, since TMPDIR leads there and a "
+                    f"all trials share the script's {leaf.path}, since TMPDIR leads there and a "
                     "new import makes its folder inside that one. For each slot to have its own, "
                     "give tempfile a dir, or do not set TMPDIR to it"
                 )
@@ -150,24 +150,24 @@ class PerProcessValues:
             our_parts[index].replace(str(os.getpid()), str(self._first.pid)) == their_parts[index]
             or their_parts[index] in self._first.temporary_names
         )
-        if not (has_pid or is_private or self._differs_again(leaf.place, theirs)):
+        if not (has_pid or is_private or self._differs_again(leaf.path, theirs)):
             return None
         is_whole = index == len(our_parts) - 1
         return _VaryingName(
-            leaf.place, our_parts[: index + 1], is_whole, is_private, self._is_assigned(leaf)
+            leaf.path, our_parts[: index + 1], is_whole, is_private, self._is_assigned(leaf)
         )
 
     def _is_assigned(self, leaf: ChangedLeaf) -> bool:
-        return self._writes.assigns(leaf.owner, leaf.place.steps[-1])
+        return self._writes.assigns(leaf.owner, leaf.path.steps[-1])
 
     def _may_be_random(self, ours: str, theirs: str) -> bool:
         if str(self._first.pid) in theirs:
             ours = ours.replace(str(os.getpid()), str(self._first.pid))
         return len(ours) == len(theirs) >= _SHORTEST_RANDOM_NAME and _differ(ours, theirs)
 
-    def _differs_again(self, place: ObjectPath, text: str) -> bool:
+    def _differs_again(self, path: ObjectPath, text: str) -> bool:
         """Tells a random name from one that the script has changed, by a second new import."""
-        again = node_at(self._second.outline, place) if self._second else None
+        again = node_at(self._second.outline, path) if self._second else None
         return isinstance(again, Leaf) and again.text is not None and _differ(text, again.text)
 
     @functools.cached_property
@@ -183,7 +183,7 @@ class PerProcessValues:
         if len(generators) == len(leaf.fresh.unseeded):
             seeded = {id(g) for item in self._writes.seeded for g in generators_inside(item)}
             for generator in itertools.compress(generators, leaf.fresh.unseeded):
-                if id(generator) not in seeded and unseeded.may_be_unseeded(generator):
+                if id(generator) not in seeded and seeding.may_be_unseeded(generator):
                     self.unseeded[id(generator)] = generator
 
 

@@ -1,14 +1,20 @@
-"""Tries whether something can be sent, and finds the part of it that cannot.
+"""Pickles a user's function so that it behaves, and fails, as it does where it was written.
 
-Sends long lists of text or numbers so that trials share their items, and copy only the list.
+A plain pickle would copy every object that `fn` refers to, and a trial would then have two of a
+module's options: the copy, and the one that the module's own code uses. So an object that a
+worker's imports make anyway is sent as a reference, which is a number in the pickle and an
+`ObjectPath` in the job. `References` decides which objects those are. The script's own functions
+and classes go by value, and large buffers go out of band, so that workers can map them.
 
-Pickles a user's function so that it behaves, and fails, as it does where it was written.
+The functions at the end try a pickle without keeping it. They tell whether something can be sent,
+and find the part of it that cannot.
 """
 
 import __future__
 
 import ast
 import contextlib
+import enum
 import functools
 import io
 import itertools
@@ -21,23 +27,121 @@ import re
 import sys
 import types
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from ...model.errors import SweepError
-from ...system.modules import is_standard, is_users, namespace_of, own_file
-from .. import scratch, unseeded
+from ...system.modules import PACKAGE, is_standard, is_users, namespace_of, own_file
+from .. import scratch, seeding
+from ..introspection import ATOMS, Edit, ObjectPath, by_name, own_size, path_by_name
+from ..job import Reference
 from ..load import rebuilding
-from ..object_paths import ATOMS
-from ..object_size import own_size
-from . import definitions
-from .arrays import SMALLEST_SHARED_BUFFER, ArrayReducer
+from . import reducers
 from .bytecode import globals_used
 from .module_diff import CACHED, ModuleDiff, cached_value
-from .references import ImportedName, References, by_name
+from .reducers import SMALLEST_SHARED_BUFFER, ArrayReducer
 from .statements import Definition
+
+_CODE = type | types.FunctionType | types.BuiltinFunctionType
+
+
+class ImportedName(NamedTuple):
+    """Stands for a name's value, where that has no identity of its own, as a number has not."""
+
+    path: ObjectPath
+    value: Any
+
+
+class Entry(NamedTuple):
+    value: Any
+    reference: Reference
+    is_needed: bool
+
+
+class References:
+    def __init__(
+        self, diff: ModuleDiff, imported: dict[str, ImportedName], library_edits: Iterable[Edit]
+    ) -> None:
+        """`imported` is what the script's `from` imports bound, by name."""
+        self.entries: list[Entry] = []
+        """Those that pickles refer to, by their numbers."""
+        self._are_needed = True
+        self._diff = diff
+        self._imported = imported
+        self._patches = {id(edit.value) for edit in library_edits if callable(edit.value)}
+        self._numbers: dict[int, int] = {}
+        self._in_libraries: dict[int, tuple[ObjectPath, Any]] = {}
+        self._kinds_sought: set[type] = set()
+        for path, value in imported.values():
+            if not is_users(path.module) and _is_instance(value):
+                self._in_libraries[id(value)] = path, value
+
+    def begin_optional(self) -> None:
+        """`fn`, and the changes to modules, have been pickled. No trial needs what follows."""
+        self._are_needed = False
+
+    def number_for(self, value: Any) -> int | None:
+        if id(value) not in self._numbers:
+            reference = self._reference_to(value)
+            if reference is None:
+                return None
+            self._numbers[id(value)] = len(self.entries)
+            self.entries.append(Entry(value, reference, self._are_needed))
+        return self._numbers[id(value)]
+
+    def for_global(self, name: str, value: Any) -> Any:
+        """What to pickle for a script's name. For `from config import DEVICE`, a reference."""
+        imported = self._imported.get(name)
+        if imported is None or not self._diff.is_as_imported(*imported):
+            return value
+        is_code = issubclass(type(value), _CODE | types.ModuleType)
+        has_own_path = id(value) not in self._in_libraries and self._diff.path_of(value)
+        return value if is_code or has_own_path else imported
+
+    def library_path(self, value: Any) -> ObjectPath | None:
+        """Where a library keeps this object, as loguru does its logger."""
+        kind = type(value)
+        if kind not in self._kinds_sought:
+            self._kinds_sought.add(kind)
+            module = kind.__module__
+            while _is_instance(value) and _is_library(module):
+                for name, item in list(namespace_of(sys.modules.get(module)).items()):
+                    if type(item) is kind and not name.startswith("__"):
+                        self._in_libraries.setdefault(
+                            id(item), (ObjectPath(module).attribute(name), item)
+                        )
+                module = module.rpartition(".")[0]
+        return self._in_libraries[id(value)][0] if id(value) in self._in_libraries else None
+
+    def _reference_to(self, value: Any) -> Reference | None:
+        if type(value) is ImportedName:
+            return Reference(value.path, put_back=self._are_needed)
+        if issubclass(type(value), _CODE):
+            named = by_name(value)
+            if named is value:
+                return None
+            # A library's original, whose name the script has given to a replacement.
+            if named is not None and id(named) in self._patches and not is_users(value.__module__):
+                return Reference(path_by_name(value))
+        elif path := self.library_path(value):
+            return Reference(path, type_name=type(value).__qualname__)
+        path = self._diff.path_of(value)
+        return None if path is None else Reference(path, put_back=self._are_needed)
+
+
+def _is_instance(value: Any) -> bool:
+    kind = type(value)
+    is_other = issubclass(kind, _CODE | types.ModuleType | enum.Enum | tuple | frozenset)
+    return kind not in ATOMS and not is_other
+
+
+def _is_library(module: object) -> bool:
+    if type(module) is not str or module in ("", "builtins") or is_users(module):
+        return False
+    return not str(namespace_of(sys.modules.get(module)).get("__file__")).startswith(PACKAGE)
+
 
 _MADE_AT_RUN_TIME = 1 << 9
 """A type's flag: Py_TPFLAGS_HEAPTYPE."""
@@ -48,7 +152,7 @@ _FEWEST_ITEMS = 2_000
 _MOST_STEPS = 20
 
 _LOADED_IN_WORKERS = ("procpool_tune.worker.", "procpool_tune.script_state.")
-_OURS_THAT_ARE_INERT = tuple(
+_OURS_SAFE_TO_LOAD = tuple(
     f"procpool_tune.{name}." for name in ("schedulers", "search", "script_state", "worker", "space")
 )
 
@@ -62,7 +166,7 @@ class PickleContext(NamedTuple):
     """The modules whose functions and classes go by value."""
     failing: Collection[str] = ()
     """The modules that a new process could not import."""
-    changes: ModuleDiff | None = None
+    diff: ModuleDiff | None = None
     references: References | None = None
     statements_to_repeat: dict[int, tuple[str, Definition]] | None = None
     """By the id of its result: each statement that a worker is to run again."""
@@ -90,18 +194,18 @@ class _Call(NamedTuple):
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends the script's code by value, and modules' objects by reference. Arrays are set aside."""
 
-    def __init__(self, file: Any, origin: PickleContext, *, in_band: bool = False) -> None:
+    def __init__(self, file: Any, context: PickleContext, *, in_band: bool = False) -> None:
         self.buffers: list[pickle.PickleBuffer] = []
         self._with_globals = True
-        self._with_extras = True
-        self._origin = origin
-        self._arrays = ArrayReducer(origin.views, origin.same_files, self._can_send)
+        self._with_hooks_and_caches = True
+        self._context = context
+        self._arrays = ArrayReducer(context.views, context.same_files, self._can_send)
         self._namespaces: dict[int, Any] = {}
-        self._type_names = definitions.TypeNames()
+        self._type_names = reducers.TypeNames()
         super().__init__(file, protocol=5, buffer_callback=None if in_band else self._keep_in_band)
 
     def persistent_id(self, obj: Any) -> object:
-        references, names = self._origin.references, self._origin.scratch_names
+        references, names = self._context.references, self._context.scratch_names
         if names is not None and type(obj) is str and names.search(obj):
             # As bytes, the text does not come back to this method.
             return _Call(scratch.load_text, (obj.encode(errors="surrogatepass"),))
@@ -113,10 +217,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(obj)
         if kind is _Call:
             return tuple(obj)
-        if id(obj) in self._origin.unseeded:
-            return unseeded.new_generator, (kind,)
-        if self._origin.statements_to_repeat and id(obj) in self._origin.statements_to_repeat:
-            return self._reduce_to_statement(*self._origin.statements_to_repeat[id(obj)])
+        if id(obj) in self._context.unseeded:
+            return seeding.new_generator, (kind,)
+        if self._context.statements_to_repeat and id(obj) in self._context.statements_to_repeat:
+            return self._reduce_to_statement(*self._context.statements_to_repeat[id(obj)])
         if kind is types.FunctionType:
             return NotImplemented if self._goes_by_name(obj) else self._reduce_function(obj)
         if issubclass(kind, type):
@@ -124,8 +228,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return NotImplemented
             if obj.__module__ == "builtins" and not obj.__flags__ & _MADE_AT_RUN_TIME:
                 return super().reducer_override(obj)
-            root = definitions.reduce_typed_dict_root(obj)
-            return root or definitions.reduce_class(obj, self._is_global(obj))
+            root = reducers.reduce_typed_dict_root(obj)
+            return root or reducers.reduce_class(obj, self._is_global(obj))
         if issubclass(kind, types.ModuleType):
             return self._reduce_module(obj)
         return self._reduce_other(obj)
@@ -137,26 +241,26 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return False
 
     def _goes_by_name(self, obj: Any) -> bool:
-        module, changes = obj.__module__, self._origin.changes
+        module, diff = obj.__module__, self._context.diff
         if self._is_copied(module) or by_name(obj) is not obj:
             return False
-        if getattr(obj, "__globals__", None) is self._origin.main:
+        if getattr(obj, "__globals__", None) is self._context.main:
             # The script has put its own function in a module, under the original's name.
             return False
-        return not (changes and module in changes.modules) or changes.is_imported(obj)
+        return not (diff and module in diff.modules) or diff.is_imported(obj)
 
     def _is_copied(self, module: object) -> bool:
-        if type(module) is not str or module == "__main__" or module in self._origin.half_imported:
+        if type(module) is not str or module == "__main__" or module in self._context.half_imported:
             return True
         registered = cloudpickle.list_registry_pickle_by_value()
         return any(f"{module}.".startswith(f"{package}.") for package in registered)
 
-    def begin_extras(self) -> None:
+    def begin_optional(self) -> None:
         """From here on, the script's functions do not bring along the globals that they use."""
         self._with_globals = False
 
     def _is_global(self, obj: Any) -> bool:
-        return self._origin.main.get(obj.__name__) is obj
+        return self._context.main.get(obj.__name__) is obj
 
     def _reduce_function(self, function: Any) -> Any:
         code, names = function.__code__, function.__globals__
@@ -165,14 +269,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._note_source(code.co_filename)
         namespace = self._shared_namespace(names)
         used = {} if type(namespace) is _Call else globals_used(code, names)
-        if names is self._origin.main and self._with_globals:
+        if names is self._context.main and self._with_globals:
             used = self._script_globals(code)
         if code.co_name == "__annotate__" and (unsent := self._unsendable_data(used)):
             # An annotation such as `type(unpicklable)` must not stop the sweep.
-            if reduced := definitions.reduce_to_values(function):
+            if reduced := reducers.reduce_to_values(function):
                 return reduced
             used = {name: value for name, value in used.items() if name not in unsent}
-        return definitions.reduce_function(function, namespace, used, self._is_global(function))
+        return reducers.reduce_function(function, namespace, used, self._is_global(function))
 
     def _unsendable_data(self, used: dict[str, Any]) -> list[str]:
         """Types and modules are not tried, since each would be pickled again for each mention."""
@@ -191,26 +295,26 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _namespace_for(self, names: dict[str, Any]) -> Any:
         """A module's real globals if a worker has it as the caller does, or else a copy."""
-        if names is self._origin.main:
+        if names is self._context.main:
             return _Call(rebuilding.namespace, ("__main__",))
-        module, changes = str(names.get("__name__")), self._origin.changes
+        module, diff = str(names.get("__name__")), self._context.diff
         is_real = namespace_of(sys.modules.get(module)) is names
-        is_alike = not own_file(module) or (changes is not None and module in changes.modules)
+        is_alike = not own_file(module) or (diff is not None and module in diff.modules)
         if is_real and is_alike and not self._is_copied(module):
             return _Call(rebuilding.namespace, (module,))
-        if id(names) in self._origin.modules and (self._is_copied(module) or not is_real):
-            return _Call(vars, (self._origin.modules[id(names)],))
+        if id(names) in self._context.modules and (self._is_copied(module) or not is_real):
+            return _Call(vars, (self._context.modules[id(names)],))
         identity = ("__name__", "__package__", "__file__", "__path__")
         return {name: names[name] for name in identity if name in names}
 
     def _script_globals(self, code: types.CodeType) -> dict[str, Any]:
-        used, references = globals_used(code, self._origin.main), self._origin.references
+        used, references = globals_used(code, self._context.main), self._context.references
         # A worker has its own of these.
         used = {name: value for name, value in used.items() if name != "__builtins__"}
         return {k: references.for_global(k, v) for k, v in used.items()} if references else used
 
     def _reduce_to_statement(self, name: str, definition: Definition) -> Any:
-        lazy = self._origin.main.get("annotations") is __future__.annotations
+        lazy = self._context.main.get("annotations") is __future__.annotations
         flags = __future__.annotations.compiler_flag if lazy else 0
         tree = ast.Module([definition.statement], [])
         code = compile(tree, definition.file, "exec", flags, dont_inherit=True)
@@ -220,7 +324,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _reduce_module(self, module: Any) -> Any:
         if "__reduce__" in vars(type(module)):
             return NotImplemented
-        if namespace_of(module) is self._origin.main:
+        if namespace_of(module) is self._context.main:
             return rebuilding.module, ("__main__",)
         # One of a special class, such as torch.backends.cudnn, may not know its own name.
         names = [namespace_of(module).get("__name__"), *sys.modules]
@@ -233,7 +337,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _reduce_other(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is types.CellType:
-            return definitions.reduce_cell(obj)
+            return reducers.reduce_cell(obj)
         if kind is types.CodeType:
             self._note_source(obj.co_filename)
             return marshal.loads, (marshal.dumps(obj),)
@@ -242,16 +346,16 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # It has been replaced at its name since it was looked up, as Ray does to `print`.
             return getattr, (home, obj.__name__)
         if kind is CACHED:
-            held = cached_value(obj) if self._with_globals and self._origin.changes else ()
+            held = cached_value(obj) if self._with_globals and self._context.diff else ()
             held = held if held and self._can_send(held) else ()
             if held or self._is_copied(obj.__module__) or by_name(obj) is not obj:
                 return rebuilding.cached, (obj.__wrapped__, obj.cache_parameters(), held)
         if kind is functools.cached_property:
             # Before Python 3.12 it holds a lock.
             return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
-        if definitions.is_forward_reference(obj):
-            return definitions.reduce_forward_reference(obj, self._shared_namespace)
-        if definitions.is_type_name(obj):
+        if reducers.is_forward_reference(obj):
+            return reducers.reduce_forward_reference(obj, self._shared_namespace)
+        if reducers.is_type_name(obj):
             home = sys.modules.get(obj.__module__)
             if self._is_copied(obj.__module__) or getattr(home, obj.__name__, None) is not obj:
                 return self._type_names.reduce(obj)
@@ -265,10 +369,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _can_send(self, extra: Any) -> bool:
         """For a hook or a cache's contents, which stay behind if need be."""
-        if not self._with_extras:
+        if not self._with_hooks_and_caches:
             return False
-        trial = Pickler(io.BytesIO(), self._origin)
-        trial._with_extras = False
+        trial = Pickler(io.BytesIO(), self._context)
+        trial._with_hooks_and_caches = False
         try:
             trial.dump(extra)
         except Exception:
@@ -276,7 +380,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return True
 
     def _note_source(self, file: str) -> None:
-        sources = self._origin.sources
+        sources = self._context.sources
         if sources is not None and file not in sources and not os.path.exists(file):
             sources[file] = linecache.getlines(file)
 
@@ -297,32 +401,32 @@ def pickle_given(given: Any) -> bytes:
     return file.getvalue()
 
 
-class _Table:
+class _LargeContainer:
     def __init__(self, container: Any) -> None:
         self.container = container
 
     def __reduce__(self) -> tuple[Any, ...]:
         pickled = pickle.PickleBuffer(pickle.dumps(self.container, protocol=5))
-        return rebuilding.table, (os.urandom(8).hex(), pickled)
+        return rebuilding.large_container, (os.urandom(8).hex(), pickled)
 
 
-class TablePickler(Pickler):
+class JobPickler(Pickler):
     """pickle has no other hook for a list than its persistent id, which may be any object."""
 
-    def __init__(self, file: Any, origin: PickleContext) -> None:
-        self._tables: dict[int, _Table] = {}
-        super().__init__(file, origin)
+    def __init__(self, file: Any, context: PickleContext) -> None:
+        self._large_containers: dict[int, _LargeContainer] = {}
+        super().__init__(file, context)
 
     def persistent_id(self, obj: Any) -> Any:
         number = super().persistent_id(obj)
         if number is not None or type(obj) not in (list, tuple, dict) or len(obj) < _FEWEST_ITEMS:
             return number
         parts = [obj, obj.values()] if type(obj) is dict else [obj]
-        if id(obj) not in self._tables and all(map(_cannot_change, parts)):
-            names = self._origin.scratch_names
+        if id(obj) not in self._large_containers and all(map(_cannot_change, parts)):
+            names = self._context.scratch_names
             if names is None or not names.search(repr(obj)):
-                self._tables[id(obj)] = _Table(obj)
-        return self._tables.get(id(obj))
+                self._large_containers[id(obj)] = _LargeContainer(obj)
+        return self._large_containers.get(id(obj))
 
 
 def _cannot_change(items: Collection[Any]) -> bool:
@@ -339,7 +443,7 @@ class _Discard(io.RawIOBase):
 
 class _Probe(Pickler):
     room = math.inf
-    inert_only = False
+    safe_only = False
 
     def persistent_id(self, obj: Any) -> object:
         number = super().persistent_id(obj)
@@ -348,38 +452,40 @@ class _Probe(Pickler):
             self.room -= own_size(obj)
             if self.room < 0:
                 raise OverflowError("it is too large")
-            if self.inert_only and not _is_safe_to_unpickle(obj):
+            if self.safe_only and not _is_safe_to_unpickle(obj):
                 raise TypeError("loading it might have effects")
-            if not self._with_globals and _home(obj) in self._origin.failing:
+            if not self._with_globals and _home(obj) in self._context.failing:
                 raise ImportError("a worker would have to import what it cannot")
         return number
 
 
 def pickle_error(
-    value: Any, origin: PickleContext, most_bytes: float = math.inf
+    value: Any, context: PickleContext, most_bytes: float = math.inf
 ) -> Exception | None:
     """Why it cannot be sent, if it cannot."""
-    probe = _Probe(_Discard(), origin)
+    probe = _Probe(_Discard(), context)
     probe.room = most_bytes
     return _error_of(probe, value)
 
 
 def can_send_unused_global(
-    value: Any, origin: PickleContext, most_bytes: float, *, inert_only: bool
+    value: Any, context: PickleContext, most_bytes: float, *, safe_only: bool
 ) -> bool:
     """For a name of the script that `fn` is not seen to use."""
-    probe = _Probe(_Discard(), origin)
-    probe.room, probe.inert_only = most_bytes, inert_only
-    probe.begin_extras()
+    probe = _Probe(_Discard(), context)
+    probe.room, probe.safe_only = most_bytes, safe_only
+    probe.begin_optional()
     return _error_of(probe, value) is None
 
 
-def path_to_unpicklable(value: Any, origin: PickleContext) -> str:
+def path_to_unpicklable(value: Any, context: PickleContext) -> str:
     """Follow a value that cannot be pickled to the part of it that is at fault."""
     trail: list[str] = []
     seen = {id(value)}
     while len(trail) < _MOST_STEPS:
-        faulty = ((n, p) for n, p in _parts(value) if id(p) not in seen and pickle_error(p, origin))
+        faulty = (
+            (n, p) for n, p in _parts(value) if id(p) not in seen and pickle_error(p, context)
+        )
         if (found := next(faulty, None)) is None:
             break
         trail.append(found[0])
@@ -412,7 +518,7 @@ def _is_safe_to_unpickle(obj: Any) -> bool:
     if hasattr(kind, "__del__"):
         return False
     module = kind.__module__
-    return is_users(module) or is_standard(module) or module.startswith(_OURS_THAT_ARE_INERT)
+    return is_users(module) or is_standard(module) or module.startswith(_OURS_SAFE_TO_LOAD)
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:

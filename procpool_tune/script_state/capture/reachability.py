@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...system.modules import is_own_file, is_users, namespace_of, own_file
+from ..introspection import ATOMS, MOST_PARTS, children, is_user_class, path_by_name
 from ..job import UsedNames
-from ..object_paths import ATOMS, MOST_PARTS, children, is_users_class, path_by_name
 from .bytecode import globals_used, names_in, nested_code
 
 _LOOK_UP_ANY_GLOBAL = {"globals", "eval", "exec"}
@@ -42,7 +42,7 @@ class Reachability:
         self._in_modules: list[Any] | None = []
         self._follow([fn, *others])
         assigned = frozenset(self._assigned) if self.names.isdisjoint(_ASSIGN_ANY_NAME) else None
-        classes = {path_by_name(item): None for item in self._in_modules if is_users_class(item)}
+        classes = {path_by_name(item): None for item in self._in_modules if is_user_class(item)}
         self.named = UsedNames(frozenset(self.modules), frozenset(self.names), assigned, [*classes])
         waiting, self._in_modules = self._in_modules, None
         self._follow(waiting)
@@ -93,9 +93,9 @@ class Reachability:
             else:
                 self._seen[id(value)] = value
                 is_collection = type(value) in _COLLECTIONS
-                for lead in self._leads(value):
-                    is_nested = is_collection and type(lead) in _COLLECTIONS
-                    (nested if is_nested else waiting).append(lead)
+                for item in self._referents(value):
+                    is_nested = is_collection and type(item) in _COLLECTIONS
+                    (nested if is_nested else waiting).append(item)
 
     def _is_module_code(self, value: Any) -> bool:
         """What this names is the module's own business, and is not named by `fn`."""
@@ -104,7 +104,7 @@ class Reachability:
         in_script = getattr(value, "__globals__", None) is self._main
         return not in_script and "<" not in value.__qualname__ and bool(own_file(value.__module__))
 
-    def _leads(self, value: Any) -> list[Any]:
+    def _referents(self, value: Any) -> list[Any]:
         kind = type(value)
         if kind is str and len(value) <= _LONGEST_NAME:
             self.names.update(_WORD.findall(value))
@@ -116,7 +116,7 @@ class Reachability:
             self.may_use_any_global |= namespace_of(value) is self._main
             return []
         if kind is types.FunctionType:
-            return self._function_leads(value)
+            return self._function_referents(value)
         if issubclass(kind, type):
             self.modules.add(module := str(value.__module__))
             is_open = is_users(module) or "<" in value.__qualname__
@@ -127,14 +127,14 @@ class Reachability:
             return [*value, *value.values()]
         return [kind, *gc.get_referents(value)[:MOST_PARTS]]
 
-    def _function_leads(self, function: types.FunctionType) -> list[Any]:
+    def _function_referents(self, function: types.FunctionType) -> list[Any]:
         code, module = function.__code__, str(function.__globals__.get("__name__"))
         self.modules.add(module)
         if id(function) in self._entries and "<" not in function.__qualname__:
             self.imported_by_name.add(module)
-        leads = [*children(function).values(), vars(function).get("__wrapped__")]
+        found = [*children(function).values(), vars(function).get("__wrapped__")]
         if not (function.__globals__ is self._main or is_own_file(code.co_filename)):
-            return leads
+            return found
         names, used = names_in(code), globals_used(code, function.__globals__)
         self.names |= names.every
         self.modules.update(name for name in names.every if "." in name)
@@ -147,8 +147,8 @@ class Reachability:
             self._opened.update(str(namespace_of(v).get("__name__")) for v in used.values())
         for part in nested_code(code):
             self.functions.add(part.co_name)
-            leads += (item for item in part.co_consts if type(item) in (str, tuple))
-        return [*leads, *used.values()]
+            found += (item for item in part.co_consts if type(item) in (str, tuple))
+        return [*found, *used.values()]
 
 
 def _entry_points(fn: Any) -> list[Any]:

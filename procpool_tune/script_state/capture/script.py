@@ -20,7 +20,7 @@ from ...model.errors import SweepError
 from ...system.modules import PACKAGE, is_own_file, is_standard
 from ...system.tree import MARKER
 from ...worker import trial_api
-from ..load import rerun
+from ..load import loader
 from ..load.importing import SLOT_VARIABLES
 
 _calls_of_run = 0
@@ -156,7 +156,7 @@ def first_values() -> dict[str, str | None]:
 
 
 def refuse_accidental_rerun() -> None:
-    if MARKER in os.environ and trial_api.current is None and rerun.waiting is None:
+    if MARKER in os.environ and trial_api.current is None and loader.awaiting_run is None:
         raise SweepError(
             "a trial has started this script again, which would start a second sweep. Lightning's "
             'default launcher and spawned children do that: pass strategy="ddp_fork" to the '
@@ -168,9 +168,9 @@ def on_run_called(fn: Callable[..., Any], objects: Sequence[Any], *, rerun_scrip
     """In a worker that is running the script, this takes trials and never returns."""
     global _calls_of_run
     _calls_of_run += 1
-    if rerun.waiting is not None:
-        rerun.waiting.arrive(fn, list(objects), Script().call_site)
-    if rerun_script and (reason := _why_not(Script())):
+    if loader.awaiting_run is not None:
+        loader.awaiting_run.on_run_called(fn, list(objects), Script().call_site)
+    if rerun_script and (reason := _why_no_rerun(Script())):
         raise ValueError(
             f"rerun_script=True cannot be used here: {reason}. Without it, do the set-up in a "
             "@per_worker function that fn calls."
@@ -179,10 +179,10 @@ def on_run_called(fn: Callable[..., Any], objects: Sequence[Any], *, rerun_scrip
 
 def rerun_hint(script: Script) -> str:
     """To follow a piece of advice, where this other way is open."""
-    return "" if _why_not(script) else ", or pass rerun_script=True"
+    return "" if _why_no_rerun(script) else ", or pass rerun_script=True"
 
 
-def _why_not(script: Script) -> str | None:
+def _why_no_rerun(script: Script) -> str | None:
     if script.file is None:
         where = "a notebook" if script.is_notebook else "a prompt or an installed program"
         return f"there is no script to run again, since run was called from {where}"

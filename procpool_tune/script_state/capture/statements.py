@@ -17,8 +17,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ...system.modules import is_standard, is_users, namespace_of
-from .. import object_paths
-from ..object_paths import ATTRIBUTE, CONTENTS, ITEM, Edit, ObjectPath, Step
+from .. import introspection
+from ..introspection import ATTRIBUTE, CONTENTS, ITEM, Edit, ObjectPath, Step
 from ..settings import BY_MODULE
 
 MODULE_LEVEL = "<module>"
@@ -73,7 +73,7 @@ class Statements:
 
     def only_imported(self) -> dict[str, ObjectPath]:
         """The names that nothing but an import binds."""
-        return {name: place for name, place in self.imported.items() if not self._rebound[name]}
+        return {name: path for name, path in self.imported.items() if not self._rebound[name]}
 
     def definitions(self) -> Iterator[tuple[str, Definition]]:
         """For each wrapped name, the statement that made it, where that can be told."""
@@ -174,33 +174,33 @@ def library_assignments(
     Each has the value that is there now, so a statement that never ran does no harm.
     """
     for use in uses:
-        if (place := _library_place(statements, use)) and use.steps:
-            for value in _value_at(place):
-                yield Edit(place, value, through_hooks=True)
+        if (path := _library_path(statements, use)) and use.steps:
+            for value in _value_at(path):
+                yield Edit(path, value, through_hooks=True)
     for use in calls:
-        if place := _library_place(statements, use._replace(steps=use.steps[:-1])):
-            for value in _value_at(place):
+        if path := _library_path(statements, use._replace(steps=use.steps[:-1])):
+            for value in _value_at(path):
                 if type(value) in _COLLECTIONS and use.steps:
-                    yield from edits_to_contents(place, value)
+                    yield from edits_to_contents(path, value)
 
 
-def edits_to_contents(place: ObjectPath, value: Any) -> Iterator[Edit]:
+def edits_to_contents(path: ObjectPath, value: Any) -> Iterator[Edit]:
     """What makes a new import's object like this one."""
     if type(value) in _COLLECTIONS:
-        yield Edit(place.then((CONTENTS, None)), value.copy())
-    elif object_paths.is_plain(value):
-        for step, part in object_paths.children(value).items():
-            if type(step[1]) in object_paths.ATOMS:
-                yield Edit(place.then(step), part)
+        yield Edit(path.then((CONTENTS, None)), value.copy())
+    elif introspection.has_plain_state(value):
+        for step, part in introspection.children(value).items():
+            if type(step[1]) in introspection.ATOMS:
+                yield Edit(path.then(step), part)
 
 
 def set_up_calls(statements: Statements, calls: list[Use]) -> Iterator[tuple[str, bool]]:
     """The calls that workers go without, and whether a trial might go on regardless."""
     for use in calls:
-        place = _library_place(statements, use)
-        if place is None or is_standard(place.module):
+        path = _library_path(statements, use)
+        if path is None or is_standard(path.module):
             continue
-        name = str(place)
+        name = str(path)
         if _REGISTERS.search(name):
             yield name, False
         elif _SETS.search(name) and not _is_covered(name):
@@ -208,11 +208,11 @@ def set_up_calls(statements: Statements, calls: list[Use]) -> Iterator[tuple[str
 
 
 def _is_covered(name: str) -> bool:
-    is_a_carried_setting = name.partition(".")[0] in BY_MODULE and ".init_" not in name
-    return is_a_carried_setting or bool(_CHANGES_NO_RESULT.search(name))
+    is_inherited = name.partition(".")[0] in BY_MODULE and ".init_" not in name
+    return is_inherited or bool(_CHANGES_NO_RESULT.search(name))
 
 
-def _library_place(statements: Statements, use: Use) -> ObjectPath | None:
+def _library_path(statements: Statements, use: Use) -> ObjectPath | None:
     root = statements.imported.get(use.name)
     if root is None:
         module = namespace_of(statements.namespace.get(use.name)).get("__name__")
@@ -223,24 +223,24 @@ def _library_place(statements: Statements, use: Use) -> ObjectPath | None:
         return None
     if root is None or is_users(root.module) or root.module not in sys.modules:
         return None
-    place = ObjectPath(root.module, root.steps + use.steps)
+    path = ObjectPath(root.module, root.steps + use.steps)
     # A worker has its own streams, path and environment.
-    if str(place).startswith(("sys.", "os.environ", "procpool_tune.")):
+    if str(path).startswith(("sys.", "os.environ", "procpool_tune.")):
         return None
-    return place
+    return path
 
 
-def _value_at(place: ObjectPath) -> list[Any]:
+def _value_at(path: ObjectPath) -> list[Any]:
     """Nothing if it is not there, or if looking would import something."""
 
-    def step_into(owner: Any, step: object_paths.Step) -> Any:
+    def step_into(owner: Any, step: introspection.Step) -> Any:
         is_lazy = type(owner) is types.ModuleType and step[1] not in vars(owner)
         if is_lazy and step[0] == ATTRIBUTE:
             raise AttributeError(step[1])
-        return object_paths.get(owner, step)
+        return introspection.get(owner, step)
 
     try:
-        return [functools.reduce(step_into, place.steps, sys.modules[place.module])]
+        return [functools.reduce(step_into, path.steps, sys.modules[path.module])]
     except Exception:
         return []
 
@@ -305,5 +305,5 @@ class ScriptWrites:
             found = []
         for step in steps:
             # Unlike `getattr`, this runs none of the user's properties.
-            found = [parts[step] for parts in map(object_paths.children, found) if step in parts]
+            found = [parts[step] for parts in map(introspection.children, found) if step in parts]
         return found

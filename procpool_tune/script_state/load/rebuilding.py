@@ -15,13 +15,13 @@ from typing import Any
 
 from ...system.internals import enum_member_type
 from ...system.modules import is_users
-from ..object_paths import ATTRIBUTE, Absent, put
+from ..introspection import ATTRIBUTE, Absent, put
 
 LOOK_UP = "_procpool_look_up"
 """The function from which a lazy alias or type parameter gets its values."""
 _classes: dict[str, tuple[type, set[str]]] = {}
 """A class is made once in a worker, so that what `per_worker` holds stays an instance of it."""
-_tables: dict[str, Any] = {}
+_large_containers: dict[str, Any] = {}
 _filled: set[type] = set()
 _only_adding = False
 
@@ -89,11 +89,11 @@ def storage(buffer: Any, dtype: Any) -> Any:
         return torch.TypedStorage(wrap_storage=memory, dtype=dtype)  # type: ignore[no-untyped-call]
 
 
-def table(token: str, pickled: Any) -> Any:
+def large_container(token: str, pickled: Any) -> Any:
     """A new container of values that cannot change, which a worker so needs to load only once."""
-    if token not in _tables:
-        _tables[token] = pickle.loads(pickled)
-    return copy.copy(_tables[token])
+    if token not in _large_containers:
+        _large_containers[token] = pickle.loads(pickled)
+    return copy.copy(_large_containers[token])
 
 
 def fill_tensor(tensor: Any, state: tuple[Any, list[Any]]) -> None:
@@ -185,7 +185,7 @@ def _run_lazy(source: str, module: str, parts: dict[str, Any]) -> dict[str, Any]
 
 
 def empty_class(token: str, meta: type, name: str, bases: Any, body: dict[str, Any]) -> type:
-    if token not in _classes and not _adopt_scripts_class(token, body["__qualname__"]):
+    if token not in _classes and not _adopt_class_from_script(token, body["__qualname__"]):
         made = _make_class(meta, name, bases, body)
         _classes[token] = made, set(vars(made))
     return _classes[token][0]
@@ -199,7 +199,7 @@ def empty_enum(token: str, meta: Any, name: str, bases: Any, members: dict[str, 
         member._value_ = value
         return member
 
-    if token not in _classes and not _adopt_scripts_class(token, name):
+    if token not in _classes and not _adopt_class_from_script(token, name):
         body = meta.__prepare__(name, bases)
         body["__new__"], body["__init__"] = new, lambda *_: None
         body.update(members)
@@ -226,7 +226,7 @@ def fill_class(made: type, state: tuple[Any, ...]) -> None:
         _bind(namespace("__main__"), {made.__name__: made})
 
 
-def _adopt_scripts_class(token: str, name: str) -> bool:
+def _adopt_class_from_script(token: str, name: str) -> bool:
     """Under `rerun_script`, the script has made its classes itself."""
     made = namespace("__main__").get(name)
     is_known = any(made is other for other, _ in _classes.values())
@@ -241,8 +241,8 @@ def _make_class(meta: Any, name: str, bases: Any, body: dict[str, Any]) -> type:
     """The user's own hooks ran in the caller, and what they did is carried. A library's run."""
     step = (ATTRIBUTE, "__init_subclass__")
     ancestors = {ancestor for base in bases for ancestor in base.__mro__}
-    hooks = {a: vars(a)[step[1]] for a in ancestors if step[1] in vars(a) and _is_users_class(a)}
-    library_meta = next(m for m in meta.__mro__ if not _is_users_class(m))
+    hooks = {a: vars(a)[step[1]] for a in ancestors if step[1] in vars(a) and _is_user_defined(a)}
+    library_meta = next(m for m in meta.__mro__ if not _is_user_defined(m))
     for ancestor in hooks:
         put(ancestor, step, Absent)
     try:
@@ -256,5 +256,5 @@ def _make_class(meta: Any, name: str, bases: Any, body: dict[str, Any]) -> type:
             put(ancestor, step, hook)
 
 
-def _is_users_class(kind: type) -> bool:
+def _is_user_defined(kind: type) -> bool:
     return is_users(kind.__module__) or any(kind is made for made, _ in _classes.values())

@@ -23,8 +23,7 @@ from ...model.options import StartMode
 from ...model.status import JOB_SIGNALS
 from ...script_state.import_watch import ImportWatch
 from ...script_state.job import Job
-from ...script_state.load.rerun import RerunScript
-from ...script_state.load.unpickled import UnpickledScript
+from ...script_state.load.loader import RerunScript, UnpickledScript
 from ...system import ipc, resources, tree
 from ...system.ipc import Channel
 from ...system.modules import PACKAGE

@@ -23,7 +23,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from ...model.options import Reuse, StartMode
-from ...script_state import unseeded
+from ...script_state import seeding
 from ...script_state.load.importing import apply_argv_and_env, import_each, slot_variables_held
 from ...system import forking, internals, ipc, tree
 from ...system.ipc import Channel
@@ -82,7 +82,7 @@ class Template:
 
     def _import_libraries(self) -> None:
         apply_argv_and_env(self._slot.job.caller.imports)
-        with slot_variables_held(), unseeded.noting_seeds(self._slot.imports):
+        with slot_variables_held(), seeding.noting_seeds(self._slot.imports):
             import_each(list(self._libraries), self._slot.imports)
 
     def _after_imports(self) -> NoReturn:
@@ -106,7 +106,7 @@ class Template:
             self._give_up(f"its imports raised {type(error).__name__}")
 
     def _preload(self) -> None:
-        with unseeded.noting_seeds(self._slot.imports):
+        with seeding.noting_seeds(self._slot.imports):
             for name in self._options.warm_start.preload:
                 # A function may try an import that it can do without.
                 with contextlib.suppress(ImportError):

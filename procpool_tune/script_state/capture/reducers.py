@@ -1,31 +1,44 @@
-"""Takes functions and classes apart, for `slot.world.rebuilding` to put together.
+"""Takes apart what pickle would send by name, or would send incompletely.
 
-Takes apart what Python evaluates lazily: annotations, `type` aliases and type parameters.
+A worker has no script in which to look up a name, so the script's functions and classes go by
+value. Each `reduce` function here returns a tuple as `__reduce__` does, and load/rebuilding.py has
+the functions that those tuples call. An object is first made empty and filled afterwards, which
+lets it refer to itself.
 
 From Python 3.14, annotations are a function, `__annotate__`, which is sent like any other and so
 stays lazy. From 3.12, an alias's value and a type parameter's bound and default are lazy too. No
 constructor takes such a function, so those are evaluated here and sent after their owner, which
 lets them refer to it.
+
+For arrays and tensors, `ArrayReducer` keeps what their own pickles drop: the memory that views
+share, the file behind a memory map, gradients and hooks.
 """
 
 import abc
+import collections
 import contextlib
+import ctypes
 import enum
 import gc
 import keyword
 import marshal
+import mmap
 import os
+import pickle
 import sys
 import types
 import typing
+import warnings
 import weakref
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from ...system import internals
+from ...system.internals import gradient_hooks
 from ...system.modules import namespace_of
+from ..introspection import by_name, is_tensor
 from ..load import rebuilding
 from .bytecode import names_in
-from .references import by_name
 
 _VALUE = 1
 """`annotationlib.Format.VALUE`, which Python has from 3.14."""
@@ -39,7 +52,7 @@ _IN_THE_BODY = ("__module__", "__doc__", "__slots__", "__orig_bases__")
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 
 
-def of_function(function: Any) -> dict[str, Any]:
+def _annotations_of(function: Any) -> dict[str, Any]:
     """The attribute that gives a copy of the function its annotations."""
     annotate = getattr(function, "__annotate__", None)
     if annotate is None:
@@ -64,7 +77,7 @@ def reduce_to_values(annotate: Any) -> Any:
         return None
 
 
-def closure_of(function: Any) -> Any:
+def _closure_of(function: Any) -> Any:
     """Annotations in a class hold its whole namespace, of which only the names they use can go."""
     code = function.__code__
     if internals.CLASS_NAMESPACE not in code.co_freevars:
@@ -185,10 +198,10 @@ def reduce_function(function: Any, names: Any, used: dict[str, Any], is_global: 
     """`names` becomes its globals, and gains `used`."""
     present = (name for name in _FUNCTION_ATTRIBUTES.split() if hasattr(function, name))
     attributes = {name: getattr(function, name) for name in present}
-    attributes |= of_function(function)
+    attributes |= _annotations_of(function)
     code = function.__code__
     state = attributes, used, _submodules(code, used), is_global
-    arguments = marshal.dumps(code), names, closure_of(function)
+    arguments = marshal.dumps(code), names, _closure_of(function)
     return rebuilding.function, arguments, state, None, None, rebuilding.fill_function
 
 
@@ -212,8 +225,10 @@ def reduce_class(kind: Any, is_global: bool) -> Any:
     }
     if issubclass(type(kind), enum.EnumType):
         make, body = rebuilding.empty_enum, _enum_members(kind)
-        members = {name: _not_enums_own(vars(member)) for name, member in kind.__members__.items()}
-        attributes = {k: v for k, v in _not_enums_own(attributes).items() if k not in body}
+        members = {
+            name: _without_enum_internals(vars(member)) for name, member in kind.__members__.items()
+        }
+        attributes = {k: v for k, v in _without_enum_internals(attributes).items() if k not in body}
     bases = kind.__bases__
     if issubclass(kind, dict) and "__required_keys__" in vars(kind):
         # A TypedDict's metaclass adds dict itself, and refuses it as a base.
@@ -248,9 +263,119 @@ def _enum_members(kind: Any) -> dict[str, Any]:
     return {name: (member._value_, *content(member)) for name, member in kind.__members__.items()}
 
 
-def _not_enums_own(attributes: dict[str, Any]) -> dict[str, Any]:
-    def is_enums(name: str) -> bool:
+def _without_enum_internals(attributes: dict[str, Any]) -> dict[str, Any]:
+    def is_internal(name: str) -> bool:
         is_reserved = name[0] == name[-1] == "_" and name[1:2] != "_" and name != "_missing_"
         return is_reserved or name in ("__new__", "__new_member__", "__objclass__")
 
-    return {name: value for name, value in attributes.items() if not is_enums(name)}
+    return {name: value for name, value in attributes.items() if not is_internal(name)}
+
+
+SMALLEST_SHARED_BUFFER = 64 * 1024
+
+
+def overlapping_views(objects: Iterable[Any]) -> set[int]:
+    """The ids of the numpy arrays among these that share memory with another of them.
+
+    Only these take their whole base along: a few rows of a large array should not.
+    """
+    by_base = collections.defaultdict(list)
+    for array in filter(_is_array, objects):
+        by_base[id(_base_of(array))].append(array)
+    found: set[int] = set()
+    for views in by_base.values():
+        furthest, furthest_end = 0, 0
+        for start, end, key in sorted((*_bounds(array), id(array)) for array in views):
+            if start < min(end, furthest_end):
+                found |= {key, furthest}
+            if end > furthest_end:
+                furthest, furthest_end = key, end
+    return found
+
+
+def _bounds(array: Any) -> tuple[int, int]:
+    """The addresses that it lies between."""
+    spans = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    start = array.ctypes.data + sum(span for span in spans if span < 0)
+    return start, (start + sum(map(abs, spans)) + array.itemsize if array.size else start)
+
+
+class ArrayReducer:
+    """For one pickler."""
+
+    def __init__(
+        self, views: Collection[int], same_files: bool, can_send: Callable[[Any], bool]
+    ) -> None:
+        self._views = views
+        self._same_files = same_files
+        self._can_send = can_send
+        self._storages: dict[Any, Any] = {}
+
+    def reduce(self, obj: Any) -> Any:
+        if _is_array(obj):
+            return self._reduce_array(obj)
+        if is_tensor(obj):
+            return self._reduce_tensor(obj)
+        if type(obj) is getattr(sys.modules.get("torch"), "TypedStorage", None):
+            # Each view of a tensor has a new one of these, around the same memory.
+            with warnings.catch_warnings(action="ignore"):
+                key = obj.data_ptr(), obj.nbytes(), obj.device, obj.dtype
+            first = self._storages.setdefault(key, obj)
+            if first is not obj and key[0]:
+                return rebuilding.same, (first,)
+            if key[2].type == "cpu" and key[1] >= SMALLEST_SHARED_BUFFER:
+                return _reduce_storage(obj)
+        return NotImplemented
+
+    def _reduce_array(self, array: Any) -> Any:
+        base, numpy = _base_of(array), sys.modules["numpy"]
+        is_mapped = self._same_files and _is_mapped_file(base)
+        if array is base and is_mapped:
+            # With "c", no trial sees another's writes.
+            mode = "r" if array.mode == "r" else "c"
+            order = "C" if array.flags.c_contiguous else "F"
+            arguments = array.filename, array.dtype, mode, array.offset, array.shape, order
+            return numpy.memmap, arguments
+        if array is base or not (is_mapped or id(array) in self._views) or not base.flags.forc:
+            return NotImplemented
+        offset = array.ctypes.data - base.ctypes.data
+        return numpy.ndarray, (array.shape, array.dtype, base, offset, array.strides)
+
+    def _reduce_tensor(self, tensor: Any) -> Any:
+        gradient = tensor.grad if tensor.is_leaf else None
+        hooks = list(filter(self._can_send, gradient_hooks(tensor)))
+        if gradient is None and not hooks:
+            return NotImplemented
+        with warnings.catch_warnings(action="ignore"):
+            make, arguments = tensor.__reduce_ex__(5)
+        return make, arguments, (gradient, hooks), None, None, rebuilding.fill_tensor
+
+
+def _reduce_storage(storage: Any) -> Any:
+    """As a buffer, which workers map copy-on-write."""
+    torch = sys.modules["torch"]
+    with warnings.catch_warnings(action="ignore"):
+        memory, dtype = storage.untyped(), storage.dtype
+    if dtype in (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4):
+        return NotImplemented
+    # A view through numpy would make the caller's tensor unable to grow.
+    raw = (ctypes.c_char * memory.nbytes()).from_address(memory.data_ptr())
+    raw.owner = memory
+    return rebuilding.storage, (pickle.PickleBuffer(raw), dtype)
+
+
+def _is_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    kinds = (getattr(numpy, "ndarray", None), getattr(numpy, "memmap", None))
+    return type(value) in kinds and not value.dtype.hasobject
+
+
+def _base_of(array: Any) -> Any:
+    while _is_array(array.base):
+        array = array.base
+    return array
+
+
+def _is_mapped_file(array: Any) -> bool:
+    is_whole_map = type(array.base) is mmap.mmap and getattr(array, "mode", "c") != "c"
+    return is_whole_map and os.path.exists(array.filename or "")

@@ -11,9 +11,18 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from ...system.modules import is_users
-from .. import object_paths
-from ..object_paths import ATOMS, Absent, Edit, ObjectPath, Step
-from ..object_size import checksum, holds_a_resource, is_larger, is_tensor
+from .. import introspection
+from ..introspection import (
+    ATOMS,
+    Absent,
+    Edit,
+    ObjectPath,
+    Step,
+    checksum,
+    holds_a_resource,
+    is_larger,
+    is_tensor,
+)
 
 _LARGEST_COPY = 32 * 2**20
 _DEEPEST = 40
@@ -23,13 +32,13 @@ _COLLECTIONS = (dict, set, list, collections.deque, bytearray)
 
 
 class _Container(NamedTuple):
-    place: ObjectPath
+    path: ObjectPath
     live: Any
     parts: dict[Step, Any]
     only: Collection[Step] | None
 
     def now(self) -> dict[Step, Any]:
-        found = object_paths.children(self.live)
+        found = introspection.children(self.live)
         return found if self.only is None else {s: found[s] for s in found if s in self.only}
 
     def is_unchanged(self, now: dict[Step, Any]) -> bool:
@@ -38,7 +47,7 @@ class _Container(NamedTuple):
 
 
 class _Value(NamedTuple):
-    place: ObjectPath
+    path: ObjectPath
     live: Any
     checksum: int | None
     undo: Callable[[], None] | None
@@ -55,42 +64,42 @@ class Snapshot:
         self._seen: dict[int, Any] = {}
         self._parts_watched: collections.Counter[Any] = collections.Counter()
 
-    def add_names(self, place: ObjectPath, module: Any, names: Collection[str] | None) -> None:
+    def add_names(self, path: ObjectPath, module: Any, names: Collection[str] | None) -> None:
         """What these names of a module, or all of them, are bound to. Not the objects' insides."""
-        only = None if names is None else {(object_paths.ATTRIBUTE, name) for name in names}
-        container = _Container(place, module, {}, only)
+        only = None if names is None else {(introspection.ATTRIBUTE, name) for name in names}
+        container = _Container(path, module, {}, only)
         self._containers.append(container._replace(parts=container.now()))
 
-    def add(self, place: ObjectPath, value: Any, *, checked: bool = False) -> None:
+    def add(self, path: ObjectPath, value: Any, *, checked: bool = False) -> None:
         """`checked` says that it is inside a library's object that holds no file or lock."""
         kind = type(value)
-        if kind in ATOMS or id(value) in self._seen or len(place.steps) > _DEEPEST:
+        if kind in ATOMS or id(value) in self._seen or len(path.steps) > _DEEPEST:
             return
         self._seen[id(value)] = value
         if issubclass(kind, types.ModuleType | type | types.FunctionType):
             # What a module's function keeps in its closure or defaults is a cache.
             in_script = kind is types.FunctionType and value.__module__ == "__main__"
-            if not (in_script or object_paths.is_users_class(value)):
+            if not (in_script or introspection.is_user_class(value)):
                 return
         elif kind in (functools.partial, types.MethodType) or _is_short_tuple(value):
-            return self._add_parts(place, object_paths.children(value), checked)
-        elif not object_paths.is_plain(value) or self._is_bulk_data(place, value):
-            return self._add_value(place, value, checked)
+            return self._add_parts(path, introspection.children(value), checked)
+        elif not introspection.has_plain_state(value) or self._is_bulk_data(path, value):
+            return self._add_value(path, value, checked)
         elif not (checked or is_users(kind.__module__) or issubclass(kind, dict | list)):
             # The insides of a writer or a connection are not ours to wind back.
             if holds_a_resource(value):
-                return self._add_value(place, value, checked)
+                return self._add_value(path, value, checked)
             checked = True
         self._containers.append(
-            _Container(place, value, found := object_paths.children(value), None)
+            _Container(path, value, found := introspection.children(value), None)
         )
-        self._add_parts(place, found, checked)
+        self._add_parts(path, found, checked)
         for base in value.__bases__ if issubclass(kind, type) else ():
-            if object_paths.is_users_class(base):
-                self.add(object_paths.path_by_name(base), base)
+            if introspection.is_user_class(base):
+                self.add(introspection.path_by_name(base), base)
 
     def restore(self) -> ObjectPath | None:
-        """Returns the place of something that could not be put back."""
+        """Returns the path of something that could not be put back."""
         for container in self._containers:
             now = container.now()
             if not container.is_unchanged(now):
@@ -100,7 +109,7 @@ class Snapshot:
             with contextlib.suppress(Exception):
                 if value.undo is not None:
                     value.undo()
-        return next((value.place for value in changed if _has_changed(value)), None)
+        return next((value.path for value in changed if _has_changed(value)), None)
 
     def edits(self) -> Iterator[Edit]:
         """What would make the same changes to a new copy of these objects."""
@@ -108,40 +117,40 @@ class Snapshot:
             before, now = container.parts, container.now()
             for step in reversed(before):
                 if step not in now:
-                    yield Edit(container.place.then(step), Absent)
+                    yield Edit(container.path.then(step), Absent)
             for step, item in now.items():
                 if before.get(step, Absent) is not item:
-                    yield Edit(container.place.then(step), item)
+                    yield Edit(container.path.then(step), item)
         for value in self._changed_values():
             if value.checksum is not None:
-                yield Edit(value.place, value.live)
+                yield Edit(value.path, value.live)
 
     def replacements(self) -> Iterator[tuple[ObjectPath, Any, Any]]:
         """Each entry of a container that is now another object, with the old and the new."""
         for container in self._containers:
             for step, item in container.now().items():
                 if container.parts.get(step, item) is not item:
-                    yield container.place.then(step), container.parts[step], item
+                    yield container.path.then(step), container.parts[step], item
 
     def release(self, value: Any) -> None:
         """Stop watching an array or the like."""
         self._values.pop(id(value), None)
 
-    def _is_bulk_data(self, place: ObjectPath, value: Any) -> bool:
+    def _is_bulk_data(self, path: ObjectPath, value: Any) -> bool:
         if type(value) not in (list, dict):
             return False
-        name = place.module, place.steps[:1]
+        name = path.module, path.steps[:1]
         self._parts_watched[name] += len(value)
         return self._parts_watched[name] > _MOST_NESTED_PARTS
 
     def _changed_values(self) -> list[_Value]:
         return [value for value in self._values.values() if _has_changed(value)]
 
-    def _add_parts(self, place: ObjectPath, parts: dict[Step, Any], checked: bool) -> None:
+    def _add_parts(self, path: ObjectPath, parts: dict[Step, Any], checked: bool) -> None:
         for step, part in parts.items():
-            self.add(place.then(step), part, checked=checked)
+            self.add(path.then(step), part, checked=checked)
 
-    def _add_value(self, place: ObjectPath, value: Any, checked: bool) -> None:
+    def _add_value(self, path: ObjectPath, value: Any, checked: bool) -> None:
         if self._containers_only:
             return
         summed = checksum(value)
@@ -151,10 +160,10 @@ class Snapshot:
         undo = None
         if summed is not None and self._restorable and not is_larger(value, _LARGEST_COPY):
             with contextlib.suppress(Exception):
-                undo = self._undo_for(place, value)
-        self._values[id(value)] = _Value(place, value, summed, undo)
+                undo = self._undo_for(path, value)
+        self._values[id(value)] = _Value(path, value, summed, undo)
 
-    def _undo_for(self, place: ObjectPath, value: Any) -> Callable[[], None] | None:
+    def _undo_for(self, path: ObjectPath, value: Any) -> Callable[[], None] | None:
         if is_tensor(value):
             gradient = value.grad if value.is_leaf else None
             saved = value.detach().clone(), copy.deepcopy(gradient), value.requires_grad
@@ -167,8 +176,10 @@ class Snapshot:
         arguments, state = reduced[1], reduced[2] if len(reduced) > 2 else None
         for argument in arguments:
             # numpy's Generator keeps its state in the object that it was made with.
-            if hasattr(type(argument), "__setstate__") and not object_paths.is_plain(argument):
-                self.add(place, argument)
+            if hasattr(type(argument), "__setstate__") and not introspection.has_plain_state(
+                argument
+            ):
+                self.add(path, argument)
         if state is None or not hasattr(value, "__setstate__"):
             return None
         state = copy.deepcopy(state)
@@ -181,19 +192,19 @@ def _has_changed(value: _Value) -> bool:
 
 
 def _is_short_tuple(value: Any) -> bool:
-    return issubclass(type(value), tuple) and len(value) <= object_paths.MOST_PARTS
+    return issubclass(type(value), tuple) and len(value) <= introspection.MOST_PARTS
 
 
 def _refill(container: _Container, now: dict[Step, Any]) -> None:
     # Items are all taken out first, since their order matters.
     for step in reversed(now):
-        if step[0] == object_paths.ITEM or (
-            step[0] == object_paths.ATTRIBUTE and step not in container.parts
+        if step[0] == introspection.ITEM or (
+            step[0] == introspection.ATTRIBUTE and step not in container.parts
         ):
-            object_paths.put(container.live, step, Absent)
+            introspection.put(container.live, step, Absent)
     for step, item in container.parts.items():
-        if step[0] == object_paths.ITEM or now.get(step, Absent) is not item:
-            object_paths.put(container.live, step, item)
+        if step[0] == introspection.ITEM or now.get(step, Absent) is not item:
+            introspection.put(container.live, step, item)
 
 
 def _restore_tensor(tensor: Any, data: Any, gradient: Any, requires_grad: bool) -> None:

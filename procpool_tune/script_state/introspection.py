@@ -1,10 +1,30 @@
-"""Addresses of the objects in modules, which mean the same in every process."""
+"""Looks inside arbitrary objects: addresses their parts, changes them, and measures them.
 
+An object's identity means nothing in another process, but its route from a module does. An
+`ObjectPath` is such a route, as in `settings.OPTIONS["lr"]`, and an `Edit` sets the value at one.
+The caller and its workers both use these, to compare modules and to undo a trial's changes. A size
+or a checksum stands in for a value that is too large or too opaque to take apart.
+
+The objects are the user's, and may be proxies, lazy modules or frozen configs. So this package
+mostly writes `issubclass(type(x), ...)`, since `isinstance` can run an object's own `__class__`
+property, and it goes around `__getattr__` and `__setattr__` wherever it can.
+"""
+
+import contextlib
 import enum
 import functools
+import gc
 import importlib
+import io
+import itertools
+import pickle
+import socket
+import sys
+import threading
 import types
+import zlib
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..system.internals import ABC_STATE
@@ -21,7 +41,7 @@ Step = tuple[str, Any]
 
 
 class Absent:
-    """As a value: that the place is empty."""
+    """As a value: that the path is empty."""
 
 
 class ObjectPath(NamedTuple):
@@ -44,14 +64,14 @@ class ObjectPath(NamedTuple):
 
 
 class Edit(NamedTuple):
-    place: ObjectPath
+    path: ObjectPath
     value: Any
     through_hooks: bool = False
     """Assign as the script did. Otherwise no `__setattr__` or `__setitem__` hears of it."""
 
     def apply(self) -> None:
-        *way, step = self.place.steps
-        owner = ObjectPath(self.place.module, tuple(way)).find()
+        *way, step = self.path.steps
+        owner = ObjectPath(self.path.module, tuple(way)).find()
         if not self.through_hooks:
             put(owner, step, self.value)
         elif not _holds(owner, step, self.value):
@@ -64,6 +84,16 @@ def path_by_name(value: Any) -> ObjectPath:
     return ObjectPath(
         value.__module__, tuple((ATTRIBUTE, n) for n in value.__qualname__.split("."))
     )
+
+
+def by_name(value: Any) -> Any:
+    """What a function's or a class's name leads to, which is not always the thing itself."""
+    with contextlib.suppress(Exception):
+        found = sys.modules[value.__module__]
+        for name in value.__qualname__.split("."):
+            found = getattr(found, name)
+        return found
+    return None
 
 
 def get(owner: Any, step: Step) -> Any:
@@ -125,14 +155,14 @@ def children(value: Any) -> dict[Step, Any]:
         return {(ATTRIBUTE, name): getattr(value, name) for name in ("func", "args", "keywords")}
     elif kind is types.MethodType:
         return {(ATTRIBUTE, name): getattr(value, name) for name in ("__self__", "__func__")}
-    has_machinery = issubclass(kind, type | types.ModuleType | types.FunctionType)
+    is_code = issubclass(kind, type | types.ModuleType | types.FunctionType)
     for name, item in list(_attributes(value).items()):
-        if not (has_machinery and _is_machinery(name, item)):
+        if not (is_code and _is_interpreter_attribute(name, item)):
             found[ATTRIBUTE, name] = item
     return found
 
 
-def is_plain(value: Any) -> bool:
+def has_plain_state(value: Any) -> bool:
     """Whether `parts` gives all of an instance's state, and there are not too many of them."""
     kind = type(value)
     if issubclass(kind, dict | list) and len(value) > MOST_PARTS:
@@ -145,7 +175,7 @@ def is_plain(value: Any) -> bool:
     )
 
 
-def is_users_class(value: Any) -> bool:
+def is_user_class(value: Any) -> bool:
     kind = type(value)
     return issubclass(kind, type) and kind is not enum.EnumType and is_users(value.__module__)
 
@@ -170,7 +200,7 @@ def _attributes(value: Any) -> Any:
         return {}
 
 
-def _is_machinery(name: object, value: Any) -> bool:
+def _is_interpreter_attribute(name: object, value: Any) -> bool:
     if type(name) is not str or not name.isidentifier() or name == ABC_STATE:
         return True
     is_special = name.startswith("__") and name.endswith("__")
@@ -183,3 +213,127 @@ def _holds(owner: Any, step: Step, value: Any) -> bool:
     except (AttributeError, LookupError, RuntimeError):
         return False
     return now is value or (type(now) is type(value) in ATOMS and now == value)
+
+
+_CODE = type | types.FunctionType | types.ModuleType | types.CodeType | enum.Enum
+_BYTES_AN_OBJECT = 50
+_MOST_OBJECTS_SEARCHED = 20_000
+_RESOURCES = (
+    io.IOBase,
+    socket.socket,
+    threading.Thread,
+    type(threading.Lock()),
+    type(threading.RLock()),
+)
+
+
+def walk_referents(value: Any) -> Iterator[Any]:
+    """An object and all that it holds, short of code. Each comes before it is opened."""
+    seen, waiting = {id(value)}, [value]
+    while waiting:
+        yield (item := waiting.pop())
+        if not issubclass(type(item), _CODE):
+            new = {id(part): part for part in gc.get_referents(item) if id(part) not in seen}
+            seen.update(new)
+            waiting += new.values()
+
+
+def is_larger(value: Any, limit: int) -> bool:
+    """Takes a time that depends on the limit, and not on the value."""
+    sizes = itertools.accumulate(map(own_size, walk_referents(value)))
+    return any(size > limit for size in sizes)
+
+
+def own_size(value: Any) -> int:
+    kind = type(value)
+    if issubclass(kind, str | bytes | bytearray):
+        return _BYTES_AN_OBJECT + len(value)
+    if kind in (list, tuple, dict, set, frozenset):
+        return _BYTES_AN_OBJECT * (1 + len(value))
+    if isinstance(getattr(kind, "nbytes", None), types.GetSetDescriptorType):
+        try:
+            # An array's objects are hidden from the collector.
+            return int(value.nbytes) + _BYTES_AN_OBJECT
+        except RuntimeError:
+            return sys.maxsize
+    return _BYTES_AN_OBJECT
+
+
+def holds_a_resource(value: Any) -> bool:
+    """Whether it has a file, a socket, a lock or a thread in it."""
+    inside = itertools.islice(walk_referents(value), _MOST_OBJECTS_SEARCHED)
+    return any(issubclass(type(item), _RESOURCES) for item in inside)
+
+
+def is_tensor(value: Any) -> bool:
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    return tensor is not None and issubclass(type(value), tensor)
+
+
+def checksum(value: Any) -> int | None:
+    """The same for equal values in any process, with rare exceptions. None if there is no way."""
+    if type(value) in ATOMS - {str, bytes, int}:
+        return zlib.crc32(repr(value).encode())
+    if type(value) in (set, frozenset):
+        # Its order differs from process to process.
+        return sum(checksum(item) or 0 for item in value)
+    sink = _Crc()
+    return sink.value if write_value(value, sink) else None
+
+
+def write_value(value: Any, sink: Any) -> bool:
+    """Feed a value to `sink.write`, with code by its name. False if it holds a file or the like."""
+    try:
+        _ValuePickler(sink, 5, buffer_callback=lambda part: sink.write(part.raw())).dump(value)
+    except Exception:
+        return False
+    return True
+
+
+def code_checksum(code: types.CodeType) -> int:
+    constants = [
+        code_checksum(item) if isinstance(item, types.CodeType) else item
+        for item in code.co_consts
+        if not isinstance(item, frozenset)
+    ]
+    return zlib.crc32(code.co_code + ascii((code.co_names, constants)).encode())
+
+
+class _Crc:
+    value = 0
+
+    def write(self, data: Any) -> None:
+        self.value = zlib.crc32(data, self.value)
+
+
+class _ValuePickler(pickle.Pickler):
+    """What it writes is never loaded."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if obj is tuple:
+            return NotImplemented
+        if kind is types.FunctionType:
+            # A `singledispatch` function has a registry.
+            inside = map(vars(obj).get, ("__wrapped__", "registry"))
+            return tuple, (f"{obj.__module__} {obj.__code__.co_qualname}", *inside)
+        if issubclass(kind, type):
+            return tuple, (f"{obj.__module__} {obj.__qualname__}",)
+        if issubclass(kind, types.ModuleType):
+            return tuple, (obj.__name__,)
+        if kind in (classmethod, staticmethod):
+            return tuple, (obj.__func__,)
+        if kind is property:
+            return tuple, (obj.fget, obj.fset)
+        if kind is types.MethodType:
+            return tuple, (obj.__func__, obj.__self__)
+        if kind is types.MappingProxyType:
+            return tuple, (dict(obj),)
+        if kind is io.TextIOWrapper and obj in (sys.stdout, sys.stderr):
+            return tuple, ()
+        if is_tensor(obj):
+            # torch's own form has an address in it, and lacks the gradient.
+            flat = obj.detach().cpu().reshape(-1).contiguous().view(sys.modules["torch"].uint8)
+            facts = f"{obj.dtype} {obj.shape} {obj.device} {obj.requires_grad}"
+            return tuple, (facts, flat.numpy(), obj.grad if obj.is_leaf else None)
+        return NotImplemented
