@@ -1,8 +1,23 @@
-"""Puts a space in the order of a stored one, since grid cells and draws follow that order.
+"""Checks the space that a user wrote, and turns it into the description that the journal holds.
 
-Checks the space that a user wrote, and turns it into the description that the journal holds.
+A description is a tree of JSON dicts, each with a `kind`:
 
-Finds distributions in places where nothing would draw them.
+    constant      a plain `value`
+    object        the `index` and `label` of an object that JSON cannot hold
+    range         `low`, `high`, `log`, `step`, and `drawn` if it is drawn and then rounded
+    normal        `mean`, `sd`, `log` and `step`
+    choice, grid  `options`, and perhaps `weights`
+    computed      the `index` of a function, and perhaps its `inputs`
+    dict          `items`, as pairs of a key and a description
+    list, tuple   `items`
+
+Only distributions inside dicts, lists and tuples are drawn. One that is anywhere else, such as in
+an attribute of an object, would reach the trial as a constant, and the sweep would silently tune
+nothing. So would another library's distribution. Such a distribution is called undrawn, and
+`find_undrawn` searches for one so that it can be refused.
+
+The order of a description's keys decides the order of the grid and of the random draws. When a
+sweep is resumed or loaded, `aligned` therefore puts the new description in the stored order.
 """
 
 import functools
@@ -19,7 +34,7 @@ from .dimensions import multiple
 from .distributions import Distribution
 from .values import SCALARS, encode, is_plain, label
 
-_OTHER_LIBRARIES = (
+_FOREIGN_MODULES = (
     "ray.tune.search",
     "optuna.distributions",
     "skopt.space",
@@ -27,38 +42,47 @@ _OTHER_LIBRARIES = (
     "flaml.tune.sample",
     "nevergrad.parametrization",
 )
+"""The modules in which other tuning libraries define their distributions."""
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
-_DEEPEST, _DEEPEST_FOR_OTHERS, _MOST_LOOKED_AT = 10, 3, 200_000
+"""The search does not enter objects of these types, which lead to the whole program."""
+# These limits keep the search for undrawn distributions quick on large data.
+_MAX_DEPTH, _MAX_FOREIGN_DEPTH, _MAX_OBJECTS = 10, 3, 200_000
 
 Description = dict[str, Any]
+"""One node of a description. The module's docstring lists the fields of each kind."""
 
 
-def _loaded_logger_class() -> Any:
-    # Workers import this module, and with `logging` loaded each fork of theirs is slower.
+def _loaded_logger_class() -> type | tuple[()]:
+    """Returns `logging.Logger` if `logging` is imported, and otherwise a tuple of no classes."""
+    # Workers import this module, and importing `logging` would make each of their forks slower.
     return getattr(sys.modules.get("logging"), "Logger", ())
 
 
-def is_foreign_distribution(value: Any) -> bool:
-    # Ray's `grid_search` gives such a dict.
+def _is_foreign_distribution(value: object) -> bool:
+    # Ray Tune's `grid_search` returns a plain dict of this form.
     is_grid = type(value) is dict and len(value) == 1 and type(value.get("grid_search")) is list
-    return is_grid or str(type(value).__module__).startswith(_OTHER_LIBRARIES)
+    return is_grid or str(type(value).__module__).startswith(_FOREIGN_MODULES)
 
 
-def is_drawn_by_us(value: Any) -> bool:
+def is_drawn_by_us(value: object) -> bool:
+    """Returns whether a value is a distribution that `run` accepts: ours, or hyperopt's."""
     kind = type(value)
     return kind is Distribution or str(kind.__module__).startswith("hyperopt.pyll")
 
 
-def find_undrawn(value: Any) -> Any:
-    """A distribution that is, or is somewhere inside, this value. None if there is none."""
-    for item, depth in _contents(value):
-        # Deep inside another library's object, such as a study, its own are at home.
-        if is_drawn_by_us(item) or (depth <= _DEEPEST_FOR_OTHERS and is_foreign_distribution(item)):
+def find_undrawn(value: object) -> object:
+    """Returns a distribution that is this value or lies somewhere inside it, or else None."""
+    for item, depth in _reachable_objects(value):
+        # Another library's object, such as an Optuna study, rightly holds that library's
+        # distributions deep inside it.
+        is_foreign = depth <= _MAX_FOREIGN_DEPTH and _is_foreign_distribution(item)
+        if is_foreign or is_drawn_by_us(item):
             return item
     return None
 
 
-def refuse_undrawn(value: Any, where: str, error: type[Exception] = TypeError) -> None:
+def refuse_undrawn(value: object, where: str, error: type[Exception] = TypeError) -> None:
+    """Raises `error` if the value holds a distribution. `where` names the value in the message."""
     if (found := find_undrawn(value)) is not None:
         inside = "here" if found is value else f"inside a {type(value).__name__}"
         raise error(
@@ -67,9 +91,12 @@ def refuse_undrawn(value: Any, where: str, error: type[Exception] = TypeError) -
         )
 
 
-def has_scipy_distribution(value: Any) -> bool:
-    """Whether it is, or lists, one of SciPy's distributions. That may be meant as a constant."""
-    items = value[:1_000] if type(value) in (list, tuple) else [value]
+def has_scipy_distribution(value: object) -> bool:
+    """Returns whether a value is a SciPy distribution, or a list or tuple that holds one.
+
+    `find_undrawn` ignores these, because the user may mean one as a constant.
+    """
+    items = value[:1_000] if type(value) is list or type(value) is tuple else [value]
     kinds = [type(item) for item in items]
     return any(
         str(kind.__module__).startswith("scipy.stats")
@@ -78,18 +105,23 @@ def has_scipy_distribution(value: Any) -> bool:
     )
 
 
-def bound_arguments(fn: Any) -> list[tuple[str, Any]]:
-    """Those that `with_parameters` or `functools.partial` gave it."""
+def bound_arguments(fn: object) -> list[tuple[str, Any]]:
+    """Returns the arguments that `with_parameters` or `functools.partial` bound to a function.
+
+    Each comes with its keyword or position, as text for a message.
+    """
     if not isinstance(fn, functools.partial):
         return []
     return [(repr(name), value) for name, value in (*enumerate(fn.args), *fn.keywords.items())]
 
 
-def _contents(value: Any) -> Iterator[tuple[Any, int]]:
-    seen: dict[int, Any] = {}
-    level = [value]
-    for depth in range(_DEEPEST):
-        below: list[Any] = []
+def _reachable_objects(value: object) -> Iterator[tuple[object, int]]:
+    """Yields the value and the objects that it refers to, breadth first, each with its depth."""
+    # The objects are kept alive, so that no id is used again during the search.
+    seen: dict[int, object] = {}
+    level: list[Any] = [value]
+    for depth in range(_MAX_DEPTH):
+        below: list[object] = []
         for item in level:
             kind = type(item)
             if (
@@ -100,22 +132,27 @@ def _contents(value: Any) -> Iterator[tuple[Any, int]]:
                 continue
             seen[id(item)] = item
             yield item, depth
-            if len(seen) + len(below) < _MOST_LOOKED_AT:
-                # The collector does not see into numpy's arrays.
+            if len(seen) + len(below) < _MAX_OBJECTS:
+                # The garbage collector cannot see the objects in a numpy array.
                 is_array = kind.__name__ == "ndarray" and item.dtype == object
-                below += list(item.flat[:_MOST_LOOKED_AT]) if is_array else gc.get_referents(item)
-        level = below[:_MOST_LOOKED_AT]
+                below += list(item.flat[:_MAX_OBJECTS]) if is_array else gc.get_referents(item)
+        level = below[:_MAX_OBJECTS]
 
 
 class Describer:
-    """Walks a space once. What JSON cannot hold is set aside, and referred to by index."""
+    """Turns one space into its description, and checks each entry on the way.
+
+    JSON cannot hold objects or functions, so they are collected in `objects` and `functions`, and
+    the description refers to them by index.
+    """
 
     def __init__(self) -> None:
-        self.objects: list[Any] = []
-        self.functions: list[Callable[..., Any]] = []
+        self.objects: list[object] = []
+        self.functions: list[Callable[..., object]] = []
         self._nodes = 0
 
-    def describe(self, entry: Any, where: str = "space", depth: int = 0) -> Description:
+    def describe(self, entry: object, where: str = "space", depth: int = 0) -> Description:
+        """Returns the description of an entry. `where` is the entry's path, for error messages."""
         self._nodes += 1
         if self._nodes > limits.SPACE_NODES:
             raise ValueError(
@@ -129,15 +166,17 @@ class Describer:
         if isinstance(entry, Distribution):
             node = self._distribution(entry, where, depth)
             return {**node, "name": entry.name} if entry.name else node
-        if is_foreign_distribution(entry) and depth:
+        if _is_foreign_distribution(entry) and depth:
             name = "{'grid_search': ...}" if type(entry) is dict else type(entry).__name__
             raise TypeError(
                 f"{where}: {name} is another library's distribution; write it "
                 "with procpool_tune.uniform, choice and their kin"
             )
-        if isinstance(entry, Mapping) and (depth == 0 or varies(entry) or _is_section(entry)):
+        if isinstance(entry, Mapping) and (
+            depth == 0 or _has_distribution(entry) or _is_section(entry)
+        ):
             return self._dict(entry, where, depth)
-        if isinstance(entry, list | tuple) and varies(entry):
+        if isinstance(entry, list | tuple) and _has_distribution(entry):
             items = [self.describe(v, f"{where}[{i}]", depth + 1) for i, v in enumerate(entry)]
             return {"kind": "list" if isinstance(entry, list) else "tuple", "items": items}
         refuse_undrawn(entry, where)
@@ -149,7 +188,7 @@ class Describer:
         self.objects.append(entry)
         return {"kind": "object", "index": len(self.objects) - 1, "label": str(label(entry))}
 
-    def _dict(self, entry: Mapping[Any, Any], where: str, depth: int) -> Description:
+    def _dict(self, entry: Mapping[object, object], where: str, depth: int) -> Description:
         items = []
         for key, value in entry.items():
             if not is_plain(key):
@@ -184,12 +223,13 @@ class Describer:
             raise type(error)(f"{where}: {entry!r}: {error}") from None
 
 
-def _is_section(entry: Mapping[Any, Any]) -> bool:
-    """Whether a dict reads as a group of settings, as opposed to data such as a vocabulary."""
+def _is_section(entry: Mapping[object, object]) -> bool:
+    """Returns whether a dict looks like a group of settings, and not data such as a vocabulary."""
     return type(entry) is dict and len(entry) <= 1_000 and all(map(is_plain, entry))
 
 
-def varies(entry: Any) -> bool:
+def _has_distribution(entry: object) -> bool:
+    """Returns whether an entry is a distribution, or has one in its dicts, lists and tuples."""
     seen = set()
     waiting = [entry]
     while waiting:
@@ -202,7 +242,8 @@ def varies(entry: Any) -> bool:
     return False
 
 
-def _options(given: Any, what: str) -> Iterable[Any]:
+def _options(given: object, what: str) -> Iterable[object]:
+    """Yields the options of a `choice` or a `grid_search`, in the same order in every process."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise TypeError(f"{what} takes a list of options, not {given!r}")
     if isinstance(given, set | frozenset):
@@ -217,6 +258,10 @@ def _options(given: Any, what: str) -> Iterable[Any]:
 
 
 def _numbers(entry: Distribution, whole: bool) -> list[Any]:
+    """Checks a numeric distribution's arguments, and returns them as three values.
+
+    The first two are the bounds, or the mean and `sd`. The third is the step, or None.
+    """
     for value in entry.arguments:
         if not isinstance(value, numbers.Real) or isinstance(value, bool):
             raise TypeError(f"{value!r} is not a number")
@@ -230,20 +275,24 @@ def _numbers(entry: Distribution, whole: bool) -> list[Any]:
     return values if len(values) == 3 else [*values, None]
 
 
-def _as_given(step: Any, entry: Distribution) -> Any:
-    """In a sweep file, a whole `q` gives integers."""
+def _typed_step(step: float, entry: Distribution) -> float:
+    """Returns the step as an `int` for a kind that ends with `_whole`, so that values are integers.
+
+    Such kinds come from Ray Tune's integer distributions, and from sweep files with a whole `q`.
+    """
     return int(step) if entry.kind.endswith("_whole") else step
 
 
 def _normal(entry: Distribution) -> Description:
     mean, sd, step = _numbers(entry, whole=False)
-    step = _as_given(step, entry)
+    step = _typed_step(step, entry)
     if sd <= 0:
         raise ValueError("sd must be above 0")
     return {"kind": "normal", "mean": mean, "sd": sd, "log": "log" in entry.kind, "step": step}
 
 
 def _range(entry: Distribution) -> Description:
+    """Describes a uniform or log-uniform distribution. With a step, both bounds become values."""
     whole, log = entry.kind.endswith("int"), "log" in entry.kind
     low, high, step = _numbers(entry, whole)
     if log and min(low, high) <= 0:
@@ -264,10 +313,14 @@ def _range(entry: Distribution) -> Description:
 
 
 def _rounded(entry: Distribution) -> Description:
-    """As hyperopt's are: drawn between the bounds, and then rounded, perhaps out of them."""
+    """Describes a distribution that is drawn between its bounds and then rounded, as in hyperopt.
+
+    The rounding may take a value outside the bounds, so `low` and `high` are the extreme rounded
+    values, and `drawn` keeps the bounds that were given.
+    """
     log = "log" in entry.kind
     low, high, step = _numbers(entry, whole=False)
-    step = _as_given(step, entry)
+    step = _typed_step(step, entry)
     _range(Distribution("loguniform" if log else "uniform", low, high))
     first = math.floor(low / step + 0.5)
     last = max(math.ceil(high / step - 0.5), first)
@@ -276,8 +329,11 @@ def _rounded(entry: Distribution) -> Description:
     return {"kind": "range", **bounds, "log": log and first > 0, "step": step, "drawn": drawn}
 
 
-def with_even_ends(rounded: Description) -> Description | None:
-    """How a sweep that was stored without `drawn` describes the same hyperopt expression."""
+def _without_drawn(rounded: Description) -> Description | None:
+    """Returns how a sweep that was stored without `drawn` describes the same hyperopt expression.
+
+    Such a sweep has a plain range with a step. Returns None if the bounds give no such range.
+    """
     low, high, log = rounded["drawn"]
     try:
         return _range(
@@ -288,16 +344,21 @@ def with_even_ends(rounded: Description) -> Description | None:
 
 
 def aligned(new: Description, stored: Description) -> Description:
-    """`new`, changed only in ways that its author would not count as a change."""
+    """Returns `new`, made as much like `stored` as it can be without a change of meaning.
+
+    The keys of each dict are put in the stored order. A rounded range takes its stored form if that
+    differs only by the lack of `drawn`. Every real difference is kept.
+    """
     kind = new["kind"]
     if kind != stored["kind"]:
         return new
     if kind == "dict":
-        theirs = {repr(key): (place, item) for place, (key, item) in enumerate(stored["items"])}
-        if theirs.keys() != {repr(key) for key, _ in new["items"]}:
+        stored_items = {repr(key): (n, item) for n, (key, item) in enumerate(stored["items"])}
+        if stored_items.keys() != {repr(key) for key, _ in new["items"]}:
             return new
-        items = sorted(new["items"], key=lambda pair: theirs[repr(pair[0])][0])
-        return {**new, "items": [[key, aligned(item, theirs[repr(key)][1])] for key, item in items]}
+        items = sorted(new["items"], key=lambda pair: stored_items[repr(pair[0])][0])
+        pairs = [[key, aligned(item, stored_items[repr(key)][1])] for key, item in items]
+        return {**new, "items": pairs}
     for field in ("items", "options"):
         if field in new and len(new[field]) == len(stored[field]):
             return {**new, field: list(map(aligned, new[field], stored[field]))}
@@ -305,6 +366,6 @@ def aligned(new: Description, stored: Description) -> Description:
         return {**new, "inputs": aligned(new["inputs"], stored["inputs"])}
     if "drawn" in new and "drawn" not in stored:
         named = {"name": new["name"]} if "name" in new else {}
-        if {**(with_even_ends(new) or {}), **named} == stored:
+        if {**(_without_drawn(new) or {}), **named} == stored:
             return stored
     return new

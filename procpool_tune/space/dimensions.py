@@ -1,7 +1,8 @@
-"""The axes that a searcher moves along.
+"""The dimensions of a space, which are the axes that a searcher moves along.
 
-Each maps the unit interval onto its values, so that a uniform position gives the distribution
-that the user asked for.
+Each dimension maps a position between 0 and 1 onto its values, in such a way that a uniformly drawn
+position gives the distribution that the user asked for. A searcher can therefore work in the unit
+cube, whatever the distributions are.
 """
 
 import bisect
@@ -15,15 +16,16 @@ _BELOW_ONE = 1 - 2**-53
 
 
 def multiple(count: int, step: float) -> float:
-    """`count * step`, with 3 * 0.1 coming out as 0.3."""
+    """Returns `count * step` without floating-point noise, so that 3 * 0.1 gives 0.3."""
     return count * step if type(step) is int else float(f"{count * step:.15g}")
 
 
 @public
 class Range(NamedTuple):
-    """Numbers from `low` to `high`. With a `step`, its multiples, with `high` among them.
+    """A dimension of numbers from `low` to `high`, on a logarithmic scale if `log` is set.
 
-    Values are integers when `step` is an `int`.
+    With a `step`, the values are the multiples of `step`, and `high` is one of them. They are
+    integers when `step` is an `int`.
     """
 
     low: float
@@ -33,13 +35,13 @@ class Range(NamedTuple):
 
     @property
     def size(self) -> int | None:
-        """How many values there are, if they can be counted."""
+        """The number of values, or None if the range is continuous."""
         if self.step is None:
             return 1 if self.low == self.high else None
         return round((self.high - self.low) / self.step) + 1
 
     def at(self, position: float) -> float:
-        """The value at a position from 0 to 1."""
+        """Returns the value at a position from 0 to 1."""
         low, high = self._edges()
         value = low * (1 - position) + high * position
         if self.log:
@@ -49,7 +51,7 @@ class Range(NamedTuple):
         return self.nearest(value)
 
     def position(self, value: float) -> float:
-        """The inverse of `at`."""
+        """Returns the position of a value. This is the inverse of `at`."""
         low, high = self._edges()
         if low == high:
             return 0.5
@@ -57,7 +59,7 @@ class Range(NamedTuple):
         return ((math.log(value) if self.log else value) - low) / (high - low)
 
     def nearest(self, value: float) -> float:
-        """The allowed value that is closest to a number."""
+        """Returns the allowed value that is closest to a number."""
         if self.step is not None:
             value = multiple(round(value / self.step), self.step)
         return min(max(value, self.low), self.high)
@@ -70,22 +72,30 @@ class Range(NamedTuple):
 
 
 class Rounded(Range):
-    """Drawn from another range and then rounded, so that its end values are less likely."""
+    """A range whose values are drawn from a continuous range and then rounded to `step`.
+
+    hyperopt and Ray Tune draw in this way. It makes the two end values less likely than the others,
+    whereas a plain `Range` gives them an equal share.
+    """
 
     drawn: Range
+    """The continuous range that a value is drawn from, before it is rounded."""
 
     def at(self, position: float) -> float:
         return self.nearest(self.drawn.at(position))
 
     def position(self, value: float) -> float:
-        """The middle of the positions that give it."""
+        """Returns the middle of the interval of positions that give this value."""
         half = (self.step or 0) / 2
         return (self.drawn.position(value - half) + self.drawn.position(value + half)) / 2
 
 
 @public
 class Normal(NamedTuple):
-    """A normal distribution, or with `log` its exponential, rounded to `step` if there is one."""
+    """A dimension that is normally distributed, or log-normally if `log` is set.
+
+    With a `step`, each value is rounded to a multiple of `step`.
+    """
 
     mean: float
     sd: float
@@ -97,32 +107,35 @@ class Normal(NamedTuple):
         return None
 
     def at(self, position: float) -> float:
-        """The value at a position from 0 to 1."""
+        """Returns the value at a position from 0 to 1."""
         from statistics import NormalDist
 
         value = NormalDist(self.mean, self.sd).inv_cdf(min(max(position, 2**-53), _BELOW_ONE))
         return self.nearest(math.exp(value) if self.log else value)
 
     def position(self, value: float) -> float:
-        """The inverse of `at`."""
+        """Returns the position of a value. This is the inverse of `at`."""
         if self.log:
             value = math.log(value) if value > 0 else -math.inf
         return math.erfc((self.mean - value) / (self.sd * math.sqrt(2))) / 2
 
     def nearest(self, value: float) -> float:
-        """The allowed value that is closest to a number."""
+        """Returns the allowed value that is closest to a number."""
         return value if self.step is None else multiple(round(value / self.step), self.step)
 
 
 @public
 class Options(NamedTuple):
-    """The index of one of `size` options, equally likely unless `weights` say otherwise."""
+    """A dimension whose value is the index of one of `size` options.
+
+    The options are equally likely, unless there are `weights`.
+    """
 
     size: int
     weights: tuple[float, ...] | None = None
 
     def at(self, position: float) -> int:
-        """The index at a position from 0 to 1."""
+        """Returns the index at a position from 0 to 1."""
         position = min(position, _BELOW_ONE)
         if self.weights is None:
             return int(position * self.size)

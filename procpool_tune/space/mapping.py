@@ -1,6 +1,9 @@
-"""Places a config from another space in this one, as far as it will go.
+"""Finds the point of a space that corresponds to a config. This is the inverse of `Space.config`.
 
-Finds the point of a space that a whole or partial config stands for.
+There are three ways, which differ in what they do with a value that the space cannot give. `locate`
+raises, since the user asked for that very config. `changed` keeps the value in the point's `given`,
+since PBT may take a value out of its range. `MappedConfig` takes the nearest value and counts the
+mismatch, since the config comes from an earlier sweep whose space may have been different.
 """
 
 import contextlib
@@ -14,24 +17,33 @@ from .dimensions import Range
 from .space import Choice, Computed, Group, Node, Number, Params, Point, Space
 from .values import Label, encode, has_label, label, unwrap_scalar
 
-_NEAR = 0.25
-"""How far outside a range a value still tells of its end, in lengths of the range."""
+_NEAR_FRACTION = 0.25
+"""How far outside a range a value may lie and still be mapped to the range's nearer end.
+
+It is a fraction of the range's length.
+"""
 
 
-def locate(space: Space, config: Any, where: str) -> Point:
-    """The parameters that `config` fixes. Raises ValueError if the space cannot give it."""
+def locate(space: Space, config: object, where: str) -> Point:
+    """Returns the point with the values that a whole or partial config sets.
+
+    Raises ValueError if the space cannot give the config. `where` names the config in the message.
+    """
     refuse_undrawn(config, where, ValueError)
     point = Point({}, {})
     _match(space, space.root, config, where, point, exact=False)
     return point
 
 
-def changed(space: Space, point: Point, changes: Mapping[Any, Any]) -> Point:
-    """`point` with some entries of its config replaced, by any values at all."""
+def changed(space: Space, point: Point, changes: Mapping[Any, object]) -> Point:
+    """Returns a copy of `point` with some entries of its config replaced.
+
+    `changes` is nested as the config is. A new value need not be one that the space can give.
+    """
     refuse_undrawn(changes, "config", ValueError)
     result = Point(dict(point.params), dict(point.given))
 
-    def replace(node: Node, value: Any, where: str) -> None:
+    def replace(node: Node, value: object, where: str) -> None:
         while isinstance(node, Choice) and isinstance(value, Mapping):
             node = node.options[result.params[node.name]]
         if isinstance(node, Group) and isinstance(value, Mapping):
@@ -42,6 +54,7 @@ def changed(space: Space, point: Point, changes: Mapping[Any, Any]) -> Point:
         found = Point({}, {})
         with contextlib.suppress(ValueError, KeyError):
             _match(space, node, value, where, found, exact=False)
+            # This raises KeyError if the value leaves one of the entry's dimensions unset.
             node.build(found.params, found.given, space.objects)
             result.params.update(found.params)
             result.given.update(found.given)
@@ -52,14 +65,18 @@ def changed(space: Space, point: Point, changes: Mapping[Any, Any]) -> Point:
     return result
 
 
-def _child(node: Group, key: Any, where: str) -> Node:
+def _child(node: Group, key: object, where: str) -> Node:
     if key not in node.items:
         known = ", ".join(map(repr, node.items))
         raise ValueError(f"{where} has the key {key!r}, which the space lacks; it has {known}")
     return node.items[key]
 
 
-def _match(space: Space, node: Node, value: Any, where: str, point: Point, exact: bool) -> None:
+def _match(space: Space, node: Node, value: object, where: str, point: Point, exact: bool) -> None:
+    """Adds to `point` the values that make `node` give `value`, or raises ValueError.
+
+    With `exact`, a group must have all of its keys, and a constant must have the same type.
+    """
     value = unwrap_scalar(value)
     if isinstance(node, Group):
         if node.kind == "dict" and isinstance(value, Mapping):
@@ -75,16 +92,16 @@ def _match(space: Space, node: Node, value: Any, where: str, point: Point, exact
     elif isinstance(node, Choice):
         _match_option(space, node, value, where, point)
     elif isinstance(node, Number):
-        point.params[node.name] = _number(node, value, where)
+        point.params[node.name] = _checked_number(node, value, where)
     elif isinstance(node, Computed):
         point.given[node.name] = value
-    elif not _same(constant := node.build({}, {}, space.objects), value, exact):
+    elif not _equals_constant(constant := node.build({}, {}, space.objects), value, exact):
         raise ValueError(f"{where} is {label(value)}, but the space fixes it at {label(constant)}")
 
 
-def _match_option(space: Space, node: Choice, value: Any, where: str, point: Point) -> None:
+def _match_option(space: Space, node: Choice, value: object, where: str, point: Point) -> None:
     problems = []
-    # An exact pass first, since 1 == True, and a partial dict may fit several options.
+    # Exact matches are tried first, since 1 == True, and a partial dict may fit several options.
     for exact in (True, False):
         for index, option in enumerate(node.options):
             found = Point({node.name: index}, {})
@@ -103,7 +120,7 @@ def _match_option(space: Space, node: Choice, value: Any, where: str, point: Poi
     )
 
 
-def _number(node: Number, value: Any, where: str) -> float:
+def _checked_number(node: Number, value: object, where: str) -> float:
     dimension = node.dimension
     if not isinstance(value, numbers.Real) or isinstance(value, bool) or not math.isfinite(value):
         raise ValueError(f"{where} must be a finite number, not {label(value)}")
@@ -119,7 +136,7 @@ def _number(node: Number, value: Any, where: str) -> float:
     return math.floor(value)
 
 
-def _same(constant: Any, value: Any, exact: bool) -> bool:
+def _equals_constant(constant: object, value: object, exact: bool) -> bool:
     if exact and type(constant) is not type(value):
         return False
     if isinstance(constant, list | tuple) and isinstance(value, list | tuple):
@@ -131,56 +148,65 @@ def _same(constant: Any, value: Any, exact: bool) -> bool:
 
 
 class MappedConfig:
-    """Give it a space with labels for objects, as the config has."""
+    """A config from another space, mapped onto this space as closely as possible.
 
-    def __init__(self, node: Node, value: Any) -> None:
+    `point` has a value for each dimension that could be mapped, and lacks the others. The config
+    must have labels in place of objects, as one read from a journal does, since the space's objects
+    are compared by their labels.
+    """
+
+    def __init__(self, node: Node, value: object) -> None:
         self.point = Point({}, {})
         self.flaws = 0
-        """With none, the space could have given this very config."""
-        self._take(node, value)
+        """The number of mismatches. If it is 0, the space could have given this very config."""
+        self._map(node, value)
 
     @property
     def params(self) -> Params:
         return self.point.params
 
-    def _take(self, node: Node, value: Any) -> None:
+    def _map(self, node: Node, value: object) -> None:
         if isinstance(node, Group):
-            self._take_items(node, value)
+            self._map_items(node, value)
         elif isinstance(node, Choice):
-            self._take_option(node, value)
+            self._map_option(node, value)
         elif isinstance(node, Number):
-            self._take_number(node, value)
+            self._map_number(node, value)
         elif isinstance(node, Computed):
             self.point.given[node.name] = value
             self.flaws += has_label(encode(value)) or node.inputs is not None
         else:
             self.flaws += not _is_same_value(node.build({}, {}, ()), value)
 
-    def _take_items(self, node: Group, value: Any) -> None:
-        items: Mapping[Any, Any] = {}
-        if isinstance(value, Mapping if node.kind == "dict" else list | tuple):
-            items = value if node.kind == "dict" else dict(enumerate(value))  # type: ignore[assignment]
+    def _map_items(self, node: Group, value: object) -> None:
+        items: Mapping[object, object] = {}
+        if node.kind == "dict" and isinstance(value, Mapping):
+            items = value
+        elif node.kind != "dict" and isinstance(value, list | tuple):
+            items = dict(enumerate(value))
         else:
             self.flaws += 1
         self.flaws += len(items.keys() ^ node.items.keys())
         for key in filter(items.__contains__, node.items):
-            self._take(node.items[key], items[key])
+            self._map(node.items[key], items[key])
 
-    def _take_option(self, node: Choice, value: Any) -> None:
-        fits = [MappedConfig(option, value) for option in node.options]
-        index = min(range(len(fits)), key=lambda n: fits[n].flaws)
-        nearest = fits[index]
-        rivals = sum(fit.flaws == nearest.flaws for fit in fits)
-        # Two lambdas have the same label.
-        is_clear = rivals == 1 or not (nearest.flaws or has_label(encode(value)))
-        if is_clear and (nearest.params or not nearest.flaws):
+    def _map_option(self, node: Choice, value: object) -> None:
+        """Maps a value onto the option with the fewest mismatches, unless that is ambiguous."""
+        candidates = [MappedConfig(option, value) for option in node.options]
+        index = min(range(len(candidates)), key=lambda n: candidates[n].flaws)
+        nearest = candidates[index]
+        ties = sum(candidate.flaws == nearest.flaws for candidate in candidates)
+        # Any of several perfect matches will do, unless they match by a label: two different
+        # lambdas have the same label.
+        is_unambiguous = ties == 1 or not (nearest.flaws or has_label(encode(value)))
+        if is_unambiguous and (nearest.params or not nearest.flaws):
             self.params.update({node.name: index, **nearest.params})
             self.point.given.update(nearest.point.given)
             self.flaws += nearest.flaws
         else:
             self.flaws += 1
 
-    def _take_number(self, node: Number, value: Any) -> None:
+    def _map_number(self, node: Number, value: Any) -> None:
         dimension = node.dimension
         is_number = type(value) in (int, float) and abs(value) < 1e300
         if not is_number or (dimension.log and value <= 0):
@@ -195,10 +221,13 @@ class MappedConfig:
 def _is_near(dimension: Range, value: float) -> bool:
     ends = dimension.low, value, dimension.high
     low, middle, high = map(math.log, ends) if dimension.log else ends
-    return max(low - middle, middle - high) <= _NEAR * (high - low)
+    return max(low - middle, middle - high) <= _NEAR_FRACTION * (high - low)
 
 
-def _is_same_value(ours: Any, theirs: Any) -> bool:
-    """1 is 1.0, but not True."""
-    is_alike = all(isinstance(ours, kind) == isinstance(theirs, kind) for kind in (bool, Label))
-    return is_alike and bool(ours == theirs or repr(ours) == repr(theirs))
+def _is_same_value(constant: object, value: object) -> bool:
+    """Returns whether two values are the same.
+
+    1 is the same as 1.0, but not as True. A label is never the same as an ordinary string.
+    """
+    is_alike = all(isinstance(constant, kind) == isinstance(value, kind) for kind in (bool, Label))
+    return is_alike and bool(constant == value or repr(constant) == repr(value))

@@ -1,7 +1,10 @@
-"""Python values as JSON and back, with no pickles.
+"""Converts Python values to JSON and back, without pickles.
 
-Scalars, lists and string-keyed dicts stand for themselves. The rest is tagged:
-`{"$tuple": [...]}`, `{"$dict": [[key, value], ...]}` and `{"$label": "..."}`.
+Configs and metrics go in the journal, which must be readable without running the user's code.
+Scalars, lists and dicts with string keys are stored as they are. Tuples and other dicts are tagged,
+as `{"$tuple": [...]}` and `{"$dict": [[key, value], ...]}`, so that they come back with their
+types. Values made only of these are called plain. Any other object is stored as a label,
+`{"$label": "..."}`, which is a short text from which the object cannot be rebuilt.
 """
 
 import functools
@@ -18,13 +21,16 @@ SCALARS = frozenset({int, float, str, bool, type(None)})
 
 
 class Label(str):
-    """Stands for an object that the journal does not hold."""
+    """A short text that takes the place of an object that the journal cannot hold."""
 
     __slots__ = ()
 
 
 def label(value: object) -> Label:
-    """Name an object in a way that is the same in every process."""
+    """Returns a name for an object that is the same in every process.
+
+    Memory addresses are removed and sets are sorted, since both differ between processes.
+    """
     if isinstance(value, functools.partial):
         arguments: list[str] = [label(item) for item in (value.func, *value.args)]
         arguments += [f"{key}={label(item)}" for key, item in value.keywords.items()]
@@ -44,20 +50,24 @@ def label(value: object) -> Label:
     return Label(limits.shorten(text, limits.LABEL_CHARACTERS))
 
 
-def unwrap_scalar(value: Any) -> Any:
-    """Turn a numpy scalar into the Python one. Anything else is returned as it is."""
+def unwrap_scalar(value: object) -> Any:
+    """Returns the Python scalar for a numpy scalar, and any other value as it is."""
     numpy = sys.modules.get("numpy")
     if numpy is not None and isinstance(value, numpy.number | numpy.bool_ | numpy.str_):
         return float(value) if isinstance(value, numpy.floating) else value.item()
     return value
 
 
-def _as_label(value: object) -> Any:
+def _as_label(value: object) -> dict[str, str]:
     return {"$label": str(label(value))}
 
 
-def encode(value: Any, other: Callable[[Any], Any] = _as_label, depth: int = 0) -> Any:
-    """The JSON form of a value. `other` gives it for whatever is not plain."""
+def encode(value: Any, other: Callable[[Any], object] = _as_label, depth: int = 0) -> Any:
+    """Returns the JSON form of a value.
+
+    `other` is called for each part that is not plain, and returns the JSON form of that part.
+    `depth` is how deeply the value is already nested.
+    """
     kind = type(value)
     if kind in SCALARS:
         return value
@@ -79,8 +89,8 @@ def encode(value: Any, other: Callable[[Any], Any] = _as_label, depth: int = 0) 
     return scalar if type(scalar) in SCALARS else other(value)
 
 
-def decode(data: Any) -> Any:
-    """A new copy of the value that `encode` was given, with labels for objects."""
+def decode(data: object) -> Any:
+    """Returns a new copy of the value that `encode` was given, with a `Label` for each object."""
     if type(data) is list:
         return [decode(item) for item in data]
     if type(data) is not dict:
@@ -94,16 +104,19 @@ def decode(data: Any) -> Any:
     return {key: decode(item) for key, item in data.items()}
 
 
-def has_label(data: Any) -> bool:
-    """Whether a value's JSON form has a label anywhere in it."""
+def has_label(data: object) -> bool:
+    """Returns whether the JSON form of a value has a label anywhere in it."""
     if isinstance(data, dict):
         return "$label" in data or any(map(has_label, data.values()))
     return isinstance(data, list) and any(map(has_label, data))
 
 
-def is_plain(value: Any, most: int = limits.CONSTANT_VALUES) -> bool:
-    """Whether a value is small, and `decode(encode(value))` gives it back."""
-    waiting = [value]
+def is_plain(value: object, most: int = limits.CONSTANT_VALUES) -> bool:
+    """Returns whether a value is small, and `decode(encode(value))` would give it back.
+
+    Small means that its lists, tuples and dicts hold no more than `most` items in all.
+    """
+    waiting: list[Any] = [value]
     while waiting:
         item = waiting.pop()
         kind = type(item)
@@ -117,8 +130,12 @@ def is_plain(value: Any, most: int = limits.CONSTANT_VALUES) -> bool:
     return True
 
 
-def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """One level of dotted names. Two paths that spell alike both keep their value."""
+def flatten(nested: Mapping[Any, object], prefix: str = "") -> dict[str, Any]:
+    """Returns nested dicts as one dict with dotted names.
+
+    Two paths can have the same spelling, as in `{"a.b": 1, "a": {"b": 2}}`. The later one then
+    gains a prime (`a.b'`), so that both values are kept.
+    """
     flat: dict[str, Any] = {}
     for name, value in _leaves(nested, prefix):
         while name in flat:
@@ -127,7 +144,7 @@ def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _leaves(nested: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _leaves(nested: Mapping[Any, object], prefix: str) -> Iterator[tuple[str, object]]:
     for key, value in nested.items():
         if type(value) is dict and value:
             yield from _leaves(value, f"{prefix}{key}.")

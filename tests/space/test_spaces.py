@@ -1,3 +1,5 @@
+"""The configs that each kind of entry in a space gives."""
+
 import math
 import random
 import statistics
@@ -38,15 +40,26 @@ def draws(entry, count=3_000):
     ],
     ids=repr,
 )
-def test_countable_kinds_give_exactly_their_values(entry, values):
+def test_a_discrete_distribution_gives_exactly_its_values(entry, values):
     assert list(map(repr, sorted(set(draws(entry))))) == list(map(repr, values))
 
 
-def test_continuous_kinds_have_their_shapes():
-    flat, log, bell = draws(pt.uniform(2, 4)), draws(pt.loguniform(1e-4, 1)), draws(pt.randn(5, 2))
-    assert 2 <= min(flat) < 2.01 and 3.99 < max(flat) < 4
-    assert statistics.median(map(math.log10, log)) == pytest.approx(-2, abs=0.15)
-    assert (statistics.mean(bell), statistics.stdev(bell)) == pytest.approx((5, 2), abs=0.15)
+def test_uniform_fills_its_range_and_excludes_the_upper_bound():
+    values = draws(pt.uniform(2, 4))
+    assert 2 <= min(values) < 2.01 and 3.99 < max(values) < 4
+
+
+def test_loguniform_is_centred_on_the_middle_order_of_magnitude():
+    values = draws(pt.loguniform(1e-4, 1))
+    assert statistics.median(map(math.log10, values)) == pytest.approx(-2, abs=0.15)
+
+
+def test_randn_has_the_given_mean_and_standard_deviation():
+    values = draws(pt.randn(5, 2))
+    assert (statistics.mean(values), statistics.stdev(values)) == pytest.approx((5, 2), abs=0.15)
+
+
+def test_qrandn_gives_only_multiples_of_q():
     assert {value % 0.5 for value in draws(pt.qrandn(0, 3, 0.5))} == {0}
 
 
@@ -55,7 +68,7 @@ def test_dimensions_are_drawn_independently():
     assert abs(statistics.correlation(*([c[key] for c in drawn] for key in "ab"))) < 0.06
 
 
-def test_each_draw_is_crossed_with_the_grid():
+def test_each_sample_runs_once_for_every_combination_of_the_grid():
     space = {"a": pt.grid_search([1, 2]), "in": [pt.grid_search(["x", "y", "z"])], "r": pt.randn()}
     drawn = configs(space, 2)
     assert Counter((c["a"], c["in"][0]) for c in drawn) == {
@@ -64,31 +77,33 @@ def test_each_draw_is_crossed_with_the_grid():
     assert len({config["r"] for config in drawn}) == 2
 
 
-def test_a_choice_among_spaces_is_conditional():
+def test_a_choice_among_spaces_draws_only_the_entries_of_the_chosen_one():
     options = [{"kind": "sgd", "momentum": pt.uniform(0, 1)}, {"kind": "adam"}]
     shapes = {(c["x"]["kind"], len(c["x"])) for c in configs({"x": pt.choice(options)}, 50)}
     assert shapes == {("sgd", 2), ("adam", 1)}
 
 
-def test_sample_from_reads_the_config_in_any_order_and_is_seeded():
+def test_sample_from_may_read_entries_that_come_after_it():
     space = {
         "c": pt.sample_from(lambda spec: spec.config.b + 1),
         "b": pt.sample_from(lambda config: config["a"] * 2),
         "a": pt.randint(0, 100),
-        "noise": pt.sample_from(lambda: random.random() + np.random.rand()),
     }
-    drawn = configs(space, 5)
-    assert all(config["c"] == 2 * config["a"] + 1 for config in drawn)
-    assert drawn == configs(space, 5) != configs(space, 5, seed=1)
+    assert all(config["c"] == 2 * config["a"] + 1 for config in configs(space, 5))
 
 
-def test_given_points_come_first_and_count():
+def test_the_seed_decides_what_sample_from_draws_from_the_global_generators():
+    space = {"noise": pt.sample_from(lambda: random.random() + np.random.rand())}
+    assert configs(space, 5) == configs(space, 5) != configs(space, 5, seed=1)
+
+
+def test_points_to_evaluate_come_first_and_count_towards_num_samples():
     space = {"x": pt.uniform(0, 1), "act": pt.choice(["relu", "tanh"])}
     drawn = configs(space, 3, [{"x": 0.25, "act": "tanh"}, {"x": 0.5}])
     assert (len(drawn), drawn[0], drawn[1]["x"]) == (3, {"x": 0.25, "act": "tanh"}, 0.5)
 
 
-def test_objects_reach_the_trial_and_come_back_as_labels_or_themselves():
+def test_objects_reach_the_trial_and_are_loaded_as_labels_unless_the_space_is_given():
     class Doubler:
         factor = 2
 
