@@ -1,14 +1,13 @@
-"""`run`: has its arguments checked, and hands them to the supervisor."""
+"""Defines `run`, which has its arguments checked and hands them to the supervisor."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from types import SimpleNamespace
 from typing import Any, Literal
 
 from .backends.ray.options import RayBackend
 from .model.options import Confirm
-from .options import checked_options
+from .options import checked_options, is_command
 from .results import Results
 from .schedulers.base import Scheduler
 from .script_state.capture import script
@@ -67,10 +66,10 @@ def run(
     raises. docs/api.md describes every argument, and what does raise.
     """
     script.refuse_accidental_rerun()
-    request = checked_options(SimpleNamespace(**locals()))
-    if request.program and request.backend is None:
+    options = checked_options(**locals())
+    if is_command(fn) and options.backend is None:
         from .programs.validate import require_program
 
-        require_program(fn)  # type: ignore[arg-type]
-    script.on_run_called(fn, request.space.objects, rerun_script=request.rerun_script)
-    return Results(*run_sweep(request))
+        require_program(fn)
+    script.on_run_called(fn, options.space.objects, rerun_script=options.rerun_script)
+    return run_sweep(options)

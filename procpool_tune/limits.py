@@ -1,6 +1,7 @@
 """Sizes and times past which input is refused or cut. docs/faults.md states them for users."""
 
 NESTING = 32
+"""The deepest that a space, a config or a report may nest."""
 SPACE_NODES = 200_000
 CONSTANT_VALUES = 100_000
 REPORT_BYTES = 8 * 2**20

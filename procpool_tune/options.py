@@ -1,153 +1,127 @@
-"""Checks `run`'s arguments, and makes a request of them."""
+"""The one description of `run`'s options: each one's check, its flag, and its key in a sweep file.
 
+Each field of `RunOptions` is an argument of `run`, after its check. The flags of `procpool-tune
+run` and the keys of a sweep file are derived from these fields, so the three cannot drift apart.
+
+To add an option:
+
+1. Add it to the signature of `run` in api.py, which holds its default.
+2. Add a field below, with its check and its flag. Refuse in `_check_together` whatever other option
+   it cannot work with.
+3. Read it where it takes effect. The supervisor has the whole `RunOptions`. The core has only
+   `Policy`, and a keeper only `Limits`: to reach them, add a field of the same name to that class
+   in model/options.py, and it is filled from here.
+"""
+
+# `_option` returns a dataclass field, and not a default that instances would share.
+# ruff: noqa: RUF009
+
+import dataclasses
 import inspect
 import itertools
+import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
-from .backends.ray.options import backend_for
-from .model import options
+from .backends.ray.options import RayBackend, backend_for
+from .model import checks
 from .model.objective import checked_constraints
-from .model.options import Confirm, StartMode, WarmStart
+from .model.options import (
+    Confirm,
+    Limits,
+    Policy,
+    Resources,
+    Reuse,
+    StartMode,
+    WarmStart,
+    resources,
+)
 from .model.state import checked_rerun
 from .results import Results
+from .schedulers.base import Scheduler
 from .schedulers.pbt import PBT
 from .schedulers.registry import rules_for, scheduler_for
 from .script_state.capture.bytecode import leading_imports
+from .search.base import Searcher
 from .search.hyperopt_spaces import translate
 from .search.plan import Plan
+from .search.proposer import Where
 from .search.registry import searcher_for
 from .space.describe import bound_arguments, is_drawn_by_us
 from .space.space import Space
-from .supervisor.run_options import Program, RunOptions
 from .system.modules import is_installed, is_standard
 from .views.callbacks import Callback
 
+if TYPE_CHECKING:
+    from .programs.command import Command
+    from .programs.validate import Program
 
-def checked_options(given: SimpleNamespace) -> RunOptions:
-    """`given` has each of them. Nothing is started or written."""
-    fn, num_samples, confirm = given.fn, given.num_samples, given.confirm
-    _check_function(fn)
-    checked = Space.of(translate(given.space))
-    sources = _sources(given.learn_from)
-    if num_samples is not None:
-        num_samples = options.whole("num_samples", num_samples, 0 if sources else 1)
-    elif given.time_budget is None:
-        raise ValueError("num_samples=None runs until time_budget, so give a time_budget")
-    if given.resume and given.path is None:
-        raise ValueError("resume=True needs the path of the sweep to continue")
-    if not isinstance(confirm, Confirm | None):
-        raise TypeError(f"confirm must be such as Confirm(top=3, seeds=5), not {confirm!r}")
-    most_trials, reuse = options.trials_per_worker(given.max_trials_per_worker, _is_command(fn))
-    policy = options.Policy(
-        limits=options.Limits(
-            options.seconds("timeout", given.timeout),
-            options.seconds("stall_timeout", given.stall_timeout),
-            options.seconds("startup_timeout", given.startup_timeout),
-            options.size("memory_limit", given.memory_limit),
-        ),
-        time_budget=options.seconds("time_budget", given.time_budget),
-        max_retries=options.whole("max_retries", given.max_retries, 0),
-        max_trials_per_worker=most_trials,
-        reuse=reuse,
-        checkpoints_per_trial=options.whole(
-            "checkpoints_per_trial", given.checkpoints_per_trial, 1
-        ),
-        checkpoint_budget=options.size("checkpoint_budget", given.checkpoint_budget),
-        confirm_top=confirm.top if confirm else 0,
-        confirm_seeds=confirm.seeds if confirm else 0,
-    )
-    resources = options.resources(
-        given.max_workers, given.gpus_per_trial, given.gpus, given.cpus_per_trial
-    )
-    resources = resources._replace(take_turns=_flag("take_turns", given.take_turns))
-    plan = Plan(checked, num_samples, given.points_to_evaluate, given.search == "independent")
-    metrics, modes = options.objectives(given.metric, given.mode)
-    program = None
-    if _is_command(fn):
-        from .programs.validate import checked_program
-
-        program = checked_program(fn, checked, is_warm=given.warm_start not in (None, False))
-    request = RunOptions(
-        fn=fn,
-        program=program,
-        space=checked,
-        plan=plan,
-        metrics=metrics,
-        modes=modes,
-        searcher=searcher_for(given.search, plan),
-        schedulers=[*rules_for(given.stop), *filter(None, [scheduler_for(given.scheduler)])],
-        policy=policy,
-        resources=resources,
-        warm_start=_warm_start(given.warm_start, fn, program),
-        seed=None if given.seed is None else options.whole("seed", given.seed, 0),
-        path=_folder(given.path),
-        resume=_flag("resume", given.resume),
-        callbacks=_callbacks(given.callbacks),
-        results=Results,
-        progress=_flag("progress", given.progress),
-        tensorboard=_flag("tensorboard", given.tensorboard),
-        backend=backend_for(given.backend, resources),
-        rerun_script=_flag("rerun_script", given.rerun_script),
-        rank_by=given.rank_by,
-        constraints=checked_constraints(given.constraints),
-        where=given.where,
-        learn_from=sources,
-        rerun=checked_rerun(given.rerun),
-    )
-    _check_together(request)
-    return request
+Check = Callable[[str, Any], object]
+"""Takes an option's name and the user's value. Returns the checked value, or raises."""
 
 
-def _is_command(fn: Any) -> bool:
-    # A sweep of a function is spared the import.
-    module = sys.modules.get(f"{__package__}.programs.command")
-    return module is not None and isinstance(fn, module.Command)
+class Flag(NamedTuple):
+    """How an option is typed on the command line."""
+
+    parse: Callable[[str], object] | tuple[str, ...]
+    """Converts the text, or lists the choices. `bool` makes a pair of `--x` and `--no-x`."""
+    help: str | None = None
+    metavar: str | None = None
+    multiple: bool = False
 
 
-def _check_together(request: RunOptions) -> None:
-    if request.rank_by not in ("last", "best"):
-        raise ValueError(f'rank_by must be "last" or "best", not {request.rank_by!r}')
-    if request.where is not None and not callable(request.where):
-        raise TypeError(f"where must be a function of the config, not {request.where!r:.100}")
-    if request.rerun and not request.resume:
-        raise ValueError("rerun is for a sweep that has run, so it needs its path and resume=True")
-    if request.program and request.rerun_script:
-        raise ValueError("rerun_script has no use with a command, which runs its own script")
-    has_pbt = any(isinstance(scheduler, PBT) for scheduler in request.schedulers)
-    if request.where is not None and has_pbt:
-        raise ValueError("where cannot hold PBT's changes; keep them in bounds with its explore")
-    wanted = {'rank_by="best"': request.rank_by == "best", "confirm": request.policy.confirm_top}
-    for name in filter(wanted.__getitem__, wanted):
-        if len(request.modes) > 1:
-            raise ValueError(f"{name} needs one objective, and metric names {len(request.modes)}")
-        if has_pbt:
-            raise ValueError(f"{name} cannot go with PBT, whose trials change their configs")
+class Option(NamedTuple):
+    """The description of one argument of `run`."""
+
+    check: Check | None
+    """None if the check needs other arguments too, and so is done in `checked_options`."""
+    flag: Flag | None = None
+    needs_python: bool = False
+    """Whether a sweep file cannot express it, and refuses its key."""
 
 
-def _sources(given: Any) -> list[Path]:
-    is_list = isinstance(given, list | tuple)
-    entries = given if is_list else [] if given is None else [given]
-    for entry in entries:
-        if not isinstance(entry, str | os.PathLike | Results) or entry == "":
-            raise TypeError(f"learn_from must be a list of sweeps' paths or Results, not {entry!r}")
-    paths = (entry.path if isinstance(entry, Results) else Path(entry) for entry in entries)
-    return [path.expanduser().absolute() for path in paths]
+def _option(check: Check | None, flag: Flag | None = None, *, needs_python: bool = False) -> Any:
+    return dataclasses.field(metadata={"option": Option(check, flag, needs_python)})
 
 
-def _check_function(fn: Any) -> None:
+def _or_none(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def _unnamed(check: Callable[[object], object]) -> Check:
+    """Adapt a check that serves one option alone, and so knows its name."""
+    return lambda _, value: check(value)
+
+
+def _at_least(least: int) -> Check:
+    return partial(checks.whole, least=least)
+
+
+def _time_flag(help: str) -> Flag:
+    return Flag(checks.duration, help, "TIME")
+
+
+def _parse_gpu_share(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
+
+def _parse_status_or_id(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _function(name: str, fn: object) -> object:
     if not callable(fn):
         raise TypeError(f"fn must be a function of a config, not {fn!r:.100}")
     if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
         raise TypeError("fn is async; pass lambda config: asyncio.run(fn(config))")
-    for name, value in bound_arguments(fn):
-        # A dict of them may be the space of a sweep that `fn` runs.
+    for argument, value in bound_arguments(fn):
+        # A dict of distributions is allowed, since it may be the space of a sweep that `fn` runs.
         if any(map(is_drawn_by_us, value[:1_000] if type(value) in (list, tuple) else [value])):
-            raise TypeError(f"fn's argument {name} would not be drawn; move it to the space")
+            raise TypeError(f"fn's argument {argument} would not be drawn; move it to the space")
     try:
         inspect.signature(fn, follow_wrapped=False).bind(None)
     except TypeError as error:
@@ -157,16 +131,219 @@ def _check_function(fn: Any) -> None:
     except ValueError:
         # Some built-ins have no signature to check.
         pass
+    return fn
 
 
-def _warm_start(given: Any, fn: Callable[..., Any], program: Program | None) -> WarmStart:
+def _trials_per_worker(name: str, value: object) -> float:
+    return math.inf if value == math.inf else checks.whole(name, value, 1)
+
+
+def _rank_by(name: str, value: object) -> object:
+    if value not in ("last", "best"):
+        raise ValueError(f'rank_by must be "last" or "best", not {value!r}')
+    return value
+
+
+def _where(name: str, value: object) -> object:
+    if not callable(value):
+        raise TypeError(f"where must be a function of the config, not {value!r:.100}")
+    return value
+
+
+def _confirm(name: str, value: object) -> Confirm:
+    if not isinstance(value, Confirm):
+        raise TypeError(f"confirm must be such as Confirm(top=3, seeds=5), not {value!r}")
+    return value
+
+
+def _earlier_sweeps(name: str, value: object) -> list[Path]:
+    paths = []
+    for entry in _as_list(value):
+        if not isinstance(entry, str | os.PathLike | Results) or entry == "":
+            raise TypeError(f"learn_from must be a list of sweeps' paths or Results, not {entry!r}")
+        paths.append(entry.path if isinstance(entry, Results) else Path(entry))
+    return [path.expanduser().absolute() for path in paths]
+
+
+def _callbacks(name: str, value: object) -> list[object]:
+    for callback in (callbacks := _as_list(value)):
+        if not isinstance(callback, Callback):
+            raise TypeError(f"callbacks must be a list of Callback instances, and has {callback!r}")
+    return callbacks
+
+
+def _as_list(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RunOptions:
+    """The arguments of `run`, checked. docs/api.md says what each means.
+
+    A limit that was not given is infinity. `--help` lists the flags in this order.
+    """
+
+    fn: Callable[..., object] = _option(_function)
+    space: Space = _option(lambda _, value: Space.of(translate(value)))
+    path: Path | None = _option(_or_none(checks.folder), Flag(Path, "The sweep's folder."))
+    resume: bool = _option(checks.boolean, Flag(bool, "Continue the sweep at --path."))
+    num_samples: int | None = _option(None, Flag(int, "Draws, or repeats of a grid."))
+    time_budget: float = _option(
+        checks.seconds, _time_flag("For the whole sweep: 3600, 90m or 8h.")
+    )
+    timeout: float = _option(checks.seconds, _time_flag("Kill a trial after this long."))
+    stall_timeout: float = _option(
+        checks.seconds, _time_flag("Kill a trial that gives no metric for this long.")
+    )
+    memory_limit: float = _option(
+        checks.size, Flag(str, "Kill a trial that uses more, such as 8GB.", "SIZE")
+    )
+    max_workers: int | None = _option(
+        _or_none(_at_least(1)), Flag(int, "Run this many trials at once.")
+    )
+    gpus: tuple[str, ...] | None = _option(_or_none(checks.devices), Flag(str, "Such as 0,2."))
+    gpus_per_trial: float | str | None = _option(
+        _or_none(checks.gpu_share), Flag(_parse_gpu_share, "A number, a fraction or auto.", "N")
+    )
+    cpus_per_trial: float | None = _option(_or_none(checks.cpu_share), Flag(float))
+    metric: list[str] = _option(None, Flag(str, "What to optimise.", multiple=True))
+    mode: list[str] = _option(None, Flag(("min", "max"), multiple=True))
+    search: Searcher | None = _option(None, Flag(str, "Such as auto or random."))
+    """None stands for random search."""
+    points_to_evaluate: Sequence[object] | None = _option(None)
+    scheduler: Scheduler | None = _option(_unnamed(scheduler_for), Flag(str, "asha or median."))
+    stop: list[Scheduler] = _option(_unnamed(rules_for))
+    rank_by: str = _option(_rank_by, Flag(("last", "best")))
+    constraints: list[str] = _option(
+        _unnamed(checked_constraints), Flag(str, "Such as 'latency <= 5'.", multiple=True)
+    )
+    where: Where | None = _option(_or_none(_where), needs_python=True)
+    confirm: Confirm | None = _option(_or_none(_confirm))
+    learn_from: list[Path] = _option(
+        _earlier_sweeps, Flag(str, "An earlier sweep to build on.", "DIR", multiple=True)
+    )
+    rerun: list[int | str] = _option(
+        _unnamed(checked_rerun),
+        Flag(_parse_status_or_id, "An id or a status.", "TRIAL", multiple=True),
+    )
+    max_retries: int = _option(_at_least(0), Flag(int))
+    seed: int | None = _option(_or_none(_at_least(0)), Flag(int))
+    startup_timeout: float = _option(checks.seconds, _time_flag("For a worker's start."))
+    max_trials_per_worker: float | None = _option(_or_none(_trials_per_worker), Flag(int))
+    checkpoints_per_trial: int = _option(_at_least(1), Flag(int))
+    checkpoint_budget: float = _option(checks.size, Flag(str, metavar="SIZE"))
+    backend: RayBackend | None = _option(None, Flag(str, "local or ray."))
+    """None stands for the local backend."""
+    warm_start: WarmStart = _option(None, Flag(bool, "Import a Python script's libraries once."))
+    rerun_script: bool = _option(checks.boolean, needs_python=True)
+    take_turns: bool = _option(checks.boolean, Flag(bool))
+    callbacks: list[Callback] = _option(_callbacks, needs_python=True)
+    progress: bool = _option(checks.boolean, Flag(bool))
+    tensorboard: bool = _option(checks.boolean, Flag(bool))
+
+    # These two are not arguments. They are worked out once from several.
+    plan: Plan
+    program: "Program | None"
+    """What is known of `fn` if it is a command."""
+
+    @property
+    def schedulers(self) -> list[Scheduler]:
+        """The stop rules and the scheduler, in the order in which they judge a report."""
+        return self.stop if self.scheduler is None else [*self.stop, self.scheduler]
+
+    @cached_property
+    def resources(self) -> Resources:
+        asked = resources(self.max_workers, self.gpus_per_trial, self.gpus, self.cpus_per_trial)
+        return asked._replace(take_turns=self.take_turns)
+
+    @cached_property
+    def policy(self) -> Policy:
+        if self.max_trials_per_worker is None:
+            # A program is a new process already, and its worker runs none of the user's code.
+            reuse = Reuse.ALWAYS if self.program else Reuse.AUTOMATIC
+        else:
+            reuse = Reuse.NEVER if self.max_trials_per_worker == 1 else Reuse.ALWAYS
+        return Policy(**self._values_for(Policy._fields))._replace(
+            limits=Limits(**self._values_for(Limits._fields)),
+            max_trials_per_worker=self.max_trials_per_worker or math.inf,
+            reuse=reuse,
+            confirm_top=self.confirm.top if self.confirm else 0,
+            confirm_seeds=self.confirm.seeds if self.confirm else 0,
+        )
+
+    def _values_for(self, names: Sequence[str]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names if name in OPTIONS}
+
+
+OPTIONS: dict[str, Option] = {
+    field.name: field.metadata["option"]
+    for field in dataclasses.fields(RunOptions)
+    if field.metadata
+}
+
+
+def checked_options(**given: Any) -> RunOptions:
+    """Check every argument of `run`. This starts no process and writes nothing."""
+    values = dict(given)
+    for name, option in OPTIONS.items():
+        if option.check is not None:
+            values[name] = option.check(name, given[name])
+
+    if (count := given["num_samples"]) is not None:
+        # With earlier sweeps to carry over, a sweep needs no new trial.
+        values["num_samples"] = checks.whole("num_samples", count, 0 if values["learn_from"] else 1)
+    elif given["time_budget"] is None:
+        raise ValueError("num_samples=None runs until time_budget, so give a time_budget")
+    values["metric"], values["mode"] = checks.objectives(given["metric"], given["mode"])
+    is_independent = given["search"] == "independent"
+    plan = Plan(values["space"], values["num_samples"], given["points_to_evaluate"], is_independent)
+    values["search"] = searcher_for(given["search"], plan)
+    program = None
+    if is_command(fn := given["fn"]):
+        from .programs.validate import checked_program
+
+        is_warm = given["warm_start"] not in (None, False)
+        program = checked_program(fn, values["space"], is_warm=is_warm)
+    values["warm_start"] = _warm_start(given["warm_start"], fn, program)
+
+    options = RunOptions(**values, plan=plan, program=program)
+    _check_together(options)
+    return dataclasses.replace(options, backend=backend_for(given["backend"], options.resources))
+
+
+def is_command(fn: object) -> "TypeGuard[Command]":
+    # If the module has not been imported, `fn` cannot be a command, and the import is saved.
+    module = sys.modules.get(f"{__package__}.programs.command")
+    return module is not None and isinstance(fn, module.Command)
+
+
+def _check_together(options: RunOptions) -> None:
+    """Refuse, by name, the options that cannot work with each other."""
+    if options.resume and options.path is None:
+        raise ValueError("resume=True needs the path of the sweep to continue")
+    if options.rerun and not options.resume:
+        raise ValueError("rerun is for a sweep that has run, so it needs its path and resume=True")
+    if options.program and options.rerun_script:
+        raise ValueError("rerun_script has no use with a command, which runs its own script")
+    has_pbt = any(isinstance(scheduler, PBT) for scheduler in options.schedulers)
+    if options.where is not None and has_pbt:
+        raise ValueError("where cannot hold PBT's changes; keep them in bounds with its explore")
+    ranking = {'rank_by="best"': options.rank_by == "best", "confirm": options.confirm is not None}
+    for name in (name for name, is_used in ranking.items() if is_used):
+        if len(options.mode) > 1:
+            raise ValueError(f"{name} needs one objective, and metric names {len(options.mode)}")
+        if has_pbt:
+            raise ValueError(f"{name} cannot go with PBT, whose trials change their configs")
+
+
+def _warm_start(given: object, fn: Callable[..., object], program: "Program | None") -> WarmStart:
     if given is False or (given is None and program):
         return WarmStart(StartMode.COLD)
     mode = StartMode.FORKED_SCRIPT if program else StartMode.TEMPLATE
     found = program.libraries if program else leading_imports(fn)
     if given is None:
-        # What the user's own module does as it is imported may be meant for the trial, or for
-        # the imports after it.
+        # Stop at the first of the user's own modules. What it does as it is imported may be meant
+        # for the trial, or for the imports after it.
         libraries = itertools.takewhile(lambda m: is_standard(m) or is_installed(m), found)
         return WarmStart(mode, tuple(libraries))
     named = [] if given is True else given
@@ -178,27 +355,3 @@ def _warm_start(given: Any, fn: Callable[..., Any], program: Program | None) -> 
         if not name.partition(".")[0] or find_spec(name.partition(".")[0]) is None:
             raise ValueError(f"warm_start names the module {name!r}, which is not installed")
     return WarmStart(mode, (*named, *found), is_requested=True)
-
-
-def _callbacks(given: Any) -> list[Callback]:
-    callbacks = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
-    for callback in callbacks:
-        if not isinstance(callback, Callback):
-            raise TypeError(f"callbacks must be a list of Callback instances, and has {callback!r}")
-    return callbacks
-
-
-def _folder(path: Any) -> Path | None:
-    if path is None:
-        return None
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a folder's path, not {path!r}")
-    if not os.fspath(path) or "\0" in os.fspath(path) or "://" in os.fspath(path):
-        raise ValueError(f"path must name a local folder, not {path!r}")
-    return Path(path).expanduser().absolute()
-
-
-def _flag(name: str, value: Any) -> bool:
-    if value not in (True, False):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)

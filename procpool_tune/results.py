@@ -1,6 +1,7 @@
-"""Reruns a trial in the calling process.
+"""A sweep's `Results`, `load` to open a stored sweep, and `replay` to debug one of its trials.
 
-What `run` and `load` return.
+`Results` is a view of the state that the journal's records build. Modules that only some methods
+need are imported in those methods, to keep `run` quick to start.
 """
 
 import heapq
@@ -10,7 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .model import layout, options
+from .model import checks, layout
 from .model.errors import SweepError, needs_extra
 from .model.state import SweepState
 from .model.status import SUCCEEDED
@@ -60,7 +61,7 @@ class Results(Trials):
         """The `n` best trials, ranked as for `best`. There are fewer if fewer could be the best."""
         self._require_one_objective()
         confirmed = [trial.id for trial in self._state.stats.confirmed]
-        ids = dict.fromkeys(confirmed + self._state.leaders(options.whole("n", n, 0)))
+        ids = dict.fromkeys(confirmed + self._state.leaders(checks.whole("n", n, 0)))
         return [self[trial_id] for trial_id in list(ids)[:n]]
 
     @property
@@ -115,7 +116,7 @@ class Results(Trials):
         return html_table([self[trial.id] for trial in leaders], repr(self)[1:-1])
 
 
-def load(path: str | os.PathLike[str], space: Any = None) -> Results:
+def load(path: str | os.PathLike[str], space: object = None) -> Results:
     """Open a stored sweep, running or not. Nothing in it is executed.
 
     Objects in configs come back as labels, or as themselves when the sweep's `space` is given.
@@ -131,6 +132,7 @@ def load(path: str | os.PathLike[str], space: Any = None) -> Results:
             raise ValueError(f"space is not the one that {folder} was run with:{listed}")
     state = reader.state_for_reading(given)
     if not reader.bring_up_to_date(state):
+        # After a power cut, a checkpoint that was not yet synced may be incomplete.
         for torn in state.perhaps_torn(file_io.boot()):
             state.apply({"event": "drop", "trial": layout.owner(torn), "path": torn})
     files = SweepFiles(folder)
@@ -139,6 +141,7 @@ def load(path: str | os.PathLike[str], space: Any = None) -> Results:
 
 
 def _why_none(state: SweepState) -> str:
+    """Explain why a sweep has no best trial."""
     objective = state.objective
     if not any(state.counts[status] for status in SUCCEEDED):
         counts = ", ".join(f"{count} {status}" for status, count in state.counts.items() if count)
@@ -156,12 +159,15 @@ def _why_none(state: SweepState) -> str:
 
 
 class _Replay:
-    """Reports go nowhere, and files go to a scratch folder, so the stored trial stays as it is."""
+    """Stands in for the supervisor while `replay` runs a trial.
+
+    Reports go nowhere, and files go to a scratch folder, so the stored trial stays as it is.
+    """
 
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
 
-    def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
+    def report(self, metrics: Mapping[str, object], checkpoint: object) -> None:
         pass
 
     def wind_down(self) -> None:

@@ -1,14 +1,16 @@
-"""The commands that change a live sweep."""
+"""The commands that change a live sweep: `add`, `kill`, `rerun` and `set`.
+
+Each writes a request into the sweep's folder, and prints the supervisor's answer.
+"""
 
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import click
 
+from ..model.checks import duration
 from ..model.errors import SweepError
-from ..model.options import duration
 from ..store import control_files
 from ..store.lock import is_live
 from ..store.reader import JournalReader
@@ -16,7 +18,9 @@ from ..views.text import escape_controls
 from .inspect_sweep import folder_command
 
 
-def _ask(folder: Path, request: dict[str, Any], otherwise: str) -> None:
+def _ask(folder: Path, request: dict[str, object], otherwise: str) -> None:
+    """Send a request. `otherwise` says what to do instead if the sweep is not running."""
+    # This raises if the folder holds no sweep.
     JournalReader(folder)
     if not is_live(folder):
         raise SweepError(f"{folder} is not running; {otherwise}")
@@ -63,7 +67,7 @@ def rerun(folder: Path, trials: tuple[str, ...]) -> None:
 @click.option(
     "--time-budget", type=duration, metavar="TIME", help="From this run's start: 3600, 90m or 8h."
 )
-def set(folder: Path, **options: Any) -> None:
+def set(folder: Path, **options: object) -> None:
     """Change the pool or the budget. No trial is interrupted for a smaller pool."""
     changes = {name: value for name, value in options.items() if value is not None}
     if not changes:

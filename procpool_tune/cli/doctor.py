@@ -1,4 +1,8 @@
-"""`procpool-tune doctor`: what a sweep would find on this machine."""
+"""`procpool-tune doctor`, which shows what a sweep would find on this machine.
+
+It plans a pool with the same code as `run`, so it cannot disagree with a real sweep. Without
+`--deep`, it starts no worker and does not touch CUDA.
+"""
 
 import math
 import os
@@ -19,8 +23,8 @@ from ..gpus import devices, leases
 from ..gpus.nvml import Gpu
 from ..gpus.planning import PoolPlan, plan_pool
 from ..model import options
+from ..model.checks import format_size
 from ..model.errors import ResourceError
-from ..model.options import format_size
 from ..system import resources
 from ..views.text import escape_controls
 
@@ -79,7 +83,7 @@ def doctor(
 
 
 def _check_deeply(inventory: devices.Inventory, asked: options.Resources) -> bool:
-    """Returns whether some GPU was checked, and no check failed."""
+    """Run test trials on the free GPUs. Returns whether any GPU was checked and none failed."""
     from . import gpu_checks
 
     chosen = devices.choose(inventory, asked.gpus) if asked.gpus else inventory.devices

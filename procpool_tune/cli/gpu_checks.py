@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 from ..api import run
 from ..gpus import leases
 from ..gpus.devices import Device, Inventory
+from ..model.checks import format_size
 from ..model.errors import SweepError, SweepWarning
-from ..model.options import format_size
 from ..model.status import Status
 from ..model.trial import Trial
 from ..space.distributions import grid_search
@@ -36,6 +36,8 @@ _IMPORTED_BY = os.getpid()
 
 
 class Check(NamedTuple):
+    """The outcome of one check on one GPU."""
+
     name: str
     passed: bool | None
     """None if it cannot be tried on this GPU."""
@@ -131,11 +133,11 @@ def _judge(device: Device, trials: list[Trial]) -> Iterator[Check]:
 
 
 def _facts(trial: Trial) -> dict[str, Any]:
-    """All that the trial reported."""
+    """Return everything that the trial reported, over all its steps."""
     return {name: value for step in trial.history for name, value in step.items()}
 
 
-def _pinning(device: Device, seen: Any) -> Check:
+def _pinning(device: Device, seen: dict[str, Any]) -> Check:
     expected = device.gpu.uuid if device.gpu and seen["uuid"] != "GPU-" else None
     details = f"a trial sees {seen['count']} GPU(s), and cuda:0 is {seen['uuid']}"
     if expected is None:

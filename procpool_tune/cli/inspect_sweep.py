@@ -1,8 +1,7 @@
-"""`procpool-tune ls`.
+"""The commands that read a sweep's folder, such as `status`, `best` and `logs`, and also `stop`.
 
-`procpool-tune logs`.
-
-The commands that take a sweep's folder.
+They read the journal as `load` does, so they work the same on a live sweep and on a finished one,
+and they run none of the sweep's code.
 """
 
 import contextlib
@@ -45,15 +44,16 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.
 _CLEAR_LINE = "\r\x1b[K"
 
 _DEEPEST = 4
+"""How many levels of folders `ls` searches."""
 _NOT_ENTERED = {"node_modules", "site-packages", "__pycache__"}
 
 
 def folder_command(function: Callable[..., None]) -> click.Command:
-    """Takes the folder first, and gives each expected problem as one line."""
+    """Make a command whose first argument is a sweep's folder, and whose errors take one line."""
 
     @click.command()
     @functools.wraps(function)
-    def command(folder: Path, **options: Any) -> None:
+    def command(folder: Path, **options: object) -> None:
         try:
             function(folder.expanduser().absolute(), **options)
         except BrokenPipeError:
@@ -67,7 +67,7 @@ def folder_command(function: Callable[..., None]) -> click.Command:
     return command
 
 
-def _print_json(value: Any, indent: int | None = 2) -> None:
+def _print_json(value: object, indent: int | None = 2) -> None:
     click.echo(json.dumps(table.strict_json(value), indent=indent))
 
 
@@ -76,17 +76,17 @@ def _print_json(value: Any, indent: int | None = 2) -> None:
 @_json_option
 def status(folder: Path, watch: bool, as_json: bool) -> None:
     """Show whether the sweep is alive, and how it is doing."""
-    digest = StatusCache(folder)
+    cache = StatusCache(folder)
     with contextlib.closing(screen_for(sys.stdout)) as screen:
-        while (live := digest.bring_up_to_date()) and watch:
-            summary = summaries.summarise(digest.state, time.time())
+        while (live := cache.bring_up_to_date()) and watch:
+            summary = summaries.summarise(cache.state, time.time())
             if as_json:
-                _print_json(_status_json(digest.state, summary, live), indent=None)
+                _print_json(_status_json(cache.state, summary, live), indent=None)
             else:
                 screen.show(summary)
             time.sleep(0.5)
-    state = digest.state
-    summary = summaries.summarise(state, time.time() if live else digest.reader.time)
+    state = cache.state
+    summary = summaries.summarise(state, time.time() if live else cache.reader.time)
     if not live:
         summary = summary._replace(workers=[], seconds_left=None, leader=None, waiting="")
     if as_json:
@@ -111,11 +111,11 @@ def _suspension(folder: Path) -> str | None:
     return f"suspended; `fg` or `kill -CONT {pid}` lets it go on" if pid else None
 
 
-def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> dict[str, Any]:
+def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> dict[str, object]:
     causes, advice = findings(state)
     by_kind = Counter[str]()
-    for cause, group in state.stats.failure_groups():
-        by_kind[kind_of(cause)] += group.trials
+    for name, group in state.stats.failure_groups():
+        by_kind[kind_of(name)] += group.trials
     return {
         "name": summary.name,
         "live": live,
@@ -205,6 +205,7 @@ def tensorboard(folder: Path) -> None:
 @folder_command
 def stop(folder: Path) -> None:
     """Stop a running sweep, so that `run` returns. It can be resumed."""
+    # This raises if the folder holds no sweep.
     JournalReader(folder)
     if not is_live(folder):
         raise SweepError(f"{folder} is not running")
@@ -238,7 +239,7 @@ def logs(folder: Path, trial_id: int, follow: bool) -> None:
         if not (is_made or (waits and (state.total is None or trial_id < state.total))):
             count = len(state.trials)
             raise SweepError(f"there is no trial {trial_id}: the sweep has {count}, from 0")
-        offset += len(data := _read(folder, trial_id, offset))
+        offset += len(data := _read_log(folder, trial_id, offset))
         click.echo(clear + "".join(f"{line}\n" for line in terminal.feed(data)), nl=False)
         if not waits or (is_made and state.trials[trial_id].status in FINISHED):
             break
@@ -259,7 +260,7 @@ def logs(folder: Path, trial_id: int, follow: bool) -> None:
         click.echo(f"Trial {trial_id} {trial.status}: " + escape_controls(trial.error, keep="\n\t"))
 
 
-def _read(folder: Path, trial_id: int, offset: int) -> bytes:
+def _read_log(folder: Path, trial_id: int, offset: int) -> bytes:
     if not (is_direct(folder, path := layout.log(trial_id)) and (folder / path).is_file()):
         return b""
     with open(folder / path, "rb") as file:
@@ -302,10 +303,10 @@ def _sweeps(folder: Path, depth: int) -> Iterator[Path]:
 
 def _row(folder: Path) -> dict[str, Any]:
     try:
-        live = (digest := StatusCache(folder)).bring_up_to_date()
+        live = (cache := StatusCache(folder)).bring_up_to_date()
     except (SweepError, OSError) as error:
         return {"path": str(folder), "started": 0, "state": "unreadable", "problem": str(error)}
-    summary = summaries.summarise(state := digest.state, digest.reader.time)
+    summary = summaries.summarise(state := cache.state, cache.reader.time)
     best = summary.best or summary.leader
     return {
         "path": str(folder),

@@ -1,28 +1,21 @@
-"""`procpool-tune run`.
-
-`procpool-tune from-ray`.
-"""
+"""The commands that start a sweep: `run` for a sweep file, and `from-ray` for a Ray Tune script."""
 
 import inspect
 import runpy
 import shlex
 import sys
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import click
 
 from ..model.errors import SweepError, SweepWarning
-from ..model.options import duration
 from ..model.status import SUCCEEDED
+from ..options import OPTIONS, Flag, checked_options
 from ..views.text import escape_controls
 
 _SECONDS = click.FloatRange(min=0, min_open=True)
-
-_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -59,22 +52,6 @@ def from_ray(script: str, arguments: tuple[str, ...], is_module: bool, **options
         raise click.BadParameter(f"there is no file {script!r}; for a module, pass -m")
 
 
-def _time(name: str, help: str) -> _Decorator:
-    return click.option(name, type=duration, metavar="TIME", help=help)
-
-
-def _switch(name: str, help: str | None = None) -> _Decorator:
-    return click.option(f"--{name}/--no-{name}", default=None, help=help)
-
-
-def _share(text: str) -> float | str:
-    return text if text == "auto" else float(text)
-
-
-def _status_or_id(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text
-
-
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option(
@@ -84,44 +61,13 @@ def _status_or_id(text: str) -> int | str:
     help="Print N command lines, and run nothing.",
 )
 @click.option("--program", metavar="SCRIPT", help="For a file that names none.")
-@click.option("--path", type=click.Path(path_type=Path), help="The sweep's folder.")
-@_switch("resume", "Continue the sweep at --path.")
-@click.option("--num-samples", type=int, help="Draws, or repeats of a grid.")
-@_time("--time-budget", "For the whole sweep: 3600, 90m or 8h.")
-@_time("--timeout", "Kill a trial after this long.")
-@_time("--stall-timeout", "Kill a trial that gives no metric for this long.")
-@click.option("--memory-limit", metavar="SIZE", help="Kill a trial that uses more, such as 8GB.")
-@click.option("--max-workers", type=int, help="Run this many trials at once.")
-@click.option("--gpus", help="Such as 0,2.")
-@click.option("--gpus-per-trial", type=_share, metavar="N", help="A number, a fraction or auto.")
-@click.option("--cpus-per-trial", type=float)
-@click.option("--metric", multiple=True, help="What to optimise.")
-@click.option("--mode", multiple=True, type=click.Choice(["min", "max"]))
-@click.option("--search", help="Such as auto or random.")
-@click.option("--scheduler", help="asha or median.")
-@click.option("--rank-by", type=click.Choice(["last", "best"]))
-@click.option("--constraints", multiple=True, help="Such as 'latency <= 5'.")
-@click.option("--learn-from", multiple=True, metavar="DIR", help="An earlier sweep to build on.")
-@click.option(
-    "--rerun", multiple=True, type=_status_or_id, metavar="TRIAL", help="An id or a status."
-)
-@click.option("--max-retries", type=int)
-@click.option("--seed", type=int)
-@_time("--startup-timeout", "For a worker's start.")
-@click.option("--max-trials-per-worker", type=int)
-@click.option("--checkpoints-per-trial", type=int)
-@click.option("--checkpoint-budget", metavar="SIZE")
-@click.option("--backend", help="local or ray.")
-@_switch("warm-start", "Import a Python script's libraries once.")
-@_switch("take-turns")
-@_switch("progress")
-@_switch("tensorboard")
 def run(file: Path, dry_run: int | None, program: str | None, **options: Any) -> None:
     """Run a sweep file, in the format of Weights & Biases. Options override its keys."""
     from .. import api
     from ..programs.sweep_file.to_options import load
 
     overrides = {name: value for name, value in options.items() if value not in (None, ())}
+    # One --mode holds for every --metric.
     if len(overrides.get("mode", ())) == 1:
         overrides["mode"] = overrides["mode"][0]
     try:
@@ -151,20 +97,37 @@ def run(file: Path, dry_run: int | None, program: str | None, **options: Any) ->
         )
 
 
+def _click_option(name: str, flag: Flag) -> click.Option:
+    word = name.replace("_", "-")
+    if flag.parse is bool:
+        # Its default is None, so that a flag that is not given leaves the file's key in force.
+        return click.Option([f"--{word}/--no-{word}"], default=None, help=flag.help)
+    kind: object = flag.parse
+    if isinstance(flag.parse, tuple):
+        kind = click.Choice(flag.parse)
+    elif flag.parse is Path:
+        kind = click.Path(path_type=Path)
+    return click.Option(
+        [f"--{word}"], type=kind, help=flag.help, metavar=flag.metavar, multiple=flag.multiple
+    )
+
+
+run.params += [_click_option(name, option.flag) for name, option in OPTIONS.items() if option.flag]
+
+
 def _warn(text: str) -> None:
     click.echo("Warning: " + escape_controls(text, keep="\n"), err=True)
 
 
 def _print_commands(bound: inspect.BoundArguments, count: int) -> None:
-    """A searcher that learns has nothing to learn from, so these are random draws."""
-    from ..options import checked_options
+    """Print the first trials' command lines. With no results yet, they are random draws."""
     from ..programs.command import Values, expand
     from ..search.proposer import Proposer
 
     bound.apply_defaults()
-    request = checked_options(SimpleNamespace(**bound.arguments))
-    proposer = Proposer(request.space, request.plan, None, request.seed or 0)
-    for trial_id in range(int(min(count, request.plan.total))):
+    options = checked_options(**bound.arguments)
+    proposer = Proposer(options.space, options.plan, None, options.seed or 0)
+    for trial_id in range(int(min(count, options.plan.total))):
         if point := proposer.propose(trial_id):
-            values = Values(request.space.config(point), lambda name: f"{{{name}}}")
+            values = Values(options.space.config(point), lambda name: f"{{{name}}}")
             click.echo(escape_controls(shlex.join(expand(bound.arguments["fn"].words, values))))

@@ -9,11 +9,20 @@ import sys
 import zlib
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
+from typing import NamedTuple
 
 from ..space.space import Choice, Computed, Constant, Node, Number, Space, by_place
-from ..supervisor.run_options import Program
 from . import script_imports
 from .command import TRIAL_NAMES, Command, Word, entries
+
+
+class Program(NamedTuple):
+    """What the supervisor needs to know of an `fn` that is a command."""
+
+    fingerprint: str
+    libraries: list[str]
+    """The libraries that its script imports, for a template to import first."""
+    warnings: list[str]
 
 
 def checked_program(command: Command, space: Space, *, is_warm: bool) -> Program:
@@ -35,7 +44,7 @@ def checked_program(command: Command, space: Space, *, is_warm: bool) -> Program
         libraries=list(dict.fromkeys(script_imports.imports_of(script).libraries))
         if script
         else [],
-        doubts=doubts,
+        warnings=doubts,
     )
 
 

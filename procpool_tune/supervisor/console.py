@@ -1,4 +1,10 @@
-"""Prints and warns from a thread, since a terminal can block."""
+"""Prints messages and issues warnings without ever blocking the supervisor.
+
+A write to a terminal blocks after Ctrl-S, or when the reader of a pipe stops reading. If the
+supervisor wrote for itself, no trial would start for as long. So a thread does the writing. The
+supervisor waits a moment for each message, which keeps messages in step with other output, but
+does not wait at all while the thread is still stuck on an earlier one.
+"""
 
 import contextlib
 import contextvars
@@ -12,12 +18,12 @@ from collections.abc import Callable
 from ..model.errors import SweepWarning
 from ..views.text import escape_controls
 
-_PATIENCE_SECONDS = 0.5
-_LAST_WORDS_SECONDS = 3.0
+_WAIT_FOR_A_MESSAGE_SECONDS = 0.5
+_WAIT_AT_EXIT_SECONDS = 3.0
 
 
 class NonBlockingConsole:
-    """Waits a moment for each message, so that they are in step unless the terminal is stuck."""
+    """A queue of messages and warnings, with the thread that writes them to stderr."""
 
     def __init__(self) -> None:
         self._queue: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -32,7 +38,7 @@ class NonBlockingConsole:
 
     def __exit__(self, kind: object, *_: object) -> None:
         self._queue.put(None)
-        self._thread.join(_LAST_WORDS_SECONDS)
+        self._thread.join(_WAIT_AT_EXIT_SECONDS)
         if kind is None:
             self._raise_failure()
 
@@ -40,7 +46,7 @@ class NonBlockingConsole:
         self._post(functools.partial(_print, text))
 
     def warn(self, text: str) -> None:
-        """Raises if the user has made warnings errors."""
+        """Issue a SweepWarning. This raises it if the user has turned warnings into errors."""
         self._post(functools.partial(contextvars.copy_context().run, _warn, text))
         self._raise_failure()
 
@@ -49,7 +55,7 @@ class NonBlockingConsole:
         self._queue.put(deliver)
         self._queue.put(self._caught_up.set)
         if was_caught_up:
-            self._caught_up.wait(_PATIENCE_SECONDS)
+            self._caught_up.wait(_WAIT_FOR_A_MESSAGE_SECONDS)
 
     def _raise_failure(self) -> None:
         failure, self._failure = self._failure, None
@@ -71,8 +77,8 @@ def _print(text: str) -> None:
 
 
 def _warn(text: str) -> None:
-    # Attributed to the library as a whole: the line in here that raised it would tell nobody much.
-    # ValueError is for a stream that has been closed.
+    # The warning names the library as a whole, since the line here would tell the user nothing.
+    # A ValueError comes from a stream that has been closed.
     with contextlib.suppress(ValueError):
         name = "procpool_tune"
         warnings.warn_explicit(escape_controls(text, keep="\n"), SweepWarning, name, 0, module=name)

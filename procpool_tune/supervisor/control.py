@@ -1,44 +1,63 @@
-"""Checks the requests that reach a live sweep, and keeps what `set` has changed."""
+"""Turns the requests that reach a live sweep into events, and applies the overrides of `set`.
 
+A control request (`add`, `kill`, `rerun` or `set`) is a file that the command line writes into the
+sweep's folder: see store/control_files.py. It is checked here, outside the core, so that a bad one
+becomes a refusal and can never end the sweep.
+
+An override is a value that `set` has put in place of one of the script's arguments. It is stored
+with the value that it replaced. It survives a resume, unless the script now passes another value,
+which is then the user's latest choice.
+"""
+
+import dataclasses
 import json
 import math
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..backends.backend import Backend
-from ..model import events, options
+from ..model import checks, events
 from ..model.errors import SweepError
 from ..model.records import Override
 from ..model.state import SweepState, checked_rerun
+from ..options import Check, RunOptions
 from ..space.mapping import locate
 from ..space.space import Space, encode_point
 from ..space.values import is_plain
 from ..store import control_files
-from .run_options import RunOptions
+
+_CHECKS: dict[str, Check] = {
+    "max_workers": partial(checks.whole, least=1),
+    "gpus": checks.devices,
+    "num_samples": partial(checks.whole, least=1),
+    "time_budget": checks.seconds,
+}
 
 
 class ControlRequests:
+    """The control requests of one live sweep."""
+
     def __init__(
-        self, asked: RunOptions, state: SweepState, folder: Path, backend: Backend
+        self, script_options: RunOptions, state: SweepState, folder: Path, backend: Backend
     ) -> None:
-        """`asked` is what the script passed."""
-        self._asked = asked
-        self._state = state
+        self._script_options = script_options
         self._folder = folder
         self._backend = backend
-        self._settings = dict(state.settings)
-        # JSON names an object by its label.
-        self._labelled = Space(state.space.description)
+        self._overrides = dict(state.settings)
+        # A config in JSON names an object by its label, so it is matched to a space of labels.
+        self._space_of_labels = Space(state.space.description)
 
     def take(self) -> list[events.ControlRequest]:
+        """Return an event for each request that has arrived since the last call."""
         return [self._event(*pair) for pair in control_files.take(self._folder)]
 
     def _event(self, id: str, data: bytes) -> events.ControlRequest:
         try:
             if len(data) > control_files.MOST_BYTES:
                 raise ValueError(
-                    f"a request may take {options.format_size(control_files.MOST_BYTES)}"
+                    f"a request may take {checks.format_size(control_files.MOST_BYTES)}"
                 )
             match json.loads(data):
                 case {"add": config}:
@@ -53,66 +72,60 @@ class ControlRequests:
         except (ValueError, TypeError, OverflowError, RecursionError, SweepError) as error:
             return events.Refused(id, str(error)[:2_000])
 
-    def _add(self, id: str, config: Any) -> events.Add:
-        point = locate(self._labelled, config, "config")
+    def _add(self, id: str, config: object) -> events.Add:
+        point = locate(self._space_of_labels, config, "config")
         if not is_plain(point.given):
             raise ValueError("the config is too large")
-        # Raises for one that the journal could not hold.
+        # This raises for a config that the journal could not hold.
         encode_point(point)
         return events.Add(id, point)
 
-    def _set(self, id: str, changes: Mapping[str, Any]) -> events.Set:
-        before = _arguments(self._asked)
+    def _set(self, id: str, changes: Mapping[str, object]) -> events.Set:
+        before = _settable(self._script_options)
         if not changes or not changes.keys() <= before.keys() or None in changes.values():
             raise ValueError(f"set takes values for {', '.join(before)}")
-        settings = {name: Override(value=v, instead_of=before[name]) for name, v in changes.items()}
-        request = with_settings(self._asked, self._settings | settings)
+        new = {name: Override(value=v, instead_of=before[name]) for name, v in changes.items()}
+        options = with_overrides(self._script_options, self._overrides | new)
+        text = f"Set {overrides_text(new)}."
         if "max_workers" in changes or "gpus" in changes:
-            self._backend.resize(request.resources)
-        self._settings |= settings
-        text = f"Set {settings_text(settings)}."
-        if "max_workers" in changes or "gpus" in changes:
+            self._backend.resize(options.resources)
             text += " A worker that is to go finishes its trial first."
         if "time_budget" in changes:
             text += " It counts from the start of this run."
-        return events.Set(id, settings, request.plan.total, text)
+        self._overrides |= new
+        return events.Set(id, new, options.plan.total, text)
 
 
-def surviving_overrides(asked: RunOptions, settings: Mapping[str, Override]) -> dict[str, Override]:
-    """An argument that has been changed in the script is the later wish."""
-    now = _arguments(asked)
-    return {name: s for name, s in settings.items() if now.get(name, ...) == s["instead_of"]}
+def surviving_overrides(
+    script_options: RunOptions, overrides: Mapping[str, Override]
+) -> dict[str, Override]:
+    """Return the overrides that survive a resume: those whose argument the script has kept."""
+    now = _settable(script_options)
+    return {name: o for name, o in overrides.items() if now.get(name, ...) == o["instead_of"]}
 
 
-def with_settings(asked: RunOptions, settings: Mapping[str, Override]) -> RunOptions:
-    """Raises ValueError or TypeError for a value that `run` would refuse."""
-    if not settings:
-        return asked
-    values = _arguments(asked) | {name: setting["value"] for name, setting in settings.items()}
-    had, samples = asked.resources, values["num_samples"]
-    new = options.resources(values["max_workers"], had.gpus_per_trial, values["gpus"], None)
-    if "num_samples" in settings:
-        samples = options.whole("num_samples", samples, 1)
-    budget = options.seconds("time_budget", values["time_budget"])
-    if "time_budget" in settings and math.isinf(budget):
+def with_overrides(script_options: RunOptions, overrides: Mapping[str, Override]) -> RunOptions:
+    """Apply the overrides. Raises ValueError or TypeError for a value that `run` would refuse."""
+    if not overrides:
+        return script_options
+    values: dict[str, Any] = {
+        name: _CHECKS[name](name, override["value"]) for name, override in overrides.items()
+    }
+    if values.get("time_budget") == math.inf:
         raise ValueError("time_budget must be finite")
-    return asked._replace(
-        resources=had._replace(max_workers=new.max_workers, gpus=new.gpus),
-        plan=asked.plan.of_length(samples),
-        policy=asked.policy._replace(time_budget=budget),
-    )
+    plan = script_options.plan.of_length(values.get("num_samples", script_options.num_samples))
+    return dataclasses.replace(script_options, **values, plan=plan)
 
 
-def settings_text(settings: Mapping[str, Override]) -> str:
-    return ", ".join(f"{name}={setting['value']}" for name, setting in settings.items())
+def overrides_text(overrides: Mapping[str, Override]) -> str:
+    return ", ".join(f"{name}={override['value']}" for name, override in overrides.items())
 
 
-def _arguments(request: RunOptions) -> dict[str, Any]:
-    """As JSON."""
-    gpus, budget = request.resources.gpus, request.policy.time_budget
+def _settable(options: RunOptions) -> dict[str, object]:
+    """Return the options that `set` can change, with their values as the journal stores them."""
     return {
-        "max_workers": request.resources.max_workers,
-        "gpus": gpus and list(gpus),
-        "num_samples": request.plan.num_samples,
-        "time_budget": None if math.isinf(budget) else budget,
+        "max_workers": options.max_workers,
+        "gpus": options.gpus and list(options.gpus),
+        "num_samples": options.num_samples,
+        "time_budget": None if math.isinf(options.time_budget) else options.time_budget,
     }

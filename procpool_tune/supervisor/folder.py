@@ -1,9 +1,13 @@
-"""The sweep as it stands before its first step: new, or as its journal leaves it.
+"""Claims a sweep's folder, and builds the state from which the sweep starts.
 
-Makes a sweep's folder, or checks that the one to resume holds the same sweep.
+A new sweep starts from a header alone. A resumed one starts from its journal, which is replayed
+into the state, the schedulers and the searcher, so that they decide as they would have without the
+break. That holds only if the space, the objectives and the seed are the same, so a resume with
+other arguments is refused, with the differences listed.
 """
 
 import contextlib
+import dataclasses
 import functools
 import json
 import os
@@ -11,7 +15,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..core.outbox import Outbox
 from ..core.resume import JournalPrescan
@@ -22,6 +26,7 @@ from ..model.errors import SweepError
 from ..model.records import FORMAT, Header, Record, Rerun
 from ..model.state import SweepState, to_rerun
 from ..model.status import FINISHED
+from ..options import RunOptions
 from ..search.proposer import Proposer
 from ..search.resuming import SearchHistory
 from ..space.space import Point, Space, encode_point
@@ -32,59 +37,58 @@ from ..store.lock import Lock, is_a_sweep_s, is_live, locked
 from ..store.paths import direct
 from ..store.reader import JournalReader
 from ..system.internals import to_json
-from .run_options import RunOptions
 
 
-def function_name(fn: Callable[..., Any]) -> str:
+def function_name(fn: Callable[..., object]) -> str:
     while isinstance(fn, functools.partial):
         fn = fn.func
     return str(getattr(fn, "__name__", type(fn).__name__)).strip("<>")
 
 
-def choose_folder(request: RunOptions) -> Path:
-    if request.path is not None:
-        for source in map(Path.resolve, request.learn_from):
-            if request.path.resolve().is_relative_to(source):
+def choose_folder(options: RunOptions) -> Path:
+    if options.path is not None:
+        for source in map(Path.resolve, options.learn_from):
+            if options.path.resolve().is_relative_to(source):
                 raise ValueError(
                     f"learn_from never writes to {source}, so choose a path outside it"
                 )
-        return request.path
-    name = re.sub(r"\W+", "_", function_name(request.fn))[:40]
+        return options.path
+    name = re.sub(r"\W+", "_", function_name(options.fn))[:40]
     return Path.cwd() / "sweeps" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
 
-def new_header(request: RunOptions) -> Header:
+def new_header(options: RunOptions) -> Header:
     return {
         "event": "sweep",
         "format": FORMAT,
-        "name": function_name(request.fn),
+        "name": function_name(options.fn),
         "time": time.time(),
-        "seed": int.from_bytes(os.urandom(4)) if request.seed is None else request.seed,
-        "metrics": request.metrics,
-        "modes": request.modes,
-        "points": [encode_point(point) for point in request.plan.points],
-        "space": request.space.description,
-        "rank_by": request.rank_by,
-        "constraints": request.constraints,
+        "seed": int.from_bytes(os.urandom(4)) if options.seed is None else options.seed,
+        "metrics": options.metric,
+        "modes": options.mode,
+        "points": [encode_point(point) for point in options.plan.points],
+        "space": options.space.description,
+        "rank_by": options.rank_by,
+        "constraints": options.constraints,
     }
 
 
-def in_stored_order(request: RunOptions, folder: Path) -> RunOptions:
-    """With its space's keys as the sweep to resume has them."""
+def in_stored_order(options: RunOptions, folder: Path) -> RunOptions:
+    """Order the space's keys as the sweep to resume has them, since draws depend on the order."""
     with contextlib.suppress(SweepError):
-        if request.resume:
-            space = request.space.in_order_of(JournalReader(folder).new_state().space)
-            return request._replace(space=space, plan=request.plan.for_space(space))
-    return request
+        if options.resume:
+            space = options.space.in_order_of(JournalReader(folder).new_state().space)
+            return dataclasses.replace(options, space=space, plan=options.plan.for_space(space))
+    return options
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, request: RunOptions) -> Iterator[Lock]:
+def claimed(folder: Path, options: RunOptions) -> Iterator[Lock]:
     """Make the folder, and hold its lock. If nothing gets written, nothing is left behind."""
     with contextlib.ExitStack() as stack:
         try:
             # Taking the lock writes to the folder, which may be the user's own.
-            if folder.is_dir() and not is_live(folder) and not earlier_sweep(folder, request):
+            if folder.is_dir() and not is_live(folder) and not earlier_sweep(folder, options):
                 _refuse_if_in_the_way(folder)
             made = [path for path in (folder, *folder.parents) if not path.exists()]
             folder.mkdir(parents=True, exist_ok=True)
@@ -121,24 +125,24 @@ def _remove_if_unused(folder: Path, made: list[Path]) -> None:
                 path.rmdir()
 
 
-def earlier_sweep(folder: Path, request: RunOptions) -> JournalReader | None:
-    """The sweep to resume, if there is one."""
+def earlier_sweep(folder: Path, options: RunOptions) -> JournalReader | None:
+    """Return the sweep to resume, or None. Raises if the one there cannot be resumed."""
     try:
         with open(direct(folder, layout.JOURNAL), "rb") as file:
             first = file.readline()
     except FileNotFoundError:
         first = b""
     # A kill during the very first write leaves nothing worth keeping.
-    opening = to_json(new_header(request)).partition(b",")[0]
+    opening = to_json(new_header(options)).partition(b",")[0]
     if not first.endswith(b"\n") and opening.startswith(first[: len(opening)]):
         return None
-    if not request.resume:
+    if not options.resume:
         raise ValueError(
             f"path: {folder} already holds a sweep; pass resume=True to continue it, "
             "or choose another path"
         )
     reader = JournalReader(folder)
-    if differences := _differences(reader.header, new_header(request), request):
+    if differences := _differences(reader.header, new_header(options), options):
         listed = "".join(f"\n  {line[:500]}" for line in differences[:20])
         raise ValueError(
             f"cannot resume {folder}, which was started with other arguments:{listed}\n"
@@ -148,15 +152,15 @@ def earlier_sweep(folder: Path, request: RunOptions) -> JournalReader | None:
     return reader
 
 
-def _differences(old: Header, new: Header, request: RunOptions) -> list[str]:
-    lines = Space(old["space"]).differences(request.space)
+def _differences(old: Header, new: Header, options: RunOptions) -> list[str]:
+    lines = Space(old["space"]).differences(options.space)
     names = {"metrics": "metric", "modes": "mode", "points": "points_to_evaluate"}
     names |= {"rank_by": "rank_by", "constraints": "constraints"}
-    if request.seed is not None:
+    if options.seed is not None:
         names["seed"] = "seed"
-    # By name, since they may have been moved, and are not read again.
+    # Earlier sweeps are compared by name alone. They are not read again, so they may have moved.
     learnt = [Path(path).name for path in old["learnt"]["sweeps"]] if "learnt" in old else []
-    if (given := [path.resolve().name for path in request.learn_from]) and given != learnt:
+    if (given := [path.resolve().name for path in options.learn_from]) and given != learnt:
         lines.append(f"learn_from: was {learnt}, is now {given}")
     defaults = {"rank_by": "last", "constraints": []}
     for key, name in names.items():
@@ -169,50 +173,52 @@ def _differences(old: Header, new: Header, request: RunOptions) -> list[str]:
 
 
 class InitialState(NamedTuple):
+    """A sweep before this run's first step: new, or as its journal leaves it."""
+
     outbox: Outbox
     schedulers: SchedulerGroup
     proposer: Proposer
     pending_tells: list[Tell]
     kept_bytes: int
-    """How much of the journal stands. None of it does for a new sweep."""
+    """The length of the journal that is kept. A torn end is cut off, and a new sweep has 0."""
 
 
-def open_sweep(request: RunOptions, folder: Path, now: float) -> InitialState:
-    reader = earlier_sweep(folder, request)
-    state = SweepState(reader.header if reader else new_header(request), request.space)
+def open_sweep(options: RunOptions, folder: Path, now: float) -> InitialState:
+    reader = earlier_sweep(folder, options)
+    state = SweepState(reader.header if reader else new_header(options), options.space)
     files = SweepFiles(folder, reader)
     carried = state.header["learnt"]["carried"] if "learnt" in state.header else 0
-    schedulers = SchedulerGroup(request.schedulers, state, files, carried + request.plan.total)
-    history = SearchHistory(state, request.plan, request.searcher, request.where)
-    if reader is not None and request.schedulers:
-        hindsight = JournalReader(folder).feed(JournalPrescan)
+    schedulers = SchedulerGroup(options.schedulers, state, files, carried + options.plan.total)
+    history = SearchHistory(state, options.plan, options.search, options.where)
+    if reader is not None and options.schedulers:
+        prescan = JournalReader(folder).feed(JournalPrescan)
 
         def replay(record: Record) -> None:
             history.take(record)
-            schedulers.replay(record, hindsight)
+            schedulers.replay(record, prescan)
 
-        reader.catch_up(state, replay, most=hindsight.whole)
+        reader.catch_up(state, replay, most=prescan.whole)
     elif reader is not None:
         reader.catch_up(state, history.take)
     (outbox := Outbox(state)).advance_to(now)
-    if trial_ids := to_rerun(state, request.rerun):
+    if trial_ids := to_rerun(state, options.rerun):
         rerun = Rerun(event="rerun", trials=trial_ids)
         outbox.record(rerun)
         history.take(rerun)
         schedulers.start_over()
     proposer, pending_tells = history.resumed()
-    _compute_objects_again(request, state, proposer)
+    _compute_objects_again(options, state, proposer)
     files.keep_up_with(outbox)
     return InitialState(outbox, schedulers, proposer, pending_tells, reader.offset if reader else 0)
 
 
-def _compute_objects_again(request: RunOptions, state: SweepState, proposer: Proposer) -> None:
-    """The journal has only labels for them."""
+def _compute_objects_again(options: RunOptions, state: SweepState, proposer: Proposer) -> None:
+    """Redo `sample_from` for trials that may yet run. The journal has only its objects' labels."""
     for trial in state.trials:
-        may_run = trial.status not in FINISHED or request.policy.confirm_top
+        may_run = trial.status not in FINISHED or options.policy.confirm_top
         if may_run and has_label(trial.given):
             source = trial if trial.confirms is None else state.trials[trial.confirms]
-            draw, settled = request.plan.settled(
+            draw, settled = options.plan.settled(
                 source.id if source.place is None else source.place
             )
             given = settled.given | {

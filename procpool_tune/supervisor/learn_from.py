@@ -1,4 +1,12 @@
-"""`learn_from`: begins a new sweep's journal with what earlier sweeps found."""
+"""Implements `learn_from`, by starting a new sweep's journal with what earlier sweeps found.
+
+An earlier trial whose config lies in the new space is *carried over*: it is copied as a finished
+trial, and competes for the best. Any other becomes a *prior observation*, which only the searcher
+sees. The journal calls that record a "lesson".
+
+The new sweep is then resumed from this journal. So searchers, schedulers and views learn of the
+earlier trials as they would after any resume, and the old folders are never needed again.
+"""
 
 import os
 import time
@@ -13,6 +21,7 @@ from ..model.records import End, Header, Learnt, NewTrial, Origin, PriorObservat
 from ..model.status import FINISHED, SUCCEEDED
 from ..model.trial import Trials
 from ..model.trial_state import TrialState
+from ..options import RunOptions
 from ..search.plan import RandomDraws
 from ..search.proposer import accepts
 from ..space.mapping import MappedConfig
@@ -21,20 +30,19 @@ from ..space.values import decode, encode, has_label
 from ..store.files import SweepFiles
 from ..store.reader import JournalReader
 from ..system.internals import to_json
-from .run_options import RunOptions
 
-_MOST_LESSONS = 500
+_MOST_OBSERVATIONS = 500
 """The latest are kept, since a search's later trials are its better ones."""
 _MOST_TRIALS = 100_000
 
 
-class _Source:
-    """An earlier sweep, which is only read."""
+class _EarlierSweep:
+    """A sweep that `learn_from` names. It is only read."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.results: dict[int, Any] = {}
-        self.lessons: list[PriorObservation] = []
+        self.observations: list[PriorObservation] = []
         try:
             reader = JournalReader(self.folder)
             self.state = reader.state_for_reading()
@@ -47,7 +55,7 @@ class _Source:
         if record["event"] == "end":
             self.results[record["trial"]] = record.get("result")
         elif record["event"] == "lesson":
-            self.lessons.append(record)
+            self.observations.append(record)
         elif record["event"] == "trial" and record["trial"] >= _MOST_TRIALS:
             raise SweepError(f"{self.folder} has over {_MOST_TRIALS:,} trials, which is the limit")
 
@@ -76,18 +84,20 @@ class _Source:
 
 
 class PriorTrials:
-    def __init__(self, request: RunOptions, header: Header, code: dict[str, str]) -> None:
-        """`code` has this sweep's function first."""
+    """The records with which a sweep that learns from earlier ones begins."""
+
+    def __init__(self, options: RunOptions, header: Header, code: dict[str, str]) -> None:
+        """`code` holds the checksums of this sweep's code, with that of its function first."""
         self._header = header
-        self._space = Space(request.space.description)
-        self._objective = Objective(header["metrics"], header["modes"], request.rank_by)
+        self._space = Space(options.space.description)
+        self._objective = Objective(header["metrics"], header["modes"], options.rank_by)
         self._draws = RandomDraws(self._space, header["seed"])
         self._records: list[Record] = []
-        self._lessons: list[PriorObservation] = []
+        self._observations: list[PriorObservation] = []
         self._seen: set[tuple[str, int]] = set()
         self._carried = 0
-        self._request = request
-        sources = [_Source(folder) for folder in request.learn_from]
+        self._options = options
+        sources = [_EarlierSweep(folder) for folder in options.learn_from]
         self._folders = {str(source.folder) for source in sources}
         rerun = (trial.replaces for source in sources for trial in source.state.trials)
         self._replaced = {(origin["path"], origin["trial"]) for origin in rerun if origin}
@@ -97,22 +107,28 @@ class PriorTrials:
             self._take_trials(source)
             for name, digest in source.state.code.items():
                 name = next(iter(code)) if name.startswith("the function ") else name
-                # Any that differs is kept, so that it is warned of.
+                # A checksum that differs from ours is kept, so that the user is warned of it.
                 digests[name] = digest if digest != code.get(name) else digests.get(name, digest)
-        for lesson in (lesson for source in sources for lesson in source.lessons):
-            if lesson["origin"]["path"] not in self._folders and self._is_new(lesson["origin"]):
-                self._teach(lesson, MappedConfig(self._space.root, decode(lesson["config"])))
-        lessons = self._lessons[-_MOST_LESSONS:] if request.searcher else []
-        self._records += [*lessons, {"event": "code", "digests": digests}]
+        for observation in (
+            observation for source in sources for observation in source.observations
+        ):
+            if observation["origin"]["path"] not in self._folders and self._is_new(
+                observation["origin"]
+            ):
+                self._add_observation(
+                    observation, MappedConfig(self._space.root, decode(observation["config"]))
+                )
+        observations = self._observations[-_MOST_OBSERVATIONS:] if options.search else []
+        self._records += [*observations, {"event": "code", "digests": digests}]
         header["learnt"] = Learnt(
             sweeps=[str(source.folder) for source in sources],
             carried=self._carried,
-            lessons=len(lessons),
-            unused=len(self._seen) - self._carried - len(lessons),
+            lessons=len(observations),
+            unused=len(self._seen) - self._carried - len(observations),
         )
 
     def write(self, folder: Path) -> None:
-        """Whole or not at all, so that no resume finds a part."""
+        """Write the journal under another name and rename it, so that no resume finds a part."""
         partial, now = folder / layout.partial(layout.JOURNAL), time.time()
         partial.unlink(missing_ok=True)
         try:
@@ -126,17 +142,17 @@ class PriorTrials:
             partial.unlink(missing_ok=True)
 
     def _is_new(self, origin: Origin) -> bool:
-        """One sweep may have learnt from another of those given."""
+        """Return True once for each trial, which two sweeps hold if one learnt from the other."""
         key = origin["path"], origin["trial"]
         if is_new := key not in self._seen and key not in self._replaced:
             self._seen.add(key)
         return is_new
 
-    def _take_trials(self, source: _Source) -> None:
+    def _take_trials(self, source: _EarlierSweep) -> None:
         space, confirming = source.state.space, source.state.stats.confirming
         is_same_space = not space.differences(self._space)
         for trial in source.state.trials:
-            # The sweep that ran it has its latest outcome.
+            # A copy is passed over, since the sweep that ran the trial has its latest outcome.
             is_a_copy = trial.origin is not None and trial.origin["path"] in self._folders
             if trial.status not in FINISHED or trial.confirms is not None or is_a_copy:
                 continue
@@ -144,12 +160,12 @@ class PriorTrials:
                 continue
             config = space.config(trial.point)
             is_as_it_was = is_same_space and not has_label(trial.given)
-            fit = None if is_as_it_was else MappedConfig(self._space.root, config)
-            point = fit.point if fit else trial.point
-            # One that took over others' checkpoints is not what its last config would give.
-            if trial.lineage or (fit and fit.flaws) or not self._is_wanted(point):
-                self._teach(
-                    self._lesson(source, trial, config), MappedConfig(self._space.root, config)
+            mapped = None if is_as_it_was else MappedConfig(self._space.root, config)
+            point = mapped.point if mapped else trial.point
+            # A PBT trial continues others' checkpoints, so its config would not give its result.
+            if trial.lineage or (mapped and mapped.flaws) or not self._is_wanted(point):
+                self._add_observation(
+                    self._observation(source, trial, config), MappedConfig(self._space.root, config)
                 )
                 continue
             leader = self._carried
@@ -159,25 +175,27 @@ class PriorTrials:
                     self._records += self._carry(source, run, point, confirms=leader)
 
     def _is_wanted(self, point: Point) -> bool:
-        where = self._request.where
-        return where is None or accepts(where, self._request.space.config(point))
+        where = self._options.where
+        return where is None or accepts(where, self._options.space.config(point))
 
-    def _lesson(self, source: _Source, trial: TrialState, config: Any) -> PriorObservation:
-        judge = self._objective if self._objective.named else source.state.objective
+    def _observation(
+        self, source: _EarlierSweep, trial: TrialState, config: object
+    ) -> PriorObservation:
+        objective = self._objective if self._objective.named else source.state.objective
         metrics = trial.ranked(self._objective)
         return PriorObservation(
             event="lesson",
             origin=source.origin(trial),
             config=encode(config),
             params={},
-            losses=judge.losses(metrics) if trial.status in SUCCEEDED else None,
+            losses=objective.losses(metrics) if trial.status in SUCCEEDED else None,
             metrics=metrics,
             step=trial.step,
             cut_short=trial.cut_short,
         )
 
     def _carry(
-        self, source: _Source, trial: TrialState, point: Point, confirms: int | None = None
+        self, source: _EarlierSweep, trial: TrialState, point: Point, confirms: int | None = None
     ) -> Iterator[Record]:
         id, self._carried = self._carried, self._carried + 1
         new = NewTrial(event="trial", trial=id, seed=trial.seed, params={})
@@ -199,8 +217,8 @@ class PriorTrials:
             end["cut_short"] = True
         yield end
 
-    def _teach(self, lesson: PriorObservation, fit: MappedConfig) -> None:
-        params = self._draws.draw(len(self._lessons), fit.params)
-        # A failure may be due to the very value that has no place here.
-        if fit.params and (lesson["losses"] or params.keys() == fit.params.keys()):
-            self._lessons.append({**lesson, "params": params})
+    def _add_observation(self, observation: PriorObservation, mapped: MappedConfig) -> None:
+        params = self._draws.draw(len(self._observations), mapped.params)
+        # A failure is kept only if its whole config maps, as a lost value may have caused it.
+        if mapped.params and (observation["losses"] or params.keys() == mapped.params.keys()):
+            self._observations.append({**observation, "params": params})

@@ -1,6 +1,11 @@
 """The one loop that does a sweep's I/O.
 
-Runs a searcher on a thread of its own, so that a slow one holds up nothing but new trials.
+Each turn gathers events from the backend, the searcher and the folder, and gives them to the core.
+The core answers with records and actions. The loop writes the records to the journal, and only then
+carries out the actions, so that whatever a worker or a user has seen is already on disk. It then
+sleeps in the backend's `poll` until the next event or the core's next deadline.
+
+Nothing here may block for long. The searcher, fsync, deleting and printing each have a thread.
 """
 
 import math
@@ -28,14 +33,17 @@ from ..views.base import View
 from .control import ControlRequests
 from .signals import Signals
 
-_SLOW_SECONDS = 60.0
-
+_SLOW_SEARCHER_SECONDS = 60.0
 _TICK_SECONDS = 0.2
+"""How often the loop refreshes the views, and looks in the folder for requests."""
 _ORDINARY_DELAY_SECONDS = 0.25
+"""If the loop wakes later than this, it was stalled, and trials are not charged for the wait."""
 _STARTS = (actions.Ask, actions.Assign, actions.Prefetch, actions.StartWorker)
 
 
 class SearchThread:
+    """Runs a searcher on its own thread, so that a slow one holds up nothing but new trials."""
+
     def __init__(self, proposer: Proposer, wake: Callable[[], None]) -> None:
         self._proposer = proposer
         self._wake = wake
@@ -48,21 +56,22 @@ class SearchThread:
         self._thread.start()
 
     def take_answers(self, new_events: list[Event]) -> SweepError | None:
-        """Add what has arrived to `events`. Returns the searcher's failure, if it has failed."""
+        """Append the answers that have arrived, and return the searcher's failure, if any."""
         while self._answers:
             answer = self._answers.popleft()
             if isinstance(answer, SweepError):
                 return answer
             new_events.append(answer)
         since = self._busy_since
-        if since is not None and time.monotonic() - since > _SLOW_SECONDS:
+        if since is not None and time.monotonic() - since > _SLOW_SEARCHER_SECONDS:
             self._busy_since = None
             new_events.append(
-                Notice(f"waiting for the searcher, which takes over {_SLOW_SECONDS:g} s")
+                Notice(f"waiting for the searcher, which takes over {_SLOW_SEARCHER_SECONDS:g} s")
             )
         return None
 
     def close(self, finish_telling: bool) -> None:
+        """End the thread. With `finish_telling`, the searcher first gets the queued results."""
         self._closed = not finish_telling
         self._requests.put(None)
         self._thread.join(10 if finish_telling else 0.5)
@@ -94,7 +103,7 @@ class SearchThread:
 
 
 class Clock:
-    """Seconds since the epoch, which never jump when someone sets the date."""
+    """A clock of seconds since the epoch that does not jump when someone sets the date."""
 
     def __init__(self) -> None:
         self._offset = time.time() - time.monotonic()
@@ -105,6 +114,8 @@ class Clock:
 
 
 class Loop:
+    """Connects the core to the backend, the searcher, the journal and the views."""
+
     def __init__(
         self,
         *,
@@ -134,24 +145,24 @@ class Loop:
         self._closing, self._is_closed = threading.Lock(), False
         self._search: SearchThread | None = None
         self._handlers: dict[type, Callable[[Any], None]] = {
-            actions.Delete: lambda command: self._trash.discard(command.checkpoint),
-            actions.Sync: lambda command: self._syncer.add(command.checkpoint),
-            actions.DeleteStrayCheckpoints: self._tidy,
-            actions.Warn: lambda command: warn(command.text),
+            actions.Delete: lambda action: self._trash.discard(action.checkpoint),
+            actions.Sync: lambda action: self._syncer.add(action.checkpoint),
+            actions.DeleteStrayCheckpoints: self._delete_strays,
+            actions.Warn: lambda action: warn(action.text),
         }
         if not proposer.runs_inline:
             self._search = SearchThread(proposer, backend.wake)
             self._handlers |= dict.fromkeys(
                 (actions.Ask, actions.Tell, actions.Forget), self._search.request
             )
-            for news in pending_tells:
-                self._search.request(news)
+            for tell in pending_tells:
+                self._search.request(tell)
 
-    def run(self, new_events: list[events.Event], beat: Callable[[], None]) -> None:
+    def run(self, new_events: list[events.Event], heartbeat: Callable[[], None]) -> None:
         """Run until the sweep is over. However that comes about, the journal says so."""
         reason = None
         try:
-            reason = self._turn_until_over(new_events, beat)
+            reason = self._turn_until_over(new_events, heartbeat)
         except CallAbandoned:
             reason = StopReason.STOPPED_ON_REQUEST
         finally:
@@ -163,14 +174,14 @@ class Loop:
         return os.path.lexists(self._folder / layout.STOP)
 
     def close(self, reason: StopReason) -> None:
-        """Another thread may call this while the loop's own is stuck in a scheduler."""
+        """End the sweep, once. The watchdog calls this if the loop is stuck in a scheduler."""
         with self._closing:
             if not self._is_closed:
                 self._is_closed = True
                 self._close(reason)
 
     def _turn_until_over(
-        self, new_events: list[events.Event], beat: Callable[[], None]
+        self, new_events: list[events.Event], heartbeat: Callable[[], None]
     ) -> StopReason:
         sweep, backend, search = self._sweep, self._backend, self._search
         next_tick, due = 0.0, math.inf
@@ -190,33 +201,33 @@ class Loop:
             if sweep.ending:
                 return sweep.ending
             self._flush()
-            asked: list[ControlRequest] = []
+            requests: list[ControlRequest] = []
             if now >= next_tick:
                 next_tick = now + _TICK_SECONDS
-                beat()
+                heartbeat()
                 self._journal.check_still_there()
                 if self.is_asked_to_stop():
                     return StopReason.STOPPED_ON_REQUEST
                 self._refresh_views(now)
-                asked = self._control_requests.take()
-            due = now if asked else max(min(sweep.next_deadline, next_tick), now)
+                requests = self._control_requests.take()
+            due = now if requests else max(min(sweep.next_deadline, next_tick), now)
             new_events = backend.poll(due - now)
-            new_events += asked
+            new_events += requests
 
     def _flush(self, start_nothing: bool = False) -> None:
         """Write the records, and only then act on them."""
-        records, commands = self._sweep.take_output()
+        records, to_do = self._sweep.take_output()
         for record in records:
             if "error" in record or start_nothing:
-                # A trial that failed because its folder has gone must not be blamed.
+                # If the sweep's folder has gone, that is the error, and the trial is not at fault.
                 self._journal.check_still_there()
         if records:
             self._journal.write(records)
-        for command in commands:
-            if start_nothing and isinstance(command, _STARTS):
+        for action in to_do:
+            if start_nothing and isinstance(action, _STARTS):
                 continue
-            handle: Callable[[Any], None] = self._handlers.get(type(command), self._backend.execute)
-            handle(command)
+            handle: Callable[[Any], None] = self._handlers.get(type(action), self._backend.execute)
+            handle(action)
 
     def _refresh_views(self, now: float) -> None:
         for view in self._views:
@@ -224,13 +235,13 @@ class Loop:
             for problem in view.take_problems():
                 self._sweep.warn(problem)
 
-    def _tidy(self, command: actions.DeleteStrayCheckpoints) -> None:
-        trial = self._sweep.state.trials[command.trial_id]
+    def _delete_strays(self, action: actions.DeleteStrayCheckpoints) -> None:
+        trial = self._sweep.state.trials[action.trial_id]
         self._trash.tidy(trial.id, {checkpoint.path for checkpoint in trial.on_disk})
 
     def _close(self, reason: StopReason) -> None:
         self._signals.acknowledge()
-        cut_off = list(self._sweep.state.running)
+        interrupted = list(self._sweep.state.running)
         try:
             try:
                 self._sweep.close(reason, self._now(), by_signal=bool(self._signals.received))
@@ -241,8 +252,8 @@ class Loop:
             if synced := self._syncer.take():
                 self._sweep.synced_at_close(synced)
                 self._flush(start_nothing=True)
-            for trial_id in cut_off:
-                self._tidy(actions.DeleteStrayCheckpoints(trial_id))
+            for trial_id in interrupted:
+                self._delete_strays(actions.DeleteStrayCheckpoints(trial_id))
         finally:
             if self._search is not None:
                 self._search.close(finish_telling=reason is StopReason.FINISHED)

@@ -1,6 +1,13 @@
-"""Puts a sweep together, runs it, and takes it apart again."""
+"""Sets a sweep up, runs it, and takes it apart again.
+
+The steps come in an order that keeps two promises. Whatever can be refused (a function that cannot
+be sent, a folder that is in use, GPUs that do not exist) is refused before a worker starts or a
+record is written. And whatever was set up is registered on an exit stack at once, so that an error
+or a signal at any point leaves the caller as it was found.
+"""
 
 import contextlib
+import dataclasses
 import multiprocessing
 import os
 import time
@@ -14,7 +21,8 @@ from ..gpus.borrowing import gpus_for_import
 from ..model import events, layout
 from ..model.options import Resources
 from ..model.records import StopReason
-from ..model.state import SweepState
+from ..options import RunOptions
+from ..results import Results
 from ..script_state.capture.build_job import BuiltJob, build_job, build_program_job
 from ..script_state.capture.bytecode import fingerprint, object_fingerprints
 from ..script_state.job import JobOptions
@@ -30,7 +38,7 @@ from ..views.base import View
 from ..views.callbacks import CallbackView
 from ..views.summary import learnt_text
 from .console import NonBlockingConsole
-from .control import ControlRequests, settings_text, surviving_overrides, with_settings
+from .control import ControlRequests, overrides_text, surviving_overrides, with_overrides
 from .folder import (
     choose_folder,
     claimed,
@@ -42,41 +50,43 @@ from .folder import (
 )
 from .learn_from import PriorTrials
 from .loop import Clock, Loop
-from .run_options import RunOptions
-from .signals import Signals, Watchdog
+from .signals import Signals
+from .watchdog import Watchdog
 
 _VIEWS_NOTICE_SECONDS = 10.0
 _VIEWS_AFTER_SIGNAL_SECONDS = 3.0
 
 
-def run_sweep(request: RunOptions) -> tuple[SweepState, SweepFiles]:
-    """Whatever can be refused is refused before a process starts or a record is written."""
-    folder = choose_folder(request)
+def run_sweep(options: RunOptions) -> Results:
+    folder = choose_folder(options)
     with contextlib.ExitStack() as stack:
         stack.enter_context(standard_descriptors_filled())
         console = stack.enter_context(NonBlockingConsole())
-        request = in_stored_order(request, folder)
-        job, differences = _packed(request, console)
+        options = in_stored_order(options, folder)
+        job, job_warnings = _build_job(options, console)
         stack.callback(os.close, job)
-        lock = stack.enter_context(claimed(folder, request))
-        if request.learn_from and not earlier_sweep(folder, request):
-            stack.enter_context(_begun_with_earlier_work(request, folder))
-            request = request._replace(resume=True)
-        run = _Run(request, folder, lock, console)
-        request, policy = run.request, request.policy
-        trials = max(request.plan.total, policy.confirm_top * policy.confirm_seeds, 1)
-        wanted = (request.resources, trials, policy.limits, lock.identity)
-        open_backend, notices = stack.enter_context(prepared(request.backend, *wanted))
-        run.run_to_end(open_backend, job, [*notices, *differences, *_doubts(request)])
+        lock = stack.enter_context(claimed(folder, options))
+        if options.learn_from and not earlier_sweep(folder, options):
+            stack.enter_context(_journal_of_prior_trials(options, folder))
+            options = dataclasses.replace(options, resume=True)
+        run = _Run(options, folder, lock, console)
+        options, policy = run.options, options.policy
+        trials = max(options.plan.total, policy.confirm_top * policy.confirm_seeds, 1)
+        wanted = (options.resources, trials, policy.limits, lock.identity)
+        open_backend, notices = stack.enter_context(prepared(options.backend, *wanted))
+        run.run_to_end(open_backend, job, [*notices, *job_warnings, *_undrawn_warnings(options)])
         files = SweepFiles(folder)
         files.freeze((folder / layout.JOURNAL).stat().st_size)
-    return run.state, files
+    return Results(run.state, files)
 
 
 @contextlib.contextmanager
-def _begun_with_earlier_work(request: RunOptions, folder: Path) -> Iterator[None]:
-    """From here on it is a sweep to resume, unless it is refused before it has run."""
-    PriorTrials(request, new_header(request), _code(request).checksums).write(folder)
+def _journal_of_prior_trials(options: RunOptions, folder: Path) -> Iterator[None]:
+    """Write the start of a journal for `learn_from`, so that the sweep can be resumed from it.
+
+    If the sweep is then refused before it has written anything more, the journal is removed.
+    """
+    PriorTrials(options, new_header(options), _code_checksums(options).checksums).write(folder)
     size = (journal := folder / layout.JOURNAL).stat().st_size
     try:
         yield
@@ -87,65 +97,68 @@ def _begun_with_earlier_work(request: RunOptions, folder: Path) -> Iterator[None
 
 
 class _Run:
+    """One call of `run` on a folder whose lock is held. A resumed sweep has had several."""
+
     def __init__(
-        self, request: RunOptions, folder: Path, lock: Lock, console: NonBlockingConsole
+        self, options: RunOptions, folder: Path, lock: Lock, console: NonBlockingConsole
     ) -> None:
-        self._asked = request
+        self._script_options = options
         self._folder = folder
         self._lock = lock
         self._console = console
         self._signals = Signals()
         self._clock = Clock()
-        self._opened = open_sweep(request, folder, self._clock.now())
-        self.state = state = self._opened.outbox.state
-        state.settings = surviving_overrides(request, state.settings)
-        self.request = with_settings(request, state.settings)
+        self._initial = open_sweep(options, folder, self._clock.now())
+        self.state = state = self._initial.outbox.state
+        state.settings = surviving_overrides(options, state.settings)
+        self.options = with_overrides(options, state.settings)
         if state.settings:
             console.say(
-                f"Going on with {settings_text(state.settings)}, from `set`. That holds until the "
+                f"Going on with {overrides_text(state.settings)}, from `set`. That holds until the "
                 "script passes another value than it did then."
             )
-        if "learnt" in state.header and request.progress and not state.session:
+        if "learnt" in state.header and options.progress and not state.session:
             console.say(learnt_text(state.header["learnt"]))
-        if self._opened.kept_bytes and not self.state.closed:
-            # Before GPUs are looked at, since they may hold some.
+        if self._initial.kept_bytes and not self.state.closed:
+            # A killed run may have left processes. They go before the GPUs are planned, since
+            # they may be holding memory there.
             tree.kill_strays_of_sweep(lock.identity)
 
     def run_to_end(self, open_backend: Opener, job: int, notices: list[str]) -> None:
-        request, folder, opened, signals = self.request, self._folder, self._opened, self._signals
-        reconciled = FolderRepair(folder, self.state)
+        options, folder, initial, signals = self.options, self._folder, self._initial, self._signals
+        repair = FolderRepair(folder, self.state)
         sweep = Sweep(
-            outbox=opened.outbox,
-            schedulers=opened.schedulers,
-            policy=request.policy,
-            total=request.plan.total,
-            searcher_learns=request.searcher is not None,
-            searcher_watches=wants_progress(request.searcher),
-            answer=opened.proposer.answer if opened.proposer.runs_inline else None,
+            outbox=initial.outbox,
+            schedulers=initial.schedulers,
+            policy=options.policy,
+            total=options.plan.total,
+            searcher_learns=options.search is not None,
+            searcher_watches=wants_progress(options.search),
+            answer=initial.proposer.answer if initial.proposer.runs_inline else None,
             now=self._clock.now(),
-            missing_checkpoints=reconciled.missing,
+            missing_checkpoints=repair.missing,
             boot=file_io.boot(),
-            can_prefetch=request.backend is None and not request.schedulers,
+            can_prefetch=options.backend is None and not options.schedulers,
         )
         new_events: list[events.Event] = [
-            *map(events.Notice, notices + reconciled.notices),
-            _code(request),
+            *map(events.Notice, notices + repair.notices),
+            _code_checksums(options),
         ]
         with contextlib.ExitStack() as stack:
             stack.callback(self._say_how_to_continue)
             stack.enter_context(signals)
-            journal = JournalWriter(folder, opened.kept_bytes)
+            journal = JournalWriter(folder, initial.kept_bytes)
             stack.callback(journal.close)
-            if not opened.kept_bytes:
+            if not initial.kept_bytes:
                 journal.write([self.state.header])
             views = stack.enter_context(self._views())
             backend = open_backend(job, folder, self.state.header["name"])
             loop = Loop(
                 sweep=sweep,
                 backend=backend,
-                control_requests=ControlRequests(self._asked, self.state, folder, backend),
-                proposer=opened.proposer,
-                pending_tells=opened.pending_tells,
+                control_requests=ControlRequests(self._script_options, self.state, folder, backend),
+                proposer=initial.proposer,
+                pending_tells=initial.pending_tells,
                 journal=journal,
                 views=views,
                 folder=folder,
@@ -153,22 +166,22 @@ class _Run:
                 clock=self._clock,
                 warn=self._console.warn,
             )
-            loop.run(new_events, stack.enter_context(self._watchdog(loop)).beat)
+            loop.run(new_events, stack.enter_context(self._watchdog(loop)).heartbeat)
         if signals.received:
             raise signals.exception()
         (folder / layout.STOP).unlink(missing_ok=True)
 
     def _watchdog(self, loop: Loop) -> Watchdog:
-        def take_over() -> None:
+        def close_sweep() -> None:
             loop.close(StopReason.STOPPED_ON_REQUEST)
             self._lock.release_early()
 
         return Watchdog(
             signals=self._signals,
-            schedulers=self._opened.schedulers,
+            schedulers=self._initial.schedulers,
             say=self._console.say,
             is_asked_to_stop=loop.is_asked_to_stop,
-            take_over=take_over,
+            close_sweep=close_sweep,
         )
 
     def _say_how_to_continue(self) -> None:
@@ -178,13 +191,13 @@ class _Run:
 
     @contextlib.contextmanager
     def _views(self) -> Iterator[list[View]]:
-        request, views = self.request, list[View]()
+        options, views = self.options, list[View]()
         try:
-            if request.progress:
+            if options.progress:
                 from ..views.progress import ProgressView
 
                 views.append(ProgressView(self._folder, self.state))
-            if request.tensorboard:
+            if options.tensorboard:
                 from ..views.tensorboard import TensorBoard
 
                 views.append(TensorBoard(self._folder))
@@ -192,11 +205,11 @@ class _Run:
                 CallbackView(
                     callback=callback,
                     folder=self._folder,
-                    space=request.space,
-                    past_bytes=self._opened.kept_bytes,
-                    results=request.results,
+                    space=options.space,
+                    past_bytes=self._initial.kept_bytes,
+                    results=Results,
                 )
-                for callback in request.callbacks
+                for callback in options.callbacks
             )
             yield views
         finally:
@@ -209,6 +222,7 @@ class _Run:
                     self._console.warn(problem)
 
     def _wait_for(self, view: View) -> None:
+        """Wait for a view, such as a slow callback, to finish. A signal cuts the wait short."""
         began, announced = time.monotonic(), False
         while not view.wait(0.1):
             waited = time.monotonic() - began
@@ -219,55 +233,56 @@ class _Run:
                 self._console.say(f"The sweep is saved. Waiting for {view.name} to catch up.")
 
 
-def _packed(request: RunOptions, console: NonBlockingConsole) -> BuiltJob:
-    parts = request.fn, request.space.objects, _options(request)
-    for_other_machines = request.backend is not None
-    if request.program:
-        return BuiltJob(build_program_job(*parts, for_other_machines), request.program.doubts)
+def _build_job(options: RunOptions, console: NonBlockingConsole) -> BuiltJob:
+    parts = options.fn, options.space.objects, _job_options(options)
+    for_other_machines = options.backend is not None
+    if options.program:
+        return BuiltJob(build_program_job(*parts, for_other_machines), options.program.warnings)
     # On Ray the trials' GPUs are elsewhere, so the import takes its turn on one of this machine's.
-    asked = Resources(take_turns=True) if for_other_machines else request.resources
+    asked = Resources(take_turns=True) if for_other_machines else options.resources
     return build_job(
         *parts,
-        rerun_script=request.rerun_script,
+        rerun_script=options.rerun_script,
         for_other_machines=for_other_machines,
         say=console.say,
-        borrow_gpus=partial(gpus_for_import, asked, function_name(request.fn), console.say),
+        borrow_gpus=partial(gpus_for_import, asked, function_name(options.fn), console.say),
     )
 
 
-def _options(request: RunOptions) -> JobOptions:
+def _job_options(options: RunOptions) -> JobOptions:
     return JobOptions(
-        space=request.space.description,
-        limits=request.policy.limits,
-        objectives=tuple(request.metrics),
-        start_method=None if request.program else multiprocessing.get_start_method(allow_none=True),
-        warm_start=request.warm_start,
-        reuse=request.policy.reuse,
-        is_program=request.program is not None,
+        space=options.space.description,
+        limits=options.policy.limits,
+        objectives=tuple(options.metric),
+        start_method=None if options.program else multiprocessing.get_start_method(allow_none=True),
+        warm_start=options.warm_start,
+        reuse=options.policy.reuse,
+        is_program=options.program is not None,
     )
 
 
-def _code(request: RunOptions) -> events.CodeChecksums:
-    if request.program:
-        return events.CodeChecksums({"the command": request.program.fingerprint})
-    objects = [value for _, value in request.space.objects_in_order()]
-    name = f"the function {function_name(request.fn)}"
-    return events.CodeChecksums({name: fingerprint(request.fn), **object_fingerprints(objects)})
+def _code_checksums(options: RunOptions) -> events.CodeChecksums:
+    """Return checksums of the code that trials run, by which a resume notices an edit."""
+    if options.program:
+        return events.CodeChecksums({"the command": options.program.fingerprint})
+    objects = [value for _, value in options.space.objects_in_order()]
+    name = f"the function {function_name(options.fn)}"
+    return events.CodeChecksums({name: fingerprint(options.fn), **object_fingerprints(objects)})
 
 
-def _doubts(request: RunOptions) -> list[str]:
-    """Distributions that reach trials undrawn, but may be meant to."""
+def _undrawn_warnings(options: RunOptions) -> list[str]:
+    """Warn of distributions that trials get undrawn. That may be meant, so it is allowed."""
     names = [
-        name for name, value in request.space.objects_in_order() if has_scipy_distribution(value)
+        name for name, value in options.space.objects_in_order() if has_scipy_distribution(value)
     ]
-    doubts = [
+    warnings = [
         f"space: {name!r} is one of SciPy's distributions, which trials get as it is; to draw from "
         "it, write sample_from(lambda: distribution.rvs()), or use loguniform and its kin"
         for name in names[:3]
     ]
-    return doubts + [
+    return warnings + [
         f"trials get the distribution in fn's argument {name} as it is; to draw from it, move it "
         "to the space"
-        for name, value in bound_arguments(request.fn)
+        for name, value in bound_arguments(options.fn)
         if find_undrawn(value) is not None
     ]

@@ -9,6 +9,7 @@ import re
 from support.processes import ROOT, python
 
 import procpool_tune as pt
+from procpool_tune.options import OPTIONS
 
 LAYERS = [
     {"limits", "moved", "public"},
@@ -22,9 +23,9 @@ LAYERS = [
     {"worker"},
     {"worker.keeper", "script_state.capture"},
     {"core", "backends", "views"},
-    {"supervisor"},
     {"programs", "results"},
     {"options"},
+    {"supervisor", "programs.sweep_file"},
     {"api"},
     {"__init__"},
     {"integrations"},
@@ -85,7 +86,11 @@ def test_every_public_name_is_typed_documented_and_in_the_reference():
         assert getattr(pt, name).__doc__ and f"`{name}" in manual, name
 
 
-def test_the_reference_has_each_of_run_s_arguments():
+def test_every_argument_of_run_is_described_once():
+    assert set(inspect.signature(pt.run).parameters) == set(OPTIONS)
+
+
+def test_the_reference_has_every_argument_of_run():
     rows = re.findall(r"^\| (.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
     described = set(re.findall(r"`(\w+)`", " ".join(rows)))
     assert set(inspect.signature(pt.run).parameters) - described == {"fn", "space"}

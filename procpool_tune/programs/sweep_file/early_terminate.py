@@ -1,0 +1,74 @@
+"""W&B's `early_terminate`, as a scheduler.
+
+W&B calls it Hyperband, but it is one bracket of asynchronous successive halving. At each of a few
+steps, which W&B calls bands, a trial stops unless it is among the best `1 / eta` of those that got
+there.
+"""
+
+from collections import defaultdict
+
+from ...model import checks
+from ...model.trial import Trial
+from ...schedulers.base import Decision, Scheduler, SweepView
+from ...schedulers.rungs import Standings
+from .yaml_reader import Entry
+
+_MOST_BANDS = 100
+
+
+class WandbHyperband(Scheduler):
+    """ASHA with given rungs. A rung counts the reports that have the objective, and no others."""
+
+    def __init__(self, bands: set[int], eta: float) -> None:
+        self._bands = bands
+        self._eta = eta
+
+    def setup(self, sweep: SweepView) -> None:
+        self._standings = Standings(sweep)
+        self._steps = defaultdict[int, list[int]](list)
+
+    def on_report(self, trial: Trial, loss: float | None) -> Decision:
+        steps = self._steps[trial.id]
+        # A retry repeats steps, which must not count twice.
+        while steps and steps[-1] >= trial.step:
+            steps.pop()
+        if losses := self._standings.losses(trial, loss):
+            steps.append(trial.step)
+            if len(steps) in self._bands:
+                peers = self._standings.at(len(steps), trial)
+                lags = peers.lags(trial.id, losses, 1 / self._eta)
+                peers.enter(trial.id, losses)
+                return Decision.STOP if lags else Decision.CONTINUE
+        return Decision.CONTINUE
+
+    def on_end(self, trial: Trial, loss: float | None) -> Decision:
+        self._steps.pop(trial.id, None)
+        return Decision.CONTINUE
+
+
+def scheduler_of(entry: Entry) -> WandbHyperband:
+    entry.section(("type", "min_iter", "max_iter", "s", "eta", "strict"))
+    if "type" in entry:
+        entry["type"].one_of(("hyperband",))
+    if entry.get("strict"):
+        raise entry["strict"].error("it is not supported; remove it, to compare with all trials")
+    with entry.blamed():
+        if not 1 < (eta := checks.number("eta", entry.get("eta", 3))) <= 1_000:
+            raise ValueError(f"eta must be above 1 and at most 1000, not {eta:g}")
+        given = {
+            k: checks.whole(k, entry.get(k), 1) for k in ("min_iter", "max_iter", "s") if k in entry
+        }
+    if given.keys() >= {"max_iter", "s"}:
+        bands = [given["max_iter"] / eta ** (n + 1) for n in range(min(given["s"], _MOST_BANDS))]
+        if "min_iter" in given:
+            entry["min_iter"].warn("it has no effect beside `max_iter` and `s`, as in W&B")
+    elif "min_iter" in given:
+        bands = [given["min_iter"] * eta**power for power in range(_MOST_BANDS)]
+        bands = [band for band in bands if band <= given.get("max_iter", band)]
+        if "s" in given:
+            entry["s"].warn("it has no effect without `max_iter`, as in W&B")
+    else:
+        raise entry.error("give either `min_iter`, or `max_iter` and `s`")
+    if not (whole := {int(band + 1e-9) for band in bands} - {0}):
+        raise entry.error("it leaves no step to compare trials at; raise `max_iter`")
+    return WandbHyperband(whole, eta)

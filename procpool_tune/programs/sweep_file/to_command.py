@@ -1,0 +1,100 @@
+"""Turns a sweep file's `program`, `command` and `metrics` into a command.
+
+W&B's `command` is a list of arguments, with macros such as `${program}` and `${args}`. We also
+accept our own placeholders, such as `{lr}`. Braces that name neither are left as text, since
+programs such as Hydra and Lightning have their own use for them.
+"""
+
+import difflib
+import os
+import re
+import sys
+from pathlib import Path
+
+from ..command import Command, Expansion, Field, Patterns, Word, checked_patterns, split
+from .macros import ARGUMENT_MACROS, Macro, wandb_variables
+from .yaml_reader import Entry, nearest
+
+_DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
+_MACROS = (*ARGUMENT_MACROS, "env", "interpreter", "program")
+_BRACES = re.compile(r"(\$?)\{([^{}:]*)(?::([^{}]*))?\}")
+
+
+def command_of(file: Entry, folder: Path, names: list[str]) -> Command:
+    """Build the command. `folder` holds the file, and `names` are the valid placeholders."""
+    if "program" not in file and "command" not in file:
+        raise file.error(
+            "it names no program; add `program: train.py` or `command`, or pass --program"
+        )
+    source = file["command"] if "command" in file else file["program"]
+    with source.blamed():
+        given = file.get("command", _DEFAULT_COMMAND)
+        given = split(given) if isinstance(given, str) else given
+    if not isinstance(given, list) or not given:
+        raise source.error("expected a list of arguments, each on a line that starts with `- `")
+    if any(isinstance(item, dict | list | None) for item in given):
+        raise source.error(
+            "each entry must be one argument; quote one that has `: ` or starts with a brace"
+        )
+    texts = list(map(str, given))
+    if texts[0] == "${env}" and not re.match(r"-|\w+=", "".join(texts[1:2])) and len(texts) > 1:
+        # Here `env` would only look the program up, and would hide it from our checks.
+        del texts[0]
+    texts[0] = os.path.expanduser(texts[0])
+    words = [_word(text, source, file, folder, names) for text in texts]
+    if all(isinstance(word, Word) and word.text is not None for word in words):
+        source.warn("it has no ${args}, so the program gets parameters only from wandb.config")
+    name = None if file.get("name") is None else str(file.get("name"))
+    return Command(words, _patterns(file), name=name, variables=wandb_variables)
+
+
+def _patterns(file: Entry) -> Patterns:
+    patterns: Patterns = {}
+    for name, given in file["metrics"].section().value.items() if "metrics" in file else ():
+        try:
+            patterns |= checked_patterns({name: given})
+        except (TypeError, ValueError) as error:
+            raise file["metrics"][name].error(str(error).removeprefix("metrics: ")) from None
+    return patterns
+
+
+def _word(
+    text: str, source: Entry, file: Entry, folder: Path, names: list[str]
+) -> Word | Expansion:
+    """Parse one argument into its text, its macros and its placeholders."""
+    whole = re.fullmatch(r"\$\{(\w+)\}", text)
+    if whole and whole[1] in ARGUMENT_MACROS:
+        return Macro(whole[1])
+    if whole and whole[1] not in (*_MACROS, *names):
+        raise source.error(f"{text} is unknown; {nearest(whole[1], [*_MACROS, *names])}")
+    parts: list[str | Field] = []
+    done = 0
+    for match in _BRACES.finditer(text):
+        is_macro, name, form = match.groups("")
+        parts.append(text[done : match.start()])
+        done = match.end()
+        if is_macro and name in (*_MACROS, "envvar"):
+            parts.append(_macro(name, form, source, file, folder))
+        elif name in names:
+            parts.append(Field(name, form))
+        else:
+            parts.append(match[0])
+            if near := difflib.get_close_matches(name, names, n=1, cutoff=0.8):
+                source.warn(f"{match[0]} is passed on as text; did you mean {{{near[0]}}}?")
+    return Word(tuple(filter(None, [*parts, text[done:]])))
+
+
+def _macro(name: str, variable: str, source: Entry, file: Entry, folder: Path) -> str:
+    if name in ARGUMENT_MACROS:
+        raise source.error(f"${{{name}}} must be an entry of its own in the list")
+    if name == "envvar":
+        if variable not in os.environ:
+            raise source.error(f"the variable {variable} is not set; export it")
+        return os.environ[variable]
+    if name == "program":
+        if not isinstance(program := file.get("program"), str):
+            raise source.error("`program` must be a script's path, such as train.py")
+        program = os.path.expanduser(program)
+        is_beside_the_file = not os.path.exists(program) and os.path.exists(folder / program)
+        return str(folder / program) if is_beside_the_file else program
+    return "/usr/bin/env" if name == "env" else sys.executable
