@@ -1,15 +1,16 @@
+"""`run` refuses a bad argument before it creates anything, and says what to change."""
+
 import argparse
 import functools
 from datetime import timedelta
 
-import numpy as np
 import pytest
 from support.sweeps import run
 
 import procpool_tune as pt
 
-LOOP = {}
-LOOP["again"] = LOOP
+CYCLIC_DICT = {}
+CYCLIC_DICT["again"] = CYCLIC_DICT
 
 BAD_SPACES = [
     (pt.loguniform(1, 0.1), "swap"),
@@ -27,7 +28,7 @@ BAD_SPACES = [
     (pt.choice("relu"), "list of options"),
     (pt.sample_from(3), "needs a function"),
     (argparse.Namespace(x=pt.uniform(0, 1)), "inside a Namespace"),
-    (LOOP, "32 levels"),
+    (CYCLIC_DICT, "32 levels"),
     (functools.reduce(lambda inner, _: [inner], range(5_000), pt.uniform(0, 1)), "32 levels"),
     (pt.choice(range(10**9)), "200,000"),
 ]
@@ -76,7 +77,7 @@ BAD_OPTIONS = [
 
 
 @pytest.mark.parametrize(("entry", "advice"), BAD_SPACES, ids=[advice for _, advice in BAD_SPACES])
-def test_a_bad_space_is_refused_by_key(entry, advice, tmp_path):
+def test_a_bad_space_entry_is_refused_with_its_key_and_advice(entry, advice, tmp_path):
     with pytest.raises((ValueError, TypeError), match=rf"space\['net'\]\['lr'\].*{advice}"):
         run(print, {"net": {"lr": entry}})
     assert not list(tmp_path.iterdir())
@@ -90,7 +91,7 @@ def test_a_bad_argument_is_refused_by_name(options, tmp_path):
 
 
 @pytest.mark.parametrize("fn", ["train", lambda: 0, lambda config, data: 0])
-def test_a_function_that_takes_no_config_is_refused(fn):
+def test_a_function_that_cannot_be_called_with_a_config_is_refused(fn):
     with pytest.raises(TypeError, match="fn must"):
         run(fn)
 
@@ -103,6 +104,23 @@ def test_an_existing_sweep_is_never_overwritten(tmp_path):
     assert (tmp_path / "out/journal.jsonl").read_bytes() == before
 
 
-def test_an_array_of_objects_is_an_argument_like_any_other():
-    fn = pt.with_parameters(lambda config, words: len(words), words=np.array(["a", None], object))
-    assert run(fn, {"more": np.array([[1], "b", 2], object)})[0].metrics["value"] == 2
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"rank_by": "min"}, "rank_by must be"),
+        ({"rank_by": "best", "metric": ["a", "b"]}, "needs one objective"),
+        ({"confirm": pt.Confirm(), "scheduler": pt.PBT()}, "confirm cannot go with PBT"),
+        ({"where": bool, "scheduler": pt.PBT()}, "where cannot hold PBT"),
+        ({"confirm": 3}, "such as Confirm"),
+        ({"where": "x > 1"}, "where must be a function"),
+        ({"constraints": ["ms < 5"]}, "<= or >="),
+        ({"constraints": ["1 <= ms <= 5"]}, "<= or >="),
+        ({"constraints": ["ms <= 5ms"]}, "one number"),
+        ({"constraints": [bool]}, "a list of texts"),
+        ({"rerun": ["failed"]}, "resume=True"),
+        ({"rerun": ["running"]}, "statuses out of"),
+    ],
+)
+def test_a_bad_ranking_filter_or_rerun_argument_is_refused_with_advice(options, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        run(repr, {"x": pt.uniform(0, 1)}, **options)

@@ -1,4 +1,8 @@
-"""The failures that this project exists to end."""
+"""The failures of other tuning setups that this project exists to prevent.
+
+They are Lightning off the main thread, noise and stray processes at exit, resources that grow
+through a long sweep, a trial that cannot be killed, and a GPU that is not found.
+"""
 
 import os
 import signal
@@ -13,7 +17,8 @@ from support.sweeps import records, run, statuses
 import procpool_tune as pt
 
 
-def test_lightning_fits_on_the_workers_main_thread():
+@pytest.mark.needs_extras
+def test_lightning_trains_on_the_main_thread_and_installs_its_signal_handlers():
     def train(config):
         import lightning
         import torch
@@ -42,7 +47,7 @@ def test_lightning_fits_on_the_workers_main_thread():
     assert all(t.metrics["main"] and t.metrics["lightning_installed_handlers"] for t in results)
 
 
-def test_an_unguarded_script_with_tensorboard_exits_in_silence(tmp_path):
+def test_a_script_with_tensorboard_and_no_main_guard_runs_once_and_exits_cleanly(tmp_path):
     done = run_script("""
         import procpool_tune as pt
 
@@ -54,7 +59,8 @@ def test_an_unguarded_script_with_tensorboard_exits_in_silence(tmp_path):
     assert len(list(tmp_path.glob("out/tensorboard/*/events.out.tfevents.*"))) == 2
 
 
-def test_a_long_hyperopt_and_asha_sweep_stays_flat():
+@pytest.mark.long_simulation
+def test_a_long_sweep_leaks_no_processes_descriptors_or_threads():
     def train(config):
         for step in range(10):
             pt.report(loss=1 / (0.1 + config["width"] * step / 100) + config["height"] / 10)
@@ -111,7 +117,7 @@ def test_a_gpu_on_wsl2_is_found_without_proc(monkeypatch):
     assert results[0].metrics["mask"] == "0"
 
 
-def test_a_request_that_cannot_be_met_says_what_was_found(monkeypatch, tmp_path):
+def test_a_request_for_gpus_that_cannot_be_met_says_what_was_found(monkeypatch, tmp_path):
     SimulatedNvml(monkeypatch, count=0).fail_to_start("LibraryNotFound")
     with pytest.raises(pt.ResourceError) as caught:
         run(print, gpus_per_trial=1)

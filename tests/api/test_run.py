@@ -1,13 +1,14 @@
+"""`run` keeps to its limits and its seed, works from anywhere, and leaves its caller as it was."""
+
 import ctypes
 import math
-import multiprocessing
 import os
 import pickle
 import random
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support.processes import python, run_script
@@ -19,68 +20,7 @@ import procpool_tune as pt
 X = {"x": pt.grid_search([3, 1, 2])}
 
 
-def yielding(config):
-    yield 9
-    yield config["x"]
-
-
-@pytest.mark.parametrize(
-    ("fn", "name"),
-    [
-        (lambda config: config["x"], "value"),
-        (lambda config: {"loss": config["x"]}, "loss"),
-        (lambda config: pt.report(loss=config["x"]), "loss"),
-        (lambda config: pt.report({"val/loss": config["x"]}), "val/loss"),
-        (yielding, "value"),
-    ],
-)
-def test_the_objective_is_inferred(fn, name):
-    assert run(fn, X).best.metrics[name] == 1
-    assert run(fn, X, mode="max").best.id == 0
-
-
-def test_zero_is_a_result():
-    assert run(lambda config: config["x"] - 1.0, X).best.metrics["value"] == 0
-
-
-def test_reports_are_numbered_and_the_return_is_merged():
-    def train(config):
-        for loss in (3, 1, 2):
-            pt.report(loss=loss, note="é")
-        return {"test": 0.5}
-
-    (trial,) = run(train, metric="loss")
-    assert [(r["training_iteration"], r["loss"]) for r in trial.history] == [(1, 3), (2, 1), (3, 2)]
-    assert trial.metrics == {"loss": 2, "note": "é", "test": 0.5, "training_iteration": 3}
-    assert trial.best_metrics["loss"] == 1
-
-
-def test_best_says_why_there_is_none():
-    with pytest.raises(pt.SweepError, match="no single objective.*'a', 'b'"):
-        _ = run(lambda _: {"a": 1, "b": 2}).best
-    with pytest.raises(pt.SweepError, match="1 failed.*ZeroDivisionError"):
-        _ = run(lambda _: 1 / 0).best
-
-
-@pytest.mark.parametrize(
-    ("stop", "steps"),
-    [
-        ({"training_iteration": 4}, 4),
-        ({"loss": 7}, 3),
-        ({"accuracy": 5}, 5),
-        (lambda trial, metrics: metrics["accuracy"] == 2, 2),
-    ],
-)
-def test_stop_ends_a_trial_at_the_right_step(stop, steps):
-    def train(config):
-        for step in range(1, 10):
-            pt.report(loss=10 - step, accuracy=step)
-
-    results = run(train, metric="loss", stop=stop)
-    assert (results.best.status, len(results.best.history)) == ("stopped", steps)
-
-
-def test_time_budget_interrupts_and_returns():
+def test_time_budget_interrupts_the_running_trial_and_run_returns():
     def train(config):
         return 1.0 if pt.get_context().trial_id == 0 else hang()
 
@@ -88,7 +28,7 @@ def test_time_budget_interrupts_and_returns():
     assert statuses(results) == ["completed", "interrupted"]
 
 
-def test_a_seed_fixes_the_configs_and_each_trials_generators():
+def test_a_seed_fixes_the_configs_and_the_random_draws_of_each_trial():
     def train(config):
         import numpy
 
@@ -103,13 +43,18 @@ def test_a_seed_fixes_the_configs_and_each_trials_generators():
     assert values(seed=drawn_seed, max_workers=1)[0] == first != values()[0]
 
 
-def test_the_pool_is_bounded_reused_and_recycled():
-    def pids(**options):
-        return {t.metrics["value"] for t in run(lambda _: os.getpid(), num_samples=6, **options)}
+def count_processes(**options):
+    results = run(lambda _: os.getpid(), num_samples=6, **options)
+    return len({trial.metrics["value"] for trial in results})
 
-    assert len(pids(max_trials_per_worker=float("inf"))) <= 2
-    assert len(pids(max_workers=1, max_trials_per_worker=2)) == 3
-    assert len(pids(max_trials_per_worker=1)) == 6
+
+def test_reused_workers_are_no_more_than_max_workers():
+    assert count_processes(max_workers=2, max_trials_per_worker=math.inf) <= 2
+
+
+def test_a_worker_is_replaced_after_max_trials_per_worker():
+    assert count_processes(max_workers=1, max_trials_per_worker=2) == 3
+    assert count_processes(max_trials_per_worker=1) == 6
 
 
 def test_output_from_python_c_and_children_goes_to_its_own_trial(capfd):
@@ -124,21 +69,7 @@ def test_output_from_python_c_and_children_goes_to_its_own_trial(capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_report_works_from_threads_and_forks_and_raises_in_other_programs():
-    def train(config):
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(lambda n: pt.report(n=n), range(50)))
-        child = multiprocessing.get_context("fork").Process(target=lambda: pt.report(n=50))
-        child.start()
-        child.join()
-        subprocess.run([sys.executable, "-c", "import procpool_tune; procpool_tune.report(n=0)"])
-
-    (trial,) = run(train)
-    assert sorted(report["n"] for report in trial.history) == list(range(51))
-    assert "RuntimeError: report() was called in a new program" in trial.log
-
-
-def test_outside_a_sweep_a_function_can_be_called_by_hand():
+def test_the_calls_that_a_trial_makes_are_harmless_outside_a_sweep():
     assert (pt.report(loss=1), pt.get_checkpoint(), pt.get_context().trial_id) == (None, None, 0)
 
 
@@ -195,7 +126,33 @@ def test_run_leaves_its_caller_as_it_found_it():
     """)
 
 
-def test_a_model_returned_after_reporting_is_ignored_and_results_can_be_pickled():
-    results = pickle.loads(pickle.dumps(run(lambda config: pt.report(loss=1) or object(), X)))
+def test_results_can_be_pickled():
+    results = pickle.loads(pickle.dumps(run(lambda config: pt.report(loss=1), X)))
     assert results.best.history == [{"loss": 1, "training_iteration": 1}]
-    assert "must return or yield" in run(lambda config: object())[0].error
+
+
+def test_a_launcher_that_reruns_the_script_starts_no_second_sweep():
+    done = run_script("""
+        import subprocess, sys
+        import procpool_tune as pt
+
+        results = pt.run(lambda c: subprocess.call([sys.executable, sys.argv[0]]), {},
+                         gpus_per_trial=0)
+        print(results[0].metrics["value"], results[0].log)
+    """)
+    assert done.stdout.startswith("1 ") and 'strategy="ddp_fork"' in done.stdout
+    assert len(list(Path("sweeps").iterdir())) == 1
+
+
+def test_replay_runs_a_trial_in_this_process_with_its_config_and_seed():
+    def train(config):
+        return config["x"] + random.random() + pt.get_context().trial_id
+
+    trial = pt.load(run(train, {"x": pt.uniform(0, 1)}, num_samples=2).path)[1]
+    assert pt.replay(train, trial) == trial.metrics["value"]
+
+
+def test_replay_lets_an_exception_reach_its_caller():
+    (trial,) = run(lambda config: 1.0)
+    with pytest.raises(ZeroDivisionError):
+        pt.replay(lambda config: 1 / 0, trial)

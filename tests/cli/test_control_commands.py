@@ -1,4 +1,4 @@
-"""`add`, `kill`, `rerun` and `set`, on a real supervisor in another process."""
+"""`add`, `kill`, `rerun` and `set` change a running sweep, whose supervisor is another process."""
 
 import json
 import os
@@ -43,6 +43,7 @@ SWEEP = """
 
 @pytest.fixture
 def start():
+    """Starts or resumes the sweep in `out`. Each trial runs until the test calls `end`."""
     started = []
 
     def start(**options):
@@ -64,17 +65,19 @@ def ask(command, *words, expect=0):
 
 
 def running():
+    """Return the ids of the trials that are running now."""
     found = (path.name.split() for path in Path().glob("running *"))
     return {int(number) for _, number, pid in found if is_alive(pid)}
 
 
 def end(*which):
+    """Let the trials with these ids return, or every trial if given "all"."""
     for name in which:
         Path(f"end {name}").touch()
 
 
 @pytest.mark.parametrize("search", ["random", "tpe"])
-def test_all_four_hold_after_the_supervisor_is_killed(start, search):
+def test_add_kill_rerun_and_set_all_hold_after_the_supervisor_is_killed(start, search):
     sweep = start(search=search)
     assert "Queued as trial 1" in ask("add", '{"x": 0.25, "kind": "list"}')
     assert "Queued as trial 2" in ask("add", '{"x": 0.5}')
@@ -97,8 +100,14 @@ def test_all_four_hold_after_the_supervisor_is_killed(start, search):
     ]
     assert results[1].config == {"x": 0.25, "kind": "list"} and results[1].metrics["loss"] == 2.25
     assert results[2].config["x"] == 0.5 and results.best.id != 0
+    # A new value in the script wins over the one from `set`. Added trials come on top of it.
     assert start_script(SWEEP, json.dumps({"num_samples": 5})).wait() == 0
     assert len(pt.load("out")) == 7
+
+
+def assert_ends_undisturbed(sweep):
+    end("all")
+    assert sweep.wait() == 0 and [t.status for t in pt.load("out")] == ["completed"] * 4
 
 
 def test_a_bad_request_says_why_and_harms_nothing(start):
@@ -120,20 +129,34 @@ def test_a_bad_request_says_why_and_harms_nothing(start):
         (["set", "--time-budget", "soon"], "90m", 2),
     ]:
         assert cause in ask(*words, expect=code), words
+    assert_ends_undisturbed(sweep)
+
+
+def test_malformed_request_files_are_deleted_and_harm_nothing(start):
+    sweep = start()
+    Path("out/.requests").mkdir(exist_ok=True)
     for number, text in enumerate(["", "[" * 99_999, '{"set": {"num_samples": "x"}}', "\xff"]):
         Path(f"out/.requests/{number}-0000000a").write_text(text)
     os.mkfifo("out/.requests/5-0000000a")
     wait_until(lambda: not os.listdir("out/.requests"))
+    assert_ends_undisturbed(sweep)
+
+
+def test_a_request_to_a_suspended_sweep_is_refused_and_not_applied_later(start):
+    sweep = start()
     sweep.send_signal(signal.SIGSTOP)
     assert "nothing was done, since the sweep is suspended" in ask("kill", "0", expect=1)
     sweep.send_signal(signal.SIGCONT)
-    end("all")
-    assert sweep.wait() == 0 and [t.status for t in pt.load("out")] == ["completed"] * 4
+    assert_ends_undisturbed(sweep)
+
+
+def test_rerun_on_a_finished_sweep_says_how_to_do_it_from_the_script(start):
+    assert_ends_undisturbed(start())
     assert "resume=True and rerun=[0]" in ask("rerun", "0", expect=1)
 
 
 def test_the_pool_grows_and_shrinks_and_interrupts_nothing(start):
-    sweep = start(num_samples=9)
+    start(num_samples=9)
     ask("set", "--max-workers", "3")
     wait_until(lambda: running() == {0, 1, 2})
     ask("set", "--max-workers", "1")
@@ -141,12 +164,16 @@ def test_the_pool_grows_and_shrinks_and_interrupts_nothing(start):
     wait_until(lambda: running() == {3})
     wait_until(lambda: len(json.loads(ask("status", "--json"))["workers"]) == 1)
     assert "3 completed" in ask("status") and len(records("out", "start")) == 4
+
+
+def test_a_time_budget_that_is_already_spent_ends_the_sweep(start):
+    sweep = start(num_samples=9)
     ask("set", "--time-budget", "0.01")
     assert sweep.wait() == 0 and records("out", "close")[0]["reason"] == "time_budget"
 
 
 @pytest.mark.parametrize("take_turns", [True, False])
-def test_gpus_are_given_back_and_taken_on(start, take_turns):
+def test_set_gpus_adds_gpus_and_gives_up_others_when_their_trials_end(start, take_turns):
     def in_use():
         return sorted(gpu for t in pt.load("out") if t.id in running() for gpu in t.gpus)
 

@@ -1,4 +1,4 @@
-"""Handing a busy worker its next trial must change no result."""
+"""Sending a busy worker its next trial in advance changes no result."""
 
 import os
 import signal
@@ -15,7 +15,7 @@ from support.waiting import wait_for_file
 import procpool_tune as pt
 
 
-def test_among_short_trials_each_keeps_its_own_output_label_and_attempt(run):
+def test_among_short_trials_each_runs_once_and_keeps_its_own_output_and_status(run):
     def train(config):
         id = pt.get_context().trial_id
         if id % 3 == 0:
@@ -35,7 +35,9 @@ def test_among_short_trials_each_keeps_its_own_output_label_and_attempt(run):
         assert trial.metrics.get("value", trial.id) == trial.id
 
 
-def test_no_trial_is_left_waiting_behind_a_long_one():
+def test_a_prefetched_trial_is_not_left_waiting_behind_a_long_one():
+    """Trial 200 ends only when every other trial has begun."""
+
     def train(config):
         Path(str(id := pt.get_context().trial_id)).touch()
         for other in range(300) if id == 200 else ():
@@ -44,7 +46,9 @@ def test_no_trial_is_left_waiting_behind_a_long_one():
     assert statuses(sweeps.run(train, num_samples=300, **sweeps.REUSE)) == ["completed"] * 300
 
 
-def test_a_standby_that_begins_as_its_worker_is_being_killed_runs_again():
+def test_a_prefetched_trial_that_begins_as_its_worker_is_being_killed_runs_again():
+    """Trial 150 suspends its keeper, so that the kill meant for it lands on trial 151."""
+
     def train(config):
         context = pt.get_context()
         if context.trial_id == 150:

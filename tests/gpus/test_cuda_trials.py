@@ -1,7 +1,7 @@
 """Sweeps whose trials use CUDA through torch.
 
-`make test` runs them on simulated GPUs, but for those that need a kernel's result. `make test-gpu`
-runs all of them on hardware, and needs an NVIDIA GPU with nothing else on it.
+`make test` runs them on simulated GPUs, except for those that need a kernel's result. `make
+test-gpu` runs all of them on hardware, and needs an NVIDIA GPU with nothing else on it.
 """
 
 import json
@@ -45,6 +45,8 @@ def machine(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(warm_start):
+    """Runs a sweep on the first GPU, and fails if a warm start falls back to cold ones."""
+
     def run(fn, space, **options):
         options = {"gpus": [DEVICES[0].entry], **options}
         results = pt.run(fn, space, progress=False, warm_start=warm_start, **options)
@@ -55,6 +57,7 @@ def run(warm_start):
 
 
 def fill(share):
+    """Allocate that share of the GPU's memory."""
     import torch
 
     size = int(torch.cuda.get_device_properties(0).total_memory * share)
@@ -120,7 +123,7 @@ def test_out_of_memory_while_sharing_is_rerun_alone(run):
     assert statuses(results) == ["completed"] * 2 and max(t.attempts for t in results) == 2
 
 
-def test_a_data_loader_feeds_cuda(run):
+def test_a_data_loader_with_workers_and_pinned_memory_works(run):
     def train(config):
         import torch
 
@@ -142,7 +145,7 @@ def test_a_tensor_that_the_gpu_computed_can_be_the_result(run):
 
 
 @has_own_memory
-def test_a_data_set_that_per_worker_keeps_on_the_gpu_is_no_leak(run):
+def test_a_data_set_that_per_worker_keeps_on_the_gpu_is_not_taken_for_a_leak(run):
     data = pt.per_worker(lambda: fill(0.1))
     results = run(
         lambda config: len(data()) and os.getpid(), {}, num_samples=3, max_trials_per_worker=100
@@ -150,7 +153,7 @@ def test_a_data_set_that_per_worker_keeps_on_the_gpu_is_no_leak(run):
     assert len({trial.metrics["value"] for trial in results}) == 1
 
 
-def test_torch_compile_costs_no_worker(run):
+def test_torch_compile_does_not_prevent_reuse(run):
     def train(config):
         import torch
 
@@ -174,7 +177,7 @@ def test_auto_shares_a_gpu_among_small_trials(run):
     assert max(record["trials"] for record in records(results.path, "packing")) == 4
 
 
-def test_a_script_s_model_that_trials_move_to_the_gpu_is_no_leak():
+def test_a_global_model_that_trials_move_to_the_gpu_is_not_taken_for_a_leak():
     source = """
         import os, torch, procpool_tune as pt
 
@@ -218,7 +221,7 @@ def test_a_module_that_asks_whether_cuda_is_available_stays_warm(machine):
 
 
 @on_simulated_gpus
-def test_a_module_that_starts_cuda_is_never_forked_and_touches_only_the_sweep_s_gpu(machine):
+def test_a_module_that_starts_cuda_is_never_forked_and_touches_no_other_gpu(machine):
     write_script(NETWORK + "    weights = torch.ones(3).to(DEVICE)", "network.py")
     caller, seen = json.loads(run_script(SWEEP_OF_NETWORK).stdout)
     assert [trial["facts"] for trial in seen] == [[64, "cuda", 1]] * 4
@@ -233,7 +236,7 @@ USES_GPU_AT_IMPORT = "from support.simulated_cuda import without_torch; without_
 
 
 @on_simulated_gpus
-def test_an_import_that_uses_a_gpu_waits_for_its_turn(machine):
+def test_an_import_that_uses_a_gpu_waits_for_its_lease(machine):
     machine.set(gpus=1)
     write_script(USES_GPU_AT_IMPORT, "network.py")
     first = start_script("""
@@ -261,7 +264,7 @@ def test_a_needed_module_that_cannot_be_imported_again_stops_the_sweep(machine):
     assert len(machine.contexts()) == 1
 
 
-def test_doctor_proves_each_free_gpu(machine):
+def test_doctor_checks_each_free_gpu(machine):
     if machine:
         # Only the check of an assert launches a kernel.
         machine.set(next_kernel_error=simulated_cuda.DEVICE_SIDE_ASSERT)

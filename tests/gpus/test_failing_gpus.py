@@ -1,4 +1,7 @@
-"""Real processes on simulated GPUs that fail, or that other programs crowd."""
+"""A GPU that fails, or that another program fills, costs no trial while another GPU works.
+
+The processes are real, and NVML is simulated.
+"""
 
 import os
 import sys
@@ -16,6 +19,8 @@ from support.waiting import hang, wait_for_file, wait_until
 import procpool_tune as pt
 from procpool_tune.gpus import monitor
 from procpool_tune.model.events import SlotLost, SlotSpec
+
+pytestmark = pytest.mark.long_simulation
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 
@@ -40,18 +45,18 @@ def test_a_gpu_that_stops_answering_is_blamed_only_if_another_answers(monkeypatc
     gpu = SimulatedNvml(monkeypatch, count).gpus[-1]
     monkeypatch.setattr("procpool_tune.gpus.monitor.SILENT_SECONDS", 2)
 
-    class Wedge(pt.Callback):
+    class HangsTheDriver(pt.Callback):
         def on_trial_start(self, trial):
             gpu.answers.clear()
-            Path("wedged").touch()
+            Path("hung").touch()
 
     def train(config):
-        wait_for_file("wedged")
+        wait_for_file("hung")
         if os.environ[CUDA] == "1":
             hang()
 
     with pytest.warns(pt.SweepWarning, match="set aside: NVML" if count > 1 else "unchecked"):
-        results = run(train, num_samples=4, max_trials_per_worker=1, callbacks=[Wedge()])
+        results = run(train, num_samples=4, max_trials_per_worker=1, callbacks=[HangsTheDriver()])
     gpu.answers.set()
     assert [(t.status, t.gpus) for t in results] == [("completed", ["0"])] * 4
 
@@ -90,7 +95,7 @@ def test_a_gpu_on_which_the_imports_fail_does_not_end_the_sweep(monkeypatch):
     assert [(t.status, t.gpus) for t in results] == [("completed", ["1"])] * 4
 
 
-def test_a_stall_of_the_whole_driver_costs_no_gpu_that_is_slower_to_come_back(monkeypatch):
+def test_after_the_whole_driver_stalls_a_gpu_that_answers_later_is_not_set_aside(monkeypatch):
     gpus, events, now = SimulatedNvml(monkeypatch, count=2).gpus, [], [time.monotonic()]
     monkeypatch.setattr(monitor, "time", SimpleNamespace(monotonic=lambda: now[0]))
     (watcher := monitor.GpuMonitor(events.append)).add(
@@ -115,7 +120,7 @@ def test_a_stall_of_the_whole_driver_costs_no_gpu_that_is_slower_to_come_back(mo
     watcher.close()
 
 
-def test_a_lone_gpu_that_keeps_failing_is_named(monkeypatch):
+def test_an_only_gpu_that_keeps_failing_gets_a_warning(monkeypatch):
     SimulatedNvml(monkeypatch, count=1)
 
     def train(config):
@@ -126,7 +131,7 @@ def test_a_lone_gpu_that_keeps_failing_is_named(monkeypatch):
 
 
 @pytest.mark.parametrize(("count", "status"), [(1, "out_of_memory"), (2, "completed")])
-def test_a_trial_that_another_program_crowds_out_goes_where_there_is_room(
+def test_a_trial_that_runs_out_of_memory_beside_another_program_moves_to_a_free_gpu(
     monkeypatch, count, status
 ):
     SimulatedNvml(monkeypatch, count).gpus[0].used_by_others = 16 * GB

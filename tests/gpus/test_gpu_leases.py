@@ -1,4 +1,7 @@
-"""Several real supervisors at once, on simulated GPUs."""
+"""Sweeps on one machine take turns on its GPUs, and no two use the same GPU at once.
+
+The supervisors are real processes, and NVML is simulated.
+"""
 
 import contextlib
 import fcntl
@@ -19,6 +22,8 @@ from support.waiting import is_alive, wait_until
 import procpool_tune as pt
 from procpool_tune.cli import main
 from procpool_tune.gpus import leases
+
+pytestmark = pytest.mark.long_simulation
 
 SWEEP = """
     import json, os, sys, time
@@ -50,7 +55,7 @@ FOR_EVER = 1e9
 
 @pytest.fixture
 def start():
-    """Each sweep runs until it is stopped. A worker of one may never live beside another's."""
+    """Starts a sweep that runs until stopped. The test fails if two sweeps ever share a GPU."""
     started = []
 
     def start(name, gpus, seconds=0.05, **options):
@@ -70,7 +75,7 @@ def command(*words):
 
 
 def workers(name):
-    """The living ones that have run a trial, each with one of its GPUs."""
+    """Return a (GPU, pid) pair for each GPU of each living worker that has run a trial."""
     found = (path.name.split() for path in Path().glob(f"on * {name} *"))
     return [(gpu, pid) for _, gpu, _, pid in found if is_alive(pid)]
 
@@ -83,7 +88,7 @@ def gpus_of(name):
     ("first", "second"),
     [({}, {}), ({"gpus_per_trial": 0.5}, {"gpus_per_trial": 2}), ({"warm_start": True}, {})],
 )
-def test_a_newcomer_gets_half_and_the_first_takes_it_back(start, first, second):
+def test_a_second_sweep_gets_half_of_the_gpus_until_it_stops(start, first, second):
     start("a", 4, **first)
     wait_until(lambda: len(gpus_of("a")) == 4)
     start("b", 4, **second)
@@ -102,7 +107,7 @@ def test_sweeps_with_a_new_process_for_each_trial_take_turns_too(start):
     wait_until(lambda: len(records("a", "end")) > so_far)
 
 
-def test_the_gpu_that_is_given_is_the_one_whose_trial_ends_first(start):
+def test_the_gpu_that_is_handed_over_is_the_one_whose_trial_ends_first(start):
     start("a", 2, FOR_EVER)
     wait_until(lambda: len(gpus_of("a")) == 2)
     start("b", 2, FOR_EVER)
@@ -126,12 +131,12 @@ def test_three_sweeps_on_one_gpu_all_get_turns(start):
     wait_until(lambda: len(records("a", "end")) > so_far)
 
 
-def test_a_waiting_sweep_says_so_everywhere_and_goes_on_when_the_holder_is_killed(
+def test_a_waiting_sweep_names_the_holder_in_its_warning_in_status_and_in_doctor(
     start, monkeypatch
 ):
     holder = start("a", 1, FOR_EVER)
     wait_until(lambda: gpus_of("a"))
-    waiter = start("b", 1, num_samples=2)
+    start("b", 1, num_samples=2)
     (warning,) = wait_until(lambda: records("b", "warning"))
     SimulatedNvml(monkeypatch, count=1)
     status = json.loads(command("status", "b", "--json"))
@@ -139,6 +144,13 @@ def test_a_waiting_sweep_says_so_everywhere_and_goes_on_when_the_holder_is_kille
         assert "waiting for GPU 0, held by" in text and f"(process {holder.pid}," in text
     assert f"{Path.cwd()}/a): holds GPU 0" in command("doctor")
     assert f"{Path.cwd()}/b): is waiting for GPU 0" in command("doctor")
+
+
+def test_a_waiting_sweep_goes_on_when_the_holder_is_killed(start):
+    holder = start("a", 1, FOR_EVER)
+    wait_until(lambda: gpus_of("a"))
+    waiter = start("b", 1, num_samples=2)
+    wait_until(lambda: records("b", "warning"))
     holder.kill()
     assert "waiting for GPU 0" in waiter.communicate()[1]
     assert statuses(pt.load("b")) == ["completed"] * 2
@@ -155,7 +167,7 @@ def test_a_waiting_sweep_can_be_stopped_and_keeps_its_time_budget(start):
     assert reasons == ["stopped on request", "time_budget"] and not records("b", "worker")
 
 
-def test_a_suspended_holder_is_named_as_such(start):
+def test_a_waiting_sweep_says_if_the_holder_is_suspended(start):
     holder = start("a", 1)
     wait_until(lambda: gpus_of("a"))
     holder.send_signal(signal.SIGSTOP)
@@ -175,7 +187,7 @@ def test_a_suspended_waiter_keeps_no_gpu_idle(start):
     assert start("c", 1, num_samples=1).wait() == 0
 
 
-def test_leases_outlive_a_clearing_of_their_folder(start):
+def test_leases_are_restored_after_their_folder_is_deleted(start):
     start("a", 1, FOR_EVER)
     wait_until(lambda: gpus_of("a"))
     shutil.rmtree(leases.folder(), ignore_errors=True)
@@ -189,7 +201,7 @@ def test_take_turns_false_ignores_other_sweeps(start, monkeypatch):
     assert statuses(run(lambda config: 1, take_turns=False)) == ["completed"]
 
 
-def test_a_trial_s_own_sweep_does_not_wait_for_its_parent(monkeypatch):
+def test_a_sweep_inside_a_trial_does_not_wait_for_the_outer_sweep(monkeypatch):
     SimulatedNvml(monkeypatch, count=1)
 
     def train(config):
@@ -226,14 +238,14 @@ def test_a_gpu_that_is_filled_mid_sweep_is_left_at_its_next_handover(monkeypatch
     assert [gpu for trial in results for gpu in trial.gpus] == ["0", "1", "1"]
 
 
-def test_a_lone_gpu_is_used_though_it_is_full(monkeypatch):
+def test_an_only_gpu_is_used_with_a_warning_though_it_is_full(monkeypatch):
     SimulatedNvml(monkeypatch, count=1).gpus[0].used_by_others = 22 * GB
     with pytest.warns(pt.SweepWarning, match="already 92% full"):
         assert statuses(run(lambda config: 1)) == ["completed"]
 
 
 @pytest.mark.parametrize("damage", ["folder is a link", "file is a link", "file is a pipe"])
-def test_without_leases_it_warns_and_goes_on(monkeypatch, damage):
+def test_a_sweep_that_cannot_use_the_lease_folder_warns_and_goes_on(monkeypatch, damage):
     SimulatedNvml(monkeypatch, count=2)
     folder, mine = Path(leases.folder()), Path("mine").absolute()
     mine.mkdir()
@@ -248,7 +260,7 @@ def test_without_leases_it_warns_and_goes_on(monkeypatch, damage):
     assert "cannot take turns" in command("doctor")
 
 
-def test_a_full_disk_costs_no_lock(monkeypatch):
+def test_a_lease_is_held_even_if_the_disk_is_too_full_for_a_claim(monkeypatch):
     SimulatedNvml(monkeypatch, count=1)
 
     def post(self, claim):
@@ -259,7 +271,7 @@ def test_a_full_disk_costs_no_lock(monkeypatch):
         assert run(lambda config: int(leases.is_taken("GPU-00aa-bbbb")))[0].metrics["value"] == 1
 
 
-def test_a_reader_s_lock_on_a_lease_is_named(start):
+def test_a_sweep_says_if_it_waits_for_a_lock_that_no_sweep_holds(start):
     leases.Lease("GPU-00aa-bbbb").close()
     with open(Path(leases.folder(), "GPU-00aa-bbbb")) as file:
         fcntl.flock(file, fcntl.LOCK_SH)
@@ -268,14 +280,19 @@ def test_a_reader_s_lock_on_a_lease_is_named(start):
     assert waiter.wait() == 0
 
 
-def test_every_user_can_use_what_it_makes_and_nonsense_there_is_ignored(monkeypatch):
-    SimulatedNvml(monkeypatch, count=1)
+def test_every_user_can_use_the_lease_folder_whatever_the_umask():
     umask = os.umask(0o077)
     leases.Lease("GPU-00aa-bbbb").close()
     os.umask(umask)
     folder = Path(leases.folder())
     modes = [path.stat().st_mode & 0o7777 for path in (folder, *folder.iterdir())]
     assert modes == [0o1777, 0o644]
+
+
+def test_malformed_claims_in_the_lease_folder_are_ignored(monkeypatch):
+    SimulatedNvml(monkeypatch, count=1)
+    leases.Lease("GPU-00aa-bbbb").close()
+    folder = Path(leases.folder())
     with contextlib.ExitStack() as stack:
         for number, text in enumerate(["", "[" * 9_999, "null", '{"name": 1e999}', "\x1b[2J"]):
             (folder / f"sweep-{number}").write_text(text)

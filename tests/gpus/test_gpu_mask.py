@@ -1,4 +1,7 @@
-"""Inside a trial, GPU 0 is the slot's first, whatever a script or its launcher writes."""
+"""A trial stays on its own GPUs, whatever it writes to CUDA_VISIBLE_DEVICES.
+
+An index that a trial writes counts among the trial's own GPUs, so 0 means the first of them.
+"""
 
 import os
 import subprocess
@@ -9,13 +12,14 @@ import pytest
 from support import sweeps
 from support.processes import write_script
 from support.simulated_nvml import SimulatedNvml
-from support.sweeps import records, run_on_gpus
+from support.sweeps import barrier, records, run_on_gpus
 from support.waiting import wait_until
 
 import procpool_tune as pt
 from procpool_tune.worker.program_site.procpool_tune_gpu_mask import nested
 
 CUDA = "CUDA_VISIBLE_DEVICES"
+# This reads the variable as CUDA does, through the C library and not through os.environ.
 PRINT_MASK = (
     "import ctypes; getenv = ctypes.CDLL(None).getenv; getenv.restype = ctypes.c_char_p; "
     f"print('mask', repr(getenv(b'{CUDA}').decode()))"
@@ -38,7 +42,7 @@ PRINT_MASK = (
         ("-1", "3", "-1"),
     ],
 )
-def test_how_a_mask_is_translated(written, own, result):
+def test_a_written_mask_is_translated_to_gpus_that_the_trial_has(written, own, result):
     assert nested(written, own) == result
 
 
@@ -61,7 +65,7 @@ def test_a_function_and_a_program_stay_on_their_gpu(monkeypatch, setting, warm_s
         assert trial.log == "mask '2'\n", trial.error
 
 
-def test_so_does_a_child_that_is_launched_with_a_mask(monkeypatch):
+def test_a_child_that_is_launched_with_a_mask_stays_on_the_gpus_of_its_trial(monkeypatch):
     SimulatedNvml(monkeypatch)
 
     def train(config):
@@ -82,10 +86,10 @@ def test_a_trial_with_no_gpu_cannot_give_itself_one():
     assert sweeps.run(lambda config: exec(source))[0].log == "mask ''\n"
 
 
-def test_the_environment_s_own_sitecustomize_still_runs(monkeypatch, tmp_path):
+def test_an_existing_sitecustomize_still_runs_and_ours_leaves_sys_path(monkeypatch, tmp_path):
     write_script("import sys; sys.customized = True", "sitecustomize.py")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    source = "import sys; print(sys.customized, [p for p in sys.path if p.endswith('startup')])"
+    source = "import sys; print(sys.customized, [p for p in sys.path if p.endswith('_site')])"
     assert sweeps.run(pt.command([sys.executable, "-c", source]))[0].log == "True []\n"
 
 
@@ -99,3 +103,24 @@ def test_a_program_that_cannot_be_corrected_gets_a_warning_once_nvml_shows_it(mo
 
     with pytest.warns(pt.SweepWarning, match="was given GPU 1 is using GPU 0"):
         run_on_gpus(train, gpus=[1], path="out")
+
+
+@pytest.mark.cold_start
+@pytest.mark.parametrize("mask", ["4,5", "GPU-44aa-bbbb,GPU-55aa-bbbb"])
+def test_a_worker_sees_only_its_own_device_from_its_first_import(monkeypatch, mask, warm_start):
+    """A cold worker does its own imports, so its mask must be in place before them."""
+    SimulatedNvml(monkeypatch, count=6)
+    monkeypatch.setenv(CUDA, mask)
+    monkeypatch.setenv("SLURM_NTASKS", "1")
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("reads_mask.py").write_text(f"import os; SEEN = os.environ['{CUDA}']")
+
+    def train(config):
+        import reads_mask
+
+        barrier(2)
+        return {"seen": reads_mask.SEEN, "slurm": os.environ.get("SLURM_NTASKS")}
+
+    results = run_on_gpus(train, num_samples=2, warm_start=warm_start)
+    assert sorted(t.metrics["seen"] for t in results) == mask.split(",")
+    assert all([t.metrics["seen"]] == t.gpus and not t.metrics["slurm"] for t in results)

@@ -1,4 +1,7 @@
-"""Real processes on simulated GPUs."""
+"""Trials share GPUs as far as memory allows, and each starts only when that memory is free.
+
+The processes are real, and NVML is simulated.
+"""
 
 import errno
 import gc
@@ -11,45 +14,24 @@ from pathlib import Path
 
 import pytest
 from support import sweeps
-from support.processes import run_script
 from support.simulated_nvml import GB, KINDS, SimulatedNvml, allocate
-from support.sweeps import meet, records, statuses
+from support.sweeps import barrier, records, statuses
 from support.sweeps import run_on_gpus as run
 from support.waiting import hang, is_alive, wait_until
 
 import procpool_tune as pt
-from procpool_tune.worker.failures import classify
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 
 
-@pytest.mark.parametrize("mask", ["4,5", "GPU-44aa-bbbb,GPU-55aa-bbbb"])
-def test_a_worker_sees_only_its_own_device_from_its_first_import(monkeypatch, mask, warm_start):
-    SimulatedNvml(monkeypatch, count=6)
-    monkeypatch.setenv(CUDA, mask)
-    monkeypatch.setenv("SLURM_NTASKS", "1")
-    monkeypatch.syspath_prepend(Path.cwd())
-    Path("reads_mask.py").write_text(f"import os; SEEN = os.environ['{CUDA}']")
-
-    def train(config):
-        import reads_mask
-
-        meet(2)
-        return {"seen": reads_mask.SEEN, "slurm": os.environ.get("SLURM_NTASKS")}
-
-    results = run(train, num_samples=2, warm_start=warm_start)
-    assert sorted(t.metrics["seen"] for t in results) == mask.split(",")
-    assert all([t.metrics["seen"]] == t.gpus and not t.metrics["slurm"] for t in results)
-
-
 def test_shared_gpus_are_filled_evenly(monkeypatch):
     SimulatedNvml(monkeypatch, count=2)
-    results = run(lambda config: meet(4), num_samples=4, gpus_per_trial=0.25)
+    results = run(lambda config: barrier(4), num_samples=4, gpus_per_trial=0.25)
     assert sorted(trial.gpus[0] for trial in results) == ["0", "0", "1", "1"]
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "nothing supported"])
-def test_a_killed_trial_s_gpu_is_handed_over(monkeypatch, kind):
+def test_the_gpu_of_a_killed_trial_goes_to_the_next_on_every_kind_of_machine(monkeypatch, kind):
     machine = SimulatedNvml(monkeypatch, count=1)
     if kind == "nothing supported":
         for fact in ("UUID", "Name", "ComputeMode", "MemoryInfo", "ComputeRunningProcesses"):
@@ -87,7 +69,7 @@ def test_the_next_trial_waits_until_the_memory_is_back(monkeypatch):
     assert results[1].metrics["value"] == 1
 
 
-def test_a_gpu_that_does_not_come_back_is_set_aside(monkeypatch):
+def test_a_gpu_whose_memory_never_comes_back_is_set_aside(monkeypatch):
     (gpu,) = SimulatedNvml(monkeypatch, count=1).gpus
     gpu.keeps_dead_memory = True
     monkeypatch.setattr("procpool_tune.core.pool.HANDOVER_SECONDS", 1)
@@ -99,7 +81,7 @@ def test_a_gpu_that_does_not_come_back_is_set_aside(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_display_that_grows_costs_no_gpu(monkeypatch, kind):
+def test_a_display_that_takes_more_memory_does_not_get_the_gpu_set_aside(monkeypatch, kind):
     getattr(SimulatedNvml(monkeypatch, count=1), kind)()
     monkeypatch.setattr("procpool_tune.core.pool.HANDOVER_SECONDS", 10)
 
@@ -111,7 +93,7 @@ def test_a_display_that_grows_costs_no_gpu(monkeypatch, kind):
     assert statuses(results) == ["completed"] * 3 and not records(results.path, "warning")
 
 
-def test_much_memory_that_may_be_anyone_s_is_waited_for_only_a_while(monkeypatch):
+def test_memory_whose_owner_is_unknown_is_waited_for_only_a_while(monkeypatch):
     SimulatedNvml(monkeypatch, count=1).like_a_container()
     monkeypatch.setattr("procpool_tune.gpus.monitor._GRACE_SECONDS_FOR_MUCH", 1.5)
     monkeypatch.setattr("procpool_tune.gpus.monitor._NOTICE_SECONDS", 1.1)
@@ -133,7 +115,7 @@ def test_auto_adds_trials_while_they_fit(monkeypatch, kind):
         while max((record["trials"] for record in records("out", "packing")), default=1) < 3:
             time.sleep(0.05)
             pt.report(loss=1)
-        meet(3)
+        barrier(3)
 
     results = run(train, num_samples=6, gpus_per_trial="auto", max_workers=8, path="out")
     assert statuses(results) == ["completed"] * 6
@@ -153,7 +135,7 @@ def test_out_of_memory_on_a_shared_gpu_is_rerun_alone_once(monkeypatch, fits_alo
 
     def train(config):
         allocate()
-        meet(2)
+        barrier(2)
         holders = [path for path in Path().glob("gpu-0-*") if is_alive(path.name.split("-")[2])]
         if config["big"] and not (fits_alone and len(holders) == 1):
             raise RuntimeError("CUDA out of memory. Tried to allocate 20.00 GiB")
@@ -162,31 +144,7 @@ def test_out_of_memory_on_a_shared_gpu_is_rerun_alone_once(monkeypatch, fits_alo
     assert [(t.status, t.attempts) for t in results] == [(status, 2), *[("completed", 1)] * 2]
 
 
-def test_each_library_s_out_of_memory_is_recognised():
-    import torch
-
-    errors = [
-        torch.cuda.OutOfMemoryError("Tried to allocate"),
-        type("XlaRuntimeError", (RuntimeError,), {})("RESOURCE_EXHAUSTED: Out of memory while"),
-        type("ResourceExhaustedError", (Exception,), {})("failed to allocate memory"),
-        RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"),
-        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
-        RuntimeError("CUDA driver error: out of memory"),
-        RuntimeError("Triton Error [CUDA]: out of memory"),
-        RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED"),
-        RuntimeError(
-            "NCCL error: unhandled cuda error\nLast error:\nCuda failure 2 'out of memory'"
-        ),
-        RuntimeError("Failed copying input tensor: Dst tensor is not initialized."),
-        RuntimeError("HIP out of memory. Tried to allocate 2.00 GiB"),
-    ]
-    on_host = RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED")
-    assert classify(on_host) == "host_memory"
-    assert {classify(error) for error in errors} == {"gpu_memory"}
-    assert classify(RuntimeError("RESOURCE_EXHAUSTED: quota for requests")) == "error"
-
-
-def test_cached_memory_is_given_back_and_growth_costs_the_worker():
+def test_a_reused_worker_empties_its_cuda_cache_and_is_replaced_if_live_memory_grows():
     def train(config):
         from types import SimpleNamespace
 
@@ -208,20 +166,7 @@ def test_cached_memory_is_given_back_and_growth_costs_the_worker():
     assert sweeps.recycle_reasons(results) == ["it kept 315 MB of GPU memory"]
 
 
-def test_a_launcher_that_reruns_the_script_starts_no_second_sweep():
-    done = run_script("""
-        import subprocess, sys
-        import procpool_tune as pt
-
-        results = pt.run(lambda c: subprocess.call([sys.executable, sys.argv[0]]), {},
-                         gpus_per_trial=0)
-        print(results[0].metrics["value"], results[0].log)
-    """)
-    assert done.stdout.startswith("1 ") and 'strategy="ddp_fork"' in done.stdout
-    assert len(list(Path("sweeps").iterdir())) == 1
-
-
-def test_a_launch_that_fails_raises_its_own_error_and_leaves_nothing_open(monkeypatch):
+def test_a_worker_that_cannot_be_launched_stops_the_sweep_and_leaks_no_descriptor(monkeypatch):
     SimulatedNvml(monkeypatch)
     launch, launched = subprocess.Popen, []
 

@@ -195,10 +195,10 @@ def test_under_torchrun_each_step_counts_once_and_trials_do_not_collide():
     source = """
         import torch, torch.distributed as dist
         import procpool_tune as pt
-        from support.sweeps import meet, save
+        from support.sweeps import barrier, save
 
         dist.init_process_group("gloo")
-        meet(2)
+        barrier(2)
         dist.all_reduce(total := torch.tensor(dist.get_rank() + 1 + pt.get_context().trial_id))
         for step in range(2):
             save(dist.get_rank(), loss=total)

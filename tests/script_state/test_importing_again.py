@@ -10,11 +10,11 @@ from support.waiting import wait_for_file, wait_until
 
 SWEEP = """
     import json, os, warnings, helper, procpool_tune as pt
-    from support.sweeps import meet
+    from support.sweeps import barrier
     {set_up}
 
     def train(config):
-        meet(2)
+        barrier(2)
         return dict(seen=str({seen}))
 
     with warnings.catch_warnings(record=True) as caught:

@@ -1,59 +1,14 @@
-"""What spares workers' time must change no result."""
-
-from pathlib import Path
+"""Large data reaches trials without being copied for each, and stays private to each."""
 
 import pytest
 from support import sweeps
-from support.processes import run_script, write_script
+from support.processes import run_script
 
 import procpool_tune as pt
 
-COUNTS_IMPORTS = """
-    import sys, helper, procpool_tune as pt
-    options = eval(sys.argv[1])
-    results = pt.run(lambda c: helper and 1 / c["x"], {"x": pt.grid_search([0, 0, 1])},
-                     max_workers=1, gpus_per_trial=0, progress=False, **options)
-    assert [trial.status for trial in results] == ["failed", "failed", "completed"]
-"""
 
-
-@pytest.mark.parametrize(
-    ("helper", "options", "imports"),
-    [
-        ("", {}, 1),
-        ("", {"warm_start": False}, 3),
-        ("kept = open(__file__)", {}, 3),
-        ("import multiprocessing; lock = multiprocessing.Lock()", {}, 3),
-        ("import atexit; atexit.register(lambda: None)", {}, 3),
-        ("import atexit, shutil; atexit.register(shutil.rmtree, 'scratch', True)", {}, 3),
-        ("import threading as t; t.Thread(target=t.Event().wait, daemon=True).start()", {}, 3),
-    ],
-)
-def test_imports_are_done_once_if_that_is_safe(helper, options, imports):
-    noting = "import os\nif 'PROCPOOL_TUNE_SLOT' in os.environ: open('imports', 'a').write('x')\n"
-    write_script(noting + helper, "helper.py")
-    assert run_script(COUNTS_IMPORTS, options).stderr == ""
-    # One more is the new import that the script's own is compared with.
-    assert len(Path("imports").read_text()) in (imports, imports + 1)
-
-
-def test_a_library_is_not_imported_before_the_module_that_sets_it_up(monkeypatch):
-    Path("site-packages").mkdir()
-    write_script("import os; backend = os.environ.get('BACKEND')", "site-packages/library.py")
-    write_script("import os; os.environ['BACKEND'] = 'chosen'", "set_up.py")
-    monkeypatch.syspath_prepend("site-packages")
-    monkeypatch.syspath_prepend(".")
-
-    def train(config):
-        import set_up  # noqa: F401, I001
-        import library
-
-        return {"backend": library.backend}
-
-    assert sweeps.run(train)[0].metrics["backend"] == "chosen"
-
-
-def test_large_data_is_shared_and_no_trial_sees_another_s_writes():
+@pytest.mark.needs_extras
+def test_large_data_is_shared_and_no_trial_sees_what_another_wrote_to_it():
     source = """
         import pandas, psutil, torch
         import procpool_tune as pt
@@ -89,3 +44,11 @@ def test_data_that_is_slow_to_copy_gets_one_hint():
     with pytest.warns(pt.SweepWarning, match="@per_worker") as caught:
         sweeps.run(lambda config: len(rows), num_samples=6, max_workers=1, **sweeps.REUSE)
     assert len(caught) == 1
+
+
+def test_a_large_constant_in_the_space_is_not_stored_for_each_trial(run):
+    import numpy as np
+
+    results = run(lambda c: c["data"].sum(), {"data": np.ones(12_500_000)}, num_samples=10)
+    assert {trial.metrics["value"] for trial in results} == {12_500_000}
+    assert (results.path / "journal.jsonl").stat().st_size < 20_000

@@ -1,4 +1,4 @@
-"""What libraries keep running between uses costs no worker, and is held to the trial's CPUs."""
+"""The pools that libraries keep between uses allow reuse, and keep to `cpus_per_trial`."""
 
 import _thread
 import os
@@ -10,15 +10,17 @@ import pytest
 from support import sweeps
 from support.waiting import hang, wait_until
 
+pytestmark = pytest.mark.needs_extras
 
-def joblib_s_pool():
+
+def start_joblib_pool():
     import joblib
 
     assert joblib.Parallel(2)(joblib.delayed(abs)(n) for n in (-1, -2)) == [1, 2]
 
 
-def torch_s_compilers():
-    """What `torch.compile` starts for an input on a GPU."""
+def start_torch_compilers():
+    """Start the pools that `torch.compile` starts for an input on a GPU."""
     from torch._inductor.async_compile import AsyncCompile
 
     AsyncCompile.process_pool()
@@ -26,20 +28,21 @@ def torch_s_compilers():
     AsyncCompile.pool().submit(int).result()
 
 
-def a_native_thread_that_logs():
+def start_native_thread():
+    """Start a thread that `threading` learns of only afterwards, as when a C thread logs."""
     seen = []
     _thread.start_new_thread(lambda: seen.append(threading.current_thread()), ())
     wait_until(lambda: seen)
 
 
-@pytest.mark.parametrize("start", [joblib_s_pool, torch_s_compilers, a_native_thread_that_logs])
-def test_a_library_s_helpers_cost_no_worker(start):
+@pytest.mark.parametrize("start", [start_joblib_pool, start_torch_compilers, start_native_thread])
+def test_a_pool_or_thread_that_a_library_keeps_does_not_prevent_reuse(start):
     options = {"max_workers": 1, "cpus_per_trial": 2, **sweeps.REUSE}
     results = sweeps.run(lambda config: start(), num_samples=3, **options)
     assert sweeps.statuses(results) == ["completed"] * 3 and not sweeps.recycle_reasons(results)
 
 
-def a_task_in_joblib_s_pool():
+def leave_task_in_joblib_pool():
     from joblib.externals.loky import get_reusable_executor
 
     get_reusable_executor(2, reuse=True).submit(hang)
@@ -50,12 +53,12 @@ def a_task_in_joblib_s_pool():
     [
         lambda: ThreadPoolExecutor().submit(hang),
         lambda: subprocess.Popen(["sleep", "99"]),
-        a_task_in_joblib_s_pool,
+        leave_task_in_joblib_pool,
     ],
 )
-def test_a_trial_s_own_leftovers_beside_them_still_do(leave):
+def test_work_that_a_trial_leaves_running_beside_such_a_pool_prevents_reuse(leave):
     def train(config):
-        joblib_s_pool()
+        start_joblib_pool()
         leave()
         return os.getpid()
 

@@ -1,3 +1,5 @@
+"""With `rerun_script=True`, each worker runs the script up to its call of `run`."""
+
 from pathlib import Path
 
 import pytest
@@ -7,7 +9,7 @@ START = "import procpool_tune as pt\n"
 OPTIONS = "gpus_per_trial=0, progress=False, rerun_script=True"
 
 
-def test_workers_get_the_first_arguments_and_folder_and_agree_on_unseeded_draws(warm_start):
+def test_workers_start_from_the_original_arguments_and_folder_and_agree_on_random_draws(warm_start):
     Path("inner").mkdir()
     done = run_script(
         f"""
@@ -44,7 +46,7 @@ def test_a_script_that_picks_a_gpu_does_not_move_its_workers():
     assert done.stdout == "0\n"
 
 
-def test_the_script_s_classes_are_the_same_in_the_space_and_in_computed_values():
+def test_classes_in_the_space_and_in_computed_values_are_those_of_the_rerun_script():
     done = run_script(f"""
         import procpool_tune as pt
 
@@ -61,7 +63,7 @@ def test_the_script_s_classes_are_the_same_in_the_space_and_in_computed_values()
     assert done.stdout == "[1, 1]\n"
 
 
-def test_a_module_that_is_run_with_m_keeps_its_relative_imports():
+def test_a_module_run_with_python_m_keeps_its_relative_imports():
     Path("package").mkdir()
     write_script("SIZE = 4", "package/sizes.py")
     source = f"from .sizes import SIZE\nprint(pt.run(lambda c: SIZE, {{}}, {OPTIONS}).best.metrics)"
@@ -89,10 +91,10 @@ def test_a_module_that_is_run_with_m_keeps_its_relative_imports():
         ),
     ],
 )
-def test_where_it_cannot_work_the_error_says_why(source, reason):
+def test_a_script_that_cannot_be_rerun_gets_an_error_that_says_why(source, reason):
     assert reason in run_script(START + source, expect=1).stderr
 
 
-def test_it_is_refused_where_there_is_no_script():
+def test_rerun_script_is_refused_if_there_is_no_script():
     done = python("-c", f"{START}pt.run(len, {{}}, {OPTIONS})", expect=1)
     assert "there is no script to run again" in done.stderr and not Path("sweeps").exists()

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 from support import sweeps
-from support.processes import run_script
 from support.sweeps import recycle_reasons, statuses
 from support.waiting import hang
 
@@ -23,10 +22,14 @@ SEEN = []
 
 @pytest.fixture
 def run(run):
+    """The usual `run` fixture, but with workers that are reused."""
     return functools.partial(run, **sweeps.REUSE)
 
 
-def test_what_a_trial_changes_is_put_back_in_the_same_worker(run):
+@pytest.mark.cold_start
+def test_process_state_that_a_trial_changes_is_reset_in_the_same_worker(run):
+    """A cold worker has no template, so it must itself record the state to go back to."""
+
     class Singleton:
         pass
 
@@ -72,7 +75,8 @@ def test_what_a_trial_changes_is_put_back_in_the_same_worker(run):
     assert [len({f[key] for f in found}) for key in ("state", "pid", "draw")] == [1, 1, 3]
 
 
-def test_torchs_settings_and_generator_are_reset():
+@pytest.mark.needs_extras
+def test_the_settings_and_the_generator_of_torch_are_reset():
     def train(config):
         import torch
 
@@ -101,7 +105,7 @@ def test_what_an_import_sets_outlives_the_trial_that_imported_it(run, monkeypatc
     assert statuses(run(train, num_samples=2, max_workers=1)) == ["completed"] * 2
 
 
-def test_a_poisoned_process_costs_one_trial(run):
+def test_a_worker_is_replaced_after_an_error_that_may_have_broken_it(run):
     def train(config):
         if hasattr(sys, "poison") or config["x"] == 0:
             sys.poison = True
@@ -113,7 +117,7 @@ def test_a_poisoned_process_costs_one_trial(run):
 
 
 @pytest.mark.parametrize(("leak", "reason"), [("memory", "memory grew"), ("files", "descriptors")])
-def test_a_leak_is_bounded_by_recycling(run, leak, reason):
+def test_a_worker_that_leaks_is_replaced_before_the_leak_grows_large(run, leak, reason):
     def train(config):
         if leak == "memory":
             vars(sys).setdefault("leaked", []).append(b"x" * 5_000_000)
@@ -126,7 +130,7 @@ def test_a_leak_is_bounded_by_recycling(run, leak, reason):
     assert {reason in text for text in recycle_reasons(results)} == {True}
 
 
-def test_an_instant_trial_that_keeps_its_copy_of_an_argument_is_bounded_too(run):
+def test_a_leak_of_large_arguments_is_bounded_even_if_trials_are_very_short(run):
     def train(config, data):
         vars(sys).setdefault("kept", []).append(data)
         return len(sys.kept)
@@ -136,7 +140,9 @@ def test_an_instant_trial_that_keeps_its_copy_of_an_argument_is_bounded_too(run)
     assert "memory grew" in recycle_reasons(results)[0]
 
 
-def test_stopped_trials_run_finally_and_a_stubborn_one_is_killed(run, monkeypatch):
+def test_stopped_trials_clean_up_and_free_their_memory_and_one_that_hangs_is_killed(
+    run, monkeypatch
+):
     monkeypatch.setattr("procpool_tune.core.attempts.STOP_GRACE_SECONDS", 2)
 
     def train(config):
@@ -160,7 +166,7 @@ def test_stopped_trials_run_finally_and_a_stubborn_one_is_killed(run, monkeypatc
     assert max(resident) - min(resident) < MEMORY_GROWTH + 100_000_000
 
 
-def test_no_trial_can_corrupt_anothers_parameters(run):
+def test_changes_to_parameters_and_constants_do_not_reach_the_next_trial(run):
     import numpy as np
 
     def train(config, array, items):
@@ -173,101 +179,3 @@ def test_no_trial_can_corrupt_anothers_parameters(run):
     fn = pt.with_parameters(train, array=np.zeros(1_000_000), items=[])
     results = run(fn, {"constant": []}, num_samples=3, max_workers=1)
     assert [trial.metrics["value"] for trial in results] == [0, 0, 0]
-
-
-def test_a_data_loader_over_a_dataset_from_main_works(warm_start):
-    done = run_script(f"""
-        import multiprocessing, sys, threading, torch
-        import procpool_tune as pt
-
-        if sys.version_info >= (3, 14):
-            # Its default, forkserver, cannot send this dataset in a direct call either.
-            multiprocessing.set_start_method("fork")
-
-        class Numbers(torch.utils.data.Dataset):
-            def __init__(self):
-                self.lock, self.double = threading.Lock(), lambda n: 2 * n
-            def __len__(self):
-                return 10
-            def __getitem__(self, n):
-                return self.double(n)
-
-        def train(config):
-            return sum(torch.utils.data.DataLoader(Numbers(), num_workers=2))
-
-        results = pt.run(train, dict(), num_samples=2, max_workers=1, gpus_per_trial=0,
-                         warm_start={warm_start})
-        print([trial.metrics.get("value", trial.error) for trial in results])
-    """)
-    assert done.stdout == "[90, 90]\n"
-
-
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
-def test_children_that_are_not_forks_can_use_the_script_s_names(method, warm_start):
-    done = run_script(f"""
-        import dataclasses, multiprocessing
-        from concurrent.futures import ProcessPoolExecutor
-        import procpool_tune as pt
-
-        FACTOR = 3
-
-        @dataclasses.dataclass
-        class Answer:
-            value: int
-
-        def in_a_child(function, argument):
-            with ProcessPoolExecutor(1, multiprocessing.get_context({method!r})) as pool:
-                return pool.submit(function, argument).result()
-
-        def scaled(n):
-            return Answer(FACTOR * n)
-
-        def by_a_grandchild(n):
-            return in_a_child(scaled, n)
-
-        def train(config):
-            assert in_a_child(scaled, 1) == Answer(3)
-            return in_a_child(by_a_grandchild, 2).value
-
-        results = pt.run(train, dict(), num_samples=2, max_workers=1, gpus_per_trial=0,
-                         warm_start={warm_start})
-        print([trial.metrics.get("value", trial.error) for trial in results])
-    """)
-    assert done.stdout == "[6, 6]\n"
-
-
-def test_a_class_with_a_cached_property_can_be_sent():
-    class Data:
-        @functools.cached_property
-        def rows(self):
-            return []
-
-    def train(config):
-        (data := Data()).rows.append(1)
-        return len(data.rows)
-
-    assert sweeps.run(train).best.metrics["value"] == 1
-
-
-def test_a_module_edited_during_the_sweep_is_noticed(monkeypatch, tmp_path):
-    Path("edited_model.py").write_text("SIZE = 1")
-    monkeypatch.syspath_prepend(tmp_path)
-
-    def train(config):
-        import edited_model
-
-        Path("edited_model.py").write_text("SIZE = 22")
-        return edited_model.SIZE
-
-    with pytest.warns(pt.SweepWarning, match="the module edited_model has changed"):
-        sweeps.run(train, num_samples=2, max_workers=1, max_trials_per_worker=1)
-
-
-def test_replay_reruns_a_trial_here_with_its_config_and_seed():
-    def train(config):
-        return config["x"] + random.random() + pt.get_context().trial_id
-
-    trial = pt.load(sweeps.run(train, {"x": pt.uniform(0, 1)}, num_samples=2).path)[1]
-    assert pt.replay(train, trial) == trial.metrics["value"]
-    with pytest.raises(ZeroDivisionError):
-        pt.replay(lambda config: 1 / 0, trial)

@@ -1,4 +1,7 @@
-"""What a trial does not take from its caller, and what the user is told about it."""
+"""Some of the caller's state does not reach trials. If that matters, a message names a fix.
+
+The tests also try each fix that a message names.
+"""
 
 import os
 
@@ -17,13 +20,16 @@ print([trial.metrics.get("value", trial.error) for trial in results])
 
 
 def sweep(source, options="", **more):
+    """Run a script that is `source` and then two trials of its `train`, whose values it prints."""
     path = write_script(source)
     with open(path, "a") as file:
         file.write(SHOW.format(options and f", {options}"))
     return python(path, **more)
 
 
-def test_what_a_module_computes_from_the_gpu_mask_is_the_worker_s_own(monkeypatch, tmp_path):
+def test_what_a_module_computes_from_the_gpu_mask_is_computed_again_in_the_worker(
+    monkeypatch, tmp_path
+):
     SimulatedNvml(monkeypatch, count=2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     monkeypatch.syspath_prepend(tmp_path)
@@ -36,18 +42,18 @@ def test_what_a_module_computes_from_the_gpu_mask_is_the_worker_s_own(monkeypatc
     assert (trial.metrics["mask"], trial.metrics["lr"]) == (trial.gpus[0], 2)
 
 
-def test_a_name_imported_from_such_a_module_is_the_worker_s_too():
+def test_a_name_imported_from_a_module_that_reads_the_gpu_mask_is_computed_again():
     write_script("import os\nSEEN = len(os.environ['CUDA_VISIBLE_DEVICES'])", "masked.py")
     source = "from masked import SEEN\ndef train(config):\n    return SEEN"
     assert sweep(source, env={**os.environ, "CUDA_VISIBLE_DEVICES": "0,1"}).stdout == "[0, 0]\n"
 
 
-def test_a_module_s_own_cache_stays_between_trials():
+def test_a_cache_that_only_its_module_uses_stays_between_trials():
     write_script("CACHE = []\ndef load():\n    CACHE.append(1)\n    return len(CACHE)", "data.py")
     assert sweep("import data\ndef train(config):\n    return data.load()").stdout == "[1, 2]\n"
 
 
-def test_large_globals_out_of_reach_are_never_read():
+def test_large_globals_that_the_function_does_not_use_are_never_pickled():
     write_script("HELD = None\nSIZE = 1", "data.py")
     done = sweep("""
         import data
@@ -100,7 +106,7 @@ def test_a_change_that_cannot_be_sent_is_a_warning_whose_fix_works():
     assert sweep(source, "rerun_script=True").stdout == "[1, 1]\n"
 
 
-def test_a_library_s_setting_that_is_not_carried_is_a_warning_whose_fix_works():
+def test_a_library_setting_that_is_not_sent_is_a_warning_whose_fix_works():
     source = """
         import scipy.fft
         scipy.fft.set_global_backend("scipy")
@@ -150,7 +156,7 @@ def test_each_fix_for_an_object_that_cannot_be_sent_works():
     ],
     ids=["flags", "registry"],
 )
-def test_a_trial_that_lacks_a_library_s_state_names_fixes_that_work(imports, set_up, value):
+def test_a_trial_that_fails_for_lack_of_library_state_names_fixes_that_work(imports, set_up, value):
     source = f"{imports}\n{set_up}\ndef train(config):\n    return {value}"
     assert "@per_worker function that fn calls, or pass rerun_script=True" in sweep(source).stdout
     assert sweep(source, "rerun_script=True").stdout == "[5, 5]\n"
@@ -177,13 +183,13 @@ def test_a_module_that_calls_run_as_it_is_imported_is_not_imported_again():
     assert run_script("import tune").stdout == "[3, 3]\n"
 
 
-def test_a_change_that_cannot_be_put_back_costs_the_worker():
+def test_a_worker_is_replaced_after_a_change_that_cannot_be_reset():
     write_script("NUMBERS = (n for n in range(9))", "stream.py")
     source = "from stream import NUMBERS\ndef train(config):\n    return next(NUMBERS)"
     assert sweep(source).stdout == "[0, 0]\n"
 
 
-def test_an_import_inside_fn_takes_no_draws_from_the_trial(monkeypatch, tmp_path):
+def test_an_import_inside_a_trial_does_not_shift_its_random_draws(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     write_script("import random\nrandom.random()", "draws.py")
 
@@ -199,8 +205,9 @@ def test_an_import_inside_fn_takes_no_draws_from_the_trial(monkeypatch, tmp_path
     assert values(max_workers=1, max_trials_per_worker=9) == values()
 
 
+@pytest.mark.needs_extras
 @pytest.mark.parametrize("precision", ["tf32", "ieee"])
-def test_a_precision_never_reaches_the_next_trial(precision):
+def test_a_torch_precision_that_a_trial_sets_never_reaches_the_next(precision):
     def train(config):
         import torch
 

@@ -1,3 +1,6 @@
+"""Searchers hear of every trial, resume where they were, and never hold up the sweep."""
+
+import functools
 import math
 import os
 import threading
@@ -16,6 +19,8 @@ X = {"x": pt.uniform(0, 1)}
 
 
 class Recording(pt.Searcher):
+    """Suggests a tenth of the trial's id as each quantile, and keeps what it is told."""
+
     def setup(self, space, objectives, seed):
         self.space, self.told = space, []
 
@@ -35,6 +40,7 @@ def test_a_searcher_learns_how_each_trial_ended_and_again_after_a_resume():
 
     searcher = Recording()
     options = {"search": searcher, "scheduler": "asha", "mode": "max", "path": "out"}
+    # The trials complete, are stopped, report NaN, time out and crash.
     expected = [((-5,), 3, False), ((-1,), 1, True), (None, 1, True), *[(None, 3, False)] * 2]
     for resume in (False, True):
         run(train, X, num_samples=5, max_workers=1, timeout=1, resume=resume, **options)
@@ -56,7 +62,7 @@ def test_a_searcher_sees_running_trials_and_again_after_a_resume():
         assert searcher.told[:-1] == [(step, -step) for step in (*range(1, 9), 10, 12, 14, 16)]
 
 
-def test_auto_goes_on_after_a_resume_as_it_would_have_and_loads_nothing_into_workers():
+def test_auto_suggests_after_a_resume_what_it_would_have():
     def train(config):
         for step in range(1, 6):
             pt.report(loss=abs(config["x"] - 0.3) + 1 / step)
@@ -66,6 +72,9 @@ def test_auto_goes_on_after_a_resume_as_it_would_have_and_loads_nothing_into_wor
     run(train, X, num_samples=12, path="out", **options)
     resumed = run(train, X, num_samples=16, path="out", resume=True, **options)
     assert [trial.config for trial in resumed] == [trial.config for trial in whole]
+
+
+def test_auto_imports_no_scipy_in_workers_and_no_torch_in_the_caller():
     done = run_script("""
         import sys
         import procpool_tune as pt
@@ -78,7 +87,7 @@ def test_auto_goes_on_after_a_resume_as_it_would_have_and_loads_nothing_into_wor
     assert done.stdout == "0 False\n" * 2
 
 
-def test_a_slow_searcher_delays_no_kill():
+def test_a_slow_searcher_does_not_delay_a_timeout():
     class WaitsForTheKill(Recording):
         def ask(self, trial_id, fixed):
             if trial_id == 1:
@@ -101,7 +110,7 @@ def test_a_searcher_that_raises_stops_the_sweep_cleanly():
     assert statuses(pt.load("out")) == ["completed"] * 2
 
 
-def test_a_searcher_needs_one_metric():
+def test_a_searcher_stops_the_sweep_if_it_cannot_tell_which_metric_is_the_objective():
     with pytest.raises(pt.SweepError, match="name one with metric="):
         run(lambda config: {"a": 1, "b": 2}, X, num_samples=9, search="tpe")
 
@@ -116,7 +125,7 @@ def test_an_optuna_sampler_that_runs_out_ends_the_sweep(capfd):
 
 
 @pytest.mark.parametrize("search", ["auto", "hyperopt", "random", "tpe"])
-def test_native_hyperopt_spaces(search):
+def test_each_searcher_draws_valid_configs_from_a_hyperopt_space(search):
     space = {
         "lr": hp.loguniform("rate", math.log(1e-4), math.log(1e-1)),
         "depth": scope.int(hp.quniform("depth", 2, 8, 2)),
@@ -135,16 +144,7 @@ def test_native_hyperopt_spaces(search):
     assert {type(c["model"]) for c in configs} == {dict, tuple}
 
 
-def test_several_objectives_give_a_pareto_front():
-    points = [(1, 1), (2, 3), (3, 2), (3, 4), (math.nan, 9)]
-    options = {"metric": ["cost", "gain"], "mode": ["min", "max"]}
-    results = run(lambda config: config["p"], {"p": pt.grid_search(points)}, **options)
-    assert [trial.id for trial in results.pareto_front] == [0, 1, 3]
-    with pytest.raises(pt.SweepError, match="pareto_front"):
-        _ = results.best
-
-
-def test_importances_find_what_matters():
+def test_importances_rank_the_parameters_by_their_effect():
     def train(c):
         return {"loss": 10 * c["big"] + 2 * c["small"], "other": c["none"]}
 
@@ -155,5 +155,20 @@ def test_importances_find_what_matters():
     assert list(shares)[:2] == ["big", "small"] and sum(shares.values()) == pytest.approx(1)
     assert set(shares) == {"none", "small", "big", "branch", "branch[0].inner"}
     assert next(iter(results.importances("other"))) == "none"
+
+
+def test_importances_need_at_least_four_trials():
     with pytest.raises(pt.SweepError, match="at least 4 trials"):
         run(lambda config: 1.0, X).importances()
+
+
+@pytest.mark.parametrize("search", ["tpe", "hyperopt", "cmaes", "nsga2"])
+def test_with_one_worker_a_resumed_searcher_suggests_what_it_would_have(search):
+    space = {"x": pt.uniform(0, 1), "n": pt.randint(0, 9)}
+    options = {"search": search, "seed": 0, "max_workers": 1, "resume": True}
+    sweep = functools.partial(run, lambda c: math.sin(9 * c["x"]) + c["n"], space, **options)
+    sweep(num_samples=26, path="out")
+    resumed, whole = sweep(num_samples=40, path="out"), sweep(num_samples=40, path="whole")
+    assert [t.config for t in resumed] == [t.config for t in whole]
+    # Nor is a config repeated if the sweep then goes on with TPE.
+    assert len({t.config["x"] for t in sweep(num_samples=45, path="out", search="tpe")}) == 45

@@ -1,4 +1,8 @@
-"""A sweep's folder is not as the library left it, or is not the library's alone."""
+"""A sweep resumes in a folder that was damaged or edited, and harms no file of the user's.
+
+Nothing in the folder, whether a link or a path in the journal, may make the library read, write or
+delete outside it.
+"""
 
 import json
 import os
@@ -25,11 +29,12 @@ def sweep(**options):
     return run(train, path="out", resume=True, **options)
 
 
-def rewrite(kept):
+def rewrite_journal(kept):
     Path("out/journal.jsonl").write_text("".join(json.dumps(record) + "\n" for record in kept))
 
 
 def up_to_report(trial, step):
+    """Return the records up to one report, as if the machine had lost power just after it."""
     whole = records("out")
     marks = [(r["event"], r.get("trial"), r.get("step")) for r in whole]
     return whole[: marks.index(("report", trial, step)) + 1]
@@ -41,7 +46,7 @@ def contents(folder):
 
 @pytest.mark.parametrize("name", ["stop", "lock", "journal.jsonl", "trials/x", "tensorboard/x"])
 @pytest.mark.parametrize("resume", [False, True])
-def test_a_user_s_file_with_one_of_our_names_is_left_alone(name, resume):
+def test_a_folder_with_a_foreign_file_under_one_of_our_names_is_refused_untouched(name, resume):
     Path("out", name).parent.mkdir(parents=True)
     Path("out", name).write_text("mine\n")
     before = contents("out")
@@ -50,7 +55,7 @@ def test_a_user_s_file_with_one_of_our_names_is_left_alone(name, resume):
     assert contents("out") == before
 
 
-def test_a_user_s_other_files_outlast_a_resume_and_tensorboard():
+def test_other_foreign_files_survive_a_resume_and_a_tensorboard_rewrite():
     Path("out/.trash").mkdir(parents=True)
     sweep(tensorboard=True)
     names = [".trash/a", "trials/1/checkpoints/my-attempt-1/a", "tensorboard/trial_0/a"]
@@ -58,18 +63,19 @@ def test_a_user_s_other_files_outlast_a_resume_and_tensorboard():
     for name in names:
         Path("out", name).parent.mkdir(exist_ok=True)
         Path("out", name).write_text("mine")
-    rewrite(up_to_report(1, 1))
+    rewrite_journal(up_to_report(1, 1))
     sweep(tensorboard=True)
     assert {Path("out", name).read_text() for name in names} == {"mine"}
 
 
-def test_a_cut_journal_and_its_folders_are_reconciled_both_ways():
+def test_a_resume_repairs_a_folder_that_is_ahead_of_its_journal():
+    """Steps whose checkpoint is gone run again, stray checkpoints go, and notes are set aside."""
     sweep()
     Path("out/trials/2/notes").write_text("mine")
     shutil.copytree(
         "out/trials/0/checkpoints/step-3-attempt-1", "out/trials/0/checkpoints/step-2-attempt-1"
     )
-    rewrite(up_to_report(1, 2))
+    rewrite_journal(up_to_report(1, 2))
     with pytest.warns(pt.SweepWarning) as caught:
         results = sweep()
     assert "later steps again" in str(caught[0].message) and "trials/2" in str(caught[1].message)
@@ -85,7 +91,7 @@ def test_a_cut_journal_and_its_folders_are_reconciled_both_ways():
 
 def test_a_trial_whose_last_checkpoint_is_gone_goes_back_to_the_one_before():
     sweep(checkpoints_per_trial=3)
-    rewrite(up_to_report(2, 3))
+    rewrite_journal(up_to_report(2, 3))
     shutil.rmtree("out/trials/2/checkpoints/step-3-attempt-1")
     shutil.rmtree("out/trials/0")
     results = sweep(checkpoints_per_trial=3)
@@ -103,9 +109,9 @@ CHECKPOINT = "trials/1/checkpoints/step-1-attempt-1"
         *(f"{CHECKPOINT}/state.json", "trials/0/checkpoints", "trials/0/output.log"),
     ],
 )
-def test_a_link_among_the_trials_leads_nothing_outside(link):
+def test_a_link_among_the_trials_is_never_followed_out_of_the_folder(link):
     sweep(checkpoints_per_trial=3)
-    rewrite(up_to_report(1, 1))
+    rewrite_journal(up_to_report(1, 1))
     Path("outside").mkdir()
     Path("out", link).rename("outside/it")
     Path("out", link).symlink_to(Path("outside/it").absolute())
@@ -140,12 +146,12 @@ def test_a_link_at_the_top_is_refused(link):
 @pytest.mark.parametrize(
     "path", ["{outside}", "../outside", "trials/", "trials/0/checkpoints/step-3-attempt-1"]
 )
-def test_an_edited_checkpoint_path_is_neither_handed_over_nor_deleted(path):
+def test_a_checkpoint_path_edited_in_the_journal_is_neither_used_nor_deleted(path):
     first = sweep()[0].checkpoint
     Path("outside").mkdir()
     kept = up_to_report(1, 1)
     kept[-1]["checkpoint"][0] = path.format(outside=Path("outside").absolute())
-    rewrite(kept)
+    rewrite_journal(kept)
     assert sweep()[1].history[0]["began_from"] == "None"
     assert Path("outside").exists() and first.exists()
 

@@ -1,6 +1,5 @@
-"""The terminal, the standard streams or the user's own rules get in the supervisor's way."""
+"""A blocked terminal, closed streams or a `stop` function that hangs cannot trap the supervisor."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -8,16 +7,16 @@ import threading
 import warnings
 from pathlib import Path
 
-import psutil
 import pytest
 from support.processes import python, start_script, started_here, write_script
 from support.sweeps import records, run, statuses
-from support.waiting import is_alive, wait_for_file, wait_until
+from support.waiting import wait_for_file
 
 import procpool_tune as pt
 
 
 def test_a_blocked_terminal_holds_up_no_trial(monkeypatch):
+    """The metric in `stop` is never reported. That causes a warning, whose display blocks."""
     released = threading.Event()
     monkeypatch.setattr(warnings, "showwarning", lambda *_, **__: released.wait())
 
@@ -31,7 +30,7 @@ def test_a_blocked_terminal_holds_up_no_trial(monkeypatch):
 
 
 @pytest.mark.parametrize("closed", ["<&-", ">&- 2>&-", "<&- >&- 2>&-"])
-def test_closed_standard_streams_are_no_obstacle_and_stay_closed(closed):
+def test_a_sweep_runs_with_closed_standard_streams_and_leaves_them_closed(closed):
     script = write_script("""
         import os
         import procpool_tune as pt
@@ -80,7 +79,7 @@ HANGS = """
 
 
 @pytest.mark.parametrize("how", ["sleeps", "swallows", "on a thread"])
-def test_stop_is_heeded_while_a_stop_function_hangs(how):
+def test_the_stop_command_works_while_a_stop_function_hangs(how):
     script = start_script(HANGS, how)
     wait_for_file("stuck")
     python("-m", "procpool_tune", "stop", "out")
@@ -94,36 +93,25 @@ def test_stop_is_heeded_while_a_stop_function_hangs(how):
     assert start_script(HANGS, how).communicate()[0] == "stopped\n"
 
 
-def test_a_resume_ends_what_a_killed_supervisor_and_keeper_left_but_not_a_copy_s():
-    source = """
-        import os, subprocess, sys, time
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_function_that_hangs_is_named_and_one_signal_interrupts_it(number):
+    script = start_script("""
+        import time
         import procpool_tune as pt
+        from procpool_tune.supervisor import watchdog
 
-        def train(config):
-            if not os.path.exists("child"):
-                child = subprocess.Popen(["/bin/sleep", "1000"], env={}, start_new_session=True)
-                with open("part", "w") as file:
-                    print(child.pid, os.getppid(), file=file)
-                os.rename("part", "child")
-                time.sleep(1000)
+        def never_decides(trial, metrics):
+            watchdog._CHECK_SECONDS = 0.05
+            time.sleep(1000)
 
-        pt.run(train, {}, gpus_per_trial=0, path=sys.argv[1], resume=True)
-    """
-    script = start_script(source, "out")
-    wait_for_file("child")
-    child, keeper = map(int, Path("child").read_text().split())
-    stray = psutil.Process(child)
-    try:
-        os.kill(keeper, signal.SIGSTOP)
-        script.kill()
-        os.kill(keeper, signal.SIGKILL)
-        script.communicate()
-        wait_until(lambda: not is_alive(keeper))
-        subprocess.run(["cp", "-r", "out", "copy"], check=True)
-        start_script(source, "copy").communicate()
-        assert is_alive(child)
-        start_script(source, "out").communicate()
-        assert not is_alive(child) and statuses(pt.load("out")) == ["completed"]
-    finally:
-        if is_alive(child):
-            stray.kill()
+        pt.run(lambda c: pt.report(loss=1), {}, gpus_per_trial=0, path="out", progress=False,
+               stop=never_decides)
+    """)
+    assert "The sweep is held up" in script.stderr.readline()
+    assert any("in never_decides" in line for line in script.stderr)
+    script.send_signal(number)
+    assert "resume=True" in script.stderr.read()
+    script.communicate()
+    assert script.returncode in (-number, 128 + number)
+    assert statuses(pt.load("out")) == ["interrupted"]
+    assert records("out", "close")[0]["reason"] == "interrupted"

@@ -1,3 +1,5 @@
+"""A sweep whose workers and supervisor are killed at random loses no result."""
+
 import pytest
 
 from benchmarks import chaos_schedulers
@@ -12,6 +14,6 @@ def test_a_small_chaos_run_loses_nothing(reuse):
 
 
 @pytest.mark.slow
-def test_a_tormented_pbt_sweep_comes_to_what_an_undisturbed_one_does():
+def test_a_pbt_sweep_under_chaos_ends_as_an_undisturbed_one_does():
     wrong, done = chaos_schedulers.chaos("PBT", trials=8, restarts=2, seed=0)
     assert set(wrong.values()) == {0} and done["supervisors killed"] > 0

@@ -1,14 +1,16 @@
-"""The supervisor is stopped, killed or starved, and the sweep goes on later."""
+"""However the supervisor ends, it leaves no process, and a resume runs exactly what is left."""
 
 import json
 import os
 import signal
+import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 from support.processes import run_script, start_script, started_here
 from support.sweeps import records, run, statuses
-from support.waiting import wait_for_file, wait_until
+from support.waiting import is_alive, wait_for_file, wait_until
 
 import procpool_tune as pt
 
@@ -39,6 +41,7 @@ BLOCKS_AT_TRIAL_FOUR = """
 
 
 def blocked_sweep(warm_start=False):
+    """Start a sweep, and wait until trials 0 to 3 have completed and trials 4 and 5 hang."""
     script = start_script(BLOCKS_AT_TRIAL_FOUR, warm_start)
     wait_for_file("blocked-4")
     wait_for_file("blocked-5")
@@ -46,7 +49,7 @@ def blocked_sweep(warm_start=False):
 
 
 def pre_empt(script):
-    """As a cluster does: every process is signalled, here with the supervisor last."""
+    """Send SIGTERM to every process, as a cluster does, and to the supervisor last."""
     for process in started_here():
         if process.pid != script.pid:
             process.terminate()
@@ -86,7 +89,7 @@ def test_a_stopped_sweep_resumes_with_exactly_its_unfinished_trials(ending, warm
 
 
 @pytest.mark.parametrize("phase", ["importing", "idle", "holding the GIL"])
-def test_nothing_outlives_a_killed_supervisor(phase, warm_start):
+def test_no_process_outlives_a_killed_supervisor(phase, warm_start):
     source = """
         import ctypes, os, subprocess, sys, time
         import procpool_tune as pt
@@ -125,43 +128,6 @@ def test_a_second_supervisor_is_refused_and_a_reader_is_not():
         assert json.loads(held_open.readlines()[-1])["event"] == "close"
 
 
-@pytest.mark.parametrize("torn", [b'{"event":"trial","tri', b"\0" * 100, b"\0\0\0\n"])
-def test_half_a_record_is_dropped(torn):
-    run(lambda config: config["x"], SPACE, path="out")
-    with open("out/journal.jsonl", "ab") as journal:
-        journal.write(torn)
-    assert len(pt.load("out")) == 2
-    run(lambda config: config["x"], SPACE, num_samples=2, path="out", resume=True)
-    assert [(t.status, t.attempts) for t in pt.load("out")] == [("completed", 1)] * 4
-
-
-def test_damage_in_the_middle_is_located():
-    journal = run(lambda config: 1.0, SPACE, path="out").path / "journal.jsonl"
-    lines = journal.read_text().splitlines(keepends=True)
-    journal.write_text("".join([*lines[:3], "garbage\n", *lines[3:]]))
-    with pytest.raises(pt.SweepError, match="damaged at line 4"):
-        pt.load("out")
-
-
-def test_a_full_disk_stops_the_sweep_cleanly():
-    source = """
-        import resource, sys
-        import procpool_tune as pt
-
-        resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]), -1))
-        pt.run(lambda c: c["x"], {"x": pt.uniform(0, 1)}, num_samples=300, gpus_per_trial=0,
-               path="out", resume=True)
-    """
-    stderr = run_script(source, 30_000, expect=1).stderr
-    assert "SweepError: cannot write" in stderr and "resume=True" in stderr
-    kept = {t.id: t.metrics for t in pt.load("out") if t.status == "completed"}
-    assert 20 < len(kept) < 300
-    run_script(source, -1)
-    resumed = pt.load("out")
-    assert statuses(resumed) == ["completed"] * 300
-    assert all((resumed[i].metrics, resumed[i].attempts) == (kept[i], 1) for i in kept)
-
-
 @pytest.mark.parametrize(
     ("change", "difference"),
     [
@@ -172,7 +138,9 @@ def test_a_full_disk_stops_the_sweep_cleanly():
         ({"seed": 2}, "seed: was 1, is now 2"),
     ],
 )
-def test_another_sweep_is_refused_with_the_difference(change, difference):
+def test_a_resume_with_another_space_objective_or_seed_is_refused_with_the_difference(
+    change, difference
+):
     same = {"fn": lambda config: 1.0, "space": SPACE, "seed": 1, "path": "out", "resume": True}
     before = records(run(**same).path)
     with pytest.raises(ValueError, match=difference):
@@ -180,13 +148,13 @@ def test_another_sweep_is_refused_with_the_difference(change, difference):
     assert records("out") == before
 
 
-def test_a_changed_function_is_noticed():
+def test_a_resume_with_a_changed_function_gets_a_warning():
     run(lambda config: 1.0, path="out")
     with pytest.warns(pt.SweepWarning, match="the function lambda has changed"):
         run(lambda config: 2.0, num_samples=2, path="out", resume=True)
 
 
-def test_the_scheduler_remembers():
+def test_a_resumed_scheduler_compares_new_trials_with_the_earlier_ones():
     def train(config):
         for _ in range(3):
             pt.report(loss=pt.get_context().trial_id)
@@ -196,34 +164,46 @@ def test_the_scheduler_remembers():
     assert statuses(run(train, num_samples=2, **options)) == ["completed", "stopped"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_stop_rule_that_hangs_is_named_and_one_signal_breaks_into_it(number):
-    script = start_script("""
-        import time
-        import procpool_tune as pt
-        from procpool_tune.supervisor import watchdog
-
-        def never_decides(trial, metrics):
-            watchdog._CHECK_SECONDS = 0.05
-            time.sleep(1000)
-
-        pt.run(lambda c: pt.report(loss=1), {}, gpus_per_trial=0, path="out", progress=False,
-               stop=never_decides)
-    """)
-    assert "The sweep is held up" in script.stderr.readline()
-    assert any("in never_decides" in line for line in script.stderr)
-    script.send_signal(number)
-    assert "resume=True" in script.stderr.read()
-    script.communicate()
-    assert script.returncode in (-number, 128 + number)
-    assert statuses(pt.load("out")) == ["interrupted"]
-    assert records("out", "close")[0]["reason"] == "interrupted"
-
-
-def test_objects_that_share_a_label_and_have_changed_places_are_noticed():
+def test_a_resume_warns_if_objects_that_share_a_label_have_changed_places():
     def sweep(options):
         run(lambda config: config["f"](), {"f": pt.grid_search(options)}, path="out", resume=True)
 
     sweep(options := [lambda: 1, lambda: 2])
     with pytest.warns(pt.SweepWarning, match="the space's object [01], <lambda>, has changed"):
         sweep(options[::-1])
+
+
+def test_a_resume_kills_the_processes_left_by_its_own_folder_and_not_by_a_copy():
+    """The supervisor and the keeper are both killed, so nothing is left to kill a trial's child."""
+    source = """
+        import os, subprocess, sys, time
+        import procpool_tune as pt
+
+        def train(config):
+            if not os.path.exists("child"):
+                child = subprocess.Popen(["/bin/sleep", "1000"], env={}, start_new_session=True)
+                with open("part", "w") as file:
+                    print(child.pid, os.getppid(), file=file)
+                os.rename("part", "child")
+                time.sleep(1000)
+
+        pt.run(train, {}, gpus_per_trial=0, path=sys.argv[1], resume=True)
+    """
+    script = start_script(source, "out")
+    wait_for_file("child")
+    child, keeper = map(int, Path("child").read_text().split())
+    stray = psutil.Process(child)
+    try:
+        os.kill(keeper, signal.SIGSTOP)
+        script.kill()
+        os.kill(keeper, signal.SIGKILL)
+        script.communicate()
+        wait_until(lambda: not is_alive(keeper))
+        subprocess.run(["cp", "-r", "out", "copy"], check=True)
+        start_script(source, "copy").communicate()
+        assert is_alive(child)
+        start_script(source, "out").communicate()
+        assert not is_alive(child) and statuses(pt.load("out")) == ["completed"]
+    finally:
+        if is_alive(child):
+            stray.kill()

@@ -1,4 +1,4 @@
-"""Fixtures for the views and the command line."""
+"""A sweep full of text that a browser, a spreadsheet or a terminal would act on if not escaped."""
 
 import math
 
@@ -13,7 +13,11 @@ HOSTILE = "=[red]</script><img src=x onerror=window.hit=1>\x1b]0;title\x07é"
 
 @pytest.fixture(scope="session")
 def hostile():
-    """A finished sweep with markup, a formula and escape codes wherever text can go."""
+    """A function that runs the sweep in the folder `out`, and returns its results.
+
+    Markup, a formula and escape codes are wherever text can go. Of the eight trials, trial 3 fails,
+    trial 4 reports NaN, and trial 0 is the best.
+    """
 
     def train(config):
         print(HOSTILE)
@@ -33,4 +37,5 @@ def hostile():
 
 @pytest.fixture
 def text():
+    """The hostile text, which is also the name of the sweep's objective."""
     return HOSTILE

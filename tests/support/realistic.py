@@ -1,4 +1,4 @@
-"""A sweep as mornings find them: 12 parameters, runs that diverge, and several kinds of failure."""
+"""A sweep like a real one, with 12 parameters, runs that diverge and several kinds of failure."""
 
 import math
 import os

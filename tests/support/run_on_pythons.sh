@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs the core tests on each Python version that is given, in an environment from conda-forge.
-# tests/support/core_tests.py says which tests those are.
+# They are the quick tests that need no optional dependency, which every integration does.
 set -eu
 cd "$(dirname "$0")/../.."
 
@@ -24,7 +24,8 @@ for version in "$@"; do
   fi
   "$python" -m compileall -q procpool_tune tests/support
   # One version's failure should not hide another's.
-  "$python" -m pytest -p support.core_tests -n "${JOBS:-3}" --dist worksteal -q ||
+  "$python" -m pytest -p support.core_tests -n "${JOBS:-3}" --dist worksteal -q \
+    --ignore tests/integrations -m 'not (slow or gpu or needs_extras or long_simulation)' ||
     failed="$failed $version"
 done
 

@@ -20,6 +20,7 @@ from .waiting import is_alive
 
 GB = 2**30
 KINDS = ["bare", "like_wsl2", "like_wsl2_with_no_list", "like_a_container", "like_shared_memory"]
+"""The methods of `SimulatedNvml` that each turn it into one kind of machine."""
 
 
 def error(name):
@@ -27,32 +28,38 @@ def error(name):
 
 
 def allocate(size=2 * GB):
-    """In a trial."""
+    """Make the calling trial hold `size` bytes on its GPU."""
     Path(f"gpu-{os.environ[devices.CUDA]}-{os.getpid()}").write_text(str(size))
 
 
 class SimulatedGpu:
+    """One simulated GPU. Tests set its attributes to make it misbehave."""
+
     def __init__(self, position):
         self.position = position
         self.uuid = f"GPU-{position}{position}aa-bbbb"
         self.name = "Simulated 24GB"
         self.used_by_others = 0
-        """By a display, which counts in the total and is in no list of processes."""
+        """Bytes that count in the total but are in no list of processes, such as a display's."""
         self.mode = pynvml.NVML_COMPUTEMODE_DEFAULT
         self.mig = []
         self.error = None
-        """The name of the one that every call for it gives."""
+        """The name of the NVML error that every call for this GPU raises, if any."""
         self.answers = threading.Event()
+        """While this event is clear, calls for this GPU hang."""
         self.answers.set()
         self.is_asked = False
-        """Whether a call waits for its answer."""
+        """Whether a call for this GPU is hanging now."""
         self.keeps_dead_memory = False
+        """Whether the memory of a process that has died still counts as used."""
 
 
 class SimulatedNvml:
-    """A trial holds memory on GPU n by writing a byte count to the file gpu-n-<its pid>.
+    """A machine with `count` GPUs of 24 GB, which replaces `pynvml`'s calls in this process.
 
-    Likewise display-n holds a display's bytes, and lose-gpu-n the name of an error.
+    Trials run in other processes, so they change the machine through files in the test's folder. A
+    trial holds memory on GPU n by writing a byte count to gpu-n-<its pid>. Likewise display-n holds
+    a display's bytes, and lose-gpu-n the name of an error.
     """
 
     def __init__(self, monkeypatch, count=4):
@@ -83,6 +90,8 @@ class SimulatedNvml:
             monkeypatch.setattr(pynvml, name, call)
 
     def refuse(self, call, reason="NotSupported"):
+        """Make one of `pynvml`'s functions raise the error named `reason`."""
+
         def refusing(*_):
             raise error(reason)
 

@@ -1,9 +1,14 @@
-"""For the simulator: other sweeps, which let a sweep have GPUs at random, and ask them back."""
+"""Plays, in the simulator, the other sweeps that compete for the machine's GPUs."""
 
 from procpool_tune.model import actions, events
 
 
 class SimulatedOtherSweeps:
+    """Grants GPU leases to the simulated sweep at random, and recalls them.
+
+    It also checks that no worker starts on a GPU without a lease, or lives on after its return.
+    """
+
     def __init__(self, simulation):
         self._simulation = simulation
         self._want, self._held, self._is_due = actions.WantGpus(), [], False
@@ -32,7 +37,7 @@ class SimulatedOtherSweeps:
         self._is_due, dice = False, self._simulation.dice
         every = sorted({spec.gpus for spec in self._simulation.specs})
         free = [gpus for gpus in every if gpus not in {*self._held, *self._want.avoiding}]
-        # It is as mean as it may be: one GPU at most, half of the time.
+        # Half of the time, grant as little as the protocol allows, which is one GPU.
         if free and len(self._held) < min(self._want.most, dice.choice([1, 9])):
             self._held.append(dice.choice(free))
             self._act_soon()

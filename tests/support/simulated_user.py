@@ -1,10 +1,12 @@
-"""For the simulator: a user who steers the sweep at random, with good requests and bad."""
+"""Plays, in the simulator, a user who controls the running sweep."""
 
 from procpool_tune.model import events
 from procpool_tune.space.space import Point
 
 
 class SimulatedUser:
+    """Sends up to eight random requests, valid or not. `sent` has the ids that need an answer."""
+
     def __init__(self, simulation):
         self._simulation = simulation
         self.sent = []
@@ -12,6 +14,7 @@ class SimulatedUser:
         self._withdrawn = set()
 
     def perhaps(self):
+        """Schedule a request, with a small probability."""
         if self._left and self._simulation.dice.random() < 0.15:
             self._left -= 1
             self._simulation.later(self._request, delay=0)

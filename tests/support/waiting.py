@@ -1,3 +1,5 @@
+"""Waits for conditions. To sleep for a fixed time instead would fail on a busy machine."""
+
 import time
 from pathlib import Path
 
@@ -22,6 +24,7 @@ def hang():
 
 
 def is_alive(pid):
+    """Return whether the process is running. A zombie is not."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:

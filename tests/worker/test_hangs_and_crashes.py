@@ -1,4 +1,4 @@
-"""A trial that hangs or dies is labelled for it, and hurts no other."""
+"""A trial that hangs or dies gets a status and an error that say so, and harms no other trial."""
 
 import ctypes
 import os
@@ -87,8 +87,10 @@ DEATHS = {
 }
 
 
+@pytest.mark.cold_start
 @pytest.mark.parametrize("how", DEATHS)
-def test_a_death_is_named_and_earlier_reports_are_kept(run, how):
+def test_a_crash_is_named_and_earlier_reports_are_kept(run, how):
+    """The cold case matters most, since there the parent that a trial may kill is its keeper."""
     die, status, pattern = DEATHS[how]
 
     def train(config):
@@ -102,8 +104,11 @@ def test_a_death_is_named_and_earlier_reports_are_kept(run, how):
     assert (len(results[0].history), results.best.id) == (1, 1)
 
 
+@pytest.mark.cold_start
 @pytest.mark.parametrize("ending", ["hangs", "crashes", "returns"])
 def test_children_are_gone_before_the_slot_is_reused(run, ending):
+    """With no template in between, the keeper alone must find every child and orphan."""
+
     def train(config):
         if not config["bad"]:
             return sum(is_alive(pid) for pid in Path("pids").read_text().split())
@@ -121,7 +126,7 @@ def test_children_are_gone_before_the_slot_is_reused(run, ending):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-def test_half_a_message_costs_one_trial(run, number):
+def test_a_worker_that_dies_or_stops_halfway_through_a_message_costs_only_its_trial(run, number):
     def train(config):
         if config["bad"]:
             half = (4_000_000).to_bytes(4, "little") + bytes(2_000_000)
@@ -169,7 +174,7 @@ def test_a_worker_killed_while_idle_or_starting_costs_no_trial(run):
     assert [(t.status, t.attempts) for t in results] == [("completed", 1)] * 2
 
 
-def test_a_thread_left_running_costs_the_worker(run):
+def test_a_reused_worker_is_replaced_if_a_trial_leaves_a_thread_running(run):
     def train(config):
         threading.Thread(target=hang, name="uploader").start()
         return os.getpid()
@@ -191,15 +196,17 @@ def test_memory_limit_covers_the_process_tree(run):
     assert "memory_limit=250 MB" in results[0].error
 
 
-def test_retries_cover_every_kind_of_failure_and_are_bounded(run):
+@pytest.mark.parametrize(
+    ("max_retries", "status"), [(4, "completed"), (3, "out_of_memory")], ids=["enough", "too few"]
+)
+def test_every_kind_of_failure_is_retried_up_to_max_retries(run, max_retries, status):
     def train(config):
         attempt = pt.get_context().attempt
         return [lambda: 1 / 0, os.abort, hang, lambda: bytes(2**60), lambda: 1.0][attempt - 1]()
 
-    (recovered,) = run(train, max_retries=4, timeout=0.5)
-    assert (recovered.status, recovered.attempts, recovered.error) == ("completed", 5, None)
-    (spent,) = run(train, max_retries=3, timeout=0.5)
-    assert (spent.status, spent.attempts) == ("out_of_memory", 4)
+    (trial,) = run(train, max_retries=max_retries, timeout=0.5)
+    assert (trial.status, trial.attempts) == (status, max_retries + 1)
+    assert (trial.error is None) == (status == "completed")
 
 
 def test_a_sweep_whose_first_twenty_trials_fail_stops_with_the_cause(run):
@@ -219,7 +226,9 @@ def test_quick_failures_do_not_stop_a_sweep_whose_first_trial_is_still_training(
 @pytest.mark.parametrize(
     ("size", "allowed"), [(1, {"completed"}), (3_000_000, {"completed", "crashed"})]
 )
-def test_a_child_killed_while_it_reports_wedges_nothing(run, size, allowed):
+def test_a_child_killed_while_it_reports_does_not_hang_its_trial(run, size, allowed):
+    """A large report takes several writes, so the kill may cut it off, which crashes the trial."""
+
     def train(config):
         if (child := os.fork()) == 0:
             while True:

@@ -1,6 +1,5 @@
-"""A checkpoint that is taken over with no copy is still whole or absent."""
+"""A folder from `new_checkpoint` is moved and not copied, and is still either whole or absent."""
 
-import json
 import os
 import warnings
 from pathlib import Path
@@ -8,19 +7,12 @@ from pathlib import Path
 import pytest
 from support import sweeps
 from support.processes import run_script
-from support.sweeps import records, saved, statuses
+from support.sweeps import records, save_in_place, saved, statuses
 
 import procpool_tune as pt
 
 
-def save_in_place(state, **metrics):
-    (folder := pt.new_checkpoint()).joinpath("state.json").write_text(json.dumps(state))
-    inode = folder.stat().st_ino
-    pt.report(metrics, checkpoint=folder)
-    return not folder.exists() and pt.get_checkpoint().stat().st_ino == inode
-
-
-def test_a_new_checkpoint_is_taken_over_and_nothing_else_stays():
+def test_a_reported_folder_is_moved_and_unreported_ones_are_deleted():
     def train(config):
         for step in range(saved(0) + 1, 6):
             assert save_in_place(step, loss=abs(step - 2))
@@ -47,12 +39,12 @@ def test_a_link_in_a_new_checkpoint_is_copied():
 
 
 @pytest.mark.parametrize(("boot", "continues_from"), [(None, 4), ("an earlier one", 1)])
-def test_until_a_checkpoint_is_on_the_disk_the_one_before_is_kept(boot, continues_from):
+def test_until_a_checkpoint_is_synced_the_last_synced_one_is_kept(boot, continues_from):
+    """Only step 1 is ever synced. Step 4 can be trusted unless the machine has rebooted since."""
     source = """
         import os, threading
-        from worker.test_new_checkpoint import save_in_place
         from procpool_tune.system import disk
-        from support.sweeps import records, run
+        from support.sweeps import records, run, save_in_place
         from support.waiting import wait_until
 
         def train(config):
@@ -86,11 +78,11 @@ def test_outside_a_sweep_a_new_checkpoint_is_temporary():
 
 
 def test_a_checkpoint_is_deleted_only_once_the_journal_can_do_without_it():
+    """The journal is never synced, and then loses its end, as it might in a power cut."""
     source = """
         import os, threading
-        from worker.test_new_checkpoint import save_in_place
         from procpool_tune.store.journal import JournalWriter
-        from support.sweeps import run
+        from support.sweeps import run, save_in_place
         from support.waiting import wait_until
         from pathlib import Path
 
@@ -111,7 +103,7 @@ def test_a_checkpoint_is_deleted_only_once_the_journal_can_do_without_it():
     assert trial.metrics["from"] == 1
 
 
-def test_one_that_is_kept_for_a_moment_costs_no_other_trial_its_own():
+def test_a_checkpoint_kept_until_a_sync_does_not_push_others_over_the_budget():
     def train(config):
         for step in range(1 + (config["loss"] == 3)):
             (folder := pt.new_checkpoint()).joinpath("model").write_bytes(bytes(1000))
@@ -123,21 +115,29 @@ def test_one_that_is_kept_for_a_moment_costs_no_other_trial_its_own():
     assert len(list(results.path.rglob("model"))) == 3
 
 
-def test_a_folder_inside_one_is_taken_over_and_unreported_ones_get_a_warning():
+def test_a_folder_inside_a_new_checkpoint_is_moved_too():
     def train(config):
         for _ in range(8):
             (inner := pt.new_checkpoint() / "inner").mkdir()
             pt.report(loss=1, checkpoint=inner)
             assert not inner.exists()
-        for _ in range(config["unreported"]):
+
+    assert statuses(sweeps.run(train)) == ["completed"]
+
+
+def test_many_unreported_folders_get_a_warning():
+    def train(config):
+        for _ in range(8):
+            (inner := pt.new_checkpoint() / "inner").mkdir()
+            pt.report(loss=1, checkpoint=inner)
+        for _ in range(8):
             (pt.new_checkpoint() / "model").touch()
 
-    assert statuses(sweeps.run(train, {"unreported": 0})) == ["completed"]
     with pytest.warns(pt.SweepWarning, match="not reported them"):
-        sweeps.run(train, {"unreported": 8})
+        sweeps.run(train)
 
 
-def test_a_pipe_in_one_fails_only_its_trial():
+def test_a_named_pipe_in_a_new_checkpoint_fails_only_its_trial():
     def train(config):
         os.mkfifo((folder := pt.new_checkpoint()) / "pipe")
         pt.report(checkpoint=folder)

@@ -1,3 +1,9 @@
+"""A `@per_worker` function runs once in each worker, and is no part of any trial.
+
+What it holds or changes stays for later trials, and neither its time nor its random draws count as
+the trial's.
+"""
+
 import os
 import random
 import sys
@@ -19,20 +25,29 @@ def values(results):
     return [trial.metrics.get("value", trial.error) for trial in results]
 
 
-def test_outside_a_sweep_it_caches_by_arguments_hashable_or_not():
+def test_outside_a_sweep_results_are_cached_by_arguments_hashable_or_not():
     @pt.per_worker
     def load(*arguments, **keywords):
-        """Loads."""
         return object()
 
     assert load({"a": [1]}, size=2) is load({"a": [1]}, size=2)
     assert len({load(1), load(1.0), load(True), load("1"), load([1]), load(size=1)}) == 6
+
+
+def test_the_function_keeps_its_name_and_docstring():
+    @pt.per_worker
+    def load():
+        """Loads."""
+
     assert (load.__name__, load.__doc__) == ("load", "Loads.")
+
+
+def test_only_a_function_can_be_decorated():
     with pytest.raises(TypeError, match="decorates a function"):
         pt.per_worker(3)
 
 
-def test_it_runs_once_in_each_worker_for_each_argument(warm_start):
+def test_the_function_runs_once_in_each_worker_for_each_argument(warm_start):
     write_script(
         """
         import procpool_tune as pt
@@ -71,7 +86,7 @@ def test_it_runs_once_in_each_worker_for_each_argument(warm_start):
     assert done.stdout.splitlines()[1] == str([first, second, [], ["module", *second]])
 
 
-def test_what_it_holds_starts_and_sets_is_the_worker_s_own(run):
+def test_its_memory_files_threads_and_variables_stay_and_are_not_taken_for_leaks(run):
     @pt.per_worker
     def set_up():
         os.environ["SET_ONCE"] = "1"
@@ -88,7 +103,7 @@ def test_what_it_holds_starts_and_sets_is_the_worker_s_own(run):
     assert (values(results), recycle_reasons(results)) == ([0, 1, 1, 1], [])
 
 
-def test_a_data_set_on_a_simulated_gpu_is_no_leak():
+def test_its_gpu_memory_is_not_taken_for_a_leak():
     @pt.per_worker
     def on_the_gpu():
         sys.modules["torch.cuda"] = SimpleNamespace(
@@ -127,7 +142,7 @@ def test_what_it_registers_outlives_the_trial():
     assert done.stdout == "[3, 3, 3]\n"
 
 
-def test_its_draws_are_alike_in_every_worker_and_do_not_shift_the_trial_s():
+def test_its_random_draws_are_alike_in_every_worker_and_do_not_shift_those_of_the_trial():
     @pt.per_worker
     def split():
         return random.random()
@@ -144,7 +159,7 @@ def test_its_draws_are_alike_in_every_worker_and_do_not_shift_the_trial_s():
     assert draws == metrics(True, max_workers=1)[1] == metrics(False)[1]
 
 
-def test_its_time_is_not_the_trial_s(run):
+def test_its_time_does_not_count_towards_the_timeouts_of_the_trial(run):
     @pt.per_worker
     def load():
         time.sleep(3)
@@ -153,7 +168,7 @@ def test_its_time_is_not_the_trial_s(run):
     assert trial.status == "completed" and trial.duration < 2
 
 
-def test_one_that_hangs_is_killed_at_startup_timeout():
+def test_a_function_that_hangs_is_killed_at_startup_timeout():
     @pt.per_worker
     def load():
         hang()
@@ -164,7 +179,7 @@ def test_one_that_hangs_is_killed_at_startup_timeout():
     assert "@per_worker function was still running after startup_timeout=5" in results[0].error
 
 
-def test_one_that_raises_is_tried_again():
+def test_a_function_that_raised_runs_again_at_the_next_call():
     @pt.per_worker
     def load():
         if not Path("tried").exists():

@@ -48,9 +48,12 @@ COUNT_PROCESSES = """
         ("load = pt.per_worker(lambda: 1)", "load()", "max_trials_per_worker=1", 4),
     ],
 )
-def test_when_a_worker_is_reused(set_up, in_trial, options, processes):
+def test_a_worker_is_reused_only_on_request_or_if_nothing_in_it_could_keep_state(
+    set_up, in_trial, options, processes
+):
     write_script("", "helper.py")
     if "statistics" in in_trial:
+        # A module of the user's is not safe merely because it has a standard module's name.
         write_script("", "statistics.py")
     source = COUNT_PROCESSES.format(set_up=set_up, in_trial=in_trial, options=options)
     assert run_script(source).stdout == f"{processes}\n"
@@ -69,7 +72,7 @@ def test_no_trial_sees_what_another_did_to_a_module_or_a_library(run, monkeypatc
     assert [trial.metrics["value"] for trial in run(train, num_samples=4)] == [2] * 4
 
 
-def test_a_late_import_reads_each_trial_s_own_variable(run, monkeypatch):
+def test_an_import_inside_a_trial_sees_the_variables_that_this_trial_set(run, monkeypatch):
     Path("site-packages").mkdir()
     write_script("import os; mode = os.environ['MODE']", "site-packages/reader.py")
     monkeypatch.syspath_prepend("site-packages")
@@ -82,7 +85,7 @@ def test_a_late_import_reads_each_trial_s_own_variable(run, monkeypatch):
     assert [trial.metrics["mode"] for trial in results] == list("abc")
 
 
-def test_the_template_starts_the_next_process_with_no_help():
+def test_the_template_starts_each_process_without_the_supervisor():
     results = sweeps.run(lambda config: os.getpid(), num_samples=20, **ONE_AT_A_TIME)
     assert len({trial.metrics["value"] for trial in results}) == 20
     assert [record["change"] for record in records(results.path, "worker")] == ["starting", "ready"]
@@ -126,7 +129,7 @@ def test_an_exit_handler_that_hangs_costs_no_result():
     assert [(trial.metrics["value"], trial.attempts) for trial in results] == [(0, 1), (1, 1)]
 
 
-def test_a_waiting_worker_that_is_killed_costs_no_trial():
+def test_killing_the_process_forked_for_the_next_trial_costs_no_trial():
     def train(config):
         import psutil
         from support.waiting import wait_until
@@ -139,7 +142,7 @@ def test_a_waiting_worker_that_is_killed_costs_no_trial():
     assert statuses(results) == ["completed"] * 3 and {t.attempts for t in results} == {1}
 
 
-def test_a_reused_worker_goes_once_a_trial_imports_a_library():
+def test_a_reused_worker_is_replaced_once_a_trial_imports_a_library():
     source = """
         import os, procpool_tune as pt
 
@@ -207,7 +210,9 @@ def test_a_per_worker_function_may_be_the_first_to_import_numpy(warm_start):
     assert done.stdout == "['raise', 'raise']\n"
 
 
-def test_a_slow_start_of_each_process_is_told_once(monkeypatch, tmp_path):
+def test_a_slow_start_of_each_process_gets_one_warning_unless_the_user_chose_it(
+    monkeypatch, tmp_path
+):
     monkeypatch.setattr("procpool_tune.core.warnings._FEWEST_SECONDS_A_SLOT", 0.5)
     write_script("import time; time.sleep(0.3)", "slow_to_import.py")
     monkeypatch.syspath_prepend(tmp_path)
@@ -223,7 +228,7 @@ def test_a_slow_start_of_each_process_is_told_once(monkeypatch, tmp_path):
         assert not records(results.path, "warning")
 
 
-def test_a_program_s_worker_is_reused_since_the_program_is_a_new_process():
+def test_the_worker_that_runs_a_program_is_reused_since_the_program_is_a_new_process():
     fn = pt.command([sys.executable, "-c", "import os; print(os.getppid())"], metrics={"p": "(.+)"})
     results = sweeps.run(fn, num_samples=3, max_workers=1)
     assert len({trial.metrics["p"] for trial in results}) == 1 and not recycle_reasons(results)

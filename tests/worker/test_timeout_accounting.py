@@ -1,4 +1,4 @@
-"""A trial is charged for its own time, and for none of the library's."""
+"""A trial's timeouts count its own time, and none that it spends waiting for the library."""
 
 import os
 import shutil
@@ -41,7 +41,7 @@ SWEEP = """
 
 
 def outlast_the_limits():
-    """Here the passing of time is the very thing under test."""
+    """Sleep past the sweep's timeouts. Here the passing of time is the very thing under test."""
     time.sleep(3)
 
 
@@ -63,7 +63,7 @@ def test_a_suspension_times_out_no_healthy_trial(case):
 
 
 @pytest.mark.parametrize("case", ["hangs", "prints and hangs"])
-def test_a_timeout_lands_while_the_supervisor_is_suspended(case):
+def test_a_trial_times_out_even_while_the_supervisor_is_suspended(case):
     script = start_script(SWEEP, case)
     wait_for_file("pid")
     script.send_signal(signal.SIGSTOP)
@@ -76,7 +76,7 @@ def test_a_timeout_lands_while_the_supervisor_is_suspended(case):
     assert statuses(pt.load("out")) == ["timed_out"]
 
 
-def test_a_slow_stop_function_costs_no_trial_its_limits_or_its_grace(monkeypatch):
+def test_a_slow_stop_function_uses_up_neither_the_timeouts_nor_the_grace_period(monkeypatch):
     monkeypatch.setattr(attempts, "BACKSTOP_SECONDS", 0.5)
     monkeypatch.setattr(attempts, "STOP_GRACE_SECONDS", 1.5)
 
@@ -97,7 +97,9 @@ def test_a_slow_stop_function_costs_no_trial_its_limits_or_its_grace(monkeypatch
 
 
 @pytest.mark.parametrize(("copy", "status"), [("slow", "completed"), ("hung", "timed_out")])
-def test_the_copy_of_a_checkpoint_has_a_limit_of_its_own(copy, status, monkeypatch):
+def test_copying_a_checkpoint_counts_towards_startup_timeout_and_not_timeout(
+    copy, status, monkeypatch
+):
     monkeypatch.setattr(attempts, "BACKSTOP_SECONDS", 0.2)
 
     def train(config):
