@@ -112,7 +112,7 @@ def live():
 def dead(live):
     """The same sweep, after its supervisor was killed."""
     live.kill()
-    live.wait()
+    live.communicate()
 
 
 def test_status_shows_what_each_worker_of_a_live_sweep_is_doing(live):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from support.processes import isolated
 from support.sweeps import records, run, statuses
 
 import procpool_tune as pt
@@ -50,25 +51,53 @@ def lucky_once(config):
         pt.report(loss=config["true"] + luck)
 
 
-@pytest.mark.parametrize(
-    ("second", "conclusion"), [(0.5, "is ahead"), (0.0, "cannot be told apart")]
-)
-def test_the_best_mean_wins_and_not_the_luckiest_run(second, conclusion):
-    space = {"true": pt.grid_search([0.0, second, 3.0])}
+def space_with(gap):
+    """Return a space in which trial 1 is truly worse than trial 0 by `gap`."""
+    return {"true": pt.grid_search([0.0, gap, 3.0])}
+
+
+@pytest.fixture(scope="module", params=[0.5, 0.0], ids=["clear", "tied"])
+def gap(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def confirmed(gap, tmp_path_factory):
+    """A sweep that trial 1 won by luck, and that was then resumed twice with `confirm`."""
+    space = space_with(gap)
     options = {"scheduler": "asha", "path": "out", "resume": True, "seed": 1, "max_workers": 1}
-    assert run(lucky_once, space, **options).best.id == 1
-    # The second resume must add no further runs.
-    for _ in range(2):
-        results = run(lucky_once, space, confirm=pt.Confirm(top=2, seeds=4), **options)
-    assert [trial.confirms for trial in results] == [None] * 3 + [1] * 4 + [0] * 4
-    assert statuses(results[3:]) == ["completed"] * 8 and len({t.seed for t in results}) == 11
-    values, mean, error = (best := pt.load("out").best).confirmation
-    assert values == [t.metrics["loss"] for t in results if t.confirms == best.id]
-    assert abs(mean) < 0.03 and 0 < error < 0.02 and results[2].confirmation is None
-    assert results.top(3)[0].id == best.id and (best.id == 0 or not second)
-    carried = run(lucky_once, space, learn_from="out", num_samples=0).best
+    with pytest.MonkeyPatch.context() as patch, isolated(tmp_path_factory.mktemp("confirm"), patch):
+        assert run(lucky_once, space, **options).best.id == 1
+        for _ in range(2):
+            results = run(lucky_once, space, confirm=pt.Confirm(top=2, seeds=4), **options)
+    return results
+
+
+def test_each_leader_runs_in_full_with_new_seeds_and_a_resume_adds_no_runs(confirmed):
+    assert [trial.confirms for trial in confirmed] == [None] * 3 + [1] * 4 + [0] * 4
+    assert statuses(confirmed[3:]) == ["completed"] * 8 and len({t.seed for t in confirmed}) == 11
+
+
+def test_a_confirmation_has_the_further_values_their_mean_and_its_error(confirmed):
+    values, mean, error = (best := pt.load(confirmed.path).best).confirmation
+    assert values == [t.metrics["loss"] for t in confirmed if t.confirms == best.id]
+    assert abs(mean) < 0.03 and 0 < error < 0.02 and confirmed[2].confirmation is None
+
+
+def test_the_best_mean_wins_and_not_the_luckiest_run(confirmed, gap):
+    best = pt.load(confirmed.path).best
+    assert confirmed.top(3)[0].id == best.id and (best.id == 0 or not gap)
+
+
+def test_learn_from_carries_a_confirmation_over(confirmed, gap):
+    best = pt.load(confirmed.path).best
+    carried = run(lucky_once, space_with(gap), learn_from=confirmed.path, num_samples=0).best
     assert (carried.origin.id, carried.confirmation) == (best.id, best.confirmation)
-    assert conclusion in cli("status", "out") and "4 of 4 runs count" in cli("best", "out")
+
+
+def test_the_command_line_says_whether_the_winner_is_clearly_ahead(confirmed, gap):
+    assert ("is ahead" if gap else "cannot be told apart") in cli("status", str(confirmed.path))
+    assert "4 of 4 runs count" in cli("best", str(confirmed.path))
 
 
 def test_no_progress_ends_the_search_and_confirm_still_follows():

@@ -53,9 +53,9 @@ def test_a_sweep_runs_with_closed_standard_streams_and_leaves_them_closed(closed
 HANGS = """
     import os, sys, threading, time
     import procpool_tune as pt
-    from procpool_tune.supervisor import watchdog
+    from procpool_tune.supervisor import signals
 
-    watchdog._CHECK_SECONDS = 0.1
+    signals._CHECK_SECONDS = 0.1
 
     def train(config):
         os.makedirs("state", exist_ok=True)
@@ -98,10 +98,10 @@ def test_a_stop_function_that_hangs_is_named_and_one_signal_interrupts_it(number
     script = start_script("""
         import time
         import procpool_tune as pt
-        from procpool_tune.supervisor import watchdog
+        from procpool_tune.supervisor import signals
 
         def never_decides(trial, metrics):
-            watchdog._CHECK_SECONDS = 0.05
+            signals._CHECK_SECONDS = 0.05
             time.sleep(1000)
 
         pt.run(lambda c: pt.report(loss=1), {}, gpus_per_trial=0, path="out", progress=False,

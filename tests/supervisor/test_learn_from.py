@@ -65,37 +65,38 @@ def test_trials_that_fit_are_carried_and_their_cells_are_not_run_again():
     assert ended == [2]
 
 
-def run_new_sweep():
-    return run(train, grid(4, 3, 1), learn_from="old", path="new", resume=True, tensorboard=True)
+def run_new_sweep(old):
+    options = {"learn_from": [old, "old"], "path": "new", "resume": True, "tensorboard": True}
+    return run(train, grid(4, 3, 1), **options)
 
 
 def test_the_earlier_sweep_is_not_changed():
-    run(train, grid(1, 2, 3), path="old")
+    old = run(train, grid(1, 2, 3), path="old")
     before = contents("old")
-    run_new_sweep()
+    run_new_sweep(old)
     assert contents("old") == before
 
 
 @pytest.mark.needs_extras
 def test_status_and_report_cover_carried_trials():
-    run(train, grid(1, 2, 3), path="old")
-    run_new_sweep()
+    old = run(train, grid(1, 2, 3), path="old")
+    run_new_sweep(old)
     assert "2 fit this space" in CliRunner().invoke(main, ["status", "new"]).output
     assert CliRunner().invoke(main, ["report", "new"]).exit_code == 0
 
 
 def test_a_trial_that_two_earlier_sweeps_hold_is_carried_once_from_where_it_ran():
     old = run(train, grid(1, 2, 3), path="old")
-    new = run_new_sweep()
+    new = run_new_sweep(old)
     third = run(train, grid(1, 2, 4), learn_from=["new", "old"], search="independent")
     assert [trial.origin for trial in third] == [(new.path, 2), (old.path, 0), (old.path, 1)]
 
 
 def test_deleting_the_earlier_sweep_costs_a_resume_only_the_carried_checkpoints():
-    run(train, grid(1, 2, 3), path="old")
-    run_new_sweep()
+    old = run(train, grid(1, 2, 3), path="old")
+    run_new_sweep(old)
     shutil.rmtree("old")
-    again = run_new_sweep()
+    again = run_new_sweep(old)
     assert len(again) == 3 and again.best.checkpoint is None and len(again.best.history) == 2
 
 

@@ -43,7 +43,7 @@ def test_until_a_checkpoint_is_synced_the_last_synced_one_is_kept(boot, continue
     """Only step 1 is ever synced. Step 4 can be trusted unless the machine has rebooted since."""
     source = """
         import os, threading
-        from procpool_tune.system import disk
+        from procpool_tune.system import file_io
         from support.sweeps import records, run, save_in_place
         from support.waiting import wait_until
 
@@ -54,8 +54,9 @@ def test_until_a_checkpoint_is_synced_the_last_synced_one_is_kept(boot, continue
                 save_in_place(step, loss=9 - step)
             os.kill(supervisor, 9)
 
-        supervisor, sync_tree = os.getpid(), disk.sync_tree
-        disk.sync_tree = lambda p: sync_tree(p) if "step-1" in p.name else threading.Event().wait()
+        supervisor, sync_tree = os.getpid(), file_io.sync_tree
+        never = threading.Event()
+        file_io.sync_tree = lambda path: sync_tree(path) if "step-1" in path.name else never.wait()
         run(train, path="out")
     """
     run_script(source, expect=-9)

@@ -17,7 +17,7 @@ from procpool_tune.core import attempts
 SWEEP = """
     import os, sys, time
     import procpool_tune as pt
-    from procpool_tune.sweep import attempts
+    from procpool_tune.core import attempts
 
     attempts.BACKSTOP_SECONDS = 0.5
     case = sys.argv[1]
