@@ -23,18 +23,18 @@ if TYPE_CHECKING:
     from .results import Results as Results
     from .results import load as load
     from .results import replay as replay
-    from .schedulers.asha import ASHA as ASHA
     from .schedulers.base import Decision as Decision
     from .schedulers.base import Restart as Restart
     from .schedulers.base import Scheduler as Scheduler
-    from .schedulers.hyperband import HyperBand as HyperBand
     from .schedulers.median import MedianStopping as MedianStopping
     from .schedulers.pbt import PBT as PBT
     from .schedulers.stop_rules import NoProgress as NoProgress
     from .schedulers.stop_rules import Plateau as Plateau
     from .schedulers.stop_rules import Target as Target
+    from .schedulers.successive_halving import ASHA as ASHA
+    from .schedulers.successive_halving import HyperBand as HyperBand
     from .search.base import Searcher as Searcher
-    from .search.optuna_adapter import OptunaSearcher as OptunaSearcher
+    from .search.optuna_api import OptunaSearcher as OptunaSearcher
     from .space.dimensions import Normal as Normal
     from .space.dimensions import Options as Options
     from .space.dimensions import Range as Range
@@ -74,14 +74,13 @@ _MODULES = {
     "model.status": "Status",
     "model.trial": "Trial",
     "results": "Results load replay",
-    "schedulers.asha": "ASHA",
     "schedulers.base": "Decision Restart Scheduler",
-    "schedulers.hyperband": "HyperBand",
     "schedulers.median": "MedianStopping",
     "schedulers.pbt": "PBT",
     "schedulers.stop_rules": "NoProgress Plateau Target",
+    "schedulers.successive_halving": "ASHA HyperBand",
     "search.base": "Searcher",
-    "search.optuna_adapter": "OptunaSearcher",
+    "search.optuna_api": "OptunaSearcher",
     "views.callbacks": "Callback",
     "worker.per_worker": "per_worker",
     "worker.trial_api": "get_checkpoint get_context new_checkpoint report with_parameters",

@@ -132,7 +132,7 @@ class LocalBackend:
             if slot.id not in self._withdrawn:
                 unmatched[slot.spec.gpus].append(slot.id)
         new: dict[int, events.SlotSpec] = {}
-        for spec in (*pool.slots, *pool.spares):
+        for spec in (*pool.slots, *pool.extra_slots):
             if unmatched[spec.gpus]:
                 del unmatched[spec.gpus][0]
             else:

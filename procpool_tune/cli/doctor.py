@@ -113,8 +113,8 @@ def _section(title: str, entries: list[str]) -> None:
 
 
 def _gpu_facts(inventory: devices.Inventory) -> Iterator[str]:
-    yield inventory.account()
-    yield from map(_gpu_line, inventory.survey.gpus)
+    yield inventory.describe()
+    yield from map(_gpu_line, inventory.listing.gpus)
     for name in (devices.ORDER, devices.HIP, devices.ROCR, "SLURM_JOB_ID"):
         if name in os.environ and name != inventory.variable:
             yield f"{name} is {os.environ[name]!r}."
@@ -164,11 +164,11 @@ def _slots(pool: PoolPlan) -> Iterator[str]:
 
 def _problems(inventory: devices.Inventory, pool: PoolPlan) -> Iterator[str]:
     try:
-        for gpu in {gpu for slot in (*pool.slots, *pool.spares) for gpu in slot.leases}:
+        for gpu in {gpu for slot in (*pool.slots, *pool.extra_slots) for gpu in slot.leases}:
             leases.Lease(gpu).close()
     except OSError as error:
         yield leases.why_not(error)
-    if not inventory.survey.has_driver and not any(slot.gpus for slot in pool.slots):
+    if not inventory.listing.has_driver and not any(slot.gpus for slot in pool.slots):
         yield (
             "No NVIDIA driver was found, so trials run on CPUs. If there is a GPU: install the "
             "driver (for WSL2, on Windows); start Docker with --gpus all; for ROCm, pass gpus=[0]."

@@ -27,7 +27,7 @@ from ..model.status import FINISHED
 from ..model.trial import sweep_of
 from ..results import load
 from ..store.lock import is_live, suspended_holder
-from ..store.paths import direct, is_direct
+from ..store.paths import direct, has_no_symlink
 from ..store.reader import JournalReader
 from ..store.status_cache import StatusCache
 from ..views import summary as summaries
@@ -261,7 +261,7 @@ def logs(folder: Path, trial_id: int, follow: bool) -> None:
 
 
 def _read_log(folder: Path, trial_id: int, offset: int) -> bytes:
-    if not (is_direct(folder, path := layout.log(trial_id)) and (folder / path).is_file()):
+    if not (has_no_symlink(folder, path := layout.log(trial_id)) and (folder / path).is_file()):
         return b""
     with open(folder / path, "rb") as file:
         file.seek(offset)

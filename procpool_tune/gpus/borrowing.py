@@ -22,28 +22,28 @@ _POLL_SECONDS = 0.05
 def gpus_for_import(
     asked: Resources, sweep_name: str, say: Callable[[str], None]
 ) -> Iterator[dict[str, str]]:
-    """Gives the variables that pin the import to one slot's GPUs, which are held meanwhile.
+    """Hold one slot's GPUs, and give the environment variables that pin the import to them.
 
-    There are none if the caller has no context, since its imports then opened none.
+    There are no variables if the caller has no CUDA context, since its imports then opened none.
     """
     if not has_gpu_context():
         yield {}
         return
     pool = plan_pool(asked, 1, os.environ)
-    specs = [*pool.slots, *pool.spares]
+    specs = [*pool.slots, *pool.extra_slots]
     if not specs[0].leases:
         yield specs[0].env if specs[0].gpus else hidden_gpus(os.environ)
         return
     from .lease_client import LeaseClient
 
-    heard: list[events.Event] = []
-    with contextlib.closing(LeaseClient(sweep_name, "", lambda *_: 0.0, heard.append)) as turns:
-        turns.adopt(pool)
-        turns.execute(actions.WantGpus(most=1))
+    received: list[events.Event] = []
+    with contextlib.closing(LeaseClient(sweep_name, "", lambda *_: 0.0, received.append)) as client:
+        client.adopt(pool)
+        client.execute(actions.WantGpus(most=1))
         while True:
-            turns.act_if_due()
-            while heard:
-                if isinstance(event := heard.pop(0), events.Granted):
+            client.act_if_due()
+            while received:
+                if isinstance(event := received.pop(0), events.Granted):
                     yield next(spec.env for spec in specs if spec.gpus == event.gpus)
                     return
                 if isinstance(event, events.Notice):

@@ -1,6 +1,12 @@
-"""Which GPUs a sweep may use: NVML's survey, seen through the inherited mask.
+"""Works out which GPUs a sweep may use, and how to pin a worker to some of them.
 
-Finds AMD's GPUs, from the kernel's list of them. It starts no HIP.
+A mask is the value of CUDA_VISIBLE_DEVICES, or of one of its ROCm counterparts. A sweep must stay
+inside the mask that it inherited, but NVML lists every GPU whatever the mask says. So this module
+reads the mask by CUDA's own rules, under which an invalid entry ends the list, and matches each
+entry to one of NVML's GPUs. Where that match is uncertain, the device is used without its memory
+being watched.
+
+AMD's GPUs are found from the kernel's list of them. Neither CUDA nor HIP is started.
 """
 
 import contextlib
@@ -16,45 +22,49 @@ from ..model.errors import ResourceError
 from . import nvml
 
 ROCM_DEVICE_FILE = Path("/dev/kfd")
-NODES = Path("/sys/class/kfd/kfd/topology/nodes")
-RENDERERS = Path("/dev/dri")
-INSTALLATION = Path("/opt/rocm")
+ROCM_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+ROCM_RENDERERS = Path("/dev/dri")
+ROCM_INSTALLATION = Path("/opt/rocm")
 _MOST_UNEQUAL = 4
+"""An AMD GPU that is over this many times smaller than the largest is left out."""
 
 CUDA, HIP, ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 ORDER = "CUDA_DEVICE_ORDER"
-SURVEY_SECONDS = 30.0
+_NVML_SECONDS = 30.0
 
 
-def is_rocm_in_use(env: Mapping[str, str]) -> bool:
-    """Any Radeon desktop has the driver, so that alone does not say that trials will use it."""
+def _is_rocm_in_use(env: Mapping[str, str]) -> bool:
+    """Return whether trials are likely to use ROCm.
+
+    Any Radeon desktop has the driver, so there must also be an installation of ROCm or a wheel.
+    """
     if not os.access(ROCM_DEVICE_FILE, os.R_OK | os.W_OK):
         return False
     wheels = (found for entry in sys.path for found in Path(entry).glob("*rocm*.dist-info"))
-    return "ROCM_PATH" in env or INSTALLATION.exists() or any(wheels)
+    return "ROCM_PATH" in env or ROCM_INSTALLATION.exists() or any(wheels)
 
 
-def rocm_indices() -> list[str]:
-    """As ROCm counts them. A processor's own small GPU is left out, beside a real card."""
+def _rocm_indices() -> list[str]:
+    """Return ROCm's indices of the AMD GPUs, without a CPU's own small GPU beside a real card."""
     sizes = []
-    for node in sorted(NODES.glob("[0-9]*"), key=lambda node: int(node.name)):
-        # In a container, those of other containers' GPUs cannot be read.
+    for node in sorted(ROCM_NODES.glob("[0-9]*"), key=lambda node: int(node.name)):
+        # In a container, the nodes of other containers' GPUs cannot be read.
         with contextlib.suppress(OSError):
             words = (node / "properties").read_text().split()
             facts = dict(zip(words[::2], words[1::2], strict=False))
-            renderer = RENDERERS / f"renderD{facts.get('drm_render_minor')}"
+            renderer = ROCM_RENDERERS / f"renderD{facts.get('drm_render_minor')}"
             if (size := int(facts.get("simd_count", 0))) and os.access(renderer, os.W_OK):
                 sizes.append(size)
     return [str(index) for index, size in enumerate(sizes) if size * _MOST_UNEQUAL >= max(sizes)]
 
 
 class Device(NamedTuple):
-    """Something that a worker can be pinned to."""
+    """A GPU or a MIG instance that a worker can be pinned to."""
 
     entry: str
-    """How a mask names it."""
+    """The device's name in a mask: an index or a UUID."""
     gpu: nvml.Gpu | None = None
-    """The GPU behind it, where that can be told."""
+    """NVML's facts about the GPU, or None if the entry cannot be tied to one whole GPU."""
 
     @property
     def is_mig(self) -> bool:
@@ -62,11 +72,12 @@ class Device(NamedTuple):
 
 
 class Inventory(NamedTuple):
-    """The devices on offer, and how they were found."""
+    """The devices that a sweep may use, and how they were found."""
 
-    survey: nvml.NvmlDevices
+    listing: nvml.NvmlDevices
     devices: tuple[Device, ...]
     variable: str
+    """The name of the environment variable that holds the mask."""
     mask: str | None
     named: bool
     """Whether the mask names any device."""
@@ -80,7 +91,7 @@ class Inventory(NamedTuple):
         return self.variable != CUDA
 
     def identity(self, device: Device) -> str:
-        """What every sweep on this machine calls it, as far as that can be told."""
+        """Return the name that every sweep on this machine has for a device, as far as is known."""
         if device.gpu and device.gpu.uuid:
             return device.gpu.uuid
         entry = device.entry
@@ -88,12 +99,12 @@ class Inventory(NamedTuple):
             entry = self.outer_mask[int(entry)]
         return f"index-{entry}" if entry.isdigit() else entry
 
-    def account(self) -> str:
-        """What was looked for and what was found."""
-        if self.survey.problem:
-            found = f"it failed: {self.survey.problem}"
+    def describe(self) -> str:
+        """Describe what was looked for and what was found, for an error or for `doctor`."""
+        if self.listing.problem:
+            found = f"it failed: {self.listing.problem}"
         else:
-            found = f"it lists {len(self.survey.gpus)} GPU(s)"
+            found = f"it lists {len(self.listing.gpus)} GPU(s)"
         mask = "is not set" if self.mask is None else f"is {self.mask!r}"
         lines = [
             f"Looked for GPUs through NVML (libnvidia-ml.so.1, also in /usr/lib/wsl/lib); {found}.",
@@ -102,7 +113,7 @@ class Inventory(NamedTuple):
         return "\n".join([*lines, *self.ignored])
 
     def pin(self, group: Sequence[Device]) -> dict[str, str]:
-        """The variables that show a process these devices and no others."""
+        """Return the environment variables that show a process these devices and no others."""
         entries = [device.entry for device in group]
         # MIG makes CUDA's indices shift. Elsewhere they are safer: some libraries call int().
         # In the mask "1,2", a trial's "1" could mean its first GPU or its second.
@@ -110,7 +121,7 @@ class Inventory(NamedTuple):
             entry.isdigit() and position != int(entry) < len(entries)
             for position, entry in enumerate(entries)
         )
-        if is_ambiguous or any(gpu.mig for gpu in self.survey.gpus):
+        if is_ambiguous or any(gpu.mig for gpu in self.listing.gpus):
             entries = [(device.gpu and device.gpu.uuid) or device.entry for device in group]
         env = {self.variable: ",".join(entries)}
         if self.variable == ROCR:
@@ -118,42 +129,45 @@ class Inventory(NamedTuple):
             env[HIP] = ",".join(map(str, range(len(entries))))
         if self.variable != CUDA:
             env[CUDA] = env[HIP]
-        elif self.mask is None and self.survey.gpus:
+        elif self.mask is None and self.listing.gpus:
             # The indices are NVML's, and CUDA would otherwise count the fastest first.
             env[ORDER] = "PCI_BUS_ID"
         return env
 
 
 def take_inventory(env: Mapping[str, str]) -> Inventory:
-    survey = _survey_with_deadline()
+    """Find the devices that a process with this environment may use."""
+    listing = _list_with_deadline()
     variable = CUDA
-    if not survey.has_driver and (HIP in env or ROCR in env):
+    if not listing.has_driver and (HIP in env or ROCR in env):
         variable = HIP if HIP in env or CUDA in env else ROCR
-    elif not survey.has_driver and is_rocm_in_use(env):
+    elif not listing.has_driver and _is_rocm_in_use(env):
         variable = HIP
     mask = env.get(variable, env.get(CUDA))
-    entries, ignored = _parse(mask or "")
+    entries, ignored = _parse_mask(mask or "")
     named = bool(entries)
-    if survey.problem:
+    if listing.problem:
         if variable == HIP and mask is None:
-            entries = rocm_indices()
+            entries = _rocm_indices()
         return Inventory(
-            survey=survey,
+            listing=listing,
             devices=tuple(map(Device, entries)),
             variable=variable,
             mask=mask,
             named=named,
             ignored=tuple(ignored),
-            outer_mask=tuple(_parse(env.get(ROCR, ""))[0]) if variable == HIP else (),
+            outer_mask=tuple(_parse_mask(env.get(ROCR, ""))[0]) if variable == HIP else (),
         )
-    has_mig = any(gpu.mig for gpu in survey.gpus)
+    # CUDA counts the fastest GPU first unless it is told otherwise, and NVML counts in PCI order.
+    # Where the two may differ, an index in the mask cannot be tied to one of NVML's GPUs.
+    has_mig = any(gpu.mig for gpu in listing.gpus)
     in_pci_order = mask is None or env.get(ORDER) == "PCI_BUS_ID" or has_mig
-    indices_agree = in_pci_order or len({gpu.name for gpu in survey.gpus}) == 1
+    indices_agree = in_pci_order or len({gpu.name for gpu in listing.gpus}) == 1
     if mask is None:
-        entries = [str(gpu.position) for gpu in survey.gpus]
+        entries = [str(gpu.position) for gpu in listing.gpus]
     devices: list[Device] = []
     for entry in entries:
-        gpu = _find(entry, survey.gpus)
+        gpu = _find_gpu(entry, listing.gpus)
         if gpu is None:
             ignored.append(f"{entry} in the mask matches no single GPU, and so ends the list.")
             break
@@ -166,7 +180,7 @@ def take_inventory(env: Mapping[str, str]) -> Inventory:
         else:
             devices.append(Device(entry, gpu))
     return Inventory(
-        survey=survey,
+        listing=listing,
         devices=tuple(devices),
         variable=variable,
         mask=mask,
@@ -176,8 +190,8 @@ def take_inventory(env: Mapping[str, str]) -> Inventory:
 
 
 def choose(inventory: Inventory, wanted: Sequence[str]) -> tuple[Device, ...]:
-    """The devices that `gpus=` names, as the mask does or by UUID."""
-    if inventory.survey.problem and inventory.mask is None:
+    """Return the devices that `gpus=` names, either as the mask does or by UUID."""
+    if inventory.listing.problem and inventory.mask is None:
         return tuple(map(Device, wanted))
     chosen = []
     for entry in wanted:
@@ -192,13 +206,14 @@ def choose(inventory: Inventory, wanted: Sequence[str]) -> tuple[Device, ...]:
             fault = "twice" if len(matches) == 1 else "and no single device is called that"
             raise ResourceError(
                 f"gpus names {entry} {fault}; on offer: "
-                f"{offered}.\n{inventory.account()}\nName those, or change {inventory.variable}."
+                f"{offered}.\n{inventory.describe()}\nName those, or change {inventory.variable}."
             )
         chosen += matches
     return tuple(chosen)
 
 
-def _parse(mask: str) -> tuple[list[str], list[str]]:
+def _parse_mask(mask: str) -> tuple[list[str], list[str]]:
+    """Return a mask's entries up to the first invalid one, and a message if there was one."""
     entries: list[str] = []
     for entry in map(str.strip, mask.split(",") if mask.strip() else []):
         entry = str(int(entry)) if re.fullmatch("[0-9]+", entry) else entry
@@ -208,7 +223,8 @@ def _parse(mask: str) -> tuple[list[str], list[str]]:
     return entries, []
 
 
-def _find(entry: str, gpus: Sequence[nvml.Gpu]) -> nvml.Gpu | None:
+def _find_gpu(entry: str, gpus: Sequence[nvml.Gpu]) -> nvml.Gpu | None:
+    """Return the one GPU that an entry of a mask stands for, or None."""
     if entry.isdigit():
         matches = [gpu for gpu in gpus if gpu.position == int(entry)]
     elif entry.startswith("MIG-"):
@@ -227,10 +243,10 @@ def _find(entry: str, gpus: Sequence[nvml.Gpu]) -> nvml.Gpu | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _survey_with_deadline() -> nvml.NvmlDevices:
+def _list_with_deadline() -> nvml.NvmlDevices:
     # A wedged driver blocks NVML's calls for ever.
     answer: list[nvml.NvmlDevices] = []
     thread = threading.Thread(target=lambda: answer.append(nvml.list_devices()), daemon=True)
     thread.start()
-    thread.join(SURVEY_SECONDS)
-    return answer[0] if answer else nvml.NvmlDevices(problem=f"no answer in {SURVEY_SECONDS:g} s")
+    thread.join(_NVML_SECONDS)
+    return answer[0] if answer else nvml.NvmlDevices(problem=f"no answer in {_NVML_SECONDS:g} s")

@@ -1,4 +1,14 @@
-"""One sweep's part in sharing the machine's GPUs: it takes leases, and heeds others' claims."""
+"""Takes one sweep's part in sharing the machine's GPUs. leases.py describes the protocol.
+
+The core says how many GPUs it could use (`WantGpus`) and which it has finished with (`GiveBack`).
+Several times a second, the client reads the other sweeps' claims, works out the fair moves, locks
+the free GPUs that fall to it, and posts its own claim. It answers the core with `Granted`,
+`Recalled` and `Waiting`.
+
+The client never gives up a GPU by itself. It only recalls one, and the core gives that back when
+its trials there have ended, so no trial is killed for another sweep. If the folder of leases cannot
+be used, the sweep warns and goes on as though it were alone.
+"""
 
 import contextlib
 import math
@@ -16,6 +26,8 @@ _WARN_AFTER_SECONDS = 1.0
 
 
 class LeaseClient:
+    """Negotiates with the other sweeps for GPUs, and turns the outcome into events for the core."""
+
     def __init__(
         self,
         name: str,
@@ -23,9 +35,10 @@ class LeaseClient:
         fullness: Callable[[events.SlotSpec, float], float | None],
         emit: Callable[[events.Event], None],
     ) -> None:
-        """`fullness` is `GpuWatch`'s."""
+        """Prepare this sweep's claim. `fullness` is `GpuMonitor.fullness`."""
         self._specs: dict[Group, events.SlotSpec] = {}
         self._most = 0
+        """The most groups that the pool can use at once."""
         self._fullness = fullness
         self._emit = emit
         self._claim = Claim(name, folder, os.getpid(), os.getuid(), waiting_since=time.time())
@@ -33,22 +46,24 @@ class LeaseClient:
         self._held: list[Group] = []
         self._others: dict[str, Claim] = {}
         self._filled: dict[Group, float] = {}
-        """By other programs, when no other sweep last had it."""
+        """The share of each group's memory that other programs held, when no sweep last had it."""
         self._free_since: dict[Group, float] = {}
-        self._said: dict[type, events.Event] = {events.Waiting: events.Waiting("")}
+        self._last_sent: dict[type, events.Event] = {events.Waiting: events.Waiting("")}
+        """The last event of each type that was sent, so that only changes are sent."""
         self._warned: set[str] = set()
         self._due = 0.0
         self._leases: dict[str, leases.Lease] = {}
         self._posted: leases.PostedClaim | None = None
         self._is_alone = False
         self._offered: set[Group] = set()
+        """The groups in the current pool. `_specs` also has those of earlier pools."""
 
     def adopt(self, pool: PoolPlan) -> None:
-        """A GPU that it lacks is held until the core gives it back."""
-        specs = {spec.leases: spec for spec in (*pool.slots, *pool.spares)}
+        """Switch to a new pool. A GPU that the pool lacks is held until the core gives it back."""
+        specs = {spec.leases: spec for spec in (*pool.slots, *pool.extra_slots)}
         self._specs, self._offered = self._specs | specs, set(specs)
         self._most = len({spec.leases for spec in pool.slots})
-        # Or a trial that ends before the next round would be followed by one too many.
+        # If the pool has shrunk, a trial that ends before the next round must not be replaced.
         self.poll_now()
         self._filled = dict.fromkeys(specs, 0.0) | self._filled
         self._free_since = dict.fromkeys(specs, -math.inf) | self._free_since
@@ -62,27 +77,31 @@ class LeaseClient:
             self._go_on_alone(error)
 
     def descriptors(self, spec: events.SlotSpec) -> list[int]:
-        """For a keeper to hold, so that a killed sweep's leases last until its trials are dead."""
+        """Return the file descriptors of a slot's leases, for its keeper to hold.
+
+        The leases of a sweep that is killed then last until its trials are dead.
+        """
         return [self._leases[gpu].descriptor for gpu in spec.leases if gpu in self._leases]
 
-    def execute(self, command: actions.LeaseAction) -> None:
-        if isinstance(command, actions.WantGpus):
-            self._want = command
+    def execute(self, action: actions.LeaseAction) -> None:
+        if isinstance(action, actions.WantGpus):
+            self._want = action
         else:
-            (group,) = (group for group in self._held if self._specs[group].gpus == command.gpus)
+            (group,) = (group for group in self._held if self._specs[group].gpus == action.gpus)
             self._held.remove(group)
             self._unlock(group)
-            # The core has struck one off the recall, so even the same one is news.
-            self._said.pop(events.Recalled, None)
+            # The core has struck one entry off the recall, so even an equal recall must be sent.
+            self._last_sent.pop(events.Recalled, None)
         self.poll_now()
 
     def poll_now(self) -> None:
+        """Make the next round due at once."""
         self._due = 0.0
 
     def act_if_due(self) -> None:
         if time.monotonic() >= self._due:
             try:
-                self._act(time.time())
+                self._negotiate(time.time())
                 self._due = time.monotonic() + _ROUND_SECONDS
             except OSError as error:
                 self._go_on_alone(error)
@@ -98,7 +117,8 @@ class LeaseClient:
         self.close()
         self._emit(events.Notice(leases.why_not(error)))
 
-    def _act(self, now: float) -> None:
+    def _negotiate(self, now: float) -> None:
+        """Run one round of the negotiation."""
         me = self._posted.name if self._posted else ""
         self._read_others(me)
         lost = [group for group in self._held if not self._lock(group, keep=True)]
@@ -115,9 +135,9 @@ class LeaseClient:
             else:
                 taken.update(move.group)
         self._post()
-        self._say(self._recall(me, claims, moves, lost))
+        self._emit_if_changed(self._recall(me, claims, moves, lost))
         kept = {gpu: claims[mv.taker] for mv in moves if mv.taker != me for gpu in mv.group}
-        self._say_what_is_awaited(now, taken, kept)
+        self._report_waiting(now, taken, kept)
 
     def _post(self) -> None:
         try:
@@ -129,7 +149,7 @@ class LeaseClient:
 
     def _read_others(self, me: str) -> None:
         read = leases.read_claims() if self._posted else {}
-        # One that is being written is taken to be as it was.
+        # A claim that is being written is taken to be as it was.
         known = {who: claim or self._others.get(who) for who, claim in read.items() if who != me}
         self._others = {who: claim for who, claim in known.items() if claim}
 
@@ -157,6 +177,7 @@ class LeaseClient:
         return [group for group in offered if self._specs[group].gpus not in self._want.avoiding]
 
     def _lock(self, group: Group, keep: bool = False) -> bool:
+        """Lock all of a group's GPUs. On failure, free any that were locked, unless `keep`."""
         if all(self._leases[gpu].take() for gpu in group if gpu in self._leases):
             return True
         if not keep:
@@ -170,20 +191,26 @@ class LeaseClient:
     def _recall(
         self, me: str, claims: Mapping[str, Claim], moves: Sequence[Move], lost: Sequence[Group]
     ) -> events.Recalled:
+        """Return what the core must give back, as a list of choices.
+
+        That is each group that is lost, no longer usable or due to another sweep, and any beyond
+        the pool's size.
+        """
         held = self._claim.held
-        owed = {g: [g] for g in held if g in lost or g not in self._claim.usable}
+        recalls = {g: [g] for g in held if g in lost or g not in self._claim.usable}
         for move in moves:
             for group in (group for who, group in move.givers if who == me):
-                # Where any would do, the core gives the one whose trial ends first.
+                # If any group would do, the core gives back the one whose trial ends first.
                 alike = [other for other in held if other in claims[move.taker].usable]
-                owed.setdefault(group, alike if group == move.group else [group])
-        surplus = [list(held)] * (len(held) - len(owed) - self._most)
-        choices = sorted([*owed.values(), *surplus], key=len)
+                recalls.setdefault(group, alike if group == move.group else [group])
+        surplus = [list(held)] * (len(held) - len(recalls) - self._most)
+        choices = sorted([*recalls.values(), *surplus], key=len)
         return events.Recalled(
             tuple(tuple(self._specs[g].gpus for g in choice) for choice in choices)
         )
 
-    def _say_what_is_awaited(self, now: float, taken: set[str], kept: Mapping[str, Claim]) -> None:
+    def _report_waiting(self, now: float, taken: set[str], kept: Mapping[str, Claim]) -> None:
+        """Tell the core which GPUs the sweep waits for and why, and warn if it is held up."""
         holders = {gpu: c for c in self._others.values() for group in c.held for gpu in group}
         is_short = len(self._held) < self._claim.wants
         awaited = {
@@ -207,7 +234,7 @@ class LeaseClient:
             by_reason.setdefault(reason, []).append(entry)
         parts = [f"GPU {', '.join(gpus)}, {reason}" for reason, gpus in by_reason.items()]
         text = f"waiting for {'; '.join(parts)}" if parts else ""
-        self._say(events.Waiting(text))
+        self._emit_if_changed(events.Waiting(text))
         is_idle = not self._held and now - self._claim.waiting_since > _WARN_AFTER_SECONDS
         is_stuck = any(holders[gpu].is_silent(now) for gpu in awaited if gpu in holders)
         if text and (is_idle or is_stuck):
@@ -218,7 +245,7 @@ class LeaseClient:
             self._warned.add(text)
             self._emit(events.Notice(text))
 
-    def _say(self, event: events.Event) -> None:
-        if self._said.get(type(event)) != event:
-            self._said[type(event)] = event
+    def _emit_if_changed(self, event: events.Event) -> None:
+        if self._last_sent.get(type(event)) != event:
+            self._last_sent[type(event)] = event
             self._emit(event)

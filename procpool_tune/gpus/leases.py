@@ -1,9 +1,16 @@
-"""The folder in which all sweeps on a machine lock GPUs, and post their claims.
+"""Shares a machine's GPUs among sweeps, with leases and a max-min fair allocation.
 
-A lock dies with its holder, so none is stale. Anyone can write there, so no link is followed, and
-what a claim says is checked. Only the locks keep sweeps apart: claims decide whose turn it is.
+Sweeps that start independently, even as different users, must not run on the same GPU. There is no
+daemon to arbitrate, so they meet in one folder. A lease is a `flock` on a file there that is named
+after the GPU. The kernel frees a lock when its holder dies, so a lease is never stale.
 
-Who should have which GPUs. Each sweep works this out alike, and acts on its own part.
+Locks alone would let the first sweep keep everything. So each sweep also posts a claim, which says
+what it holds and what it wants. Every sweep runs `fair_moves` on the same claims, reaches the same
+answer, and carries out its own part; lease_client.py does that. Only the locks keep sweeps apart.
+Claims only decide whose turn it is, so a false or stale claim cannot put two sweeps on one GPU.
+
+Anyone can write to the folder. So no link in it is followed, and every claim is checked and
+bounded.
 """
 
 import contextlib
@@ -20,9 +27,10 @@ Group = tuple[str, ...]
 """The GPUs of one slot, by their machine-wide names."""
 
 SILENT_SECONDS = 5.0
+"""A sweep that has not renewed its claim for this long is taken to be suspended or stuck."""
 
 FOLDER_VARIABLE = "PROCPOOL_TUNE_LEASES"
-# Not TMPDIR, which differs between users.
+# TMPDIR would not do, because it differs between users.
 _FOLDER = "/tmp/procpool_tune-leases"
 _CLAIM = "sweep-"
 _MOST_FILES, _MOST_CLAIM_BYTES = 1_000, 2**16
@@ -30,7 +38,7 @@ _SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 class Claim(NamedTuple):
-    """What a sweep tells the others."""
+    """What a sweep tells the others about the GPUs that it holds and wants."""
 
     name: str = ""
     folder: str = ""
@@ -38,13 +46,14 @@ class Claim(NamedTuple):
     user: int = 0
     posted: float = 0.0
     waiting_since: float = 0.0
-    """When it last had a GPU, or began."""
+    """The time at which the sweep last had a GPU, or else began."""
     wants: int = 0
-    """How many groups."""
+    """The number of groups that the sweep could keep busy."""
     usable: tuple[Group, ...] = ()
-    """In the order that it prefers."""
+    """The groups that the sweep can use, in the order that it prefers."""
     held: tuple[Group, ...] = ()
     turn_is_over: bool = False
+    """Whether the sweep would give even its last group to a sweep that has none."""
 
     def is_silent(self, now: float) -> bool:
         return not abs(now - self.posted) < SILENT_SECONDS
@@ -61,28 +70,35 @@ class Claim(NamedTuple):
 
 
 class Move(NamedTuple):
-    """A sweep should take a group, once these others have given back theirs that overlap it."""
+    """One step towards fair shares: `taker` takes `group`, once the `givers` give theirs back."""
 
     taker: str
     group: Group
     givers: tuple[tuple[str, Group], ...]
+    """Each sweep that holds a group which overlaps this one, with the group that it holds."""
 
 
 def fair_moves(claims: Mapping[str, Claim], out_of_reach: Collection[str]) -> list[Move]:
-    """The sweep with the fewest GPUs takes a free group, or else one from a richer sweep."""
+    """Return the moves that lead to fair shares, leaving alone the GPUs that are `out_of_reach`.
+
+    Again and again, the sweep with the fewest GPUs takes a free group, or else one that another
+    sweep can spare. A sweep can spare a group that it does not want, or if it would still have as
+    many GPUs as the taker. A sweep with none may take from any that has more than it gives, or
+    whose turn is over. Ties go to the sweep that has waited longest.
+    """
     shares = {who: list(claim.held) for who, claim in claims.items()}
     settled, moves = set(out_of_reach), list[Move]()
 
-    def wealth(who: str) -> int:
+    def gpu_count(who: str) -> int:
         return sum(map(len, shares[who]))
 
     def can_spare(giver: str, move: Move) -> bool:
         given = [group for who, group in move.givers if who == giver]
-        left = wealth(giver) - sum(map(len, given))
+        left = gpu_count(giver) - sum(map(len, given))
         if len(shares[giver]) - len(given) >= claims[giver].wants:
             return True
         if shares[move.taker] or claims[move.taker].held:
-            return left >= wealth(move.taker) + len(move.group)
+            return left >= gpu_count(move.taker) + len(move.group)
         return left > 0 or claims[giver].turn_is_over
 
     def best_move(taker: str) -> Move | None:
@@ -92,17 +108,17 @@ def fair_moves(claims: Mapping[str, Claim], out_of_reach: Collection[str]) -> li
             move = Move(taker, group, tuple(givers))
             if all(who != taker and can_spare(who, move) for who, _ in givers):
                 possible.append(move)
-        return min(possible, key=harm, default=None)
+        return min(possible, key=cost, default=None)
 
-    def harm(move: Move) -> tuple[int, int, int]:
+    def cost(move: Move) -> tuple[int, int, int]:
         in_use = sum(len(shares[who]) <= claims[who].wants for who, _ in move.givers)
-        return in_use, len(move.givers), -sum(wealth(who) for who, _ in move.givers)
+        return in_use, len(move.givers), -sum(gpu_count(who) for who, _ in move.givers)
 
-    hungry = set(claims)
-    while hungry := {who for who in hungry if len(shares[who]) < claims[who].wants}:
-        taker = min(hungry, key=lambda who: (wealth(who), claims[who].waiting_since, who))
+    wanting = set(claims)
+    while wanting := {who for who in wanting if len(shares[who]) < claims[who].wants}:
+        taker = min(wanting, key=lambda who: (gpu_count(who), claims[who].waiting_since, who))
         if (move := best_move(taker)) is None:
-            hungry.remove(taker)
+            wanting.remove(taker)
             continue
         for who, group in move.givers:
             shares[who].remove(group)
@@ -117,6 +133,7 @@ def folder() -> str:
 
 
 def why_not(error: OSError) -> str:
+    """Return the warning for a folder of leases that cannot be used."""
     return (
         f"cannot take turns with other sweeps, so GPUs are used regardless of them: {folder()}: "
         f"{error}. Set {FOLDER_VARIABLE} to a folder that they can all write to, or pass "
@@ -125,41 +142,51 @@ def why_not(error: OSError) -> str:
 
 
 def is_taken(gpu: str) -> bool:
+    """Return whether some process holds the lease of a GPU."""
     with contextlib.suppress(OSError), _opened_folder() as parent, _reading(parent, gpu) as file:
         return _is_locked(file)
     return False
 
 
 def read_claims() -> dict[str, Claim | None]:
-    """Those of the living, by id. One that is damaged, or is being written, is None."""
+    """Return the claims of living sweeps by their ids, and delete those of dead ones.
+
+    A claim that is damaged, or is being written, is None.
+    """
     claims: dict[str, Claim | None] = {}
     with contextlib.suppress(OSError), _opened_folder() as parent, os.scandir(parent) as entries:
         names = [entry.name for entry in itertools.islice(entries, _MOST_FILES)]
         for name in (name for name in names if name.startswith(_CLAIM)):
             with contextlib.suppress(OSError), _reading(parent, name) as file:
                 if _is_locked(file):
-                    claims[name] = _parse(os.read(file, _MOST_CLAIM_BYTES), os.fstat(file).st_uid)
+                    claims[name] = _parse_claim(
+                        os.read(file, _MOST_CLAIM_BYTES), os.fstat(file).st_uid
+                    )
                 else:
                     os.unlink(name, dir_fd=parent)
     return claims
 
 
 class Lease:
-    """One file in the folder, which is kept open. Its methods raise OSError."""
+    """One file in the folder, kept open so that it can be locked. Its methods raise OSError."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.descriptor = self._open()
 
     def take(self) -> bool:
-        """Whether it is now held. Call it again and again: /tmp may have been cleared."""
+        """Try to lock the file, and return whether it is now held.
+
+        Call this regularly while holding it. If /tmp has been cleared, the file is made and locked
+        anew.
+        """
         if not os.fstat(self.descriptor).st_nlink:
             old, self.descriptor = self.descriptor, self._open()
             os.close(old)
         return _try_lock(self.descriptor, fcntl.LOCK_EX)
 
     def give_back(self) -> None:
-        # Closing would not free it, since keepers have the descriptor too.
+        # Closing the file would not free the lock, since keepers have the descriptor too.
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)
 
     def close(self) -> None:
@@ -172,7 +199,7 @@ class Lease:
                 flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
                 file = os.open(_file_name(self.name), flags, 0o644, dir_fd=parent)
             except FileExistsError:
-                # It may be another user's, and reading is enough for a lock.
+                # The file may be another user's, and reading is enough for a lock.
                 with _reading(parent, self.name) as file:
                     return os.dup(file)
         os.fchmod(file, 0o644)
@@ -180,6 +207,8 @@ class Lease:
 
 
 class PostedClaim(Lease):
+    """The file that holds this sweep's claim. Its lock shows the others that the sweep is alive."""
+
     def __init__(self) -> None:
         super().__init__(_CLAIM + os.urandom(8).hex())
 
@@ -238,26 +267,27 @@ def _is_locked(file: int) -> bool:
     return not is_free
 
 
-def _parse(data: bytes, user: int) -> Claim | None:
+def _parse_claim(data: bytes, user: int) -> Claim | None:
+    """Return the claim in a file, or None. `user` is the file's owner, which cannot be forged."""
     try:
         # What follows the first line is left from a longer claim.
-        said = json.loads(data.partition(b"\n")[0])
+        fields = json.loads(data.partition(b"\n")[0])
         return Claim(
-            name=str(said["name"])[:100],
-            folder=str(said["folder"])[:300],
-            pid=int(said["pid"]),
+            name=str(fields["name"])[:100],
+            folder=str(fields["folder"])[:300],
+            pid=int(fields["pid"]),
             user=user,
-            posted=float(said["posted"]),
-            waiting_since=float(said["waiting_since"]),
-            wants=int(said["wants"]),
-            usable=_groups(said["usable"]),
-            held=_groups(said["held"]),
-            turn_is_over=bool(said["turn_is_over"]),
+            posted=float(fields["posted"]),
+            waiting_since=float(fields["waiting_since"]),
+            wants=int(fields["wants"]),
+            usable=_parse_groups(fields["usable"]),
+            held=_parse_groups(fields["held"]),
+            turn_is_over=bool(fields["turn_is_over"]),
         )
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return None
 
 
-def _groups(said: list[list[str]]) -> tuple[tuple[str, ...], ...]:
-    groups = (tuple(str(gpu)[:100] for gpu in group[:64]) for group in said[:128])
+def _parse_groups(fields: list[list[str]]) -> tuple[tuple[str, ...], ...]:
+    groups = (tuple(str(gpu)[:100] for gpu in group[:64]) for group in fields[:128])
     return tuple(dict.fromkeys(filter(None, groups)))

@@ -1,10 +1,18 @@
-"""Facts about NVIDIA GPUs, from NVML. It starts no CUDA, and needs no /proc/driver/nvidia."""
+"""Asks NVML, the NVIDIA driver's management library, about the machine's GPUs.
+
+NVML answers without starting CUDA, so it takes no GPU memory and leaves the process safe to fork.
+It needs no /proc/driver/nvidia either. Drivers, containers and WSL2 each lack some of its calls, so
+nearly every fact here is optional, and an error is returned as a text that names the fix.
+"""
 
 import contextlib
 import ctypes
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 WSL_LIBRARY = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
 DEVICE_FILE = "/dev/nvidiactl"
@@ -23,7 +31,7 @@ _EXCLUSIVE, _PROHIBITED = (1, 3), 2
 
 
 class Gpu(NamedTuple):
-    """A physical GPU. `position` counts in PCI order, whatever the mask."""
+    """What NVML says of one physical GPU. `position` counts in PCI order, whatever the mask."""
 
     position: int
     uuid: str | None = None
@@ -31,15 +39,17 @@ class Gpu(NamedTuple):
     memory: int | None = None
     used: int | None = None
     exclusive: bool = False
+    """Whether only one process at a time can use the GPU."""
     mig: tuple[str, ...] = ()
     """The UUIDs of its MIG instances."""
     problem: str | None = None
+    """Why the GPU cannot be used, if it cannot."""
     held_by_caller: int | None = None
     """The bytes that this very process holds there: 0 if unknown, and None if it is not listed."""
 
 
 class NvmlDevices(NamedTuple):
-    """What NVML said. With a `problem`, `gpus` is empty."""
+    """NVML's list of GPUs. If NVML failed, `problem` says why, and `gpus` is empty."""
 
     gpus: tuple[Gpu, ...] = ()
     problem: str | None = None
@@ -51,8 +61,8 @@ class GpuLostError(Exception):
 
 
 @contextlib.contextmanager
-def opened() -> Iterator[Any]:
-    """The initialised `pynvml` module."""
+def opened() -> Iterator[ModuleType]:
+    """Give the `pynvml` module, initialised for as long as the block runs."""
     import pynvml
 
     if os.path.exists(WSL_LIBRARY):
@@ -67,6 +77,7 @@ def opened() -> Iterator[Any]:
 
 
 def list_devices() -> NvmlDevices:
+    """List the machine's GPUs. This never raises, but a wedged driver can block it for ever."""
     try:
         with opened() as nvml:
             return NvmlDevices(
@@ -80,8 +91,8 @@ def list_devices() -> NvmlDevices:
         )
 
 
-def memory(nvml: Any, position: int) -> tuple[int, int] | tuple[None, None]:
-    """A GPU's bytes in use and in all, where NVML can tell."""
+def memory(nvml: ModuleType, position: int) -> tuple[int, int] | tuple[None, None]:
+    """Return a GPU's used and total bytes, if NVML can tell. Raise GpuLostError if it is gone."""
     try:
         figures = nvml.nvmlDeviceGetMemoryInfo(nvml.nvmlDeviceGetHandleByIndex(position))
         return int(figures.used), int(figures.total)
@@ -91,15 +102,15 @@ def memory(nvml: Any, position: int) -> tuple[int, int] | tuple[None, None]:
         return None, None
 
 
-def processes(nvml: Any, position: int) -> dict[int, int | None] | None:
-    """The bytes that each process holds on a GPU. In a container the ids may be the host's."""
+def processes(nvml: ModuleType, position: int) -> dict[int, int | None] | None:
+    """Return each process's bytes on a GPU. In a container the pids may be the host's."""
     found = _optional(
         lambda: nvml.nvmlDeviceGetComputeRunningProcesses(nvml.nvmlDeviceGetHandleByIndex(position))
     )
     return None if found is None else {entry.pid: entry.usedGpuMemory for entry in found}
 
 
-def _gpu(nvml: Any, position: int) -> Gpu:
+def _gpu(nvml: ModuleType, position: int) -> Gpu:
     try:
         handle = nvml.nvmlDeviceGetHandleByIndex(position)
         used, total = memory(nvml, position)
@@ -129,16 +140,16 @@ def _gpu(nvml: Any, position: int) -> Gpu:
 
 
 def _is_mps_running() -> bool:
-    """NVIDIA's Multi-Process Service lets processes share even a GPU in exclusive mode.
+    """Return whether NVIDIA's Multi-Process Service runs, which can share even an exclusive GPU.
 
-    CUDA looks for its daemon at this same socket.
+    CUDA looks for the service's daemon at this same socket.
     """
     folder = os.environ.get("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps"
     return os.path.exists(os.path.join(folder, "control"))
 
 
-def _optional(call: Callable[[], Any]) -> Any:
-    """One fact that this driver or platform may not have."""
+def _optional(call: Callable[[], T]) -> T | None:
+    """Return the result of a call, or None if this driver or platform does not support it."""
     try:
         return call()
     except Exception:

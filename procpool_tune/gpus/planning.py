@@ -1,4 +1,12 @@
-"""Works out the local pool: how many slots, and each one's GPUs and thread counts."""
+"""Plans the local pool: how many slots it has, and each slot's GPUs and environment.
+
+A slot is a place for one worker. Its GPUs and its thread counts are fixed here, as environment
+variables, because libraries read those once when they start. A slot has a group of whole GPUs, a
+share of one, or none, in which case the CPUs decide the number of slots.
+
+Planning starts no process and takes no lease, so `doctor` can show the same pool that `run` would
+use. A request that can never be met fails here, with an error that names the fix.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,36 +25,41 @@ MOST_WORKERS = 4_096
 FULL = 0.75
 """The share of a GPU's memory at which it counts as another program's."""
 LEASED = "PROCPOOL_TUNE_LEASED"
-"""In a slot's environment: its GPUs, for which a trial's own sweep need not wait."""
+"""The variable that lists a slot's GPUs, so that a sweep inside a trial does not wait for them."""
 _MOST_PACKED = 16
+"""The most trials that share one GPU under `gpus_per_trial="auto"`."""
 _WORTH_A_WARNING = 0.1
 """The share of a GPU's memory that the script may hold without being told so."""
-_OVERRIDES = (
+_ADVICE = (
     "Pass gpus_per_trial=0 to run on CPUs. `procpool-tune doctor` shows more. Where NVML is "
     "unavailable, gpus=[0] or CUDA_VISIBLE_DEVICES names the devices to take on trust."
 )
 SHARING_ENV = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-"""JAX and TensorFlow otherwise take most of a GPU's memory at their first call."""
+"""These keep JAX and TensorFlow from taking most of a shared GPU's memory at their first call."""
 
 
 class PoolPlan(NamedTuple):
+    """The slots of a pool, and the warnings that planning them gave."""
+
     slots: list[SlotSpec]
     warnings: list[str]
-    spares: Sequence[SlotSpec] = ()
-    """On further GPUs, to be used in place of those that are taken or lost."""
+    extra_slots: Sequence[SlotSpec] = ()
+    """Slots on further GPUs, to be used in place of GPUs that are taken or lost."""
 
 
 def plan_pool(asked: Resources, trials: float, env: Mapping[str, str]) -> PoolPlan:
-    """Raises ResourceError for a request that can never be met."""
+    """Plan the pool for a sweep of `trials` trials. Raise ResourceError if it can never be met."""
     warnings: list[str] = []
     if (asked.max_workers or 0) > MOST_WORKERS:
         raise ResourceError(f"max_workers must be at most {MOST_WORKERS:,} on one machine")
     allowed, why = resources.allowance()
-    fit = max(1, math.floor(allowed / (asked.cpus_per_trial or 1)))
-    slots, spares = ([], []) if asked.gpus_per_trial == 0 else _gpu_slots(asked, fit, env, warnings)
+    cpu_capacity = max(1, math.floor(allowed / (asked.cpus_per_trial or 1)))
+    slots, extra_slots = (
+        ([], []) if asked.gpus_per_trial == 0 else _gpu_slots(asked, cpu_capacity, env, warnings)
+    )
     if not slots:
         mask = hidden_gpus(env) if asked.gpus_per_trial == 0 else {}
-        slots = [SlotSpec(mask)] * min(asked.max_workers or fit, MOST_WORKERS)
+        slots = [SlotSpec(mask)] * min(asked.max_workers or cpu_capacity, MOST_WORKERS)
     if (asked.cpus_per_trial or 0) > allowed:
         warnings.append(
             f"cpus_per_trial is {asked.cpus_per_trial:g}, but the limit is {allowed} ({why})"
@@ -55,12 +68,15 @@ def plan_pool(asked: Resources, trials: float, env: Mapping[str, str]) -> PoolPl
     threads = resources.thread_env(int(allowed // at_once), asked.cpus_per_trial, env)
     every = [
         slot._replace(env={**threads, **slot.env, **rendezvous(port)})
-        for slot, port in zip(slots + spares, unused_ports(len(slots + spares)), strict=True)
+        for slot, port in zip(
+            slots + extra_slots, unused_ports(len(slots + extra_slots)), strict=True
+        )
     ]
     return PoolPlan(every[: len(slots)], warnings, every[len(slots) :])
 
 
 def hidden_gpus(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment variables that hide every GPU from a process."""
     amd = [
         name
         for name in (devices.HIP, devices.ROCR)
@@ -70,14 +86,14 @@ def hidden_gpus(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def rendezvous(port: int) -> dict[str, str]:
-    """Where the processes of one distributed trial meet."""
+    """Return the variables that tell the processes of one distributed trial where to meet."""
     return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
 
 
 def _gpu_slots(
-    asked: Resources, cpus_hold: int, env: Mapping[str, str], warnings: list[str]
+    asked: Resources, cpu_capacity: int, env: Mapping[str, str], warnings: list[str]
 ) -> tuple[list[SlotSpec], list[SlotSpec]]:
-    """The slots, and the spares."""
+    """Return the slots on GPUs and the extra slots. Both are empty if the sweep is to use CPUs."""
     inventory = devices.take_inventory(env)
     share = asked.gpus_per_trial or 1
     if asked.gpus_per_trial is None and asked.gpus is None:
@@ -85,24 +101,28 @@ def _gpu_slots(
             return [], []
         if inventory.is_rocm and asked.max_workers:
             share = 1 / math.ceil(asked.max_workers / len(inventory.devices))
-    usable = _usable(asked, inventory, warnings)
+    usable = _usable_devices(asked, inventory, warnings)
     if asked.packs:
-        groups = _packed(usable, asked.max_workers or cpus_hold, warnings)
+        groups = _packed_groups(usable, asked.max_workers or cpu_capacity, warnings)
     else:
-        groups = _whole(usable, int(share)) if share >= 1 else _shared(usable, share, warnings)
+        groups = (
+            _whole_groups(usable, int(share))
+            if share >= 1
+            else _shared_groups(usable, share, warnings)
+        )
     if (asked.max_workers or 0) > len(groups) and not asked.packs:
         assert asked.max_workers is not None
         fraction = f"1/{math.ceil(asked.max_workers / len(usable))}".removesuffix("/1")
         raise ResourceError(
             f"max_workers={asked.max_workers}, but {len(usable)} GPU(s) hold {len(groups)} "
-            f"trial(s) at gpus_per_trial={share:g}.\n{inventory.account()}\nShare them with a "
+            f"trial(s) at gpus_per_trial={share:g}.\n{inventory.describe()}\nShare them with a "
             f"fraction such as gpus_per_trial={fraction}, pass gpus_per_trial=0 to run on CPUs, "
             "or lower max_workers."
         )
     chosen = groups[: asked.max_workers]
     takes_turns = asked.take_turns and _can_take_turns(inventory, usable, env)
     is_unknown = any(device.gpu is None and device.entry.isdigit() for device in usable)
-    if takes_turns and is_unknown and inventory.survey.gpus:
+    if takes_turns and is_unknown and inventory.listing.gpus:
         warnings.append(
             f"the GPUs are of different models, so it cannot be told which {devices.CUDA} means: "
             "their memory is not watched, and a sweep with no mask may use the same one. Set "
@@ -111,10 +131,10 @@ def _gpu_slots(
 
     def slot(group: tuple[Device, ...]) -> SlotSpec:
         shared = chosen.count(group) > 1
-        polite = {name: value for name, value in SHARING_ENV.items() if shared and name not in env}
+        sharing = {name: value for name, value in SHARING_ENV.items() if shared and name not in env}
         names = tuple(map(inventory.identity, group))
         return SlotSpec(
-            env={**inventory.pin(group), **polite, LEASED: ",".join(names)},
+            env={**inventory.pin(group), **sharing, LEASED: ",".join(names)},
             gpus=tuple(device.entry for device in group),
             shared=shared,
             watched=tuple(device.gpu.position for device in group if device.gpu),
@@ -122,37 +142,42 @@ def _gpu_slots(
             packed=shared and asked.packs,
         )
 
-    spares = [group for group in dict.fromkeys(groups) if takes_turns and group not in chosen]
-    return list(map(slot, chosen)), list(map(slot, spares))
+    extra_slots = [group for group in dict.fromkeys(groups) if takes_turns and group not in chosen]
+    return list(map(slot, chosen)), list(map(slot, extra_slots))
 
 
 def _has_gpus_to_offer(inventory: Inventory) -> bool:
-    """To a sweep that has not asked for any."""
-    survey = inventory.survey
+    """Return whether a sweep that has not asked for GPUs should get them.
+
+    A driver that finds no GPU is an error, since the sweep would otherwise run on CPUs unnoticed.
+    """
+    listing = inventory.listing
     if inventory.is_rocm:
         return bool(inventory.devices)
     none_wanted = inventory.mask is not None and not inventory.named
-    if none_wanted or not survey.has_driver or not (survey.problem or survey.gpus):
+    if none_wanted or not listing.has_driver or not (listing.problem or listing.gpus):
         return False
-    if survey.problem or not inventory.devices:
+    if listing.problem or not inventory.devices:
         raise ResourceError(
-            f"there is an NVIDIA driver, but no GPU was found.\n{inventory.account()}\n"
-            f"{_OVERRIDES} That also needs gpus_per_trial=1."
+            f"there is an NVIDIA driver, but no GPU was found.\n{inventory.describe()}\n"
+            f"{_ADVICE} That also needs gpus_per_trial=1."
         )
     return True
 
 
-def _usable(asked: Resources, inventory: Inventory, warnings: list[str]) -> tuple[Device, ...]:
-    """The idlest first."""
+def _usable_devices(
+    asked: Resources, inventory: Inventory, warnings: list[str]
+) -> tuple[Device, ...]:
+    """Return the devices to plan on, the idlest first, and warn of those that are in use."""
     usable = devices.choose(inventory, asked.gpus) if asked.gpus else inventory.devices
     share = asked.gpus_per_trial or 1
     if len(usable) < math.ceil(share):
         given = '"auto"' if asked.packs else f"{share:g}"
         raise ResourceError(
             f"gpus_per_trial={given} needs {math.ceil(share)} GPU(s), and {len(usable)} can be "
-            f"used.\n{inventory.account()}\n{_OVERRIDES}"
+            f"used.\n{inventory.describe()}\n{_ADVICE}"
         )
-    if (problem := inventory.survey.problem) and not inventory.is_rocm:
+    if (problem := inventory.listing.problem) and not inventory.is_rocm:
         entries = ",".join(device.entry for device in usable)
         warnings.append(f"NVML is unavailable ({problem}); taking GPU {entries} on trust")
     warnings += inventory.ignored if asked.gpus is None else ()
@@ -197,7 +222,7 @@ def _held_by_another_job(device: Device) -> str | None:
 
 
 def in_tenths(fullness: float) -> int:
-    """Coarse, so that the little that a display takes changes no order."""
+    """Round a GPU's fullness, so that the little that a display takes changes no order."""
     return round(10 * fullness)
 
 
@@ -207,13 +232,15 @@ def _fullness(device: Device) -> float:
 
 
 def _can_take_turns(inventory: Inventory, usable: Sequence[Device], env: Mapping[str, str]) -> bool:
+    """Return whether leases can be used. They cannot on GPUs that an outer sweep holds for us."""
     names = set(map(inventory.identity, usable))
     # SLURM renumbers each job's GPUs, so there an index does not say which is meant.
     is_ambiguous = "SLURM_JOB_ID" in env and any(name.startswith("index-") for name in names)
     return names.isdisjoint(env.get(LEASED, "").split(",")) and not is_ambiguous
 
 
-def _whole(usable: tuple[Device, ...], size: int) -> list[tuple[Device, ...]]:
+def _whole_groups(usable: tuple[Device, ...], size: int) -> list[tuple[Device, ...]]:
+    """Return one group of `size` whole devices for each slot."""
     if size > 1:
         usable = tuple(device for device in usable if not device.is_mig)
         if len(usable) < size:
@@ -224,28 +251,31 @@ def _whole(usable: tuple[Device, ...], size: int) -> list[tuple[Device, ...]]:
     return [usable[first : first + size] for first in range(0, len(usable) - size + 1, size)]
 
 
-def _shared(
+def _shared_groups(
     usable: tuple[Device, ...], share: float, warnings: list[str]
 ) -> list[tuple[Device, ...]]:
+    """Return one device for each slot, with each device repeated as often as `share` fits in it."""
     exclusive = [device for device in usable if device.gpu and device.gpu.exclusive]
     for device in exclusive:
         warnings.append(
             f"GPU {device.entry} is in exclusive compute mode, so it runs one trial at a time; "
             "`nvidia-smi -c DEFAULT` lets it be shared"
         )
-    # One round over the GPUs after another, so that a small pool is spread out too.
+    # The slots go round the GPUs in turn, so that a small pool is spread out too.
     rounds = range(math.floor(1 / share + 1e-9))
     return [(d,) for turn in rounds for d in usable if turn == 0 or d not in exclusive]
 
 
-def _packed(usable: tuple[Device, ...], most: int, warnings: list[str]) -> list[tuple[Device, ...]]:
-    """A slot for each trial that could come to run at once. The core decides how many do."""
+def _packed_groups(
+    usable: tuple[Device, ...], most: int, warnings: list[str]
+) -> list[tuple[Device, ...]]:
+    """Return a device for each trial that could run at once. The core decides how many do."""
     measured = [device for device in usable if device.gpu and device.gpu.memory]
     if unmeasured := ", ".join(device.entry for device in usable if device not in measured):
         warnings.append(
             f'NVML has no memory figures for GPU {unmeasured}, so gpus_per_trial="auto" stays at '
             "one trial there; give a fraction to share it"
         )
-    groups = _shared(usable, 1 / _MOST_PACKED, warnings)
+    groups = _shared_groups(usable, 1 / _MOST_PACKED, warnings)
     further = [group for group in groups[len(usable) :] if group[0] in measured]
     return groups[: len(usable)] + further[: max(most - len(usable), 0)]

@@ -1,4 +1,8 @@
-"""The interface that every scheduler and stop rule implements."""
+"""The interface that every scheduler and stop rule implements.
+
+A scheduler only returns decisions, and the core carries them out. Its state must follow from the
+reports that it has seen, because a resumed sweep rebuilds that state by replaying the journal.
+"""
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
@@ -11,17 +15,17 @@ from ..space.space import Space
 
 @public
 class Decision(Enum):
-    """What should happen to a trial."""
+    """A scheduler's answer, which says what should happen to a trial."""
 
     CONTINUE = 0
     PAUSE = 1
-    """Free its worker at its next checkpoint, until `review` decides."""
+    """Free the trial's worker at its next checkpoint, until `review` decides."""
     STOP = 2
-    """It is poor. It counts for `best` only if there is no other."""
+    """Cut the trial short for being poor. It counts for `best` only if there is no other."""
     FINISH = 3
-    """It has trained enough, and competes with completed trials."""
+    """End the trial because it has trained enough. It competes with completed trials."""
     END_SWEEP = 4
-    """Finish it, interrupt the others, and return."""
+    """Finish the trial, interrupt the others, and return from `run`."""
 
 
 @public
@@ -29,17 +33,18 @@ class Restart(NamedTuple):
     """Continue a paused trial from another's latest checkpoint and config, with some changes."""
 
     parent: int
+    """The id of the trial whose checkpoint and config are copied."""
     changes: Mapping[Any, Any]
-    """Part of a config, nested as the config is."""
+    """The entries of the config to change, nested as the config is."""
 
 
 class SweepView(NamedTuple):
-    """What a scheduler may know of the sweep."""
+    """The facts about a sweep that a scheduler is given in `setup`."""
 
     trials: Sequence[Trial]
-    """Those made so far. It stays up to date."""
+    """The trials made so far. The sequence stays up to date."""
     total: float
-    """How many there will be. Infinite if only `time_budget` ends the sweep."""
+    """How many trials there will be. It is infinite if only `time_budget` ends the sweep."""
     space: Space
     modes: Mapping[str, str]
     """Each named objective's mode. With no `metric`, its one key is ""."""
@@ -62,10 +67,10 @@ class Scheduler:
     """Whether the sweep should stop with an error when there is no one metric to give it."""
 
     def setup(self, sweep: SweepView) -> None:
-        """Forget any earlier sweep. Raise ValueError for one that it cannot handle."""
+        """Forget any earlier sweep. Raise ValueError if the new one cannot be handled."""
 
     def next_decision(self, trial: Trial) -> float:
-        """The next step at which the trial must wait for a decision. Until then it runs ahead."""
+        """Return the next step at which the trial must wait for a decision, and not run on."""
         return trial.step + 1
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:

@@ -1,4 +1,9 @@
-"""The median stopping rule (Golovin et al., 2017)."""
+"""The median stopping rule (Golovin et al., 2017).
+
+The rule compares a trial's best loss so far with the other trials' running averages at the same
+step. A best is better than an average, so the rule favours the trial, and one noisy report cannot
+stop it. That makes it gentler than ASHA: it saves less, and stops fewer slow starters.
+"""
 
 import math
 
@@ -10,6 +15,7 @@ from .base import Decision, Scheduler, SweepView
 from .rungs import RungTracker, Standings
 
 _EVERY_STEP_UNTIL_BITS = 7
+"""Every step is a rung until its number needs more than this many bits."""
 
 
 @public
@@ -38,6 +44,7 @@ class MedianStopping(Scheduler):
             return Decision.CONTINUE
         before = self._progress.advance(trial)
         if before == 0:
+            # A retry that starts from the beginning also starts a new curve.
             self._curves.pop(trial.id, None)
         best, means, count = self._curves.get(trial.id, (losses, (0.0,) * len(losses), 0))
         if losses[0] < math.inf:

@@ -1,13 +1,17 @@
-"""Population based training (Jaderberg et al., 2017), in generations.
+"""Population based training (PBT; Jaderberg et al., 2017), in synchronous generations.
 
-How PBT changes a config.
+PBT tunes hyperparameters while the models train, so it finds a schedule and not one fixed config.
+In each generation the worst trials copy the checkpoint and config of one of the best (exploit), and
+then change that config a little (explore).
+
+Every trial pauses at the end of a generation, and the decisions are made only when nothing else is
+left to run. Trials are therefore compared after the same amount of training, and the population may
+be larger than the pool of workers.
 """
 
-import functools
 import math
-import operator
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..model import options
@@ -22,77 +26,102 @@ from ..space.values import unwrap_scalar
 from .base import Decision, Restart, Scheduler, SweepView, require_one_objective
 from .rungs import RungTracker, breaks_a_constraint
 
-_Path = tuple[Any, ...]
+_Path = tuple[Hashable, ...]
+"""The keys that lead to an entry of a nested config."""
+_Source = Range | Normal | list[object] | Callable[[], object]
+"""Where an entry's new values come from."""
+_Config = dict[Any, Any]
+"""A config, or a part of one. The user chooses its keys and how deep it nests."""
 
 
 class Mutations:
-    def __init__(self, given: Mapping[Any, Any] | None, space: Space) -> None:
+    """The entries of a config that PBT may change, each with the source of its new values."""
+
+    def __init__(self, given: object, space: Space) -> None:
         if not isinstance(given, Mapping | None):
             raise TypeError(f"mutations must be a dict, nested as the config is, not {given!r}")
-        found = _continuous(space.root, ()) if given is None else _given(given, space.root, ())
-        self.entries: dict[_Path, Any] = dict(found)
-        """For each path of keys: a dimension, a list of values or a function."""
+        found = (
+            _default_mutations(space.root, ())
+            if given is None
+            else _given_mutations(given, space.root, ())
+        )
+        self.entries: dict[_Path, _Source] = dict(found)
 
     def apply(
         self,
-        config: Any,
-        dice: random.Random,
+        config: _Config,
+        rng: random.Random,
         resample_probability: float,
         factors: Sequence[float],
-    ) -> dict[Any, Any]:
-        """Change `config`, and return the changed part of it."""
-        changes: dict[Any, Any] = {}
+    ) -> _Config:
+        """Change `config` in place, and return the changed part of it."""
+        changes: _Config = {}
         for (*outer, key), source in self.entries.items():
-            section = functools.reduce(operator.getitem, outer, config)
-            if dice.random() < resample_probability:
-                section[key] = _drawn(source, dice)
+            section, changed = config, changes
+            for name in outer:
+                section, changed = section[name], changed.setdefault(name, {})
+            if rng.random() < resample_probability:
+                section[key] = _resample(source, rng)
             else:
-                section[key] = _nudged(section[key], source, dice, dice.choice(factors))
-            changed = functools.reduce(lambda part, name: part.setdefault(name, {}), outer, changes)
+                section[key] = _perturb(section[key], source, rng, rng.choice(factors))
             changed[key] = section[key]
         return changes
 
 
-def _drawn(source: Any, dice: random.Random) -> Any:
+def _resample(source: _Source, rng: random.Random) -> object:
     if isinstance(source, Range | Normal):
-        return source.at(dice.random())
-    return dice.choice(source) if isinstance(source, list) else unwrap_scalar(source())
+        return source.at(rng.random())
+    return rng.choice(source) if isinstance(source, list) else unwrap_scalar(source())
 
 
-def _nudged(value: Any, source: Any, dice: random.Random, factor: float) -> Any:
-    if isinstance(source, list) and value in source:
-        index, way = source.index(value), dice.choice([-1, 1])
+def _perturb(value: object, source: _Source, rng: random.Random, factor: float) -> object:
+    """Return a value near `value`. One that has no neighbours, such as a string, is drawn anew."""
+    if isinstance(source, list):
+        if value not in source:
+            return _resample(source, rng)
+        index, way = source.index(value), rng.choice([-1, 1])
         neighbours = (n for n in (index + way, index - way) if 0 <= n < len(source))
         return source[next(neighbours, index)]
-    if isinstance(source, list) or type(value) not in (int, float):
-        return _drawn(source, dice)
-    is_dimension = isinstance(source, Range | Normal)
-    nearest = source.nearest if is_dimension else round if type(value) is int else float
-    step = source.step if is_dimension else 1 if type(value) is int else None
+    if type(value) is int or type(value) is float:
+        return _scale(value, source if isinstance(source, Range | Normal) else None, factor)
+    return _resample(source, rng)
+
+
+def _scale(value: float, dimension: Range | Normal | None, factor: float) -> float:
+    """Multiply a number by `factor`, making sure that it moves if there is any room to."""
+    nearest: Callable[[float], float]
+    if dimension is not None:
+        nearest, step = dimension.nearest, dimension.step
+    elif type(value) is int:
+        nearest, step = round, 1
+    else:
+        nearest, step = float, None
     if step is not None:
         change = math.copysign(step, (factor - 1) * (value or 1))
     else:
-        # No factor moves a zero.
-        scale = value or (source.at(0.6) - source.at(0.4) if is_dimension else 0)
+        # No factor moves a zero, so the middle fifth of the dimension gives the scale there.
+        scale = value or (0 if dimension is None else dimension.at(0.6) - dimension.at(0.4))
         change = (factor - 1) * scale
     # A small number rounds back to itself, and one at a bound can only go the other way.
-    moves = (nearest(value * factor), nearest(value + change), nearest(value - change))
-    if step == 1 and not is_dimension:
-        # Nothing says that zero is allowed.
-        moves = tuple(move for move in moves if move)  # type: ignore[assignment]
+    moves = [nearest(value * factor), nearest(value + change), nearest(value - change)]
+    if step == 1 and dimension is None:
+        # An integer with no range may be a count, and nothing says that zero is allowed.
+        moves = [move for move in moves if move]
     return value if factor == 1 else next((move for move in moves if move != value), value)
 
 
-def _continuous(node: Node, path: _Path) -> Iterator[tuple[_Path, Any]]:
+def _default_mutations(node: Node, path: _Path) -> Iterator[tuple[_Path, _Source]]:
+    """Yield the default mutations, which are the space's continuous ranges."""
     # Counts and choices often set a model's shape, which a checkpoint has to keep.
     if isinstance(node, Number) and node.dimension.step is None:
         yield path, node.dimension
     elif isinstance(node, Group) and node.kind == "dict":
         for key, child in node.items.items():
-            yield from _continuous(child, (*path, key))
+            yield from _default_mutations(child, (*path, key))
 
 
-def _given(entry: Any, node: Node, path: _Path) -> Iterator[tuple[_Path, Any]]:
+def _given_mutations(entry: object, node: Node, path: _Path) -> Iterator[tuple[_Path, _Source]]:
+    """Yield the mutations that the user gave, checking each against the space."""
     where = "mutations" + "".join(f"[{key!r}]" for key in path)
     if isinstance(entry, Mapping):
         for key, inner in entry.items():
@@ -100,7 +129,7 @@ def _given(entry: Any, node: Node, path: _Path) -> Iterator[tuple[_Path, Any]]:
                 raise ValueError(
                     f"{where} has the key {key!r}, which the space lacks; add it there"
                 )
-            yield from _given(inner, node.items[key], (*path, key))
+            yield from _given_mutations(inner, node.items[key], (*path, key))
     elif isinstance(entry, Distribution):
         describer = Describer()
         space = Space(describer.describe(entry, where), describer.objects, describer.functions)
@@ -191,17 +220,19 @@ class PBT(Scheduler):
         share = min(math.ceil(len(ranked) * self.quantile), len(ranked) // 2)
         leaders = [trial for trial in ranked[:share] if losses[trial.id] < math.inf]
         decisions: dict[int, Decision | Restart] = {}
-        for place, trial in enumerate(ranked):
-            lags = place >= len(ranked) - share or losses[trial.id] == math.inf
+        for rank, trial in enumerate(ranked):
+            lags = rank >= len(ranked) - share or losses[trial.id] == math.inf
             decisions[trial.id] = (
-                self._heir(trial, leaders) if lags and leaders else Decision.CONTINUE
+                self._exploit_and_explore(trial, leaders) if lags and leaders else Decision.CONTINUE
             )
         return decisions
 
-    def _heir(self, trial: Trial, leaders: Sequence[Trial]) -> Restart:
-        dice = random.Random(f"{self._seed} {trial.id} {trial.step}")
-        parent = dice.choice(leaders)
+    def _exploit_and_explore(self, trial: Trial, leaders: Sequence[Trial]) -> Restart:
+        """Return the restart of a lagging trial from a random leader, with a changed config."""
+        # The seed depends on nothing but the trial and its step, so a resume chooses the same.
+        rng = random.Random(f"{self._seed} {trial.id} {trial.step}")
+        parent = rng.choice(leaders)
         config = parent.config
-        with seeded_generators(dice.getrandbits(32)):
-            changes = self._mutations.apply(config, dice, self.resample_probability, self.factors)
+        with seeded_generators(rng.getrandbits(32)):
+            changes = self._mutations.apply(config, rng, self.resample_probability, self.factors)
             return Restart(parent.id, self.explore(config) if self.explore else changes)

@@ -1,17 +1,17 @@
 """Turns the `scheduler` and `stop` arguments into schedulers."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
-from .asha import ASHA
 from .base import Scheduler
 from .median import MedianStopping
 from .stop_rules import Predicate, Thresholds
+from .successive_halving import ASHA
 
 _BY_NAME: dict[str, type[Scheduler]] = {"asha": ASHA, "median": MedianStopping}
 
 
-def scheduler_for(scheduler: Any) -> Scheduler | None:
+def scheduler_for(scheduler: object) -> Scheduler | None:
+    """Return the scheduler that the `scheduler` argument stands for, if any."""
     if scheduler is None or isinstance(scheduler, Scheduler):
         return scheduler
     if not isinstance(scheduler, str):
@@ -24,7 +24,8 @@ def scheduler_for(scheduler: Any) -> Scheduler | None:
     return _BY_NAME[scheduler]()
 
 
-def rules_for(stop: Any) -> list[Scheduler]:
+def rules_for(stop: object) -> list[Scheduler]:
+    """Return one scheduler for each rule in the `stop` argument."""
     if stop is None:
         return []
     if isinstance(stop, list | tuple):
@@ -33,7 +34,7 @@ def rules_for(stop: Any) -> list[Scheduler]:
         return [stop]
     if isinstance(stop, Mapping):
         return [Thresholds(stop)]
-    if callable(stop) and not isinstance(stop, type) and _takes_two(stop):
+    if callable(stop) and not isinstance(stop, type) and _takes_two_arguments(stop):
         return [Predicate(stop)]
     raise TypeError(
         "stop must be {name: threshold}, a function of (trial, metrics), Plateau(...), "
@@ -41,7 +42,7 @@ def rules_for(stop: Any) -> list[Scheduler]:
     )
 
 
-def _takes_two(function: Any) -> bool:
+def _takes_two_arguments(function: Callable[..., object]) -> bool:
     import inspect
 
     try:

@@ -1,12 +1,16 @@
-"""Compares trials at one step: by their loss, or by non-dominated rank if there are several.
+"""Compares the trials that have reached the same rung.
 
-The steps at which trials are compared.
+A rung is a step at which a scheduler judges trials. Losses from different steps are not comparable,
+so each rung keeps the losses that trials had when they passed it. With one objective, a trial is
+compared with a quantile of those. With several, it is compared by non-dominated rank: the number of
+Pareto fronts that lie ahead of it.
+
+A retry repeats steps. It must be judged again there, but never against its own earlier attempt.
 """
 
 import bisect
 import math
 
-from ..model import options
 from ..model.pareto import Losses
 from ..model.trial import Trial, internal_state, reported_losses
 from .base import SweepView
@@ -15,12 +19,17 @@ _MOST_PEERS = 128
 
 
 class RungTracker:
-    """A trial that gives its objective every few steps is judged at its first past a rung."""
+    """Remembers the last step at which each trial gave its objective.
+
+    A trial may give its objective only every few steps, and so miss a rung. It is then judged at
+    its first value past that rung.
+    """
 
     def __init__(self) -> None:
         self._last_step: dict[int, int] = {}
 
     def last(self, trial: Trial) -> int:
+        """Return the step of the trial's last value, or its current step if a retry set it back."""
         return min(self._last_step.get(trial.id, 0), trial.step)
 
     def advance(self, trial: Trial) -> int:
@@ -30,44 +39,31 @@ class RungTracker:
         return before
 
 
-def rung_after(step: int, first: float, factor: float) -> int:
-    """The first of `first`, `first * factor` and so on, rounded up, that is beyond `step`."""
-    # The margin keeps 81 / 27 * 3 from being rounded up to 10.
-    while math.ceil(first - 1e-9) <= step:
-        first *= factor
-    return math.ceil(first - 1e-9)
-
-
-def checked_factor(factor: float) -> float:
-    if not 1.01 <= options.number("reduction_factor", factor) < math.inf:
-        raise ValueError(f"reduction_factor must be above 1 (at least 1.01), not {factor}")
-    return factor
-
-
-def checked_grace(grace_period: int, max_t: float) -> int:
-    if options.whole("grace_period", grace_period, 1) > max_t:
-        raise ValueError(f"grace_period ({grace_period}) must not exceed max_t ({max_t})")
-    return int(grace_period)
-
-
 def breaks_a_constraint(trial: Trial) -> bool:
+    """Return whether a trial breaks a constraint now. A value that it lacks does not count."""
     state, objective = internal_state(trial)
     return objective.is_broken_by(state.metrics)
 
 
 class Standings:
+    """Holds every rung of one scheduler."""
+
     def __init__(self, sweep: SweepView) -> None:
         self._has_several = len(sweep.modes) > 1
         self._rungs: dict[object, _Rung | _FrontRung] = {}
 
     def losses(self, trial: Trial, loss: float | None) -> Losses | None:
-        """What a report gives to compare. All are infinite if any is."""
+        """Return the losses to compare for a report, if it has any. All are infinite if any is."""
         if self._has_several:
             return reported_losses(trial)
         return None if loss is None else (loss,)
 
     def at(self, rung: object, trial: Trial) -> "_Rung | _FrontRung":
-        """Trials that cannot win have rungs of their own, so that they crowd out none that can."""
+        """Return the peers of a trial at a rung, which any hashable value may name.
+
+        Trials that break a constraint, and confirmation runs, cannot win. They get rungs of their
+        own, so that they crowd out no trial that can.
+        """
         rung = rung, breaks_a_constraint(trial), trial.confirms is None
         if rung not in self._rungs:
             self._rungs[rung] = _FrontRung() if self._has_several else _Rung()
@@ -75,12 +71,18 @@ class Standings:
 
 
 class _Rung:
+    """The losses that trials had at one rung, for a single objective."""
+
     def __init__(self) -> None:
         self._by_trial: dict[int, float] = {}
         self._sorted: list[float] = []
 
     def lags(self, trial_id: int, losses: Losses, share: float, fewest: int = 1) -> bool:
-        """Whether `losses` are outside that share of the others', if there are enough of those."""
+        """Return whether `losses` are outside the best `share` of the other trials' losses.
+
+        An infinite loss always lags. No other does until there are `fewest` peers. Call this before
+        `enter`, since it also removes the trial's earlier entry.
+        """
         if trial_id in self._by_trial:
             # A retry is not compared with its own earlier attempt.
             del self._sorted[bisect.bisect_left(self._sorted, self._by_trial.pop(trial_id))]
@@ -99,7 +101,10 @@ class _Rung:
 
 
 class _FrontRung:
-    """Only the latest are kept, since ranking them costs the square of their number."""
+    """The losses that trials had at one rung, for several objectives. It works as `_Rung` does.
+
+    Only the latest trials are kept, since ranking them costs the square of their number.
+    """
 
     def __init__(self) -> None:
         self._by_trial: dict[int, Losses] = {}

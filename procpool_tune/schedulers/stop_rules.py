@@ -1,16 +1,22 @@
-"""What the `stop` argument accepts. Each rule is a scheduler that never calls a trial poor.
+"""The rules that the `stop` argument accepts.
 
-With no `metric`, tells whether the only name reported so far is meant as the objective.
+Each rule is a scheduler, so the core needs only one mechanism for both. A rule differs in that it
+never calls a trial poor: it finishes a trial or ends the sweep, and the trial still competes for
+`best`.
+
+A rule that acts on the objective must take care when the sweep has no `metric`. The objective is
+then the only name reported so far, which may turn out to be an epoch's number. `InferredObjective`
+keeps such a name from ending a trial or the sweep at its first report.
 """
 
 import math
 from collections.abc import Callable, Mapping
 from operator import lt
-from typing import Any
 
 from ..model import options
 from ..model.metrics import STEP, value_at
 from ..model.pareto import Losses, ParetoFront
+from ..model.records import Metrics
 from ..model.status import SUCCEEDED
 from ..model.trial import Trial, internal_state
 from ..public import public
@@ -21,14 +27,17 @@ _LARGEST_FRONT = 64
 
 
 class InferredObjective:
-    """One report does not show it, since others may follow under other names.
+    """Decides, in a sweep with no `metric`, whether the only reported name is the objective.
 
-    Nor is it one while its values are integers that have never improved, as an epoch's number is.
+    One report does not show that, since others may follow under other names. The name must have
+    come twice from one trial, or a trial must have succeeded with it. It is also no objective while
+    its values are integers that have never improved, as an epoch's number is.
     """
 
     def __init__(self) -> None:
         self._last: dict[int, tuple[int, float]] = {}
         self._has_come_round = False
+        """Whether some trial has reported the name twice, or has succeeded after reporting it."""
         self._is_a_count = True
         self._before: float | None = None
         self._now = 0.0
@@ -46,7 +55,7 @@ class InferredObjective:
         self._is_a_count &= isinstance(loss, int) and not has_improved
 
     def has_reached(self, threshold: float) -> bool:
-        """Whether the value just noted is at the threshold, or has risen past it."""
+        """Return whether the value just noted is at the threshold, or has risen past it."""
         rose_past = self._before is not None and self._before < threshold < self._now
         return self._now == threshold or rose_past
 
@@ -56,7 +65,11 @@ class InferredObjective:
 
 
 class Thresholds(Scheduler):
-    """`stop={name: threshold}`: at or above it, or at or below it for an objective to minimise."""
+    """Finishes a trial when a metric reaches its threshold, for `stop={name: threshold}`.
+
+    A metric reaches it by being at or above it. An objective that is minimised must be at or below
+    it.
+    """
 
     needs_metric = False
 
@@ -82,7 +95,7 @@ class Thresholds(Scheduler):
                 continue
             minimised = self._modes.get(name) == "min"
             if only and loss is not None and name != STEP and self._modes[""] == "min":
-                # It is the only name so far, which does not yet make it the objective.
+                # This is the only name reported so far, which does not yet make it the objective.
                 met = value <= threshold if only.is_objective else only.has_reached(threshold)
             else:
                 met = value <= threshold if minimised else value >= threshold
@@ -97,11 +110,11 @@ class Thresholds(Scheduler):
 
 
 class Predicate(Scheduler):
-    """`stop=callable(trial, metrics)`."""
+    """Finishes a trial when the user's function of `(trial, metrics)` returns true."""
 
     needs_metric = False
 
-    def __init__(self, function: Callable[[Trial, dict[str, Any]], Any]) -> None:
+    def __init__(self, function: Callable[[Trial, Metrics], object]) -> None:
         self._function = function
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
@@ -130,6 +143,7 @@ class Plateau(Scheduler):
         if not (losses := self._standings.losses(trial, loss)):
             return Decision.CONTINUE
         # Each entry is a step, the best values until then, and how many have come since those.
+        # Earlier entries are kept so that a retry can go back to the step of its checkpoint.
         curve = self._curves.setdefault(trial.id, [(0, [self._worst], 0)])
         while curve[-1][0] >= trial.step:
             curve.pop()

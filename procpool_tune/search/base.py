@@ -1,8 +1,12 @@
-"""Orders finished, cut-short and failed trials, for samplers that learn from ranks alone.
+"""The interface that every searcher implements, and the observations that a searcher is given.
 
-Chooses the reports that a searcher sees while their trials run.
+A searcher never sees a trial's state, only an `Observation` made from it. The live sweep and a
+resumed one make their observations with the same functions here, so that both tell a searcher the
+same things.
 
-The interface that every searcher implements.
+TPE and the evolutionary samplers learn from the order of results alone, and have no notion of a
+failure, an early stop or a constraint. `rankable_losses` encodes all three as losses that sort in
+the right order.
 """
 
 import math
@@ -14,29 +18,30 @@ from ..model.records import Metrics
 from ..model.status import SUCCEEDED
 from ..model.trial_state import TrialState
 from ..public import public
-from ..space.space import Space
+from ..space.space import Params, Space
 
-_BITS = 3
+_MILESTONE_BITS = 3
+"""A step is a milestone when any of this many leading bits of its number changes."""
 
 _WORSE_THAN_ANY_RESULT = 1e200
 
 
 @public
 class Searcher:
-    """Suggests parameters, and learns from how they did.
+    """A searcher suggests parameters for trials, and learns from their results.
 
-    `setup` is called on the caller's thread. The others are then called one at a time, on a
+    `setup` is called on the caller's thread. The other methods are then called one at a time, on a
     thread of their own, so they may be slow. If one raises, the sweep stops with `SweepError`.
 
-    A searcher stores nothing. A resumed sweep calls `setup`, and tells it everything again. So
-    does `procpool-tune rerun`, on the searcher's own thread.
+    A searcher need not store anything. A resumed sweep calls `setup`, and tells it every result
+    again. So does `procpool-tune rerun`, on the searcher's own thread.
     """
 
     def setup(self, space: Space, objectives: int, seed: int) -> None:
-        """Forget any earlier sweep. Raise ValueError for a problem that it cannot handle."""
+        """Forget any earlier sweep. Raise ValueError if the new problem cannot be handled."""
         raise NotImplementedError
 
-    def ask(self, trial_id: int, fixed: Mapping[str, Any]) -> dict[str, Any] | None:
+    def ask(self, trial_id: int, fixed: Mapping[str, Any]) -> Params | None:
         """Return `space.draw(pick, fixed)` for a `pick` of its own, or None to add no more trials.
 
         `fixed` holds what the grid or `points_to_evaluate` has settled. A second call with the same
@@ -54,74 +59,93 @@ class Searcher:
         """
 
     def restrict(self, allows: Callable[[Mapping[str, Any]], bool]) -> None:
-        """Called after `setup` if there is a `where`, with a test of params.
+        """Receive a function that says whether `where` accepts some params.
 
-        It need not be heeded: a suggestion that is rejected is asked for again.
+        This is called after `setup`, and only if the sweep has a `where`. A searcher may ignore it,
+        because a rejected suggestion is asked for again.
         """
 
 
-class Repeatable(Searcher):
-    """A built-in one that is quick, and has no effects but its answers.
+class ReplayableSearcher(Searcher):
+    """A built-in searcher that is quick, and has no effects apart from its suggestions.
 
-    A resumed sweep can ask it everything again, and so get the uninterrupted sweep's trials.
+    A resumed sweep can replay every ask and tell on such a searcher, and so go on to make the same
+    trials as an uninterrupted sweep. See resuming.py.
     """
 
 
 def observe(trial: TrialState, objective: Objective) -> Observation:
+    """Return what a searcher is told of a finished trial."""
     metrics = trial.ranked(objective) if trial.status in SUCCEEDED else None
-    seen = Observation(trial.id, dict(trial.params), None, trial.step, trial.cut_short)
-    return with_outcome(seen, metrics, objective)
+    observation = Observation(trial.id, dict(trial.params), None, trial.step, trial.cut_short)
+    return _with_outcome(observation, metrics, objective)
 
 
-def with_outcome(seen: Observation, metrics: Metrics | None, objective: Objective) -> Observation:
+def _with_outcome(
+    observation: Observation, metrics: Metrics | None, objective: Objective
+) -> Observation:
+    """Return the observation with the losses and constraint violations that `metrics` give."""
     if metrics is not None:
-        seen = seen._replace(losses=objective.losses(metrics))
+        observation = observation._replace(losses=objective.losses(metrics))
         if objective.constraints:
-            seen.violations = objective.violations(metrics)
-    return seen
+            observation.violations = objective.violations(metrics)
+    return observation
 
 
 def wants_progress(searcher: Searcher | None) -> bool:
+    """Return whether the searcher overrides `tell_progress`."""
     method = getattr(searcher, "tell_progress", None)
     return method is not None and getattr(method, "__func__", None) is not Searcher.tell_progress
 
 
 def is_milestone(step: int, step_before: int) -> bool:
-    """By steps and not by time, so that curves line up, and a resumed sweep chooses the same."""
-    shift = max(step.bit_length() - _BITS, 0)
+    """Return whether a searcher should see the report at `step`, given the last step that it saw.
+
+    Milestones are steps 1 to 8, and then four for each doubling. A step that comes again after a
+    retry is one too. They go by steps and not by time, so that the curves of different trials line
+    up, and a resumed sweep chooses the same reports.
+    """
+    shift = max(step.bit_length() - _MILESTONE_BITS, 0)
     return step <= step_before or step >> shift != step_before >> shift
 
 
 class IntermediateResults:
+    """Chooses which reports of running trials the searcher sees, so that a flood costs little."""
+
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         self._last_step: dict[int, int] = {}
 
     def reported(self, trial: TrialState) -> Observation | None:
+        """Return the observation for a trial's latest report, or None to leave that report out."""
         objective = self._objective
         if trial.confirms is not None or not is_milestone(
             trial.step, self._last_step.get(trial.id, 0)
         ):
             return None
-        # An objective may be carried over from an earlier report, which is no news.
+        # An objective may be carried over from an earlier report, and then says nothing new.
         if all(objective.loss(trial.last, n) is None for n in range(len(objective.modes))):
             return None
         self._last_step[trial.id] = trial.step
-        seen = Observation(trial.id, dict(trial.params), None, trial.step)
-        seen = with_outcome(seen, trial.ranked(objective), objective)
-        return seen if seen.losses else None
+        observation = Observation(trial.id, dict(trial.params), None, trial.step)
+        observation = _with_outcome(observation, trial.ranked(objective), objective)
+        return observation if observation.losses else None
 
     def finished(self, trial: TrialState) -> None:
         self._last_step.pop(trial.id, None)
 
 
 def worst_losses(objectives: int) -> list[float]:
+    """Return the losses of a failure, which rank below everything else."""
     return [4 * _WORSE_THAN_ANY_RESULT] * objectives
 
 
 def rankable_losses(observation: Observation, objectives: int) -> list[float]:
-    """Finished trials come first; then those cut short, the longest-lived first; then those that
-    break constraints, the nearest first; then failures.
+    """Return losses that put every kind of outcome in order, for a sampler that uses only ranks.
+
+    Finished trials come first, with their own losses. Trials that were cut short follow, the
+    longest-lived first. Then come those that break constraints, the nearest to feasible first, and
+    last the failures.
     """
     if observation.losses is None:
         return worst_losses(objectives)

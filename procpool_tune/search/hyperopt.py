@@ -1,54 +1,68 @@
-"""hyperopt's TPE, driven without `fmin`.
+"""hyperopt's tree-structured Parzen estimator (TPE; Bergstra et al., 2011), without `fmin`.
 
-hyperopt's TPE on arrays. `tpe.suggest` walks every trial in Python, several times over.
+This searcher is for sweeps that must keep hyperopt's algorithm; tpe.py is faster and finds better
+configs. `fmin` wants to run the trials itself, so we call `tpe.suggest` directly, with a history
+that we keep in hyperopt's format.
+
+`tpe.suggest` walks every trial in Python, several times over, which is too slow for a large sweep.
+Past 1,000 trials, `_ArrayTpe` does the same computation on arrays. A test checks that the two
+agree.
 """
 
 import math
 import random
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import hyperopt
 import numpy as np
 from hyperopt import hp, tpe
+from hyperopt.pyll import Apply
+from numpy.typing import NDArray
 
 from ..model.objective import Observation
 from ..space.dimensions import Dimension, Options
 from ..space.space import Params, Space
-from .base import Repeatable, rankable_losses
+from .base import ReplayableSearcher, rankable_losses
 
-_USUAL = {"gamma": 0.25, "n_EI_candidates": 24, "prior_weight": 1.0}
+_DEFAULT_SETTINGS = {"gamma": 0.25, "n_EI_candidates": 24, "prior_weight": 1.0}
+"""The defaults of `tpe.suggest`."""
 
 _MANY_TRIALS = 1_000
 
 
-class Columns:
-    """Each trial's loss and its place on each axis, by its id. NaN stands for none."""
+class _ArrayTpe:
+    """Makes hyperopt's suggestion for one dimension, from a history that is kept in one array.
 
-    def __init__(self, names: list[str], settings: Mapping[str, Any]) -> None:
+    The array has a column for each trial. Its first row holds the losses, and each further row one
+    dimension's encoded values, with NaN where the dimension was not active.
+    """
+
+    def __init__(self, names: list[str], settings: Mapping[str, float]) -> None:
         self._rows = {name: index for index, name in enumerate(names, 1)}
         self._table = np.full((len(names) + 1, 0), np.nan)
-        self._settings = {**_USUAL, **settings}
+        self._settings = {**_DEFAULT_SETTINGS, **settings}
         self._ids: dict[int, int] = {}
 
-    def put(self, trial_id: int, on_axes: Mapping[str, float], loss: float) -> None:
+    def put(self, trial_id: int, encoded: Mapping[str, float], loss: float) -> None:
+        """Add a trial, or replace the one with that id."""
         column = self._ids.setdefault(trial_id, len(self._ids))
         if column == self._table.shape[1]:
             self._table = np.pad(self._table, ((0, 0), (0, column + 1)), constant_values=np.nan)
         self._table[:, column] = np.nan
         self._table[0, column] = loss
-        for name, value in on_axes.items():
+        for name, value in encoded.items():
             self._table[self._rows[name], column] = value
 
     def suggest(self, name: str, dimension: Dimension, rng: np.random.Generator) -> float:
+        """Return the candidate that is likeliest among the good trials, relative to the rest."""
         losses, values = self._table[[0, self._rows[name]], : len(self._ids)]
         count = min(math.ceil(self._settings["gamma"] * math.sqrt(len(losses))), tpe.DEFAULT_LF)
         is_good = np.zeros(len(losses), dtype=bool)
         is_good[np.argsort(losses)[:count]] = True
         good, rest = (values[side & ~np.isnan(values)] for side in (is_good, ~is_good))
-        size, weight = self._settings["n_EI_candidates"], self._settings["prior_weight"]
+        size, weight = int(self._settings["n_EI_candidates"]), self._settings["prior_weight"]
         if isinstance(dimension, Options):
-            below, above = (_odds(side, dimension, weight) for side in (good, rest))
+            below, above = (_option_probabilities(side, dimension, weight) for side in (good, rest))
             candidates = rng.choice(dimension.size, size, p=below)
             gains = below[candidates] / above[candidates]
         else:
@@ -62,24 +76,28 @@ class Columns:
         return float(candidates[np.argmax(gains)])
 
 
-def _odds(chosen: Any, dimension: Options, prior_weight: float) -> Any:
+def _option_probabilities(
+    chosen: NDArray[np.float64], dimension: Options, prior_weight: float
+) -> NDArray[np.float64]:
+    """Return each option's probability, from its prior and from how often it was `chosen`."""
     recency = tpe.linear_forgetting_weights(len(chosen), tpe.DEFAULT_LF)
     prior = np.array(dimension.weights or np.ones(dimension.size))
     counts = (
         np.bincount(chosen.astype(int), recency, dimension.size)
         + prior_weight * prior / prior.mean()
     )
-    return counts / counts.sum()
+    return np.asarray(counts / counts.sum())
 
 
-class HyperoptSearcher(Repeatable):
-    """hyperopt models each dimension apart, from the trials in which it was active.
+class HyperoptSearcher(ReplayableSearcher):
+    """Searches with hyperopt's TPE, for `search="hyperopt"` and Ray Tune's `HyperOptSearch`.
 
-    So conditions need no translation: every dimension is suggested, and inactive ones are dropped.
+    hyperopt models each dimension separately, from the trials in which it was active. So conditions
+    need no translation: every dimension is suggested, and the inactive ones are dropped.
     """
 
-    def __init__(self, **settings: Any) -> None:
-        """`settings` go to `tpe.suggest`."""
+    def __init__(self, **settings: float) -> None:
+        """Keep `settings`, which are keyword arguments for `tpe.suggest`."""
         self._settings = settings
 
     def setup(self, space: Space, objectives: int, seed: int) -> None:
@@ -90,11 +108,11 @@ class HyperoptSearcher(Repeatable):
         priors = [_prior(self._labels[name], shape) for name, shape in space.dimensions.items()]
         self._domain = hyperopt.Domain(None, priors)
         self._history = _History()
-        self._columns = Columns(list(space.dimensions), self._settings)
+        self._columns = _ArrayTpe(list(space.dimensions), self._settings)
         self._seeds = random.Random(seed)
 
-    def ask(self, trial_id: int, fixed: Mapping[str, Any]) -> Params:
-        suggested: dict[str, Any] = {}
+    def ask(self, trial_id: int, fixed: Mapping[str, float]) -> Params:
+        suggested: dict[str, list[float]] = {}
         is_large = len(self._history.documents) > max(
             _MANY_TRIALS, self._settings.get("n_startup_jobs", 0)
         )
@@ -102,7 +120,7 @@ class HyperoptSearcher(Repeatable):
         def pick(name: str, dimension: Dimension) -> float:
             if is_large:
                 rng = np.random.default_rng(self._seeds.getrandbits(32))
-                return _value(dimension, self._columns.suggest(name, dimension, rng))
+                return _decode(dimension, self._columns.suggest(name, dimension, rng))
             if not suggested:
                 seed = self._seeds.getrandbits(32)
                 (document,) = tpe.suggest(
@@ -110,8 +128,9 @@ class HyperoptSearcher(Repeatable):
                 )
                 suggested.update(document["misc"]["vals"])
             (value,) = suggested[self._labels[name]]
-            return _value(dimension, value)
+            return _decode(dimension, value)
 
+        # A second ask for one trial withdraws the first.
         self._history.documents.pop(trial_id, None)
         params = self._space.draw(pick, fixed)
         # Counting a trial in flight as the worst steers the next suggestion elsewhere.
@@ -125,8 +144,8 @@ class HyperoptSearcher(Repeatable):
         values: dict[str, list[float]] = {label: [] for label in self._labels.values()}
         for name, value in params.items():
             dimension = self._space.dimensions[name]
-            on_axis = value if isinstance(dimension, Options) else dimension.position(value)
-            values[self._labels[name]] = [on_axis]
+            encoded = value if isinstance(dimension, Options) else dimension.position(value)
+            values[self._labels[name]] = [encoded]
         self._columns.put(trial_id, {n: values[self._labels[n]][0] for n in params}, loss)
         ids = {label: [trial_id] * len(value) for label, value in values.items()}
         self._history.documents[trial_id] = {
@@ -137,22 +156,23 @@ class HyperoptSearcher(Repeatable):
 
 
 class _History(hyperopt.Trials):  # type: ignore[misc]
-    """What `tpe.suggest` reads, without the copy of every trial that `Trials.refresh` makes."""
+    """The trials as `tpe.suggest` reads them, without the copy of each that `refresh` makes."""
 
     def __init__(self) -> None:
         super().__init__(refresh=False)
-        self.documents: dict[int, dict[str, Any]] = {}
+        self.documents: dict[int, dict[str, object]] = {}
 
     @property
-    def trials(self) -> Any:
+    def trials(self) -> Iterable[dict[str, object]]:
         return self.documents.values()
 
 
-def _value(dimension: Dimension, on_axis: float) -> float:
-    return int(on_axis) if isinstance(dimension, Options) else dimension.at(float(on_axis))
+def _decode(dimension: Dimension, encoded: float) -> float:
+    """Turn hyperopt's value, an option's index or a position from 0 to 1, into a param."""
+    return int(encoded) if isinstance(dimension, Options) else dimension.at(float(encoded))
 
 
-def _prior(label: str, dimension: Dimension) -> Any:
+def _prior(label: str, dimension: Dimension) -> Apply:
     if not isinstance(dimension, Options):
         # hyperopt's own quantised forms leave their bounds, and cost four times as much.
         return hp.uniform(label, 0, 1)

@@ -1,15 +1,28 @@
-"""Translates native `hp.*` spaces into ours, so that every searcher and view can use them."""
+"""Translates hyperopt's `hp.*` spaces into ours, so that every searcher and view can use them.
+
+A hyperopt space is a graph of `pyll` expressions. Its choices and priors become our distributions.
+Any other expression, such as `2 ** hp.randint(...)`, becomes a `sample_from` entry whose inputs are
+the priors in it, so a searcher still learns from those.
+
+This module never imports hyperopt. If the user has not imported it, the space can hold none of its
+expressions. That is why the functions pass `pyll` along.
+"""
 
 import math
 import sys
-from typing import Any
+from collections.abc import Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from .. import limits
 from ..space.distributions import Distribution
 
+if TYPE_CHECKING:
+    from hyperopt.pyll import Apply
+
 
 def translate(entry: Any, depth: int = 0) -> Any:
-    """A space with each hyperopt expression replaced. Anything else comes back as it is."""
+    """Return a space with each hyperopt expression replaced. Anything else comes back as it is."""
     pyll = sys.modules.get("hyperopt.pyll")
     if pyll is None or depth > limits.NESTING:
         return entry
@@ -22,7 +35,7 @@ def translate(entry: Any, depth: int = 0) -> Any:
     return type(entry)(translate(item, depth + 1) for item in entry)
 
 
-def _holds_expression(entry: Any, pyll: Any) -> bool:
+def _holds_expression(entry: Any, pyll: ModuleType) -> bool:
     seen, waiting = set(), [entry]
     while waiting:
         item = waiting.pop()
@@ -34,7 +47,8 @@ def _holds_expression(entry: Any, pyll: Any) -> bool:
     return False
 
 
-def _expression(node: Any, pyll: Any) -> Any:
+def _expression(node: "Apply", pyll: ModuleType) -> object:
+    """Translate one node of hyperopt's graph, with everything below it."""
     if isinstance(node, pyll.Literal):
         return node.obj
     if node.name == "dict":
@@ -51,7 +65,7 @@ def _expression(node: Any, pyll: Any) -> Any:
     # Arithmetic and calls are evaluated by hyperopt, on the values that the searcher chose.
     inputs = {n.pos_args[0].obj: n for n in pyll.dfs(node) if n.name == "hyperopt_param"}
 
-    def evaluate(values: Any) -> Any:
+    def evaluate(values: Mapping[str, object]) -> object:
         memo = {parameter: values[label] for label, parameter in inputs.items()}
         return pyll.rec_eval(node, memo=memo, print_node_on_error=False)
 
@@ -60,7 +74,7 @@ def _expression(node: Any, pyll: Any) -> Any:
     )
 
 
-def _choice(parameter: Any, options: list[Any], pyll: Any) -> Distribution:
+def _choice(parameter: "Apply", options: list[object], pyll: ModuleType) -> Distribution:
     label, prior = parameter.pos_args
     if prior.name != "categorical":
         return Distribution("choice", options, name=label.obj)
@@ -68,7 +82,8 @@ def _choice(parameter: Any, options: list[Any], pyll: Any) -> Distribution:
     return Distribution("choice", options, weights, name=label.obj)
 
 
-def _parameter(parameter: Any, pyll: Any) -> Distribution:
+def _parameter(parameter: "Apply", pyll: ModuleType) -> Distribution:
+    """Translate a `hyperopt_param` node, which pairs a label with a prior."""
     label, prior = parameter.pos_args[0].obj, parameter.pos_args[1]
     if prior.name == "categorical":
         return _choice(parameter, list(range(len(pyll.rec_eval(prior.pos_args[0])))), pyll)
@@ -84,6 +99,7 @@ def _parameter(parameter: Any, pyll: Any) -> Distribution:
     if prior.name == "randint" and len(arguments) == 1:
         arguments.insert(0, 0)
     if prior.name.endswith("loguniform"):
+        # hyperopt takes the logarithms of the bounds, and we take the bounds themselves.
         arguments[:2] = map(math.exp, arguments[:2])
     kind = prior.name.replace("normal", "randn")
     if kind in ("quniform", "qloguniform"):

@@ -1,8 +1,12 @@
-"""How much each dimension matters, as its share in what explains the trials' ranks.
+"""Estimates how much each dimension matters, as its share of the variance in the trials' ranks.
 
-How the ranks of trials depend on each dimension: an additive model, fitted in plain Python.
+The model is additive. Each dimension's values are put into a few bins, and each bin has an effect
+on a trial's rank. The effects are fitted by backfitting: each dimension in turn takes the mean
+residual of each of its bins. Ranks are used in place of losses, so that a few diverging trials
+cannot dominate. Interactions between dimensions are not modelled.
 
-It is quick for some hundreds of trials, and spares a sweep's last moments the import of numpy.
+The fit is plain Python. That is quick for some hundreds of trials, and saves importing numpy as a
+sweep ends.
 """
 
 import bisect
@@ -25,23 +29,29 @@ _MOST_TRIALS = 10_000
 
 
 class Effect(NamedTuple):
+    """What one dimension explains of the trials' ranks."""
+
     variance: float
-    """Of the ranks, as a share."""
+    """The share of the ranks' variance that the dimension explains."""
     noise: float
     """What that share would be by chance alone."""
     is_beyond_chance: bool
+    """Whether `variance` exceeds `noise` by over four standard deviations of a chance effect."""
     fitted: dict[int, float]
-    """By row, where the dimension is active."""
+    """The effect on each trial in which the dimension is active, by the trial's row."""
 
 
 class AdditiveModel(NamedTuple):
+    """A fitted model, in which a trial's rank is the sum of one effect for each dimension."""
+
     effects: dict[str, Effect]
     residuals: list[float]
     unexplained: float
+    """The share of the variance that is left, adjusted for the degrees of freedom."""
 
 
 def ranks(keys: Sequence[Any]) -> list[float]:
-    """From 0 to 1. Ties share one."""
+    """Return each key's rank, from 0 to 1. Keys may be anything sortable; ties share a rank."""
     ordered = sorted(keys)
     return [
         (bisect.bisect_left(ordered, key) + bisect.bisect_right(ordered, key)) / (2 * len(keys))
@@ -50,15 +60,20 @@ def ranks(keys: Sequence[Any]) -> list[float]:
 
 
 def fit(
-    dimensions: Mapping[str, Dimension], params: Sequence[Mapping[str, Any]], keys: Sequence[Any]
+    dimensions: Mapping[str, Dimension], params: Sequence[Mapping[str, float]], keys: Sequence[Any]
 ) -> AdditiveModel:
-    """The lowest key is the best. A choice must come before the dimensions that depend on it."""
+    """Fit the model to trials that are given as their params and their keys.
+
+    The lowest key is the best. A choice must come before the dimensions that depend on it.
+    """
     residuals = [rank - 0.5 for rank in ranks(keys)]
     total = sum(r * r for r in residuals) or 1.0
     bins = {name: _bins(name, dimension, params) for name, dimension in dimensions.items()}
     fitted = {name: [0.0] * len(groups) for name, groups in bins.items()}
     # A searcher moves all dimensions at once, so the strongest has the first claim on a change.
-    order = sorted(bins, key=lambda name: -_squares(bins[name], _means(bins[name], residuals)))
+    order = sorted(
+        bins, key=lambda name: -_sum_of_squares(bins[name], _means(bins[name], residuals))
+    )
     for name in order * _ROUNDS:
         for index, (rows, change) in enumerate(
             zip(bins[name], _means(bins[name], residuals), strict=True)
@@ -67,46 +82,59 @@ def fit(
             for row in rows:
                 residuals[row] -= change
     freedoms = {name: max(len(groups) - 1, 0) for name, groups in bins.items()}
-    spare = len(keys) - 1 - sum(freedoms.values())
-    each = sum(r * r for r in residuals) / total / spare if spare > 0 else 1 / len(keys)
+    # The residual variance for each degree of freedom is what a dimension explains by chance.
+    residual_freedoms = len(keys) - 1 - sum(freedoms.values())
+    per_freedom = (
+        sum(r * r for r in residuals) / total / residual_freedoms
+        if residual_freedoms > 0
+        else 1 / len(keys)
+    )
     effects = {
         name: Effect(
-            variance=(variance := _squares(groups, fitted[name]) / total),
-            noise=each * freedoms[name],
-            is_beyond_chance=variance > each * (freedoms[name] + 4 * math.sqrt(2 * freedoms[name])),
+            variance=(variance := _sum_of_squares(groups, fitted[name]) / total),
+            noise=per_freedom * freedoms[name],
+            is_beyond_chance=variance
+            > per_freedom * (freedoms[name] + 4 * math.sqrt(2 * freedoms[name])),
             fitted={
                 row: value for rows, value in zip(groups, fitted[name], strict=True) for row in rows
             },
         )
         for name, groups in bins.items()
     }
-    return AdditiveModel(effects, residuals, min(each * len(keys), 1))
+    return AdditiveModel(effects, residuals, min(per_freedom * len(keys), 1))
 
 
-def _bins(name: str, dimension: Dimension, params: Sequence[Mapping[str, Any]]) -> list[list[int]]:
+def _bins(
+    name: str, dimension: Dimension, params: Sequence[Mapping[str, float]]
+) -> list[list[int]]:
+    """Group the rows in which a dimension is active: by value, or by quantile if there are many."""
     active = {row: values[name] for row, values in enumerate(params) if name in values}
     count = min(max(round(math.sqrt(len(active)) / 1.7), 2), _MOST_BINS)
     labels = list(active.values())
     if not isinstance(dimension, Options) and len(set(labels)) > count:
         labels = [int(rank * count) for rank in ranks(labels)]
-    groups: dict[Any, list[int]] = {}
+    groups: dict[float, list[int]] = {}
     for row, label in zip(active, labels, strict=True):
         groups.setdefault(label, []).append(row)
     return list(groups.values())
 
 
 def _means(groups: list[list[int]], residuals: list[float]) -> list[float]:
-    """About their own mean, so that a dimension gets no credit for its condition."""
+    """Return each bin's mean residual, less the mean over all the bins' rows.
+
+    The centring keeps a conditional dimension from getting credit for the choice that activates it.
+    """
     sums = [sum(map(residuals.__getitem__, rows)) for rows in groups]
     overall = sum(sums) / max(sum(map(len, groups)), 1)
     return [total / len(rows) - overall for total, rows in zip(sums, groups, strict=True)]
 
 
-def _squares(groups: list[list[int]], means: list[float]) -> float:
+def _sum_of_squares(groups: list[list[int]], means: list[float]) -> float:
     return sum(len(rows) * mean * mean for rows, mean in zip(groups, means, strict=True))
 
 
 def importances(state: SweepState, metric: str | None = None) -> dict[str, float]:
+    """Return each dimension's importance for a metric, largest first. They add up to 1."""
     known = state.objective
     metric = metric or next(iter(known.metrics), None)
     if metric is None or not (known.has_seen(metric) or metric in known.metrics):
@@ -127,7 +155,7 @@ def importances(state: SweepState, metric: str | None = None) -> dict[str, float
         )
     losses = [rankable_losses(observation, 1)[0] for observation in usable]
     effects = fit(state.space.dimensions, [seen.params for seen in usable], losses).effects
-    # Those within the noise share alike, but for a remainder that keeps them in order.
+    # Effects within the noise get equal weights, but for a remainder that keeps them in order.
     weights = {
         name: e.variance - e.noise if e.is_beyond_chance else 1e-4 + 1e-6 * e.variance
         for name, e in effects.items()

@@ -1,6 +1,13 @@
-"""Numbers a sweep's trials: each draw, crossed with the grid, with the given points first.
+"""The plan, which says from a trial's index alone what is fixed for it and what is drawn.
 
-Random numbers that depend on their address alone, so that a resumed sweep draws the same.
+A sweep runs `num_samples` samples, and each sample runs once for every cell of the grid, a cell
+being one combination of the `grid_search` values. The `points_to_evaluate` are the first samples.
+Apart from those, nothing is listed in advance, since a plan may be huge or endless: an index is
+turned into its sample and its cell by arithmetic.
+
+The random numbers are counter-based for the same reason. Each depends only on the seed, the
+dimension and the draw's number, and not on what was drawn before. So a resumed sweep draws the same
+configs without any stored generator state.
 """
 
 import bisect
@@ -8,40 +15,42 @@ import copy
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from ..space.dimensions import Dimension
 from ..space.mapping import locate
 from ..space.space import Choice, Node, Params, Point, Space, walk
 
 _MASK = 2**64 - 1
-_GOLDEN = 0x9E3779B97F4A7C15
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 _LARGEST_GRID_WITH_POINTS = 100_000
-_OPEN = Point({}, {})
+_NOTHING_FIXED = Point({}, {})
 
 
 def mix(seed: int, index: int) -> int:
-    """Output number `index` of the SplitMix64 generator that starts at `seed`."""
-    bits = (seed + (index + 1) * _GOLDEN) & _MASK
+    """Return output number `index` of the SplitMix64 generator that starts at `seed`."""
+    bits = (seed + (index + 1) * _GOLDEN_RATIO) & _MASK
     bits = ((bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
     bits = ((bits ^ (bits >> 27)) * 0x94D049BB133111EB) & _MASK
     return bits ^ (bits >> 31)
 
 
 def trial_seed(sweep_seed: int, trial_id: int) -> int:
-    """31 bits, which every library accepts. An odd stride keeps a sweep's seeds distinct."""
+    """Return a trial's seed. It has 31 bits, which every library accepts.
+
+    The multiplier is odd, which keeps the seeds of one sweep distinct.
+    """
     return (mix(sweep_seed, -1) + trial_id * 0x9E3779B1) % 2**31
 
 
 class RandomDraws:
-    """Random search. Draw number `index` is the same whatever was drawn before it."""
+    """Draws params at random. Draw number `index` is the same whatever was drawn before it."""
 
     def __init__(self, space: Space, seed: int) -> None:
         self._space = space
         self._streams = {name: mix(seed, number) for number, name in enumerate(space.dimensions)}
 
-    def draw(self, index: int, fixed: Mapping[str, Any]) -> Params:
+    def draw(self, index: int, fixed: Mapping[str, float]) -> Params:
         def pick(name: str, dimension: Dimension) -> float:
             return dimension.at((mix(self._streams[name], index) >> 11) / 2**53)
 
@@ -49,12 +58,16 @@ class RandomDraws:
 
 
 class Plan:
-    """Says, from a trial's place alone, which draw it belongs to and what is settled for it."""
+    """Lays out a sweep's trials: the given points, and then each sample crossed with the grid."""
 
     def __init__(
-        self, space: Space, num_samples: int | None, points: Any = None, independent: bool = False
+        self,
+        space: Space,
+        num_samples: int | None,
+        points: object = None,
+        independent: bool = False,
     ) -> None:
-        """`independent` gives each config of the grid a draw of its own."""
+        """Check the grid and the points. With `independent`, each cell gets a draw of its own."""
         self._independent = independent
         self._given_points = points
         for node in walk(space.root):
@@ -71,21 +84,24 @@ class Plan:
             for index, config in enumerate(points or ())
         ]
         self.cells = self._cells.size
+        """The number of cells in the grid, which is 1 if there is no `grid_search`."""
         if self.points and self.cells > _LARGEST_GRID_WITH_POINTS:
             raise ValueError(
                 f"points_to_evaluate needs a grid of at most {_LARGEST_GRID_WITH_POINTS:,} configs"
             )
         self._grid = space.grid
         self._first = [
-            (draw, Point({**variant, **point.params}, point.given))
+            (draw, Point({**cell, **point.params}, point.given))
             for draw, point in enumerate(self.points)
-            for variant in map(self._variant, range(self.cells))
-            if all(point.params.get(name, index) == index for name, index in variant.items())
+            for cell in map(self._cell_params, range(self.cells))
+            if all(point.params.get(name, index) == index for name, index in cell.items())
         ]
+        """The plan's first entries: each given point, in every cell that agrees with it."""
         self.num_samples = num_samples
 
     @property
     def total(self) -> float:
+        """The number of trials in the plan, which is infinite without `num_samples`."""
         if self.num_samples is None:
             return math.inf
         return len(self._first) + max(self.num_samples - len(self.points), 0) * self.cells
@@ -98,25 +114,28 @@ class Plan:
     def for_space(self, space: Space) -> "Plan":
         return Plan(space, self.num_samples, self._given_points, self._independent)
 
-    def sample(self, place: int) -> int:
-        """Which of `num_samples` it belongs to."""
-        if place < len(self._first):
-            return self._first[place][0]
-        return len(self.points) + (place - len(self._first)) // self.cells
+    def sample(self, plan_index: int) -> int:
+        """Return the number of the sample that a plan index belongs to."""
+        if plan_index < len(self._first):
+            return self._first[plan_index][0]
+        return len(self.points) + (plan_index - len(self._first)) // self.cells
 
-    def settled(self, place: int) -> tuple[int, Point]:
-        """A negative place is outside the plan, and is a draw of its own."""
-        if place < 0:
-            return place, _OPEN
-        if place < len(self._first):
-            draw, point = self._first[place]
+    def settled(self, plan_index: int) -> tuple[int, Point]:
+        """Return the number of the draw for a plan index, and the part of its point that is fixed.
+
+        A negative index is outside the plan. It is a draw of its own, with nothing fixed.
+        """
+        if plan_index < 0:
+            return plan_index, _NOTHING_FIXED
+        if plan_index < len(self._first):
+            draw, point = self._first[plan_index]
         else:
-            draw, variant = divmod(place - len(self._first), self.cells)
+            draw, cell = divmod(plan_index - len(self._first), self.cells)
             draw += len(self.points)
-            point = Point(self._variant(variant), {}) if self._grid else _OPEN
-        return place if self._independent else draw, point
+            point = Point(self._cell_params(cell), {}) if self._grid else _NOTHING_FIXED
+        return plan_index if self._independent else draw, point
 
-    def _variant(self, index: int) -> Params:
+    def _cell_params(self, index: int) -> Params:
         params: Params = {}
         self._cells.choose(index, params)
         return params
@@ -127,7 +146,11 @@ def _is_grid(node: Node) -> bool:
 
 
 class _Cells:
-    """The part of the grid that is under one node."""
+    """The part of the grid that is under one node of the space.
+
+    The options of a `grid_search` are alternatives, so their sizes add up. The children of any
+    other node are crossed, so their sizes multiply.
+    """
 
     def __init__(self, node: Node) -> None:
         self._name = node.name
@@ -143,6 +166,7 @@ class _Cells:
         return (part.size for part in self._parts)
 
     def choose(self, index: int, params: Params) -> None:
+        """Put into `params` the options that make up cell number `index`."""
         if self._is_grid:
             params[self._name] = option = bisect.bisect_right(self._starts, index) - 1
             return self._parts[option].choose(index - self._starts[option], params)

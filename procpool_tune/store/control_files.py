@@ -1,29 +1,37 @@
-"""Requests to a live sweep. Each is a file in its folder, so whoever may write there may ask."""
+"""Carries control requests, such as `add`, `kill` and `set`, from the CLI to a live sweep.
+
+A request is a file in the sweep's folder, so whoever may write there may ask, and no socket or
+password is needed. The sender renames the file into place, so it is never seen half written. The
+answer comes back as a record in the journal.
+
+Deleting the file decides who owns the request. The supervisor acts only if its own deletion
+succeeds, and a sender that gives up deletes the file itself. So "nothing was done" is always true.
+"""
 
 import contextlib
 import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from ..model import layout
 from ..model.errors import SweepError
 from ..model.records import Answered
 from .lock import is_live, suspended_holder
-from .paths import direct, is_direct
+from .paths import direct, has_no_symlink
 from .reader import parse_lines
 
 MOST_BYTES = 2**20
 _MOST_AT_ONCE = 100
 _TAKING_SECONDS, _ANSWERING_SECONDS = 20.0, 120.0
+"""How long a sender waits for the supervisor to take its request, and to answer it."""
 _NAME = re.compile(r"[0-9]+-[0-9a-f]{8}")
 
 
-def send(folder: Path, request: dict[str, Any]) -> Answered:
-    """Waits for the answer. Raises SweepError, saying what became of it, if none comes."""
+def send(folder: Path, request: Mapping[str, object]) -> Answered:
+    """Send a request and wait for its answer. If none comes, raise a SweepError that says why."""
     box = direct(folder, layout.REQUESTS)
     box.mkdir(exist_ok=True)
     path = box / f"{time.time_ns()}-{os.urandom(4).hex()}"
@@ -40,7 +48,7 @@ def send(folder: Path, request: dict[str, Any]) -> Answered:
 def _wait_for_answer(folder: Path, path: Path, read_line: Callable[[], bytes]) -> Answered:
     began, line = time.monotonic(), b""
     while True:
-        # Asked first: an answer that is written as the sweep ends is then still read.
+        # The lock is checked first, so that an answer written as the sweep ends is still read.
         live = is_live(folder)
         while (line := line + read_line()).endswith(b"\n"):
             record, line = parse_lines([line])[0] if path.name.encode() in line else None, b""
@@ -62,7 +70,7 @@ def _wait_for_answer(folder: Path, path: Path, read_line: Callable[[], bytes]) -
 
 
 def take(folder: Path) -> Iterator[tuple[str, bytes]]:
-    """Each waiting request's id and text, the oldest first. One that is withdrawn is not given."""
+    """Yield each waiting request's id and text, oldest first, unless it has been withdrawn."""
     for path in _waiting(folder)[:_MOST_AT_ONCE]:
         with contextlib.suppress(OSError):
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
@@ -72,7 +80,7 @@ def take(folder: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def clear(folder: Path) -> None:
-    """Those that were meant for an earlier run."""
+    """Delete the waiting requests, which were meant for an earlier run."""
     for path in _waiting(folder):
         with contextlib.suppress(OSError):
             path.unlink()
@@ -80,7 +88,7 @@ def clear(folder: Path) -> None:
 
 def _waiting(folder: Path) -> list[Path]:
     with contextlib.suppress(OSError):
-        if is_direct(folder, layout.REQUESTS):
+        if has_no_symlink(folder, layout.REQUESTS):
             names = filter(_NAME.fullmatch, os.listdir(folder / layout.REQUESTS))
             return [folder / layout.REQUESTS / name for name in sorted(names)]
     return []

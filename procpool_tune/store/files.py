@@ -1,6 +1,9 @@
-"""Fetches what a sweep's state leaves on disk: each trial's reports and output.
+"""Gives access to each trial's reports and output, which stay on disk and not in memory.
 
-Keeps a trial's output: its start and its end, with a mark where the middle was cut.
+A trial may report or print without limit, and neither may exhaust the supervisor's memory. So a
+sweep's state keeps no history of reports. `SweepFiles` reads one back from the journal on demand,
+through an index of byte offsets that it builds when it is first asked. Nor may output fill the
+disk, so `TrialLog` keeps only its start and its end.
 """
 
 import contextlib
@@ -10,20 +13,23 @@ import math
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import BinaryIO, Protocol
 
 from .. import limits
 from ..model import layout
 from ..model.metrics import with_step
 from ..model.records import Metrics, Record, Report
-from .paths import is_direct
+from .paths import has_no_symlink
 from .reader import JournalReader, parse_lines
 
 _LARGEST_KEPT_JOURNAL = 32 * 2**20
 
 
 class TrialLog:
-    """The output of one attempt. A trial that prints nothing gets no file."""
+    """Writes one attempt's output: its start and its end, with a mark where the middle was cut.
+
+    A trial that prints nothing gets no file.
+    """
 
     def __init__(self, folder: Path, trial_id: int) -> None:
         self._folder = folder
@@ -56,39 +62,48 @@ class TrialLog:
 
 
 class Writer(Protocol):
+    """A holder of records that have not reached the journal yet, such as the core's outbox."""
+
     @property
     def unwritten(self) -> Sequence[Record]: ...
 
 
 class SweepFiles:
-    """The supervisor keeps no reports, so that a flood of them cannot exhaust its memory."""
+    """Reads a trial's reports, log and checkpoints from the sweep's folder."""
 
     def __init__(self, path: Path, reader: JournalReader | None = None) -> None:
-        """With a `reader`, it knows only what that has read."""
+        """With a `reader`, only the records that the reader has read so far are visible."""
         self.path = path
         self._reader = reader
         self._writer: Writer | None = None
         self._offsets = array("q")
-        """Of each report. The two below chain a trial's together, by their places in here."""
+        """The byte offset of each report in the journal."""
         self._earlier = array("q")
+        """For each report, the index of the same trial's report before it, or -1."""
         self._latest = array("q")
+        """For each trial, the index of its latest report, or -1. Its chain starts there."""
         self._indexed = 0
+        """The number of the journal's bytes that the index covers."""
         self._end: float = math.inf
         self._copy: bytes | None = None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         if "_latest" not in state:
             # A pickle from f47d4ea has another kind of index, so the index is built again.
             end = math.inf if state["_end"] is None else state["_end"]
-            state = vars(SweepFiles(state["path"])) | {"_end": end, "_copy": state["_copy"]}
+            kept = {"path": state["path"], "_end": end, "_copy": state["_copy"]}
+            state = vars(SweepFiles(Path())) | kept
         vars(self).update(state)
 
     def keep_up_with(self, writer: Writer) -> None:
-        """From now on, know the whole journal and the records that are on their way to it."""
+        """From now on, see the whole journal and the records that are on their way to it."""
         self._reader, self._writer = None, writer
 
     def freeze(self, end: int) -> None:
-        """Ignore later records. A small journal is kept, so that results outlive their folder."""
+        """Ignore the records after byte `end`.
+
+        A small journal is copied into memory, so that results outlive their folder.
+        """
         self._end = end
         if end <= _LARGEST_KEPT_JOURNAL:
             with self._open() as file:
@@ -98,7 +113,7 @@ class SweepFiles:
         return [with_step(metrics, step) for step, metrics in self.stored_reports(trial_id)]
 
     def stored_reports(self, trial_id: int) -> list[tuple[int, Metrics]]:
-        """Each one's step, and its metrics as JSON."""
+        """Return the step and the metrics of each of a trial's reports, as the journal has them."""
         history: list[tuple[int, Metrics]] = []
         for record in self._reports(trial_id):
             # A retry goes over the steps after its checkpoint again.
@@ -108,7 +123,7 @@ class SweepFiles:
 
     def log(self, trial_id: int) -> str:
         path = layout.log(trial_id)
-        if is_direct(self.path, path) and (self.path / path).is_file():
+        if has_no_symlink(self.path, path) and (self.path / path).is_file():
             return (self.path / path).read_bytes().decode(errors="replace")
         return ""
 
@@ -116,7 +131,7 @@ class SweepFiles:
         return self.path / layout.trial(trial_id)
 
     def checkpoint(self, path: str) -> Path | None:
-        return self.path / path if is_direct(self.path, path) else None
+        return self.path / path if has_no_symlink(self.path, path) else None
 
     def _open(self) -> BinaryIO:
         return io.BytesIO(self._copy) if self._copy else open(self.path / layout.JOURNAL, "rb")
@@ -124,10 +139,10 @@ class SweepFiles:
     def _reports(self, trial_id: int) -> Iterator[Report]:
         with self._open() as file:
             self._index(file)
-            offsets, place = [], self._latest[trial_id] if trial_id < len(self._latest) else -1
-            while place >= 0:
-                offsets.append(self._offsets[place])
-                place = self._earlier[place]
+            offsets, index = [], self._latest[trial_id] if trial_id < len(self._latest) else -1
+            while index >= 0:
+                offsets.append(self._offsets[index])
+                index = self._earlier[index]
             for offset in reversed(offsets):
                 file.seek(offset)
                 yield json.loads(file.readline())
@@ -139,7 +154,7 @@ class SweepFiles:
         end = self._reader.offset if self._reader else self._end
         file.seek(self._indexed)
         while self._indexed < end and (line := file.readline()).endswith(b"\n"):
-            # The search spares parsing most other lines.
+            # Searching the bytes first avoids parsing most other lines.
             record = parse_lines([line])[0] if b'"report"' in line else None
             if record is not None and record["event"] == "report":
                 self._latest.extend([-1] * (record["trial"] + 1 - len(self._latest)))

@@ -1,4 +1,12 @@
-"""Writes the journal: JSON lines, append-only, one writer."""
+"""Writes the journal, which is an append-only file of JSON lines with a single writer.
+
+A record survives the death of this process once `write` returns, because the file is unbuffered. It
+survives a power cut about a second later. An fsync for every record would limit how many trials a
+second a sweep can run, so a thread does one each second instead.
+
+After a failed write, nothing more is written. A torn record can therefore only be the last, which
+readers ignore and a resume cuts off.
+"""
 
 import contextlib
 import os
@@ -15,10 +23,10 @@ _SYNC_EVERY_SECONDS = 1.0
 
 
 class JournalWriter:
-    """A record survives this process once `write` returns, and the machine a second later."""
+    """Appends records to a sweep's journal. Once it has failed, each `write` raises SweepError."""
 
     def __init__(self, folder: Path, keep_bytes: int) -> None:
-        """`keep_bytes` is where the last whole record ends. Anything after it is cut off."""
+        """Open the journal, and cut it off at `keep_bytes`, where its last whole record ends."""
         self._path = folder / layout.JOURNAL
         self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
         self._file.truncate(keep_bytes)
@@ -45,14 +53,18 @@ class JournalWriter:
         self._raise_failure()
 
     def sync(self) -> None:
-        """From any thread."""
+        """Flush the journal to the disk. Any thread may call this; `write` raises any failure."""
         try:
             os.fsync(self._file.fileno())
         except OSError as error:
             self._failure = self._failure or error
 
     def check_still_there(self) -> None:
-        """Writing to an open file goes on working, though nobody could find it afterwards."""
+        """Raise if the journal has been moved, replaced or deleted.
+
+        Writing to the open file would go on working, though nobody could find the records
+        afterwards.
+        """
         try:
             self._is_lost |= not os.path.samestat(os.stat(self._path), self._identity)
         except (FileNotFoundError, NotADirectoryError):

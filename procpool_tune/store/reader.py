@@ -1,6 +1,12 @@
-"""Reads a journal, while it is being written too. A reader takes no lock and holds no file open.
+"""Reads a journal into a sweep's state, even while the journal is being written.
 
-Places for a reader's trials that do not fill its memory.
+A reader takes no lock and keeps no file open between calls, so it can never hold up a sweep. It
+remembers the offset of the last whole record and goes on from there. A broken last line is normal,
+since the writer may be in the middle of it or may have been killed. Damage anywhere else is an
+error that names the line.
+
+The trials of a very large sweep do not fit in memory. `UnfinishedOnly` and `OnDisk` are tables of
+trials that a reader can give its state in place of a list.
 """
 
 import itertools
@@ -12,7 +18,7 @@ import weakref
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..model import layout
 from ..model.errors import SweepError
@@ -30,15 +36,15 @@ T = TypeVar("T")
 _FROM_A_BAD_RECORD = (AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _BATCH_BYTES = 256 * 1024
 LARGE_JOURNAL_BYTES = 64 * 2**20
-"""The trials of one this size take about 150 MB as objects."""
+"""Above this size, finished trials are kept on disk. In memory they would take over 150 MB."""
 
 
 class ForgottenError(Exception):
-    """A record needs a trial that has been forgotten."""
+    """A record changes a finished trial, and `UnfinishedOnly` has not kept that trial."""
 
 
 class UnfinishedOnly:
-    """Keeps only unfinished trials, which is all that a summary needs beside the tallies."""
+    """A table that keeps only unfinished trials, which is all a summary needs beside the stats."""
 
     def __init__(self, count: int = 0, unfinished: Iterable[TrialState] = ()) -> None:
         self._count = count
@@ -67,14 +73,14 @@ class UnfinishedOnly:
         raise ForgottenError
 
     def _finished(self, trial_id: int) -> TrialState:
-        """A blank, for a later record that drops its checkpoint or restarts another from it."""
+        """Return a blank, for a record that drops the trial's checkpoint or restarts from it."""
         trial = TrialState(trial_id, {}, 0)
         trial.status, trial.resume_from = Status.COMPLETED, Checkpoint("", 0, {}, 0)
         return trial
 
 
 class OnDisk(UnfinishedOnly):
-    """Keeps finished trials in a temporary file that has no name."""
+    """A table that keeps finished trials in an unnamed temporary file. It is pickled as a list."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -83,7 +89,7 @@ class OnDisk(UnfinishedOnly):
         self._offsets, self._sizes = array("q"), array("q")
         self._written = self._flushed = 0
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[InMemory], tuple[list[TrialState]]]:
         return InMemory, (list(self),)
 
     def append(self, trial: TrialState) -> None:
@@ -119,7 +125,7 @@ class JournalReader:
         self.path = direct(folder, layout.JOURNAL)
         self.line = 1
         self.time = 0.0
-        """That of the last record read."""
+        """The time of the last record that was read."""
         try:
             with open(self.path, "rb") as file:
                 first = file.readline()
@@ -129,7 +135,7 @@ class JournalReader:
                 raise SweepError(f"cannot read {self.path}: {error.strerror}") from None
             raise SweepError(f"{folder} is not a sweep: {reason}") from None
         self.offset = len(first)
-        """Where the last whole record that was read ends."""
+        """The byte at which the last whole record that was read ends."""
         try:
             self.header: Header = json.loads(first)
             version = int(self.header["format"])
@@ -141,26 +147,30 @@ class JournalReader:
                 "upgrade procpool_tune to open it"
             )
 
-    def new_state(self, space: Space | None = None, shelf: TrialTable | None = None) -> SweepState:
+    def new_state(self, space: Space | None = None, table: TrialTable | None = None) -> SweepState:
+        """Return a state that has the journal's header, and none of its records yet."""
         try:
-            return SweepState(self.header, space, shelf)
+            return SweepState(self.header, space, table)
         except (KeyError, TypeError, ValueError, RecursionError) as error:
             raise self._damaged(repr(error)) from None
 
     def state_for_reading(self, space: Space | None = None) -> SweepState:
-        """A new state, which keeps a large sweep's finished trials in a temporary file."""
+        """Return a new state, which keeps a large sweep's finished trials in a temporary file."""
         is_large = self.path.stat().st_size > LARGE_JOURNAL_BYTES
         return self.new_state(space, OnDisk() if is_large else None)
 
     def skip_to(self, offset: int, line: int, time: float) -> None:
-        """For a state that has the records up to there already."""
+        """Continue from a later position, for a state that has the records up to there already."""
         self.offset, self.line, self.time = offset, line, time
 
     def bring_up_to_date(
         self, state: SweepState, each: Callable[[Record], None] | None = None
     ) -> bool:
-        """`catch_up`, and return whether the sweep is running. If not, none of its trials is."""
-        # Asked first: a sweep that ends during the read is then read with its ending.
+        """Call `catch_up`, and return whether the sweep is running.
+
+        If it is not, the trials that the journal leaves running are marked as interrupted.
+        """
+        # The lock is checked first, so that a sweep that ends meanwhile is read with its ending.
         live = is_live(self.folder)
         self.catch_up(state, each)
         if not live:
@@ -184,7 +194,7 @@ class JournalReader:
                 each(record)
 
     def feed(self, make: Callable[[Iterator[Record]], T]) -> T:
-        """What `make` gives for the records from here on."""
+        """Pass the unread records to `make`, and return its result. A bad one raises SweepError."""
         try:
             return make(self._records())
         except _FROM_A_BAD_RECORD as error:
@@ -193,11 +203,11 @@ class JournalReader:
     def _records(self) -> Iterator[Record]:
         with open(self.path, "rb") as file:
             # A writer that outpaces us must not keep us here for ever.
-            end = file.seek(0, 2)
+            end = file.seek(0, os.SEEK_END)
             file.seek(self.offset)
             while self.offset < end and (lines := file.readlines(_BATCH_BYTES)):
                 if not lines[-1].endswith(b"\n"):
-                    # Still being written, or torn by a kill.
+                    # The last line is still being written, or was torn by a kill.
                     lines.pop()
                     end = 0
                 for line, record in zip(lines, parse_lines(lines), strict=True):
@@ -218,7 +228,10 @@ class JournalReader:
 
 
 def parse_lines(lines: list[bytes]) -> list[Record | None]:
-    """The record on each line, or None where it is not JSON."""
+    """Return the record on each line, or None for a line that is not JSON.
+
+    The lines are parsed as one array, which is faster, and one by one only if that fails.
+    """
     try:
         records: list[Record | None] = json.loads(b"[" + b",".join(lines) + b"]")
         if len(records) == len(lines):

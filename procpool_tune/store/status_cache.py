@@ -1,4 +1,13 @@
-"""Follows a sweep's totals, and saves them, so that `status` need not read a long journal twice."""
+"""Caches a sweep's totals in `.status.json`, so that `status` need not read a long journal twice.
+
+The file holds the state's totals and its unfinished trials, with the position in the journal that
+they reflect. A later `status` restores them and reads only the records after that position. The
+result must equal that of reading the whole journal. So the cache is ignored if its version or its
+checksum of the journal is wrong, or if anything else about it fails.
+
+The file holds the attributes of `TrialState` and `Objective` under their own names. Raise
+`_VERSION` when those change.
+"""
 
 import contextlib
 import json
@@ -17,10 +26,11 @@ from ..model.status import Status
 from ..model.trial_state import Checkpoint, TrialState
 from ..space.values import decode, encode
 from .lock import is_live
-from .paths import is_direct
+from .paths import has_no_symlink
 from .reader import ForgottenError, JournalReader, UnfinishedOnly
 
 WORTH_SAVING_BYTES = 2**20
+"""The cache is written again once the journal has grown by this much."""
 _VERSION = 5
 _CHECKED_BYTES = 64 * 1024
 _STATE_FIELDS = ("session", "closed", "workers", "waiting", "warnings", "total", "settings")
@@ -28,21 +38,25 @@ _STATS_FIELDS = ("first_failures", "infeasible", "has_pbt_clones")
 
 
 class StatusCache:
-    """Its `state` has forgotten the finished trials, the best aside, unless a record needs one."""
+    """Follows a sweep's journal for `status`, starting from the cache where that is valid.
+
+    Its `state` keeps no finished trials, except for the best. If a record needs one, as a rerun
+    does, the whole journal is read again, and nothing more is cached.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / layout.STATUS_CACHE
         self.reader = JournalReader(folder)
         self._trials = UnfinishedOnly()
-        self.state = self.reader.new_state(shelf=self._trials)
-        # It is only a shortcut, so whatever is wrong with it, the journal is read instead.
+        self.state = self.reader.new_state(table=self._trials)
+        # The cache is only a shortcut, so whatever is wrong with it, the journal is read instead.
         with contextlib.suppress(Exception):
-            if is_direct(folder, layout.STATUS_CACHE) and self._path.is_file():
+            if has_no_symlink(folder, layout.STATUS_CACHE) and self._path.is_file():
                 self._restore(decode(json.loads(self._path.read_bytes())))
         self._saved_at: float = self.reader.offset
 
     def bring_up_to_date(self) -> bool:
-        """Returns whether the sweep is running."""
+        """Read the new records, and return whether the sweep is running."""
         live = is_live(self.reader.folder)
         try:
             self.reader.catch_up(self.state)
@@ -59,7 +73,10 @@ class StatusCache:
         return live
 
     def _checksum(self, offset: int) -> int:
-        """Of the journal's start and of what leads up to there. Both have times in them."""
+        """Return a checksum of the journal's start and of the bytes that lead up to `offset`.
+
+        Both parts have times in them, so another journal will not match.
+        """
         with open(self.reader.path, "rb") as file:
             start = zlib.crc32(file.read(min(offset, _CHECKED_BYTES)))
             file.seek(max(offset - _CHECKED_BYTES, 0))
@@ -84,7 +101,7 @@ class StatusCache:
             "counts": state.counts,
             **{name: getattr(state, name) for name in _STATE_FIELDS},
         }
-        text = json.dumps(encode(saved, _plainly))
+        text = json.dumps(encode(saved, _encode_other))
         partial = self._path.with_name(f"{self._path.name}.{os.urandom(4).hex()}")
         try:
             partial.write_text(text)
@@ -96,15 +113,15 @@ class StatusCache:
         offset, line, time = saved["place"]
         if saved["version"] != _VERSION or saved["checksum"] != self._checksum(offset):
             return
-        trials = UnfinishedOnly(saved["trials"], map(_trial, saved["unfinished"]))
-        state: SweepState = self.reader.new_state(shelf=trials)
+        trials = UnfinishedOnly(saved["trials"], map(_restore_trial, saved["unfinished"]))
+        state: SweepState = self.reader.new_state(table=trials)
         vars(state.objective).update(saved["objective"])
         vars(state).update({name: saved[name] for name in _STATE_FIELDS})
         state.counts.update(saved["counts"])
         state.running = {n: t for n, t in trials.unfinished.items() if t.status is Status.RUNNING}
         stats = state.stats
         for fields in saved["leaders"]:
-            stats.add(_trial(fields))
+            stats.add(_restore_trial(fields))
         stats.front = ParetoFront()
         for member in saved["front"]:
             stats.front.add(*member)
@@ -122,12 +139,12 @@ class StatusCache:
         self.reader.skip_to(offset, line, time)
 
 
-def _plainly(value: Any) -> Any:
-    """For named tuples and enums."""
-    return encode(tuple(value), _plainly) if isinstance(value, tuple) else str(value)
+def _encode_other(value: object) -> object:
+    """Encode what `encode` does not know: named tuples and enums."""
+    return encode(tuple(value), _encode_other) if isinstance(value, tuple) else str(value)
 
 
-def _trial(fields: dict[str, Any]) -> TrialState:
+def _restore_trial(fields: dict[str, Any]) -> TrialState:
     trial = TrialState.__new__(TrialState)
     vars(trial).update(fields)
     trial.status = Status(trial.status)

@@ -33,7 +33,7 @@ from ..space.space import Point, Space, encode_point
 from ..space.values import has_label
 from ..store import control_files
 from ..store.files import SweepFiles
-from ..store.lock import Lock, is_a_sweep_s, is_live, locked
+from ..store.lock import Lock, is_live, is_sweep_lock, locked
 from ..store.paths import direct
 from ..store.reader import JournalReader
 from ..system.internals import to_json
@@ -106,7 +106,7 @@ def claimed(folder: Path, options: RunOptions) -> Iterator[Lock]:
 
 def _refuse_if_in_the_way(folder: Path) -> None:
     names = [layout.TRIALS, layout.TENSORBOARD]
-    if not is_a_sweep_s(folder):
+    if not is_sweep_lock(folder):
         names += [layout.STOP, layout.LOCK]
     for name in names:
         if os.path.lexists(folder / name):

@@ -86,7 +86,7 @@ class SearchThread:
                 elif isinstance(request, Forget):
                     self._proposer.forget(request.trial_ids)
                 else:
-                    answer = self._proposer.answer(request)
+                    answer = self._proposer.suggest(request)
                     self._answers += [*map(Notice, self._proposer.take_warnings()), answer]
             except SweepError as error:
                 self._answers.append(error)

@@ -28,10 +28,10 @@ from ..script_state.capture.bytecode import fingerprint, object_fingerprints
 from ..script_state.job import JobOptions
 from ..search.base import wants_progress
 from ..space.describe import bound_arguments, find_undrawn, has_scipy_distribution
+from ..store.checkpoint_files import repair_folder
 from ..store.files import SweepFiles
 from ..store.journal import JournalWriter
 from ..store.lock import Lock
-from ..store.repair import FolderRepair
 from ..system import file_io, tree
 from ..system.file_io import standard_descriptors_filled
 from ..views.base import View
@@ -126,7 +126,7 @@ class _Run:
 
     def run_to_end(self, open_backend: Opener, job: int, notices: list[str]) -> None:
         options, folder, initial, signals = self.options, self._folder, self._initial, self._signals
-        repair = FolderRepair(folder, self.state)
+        repair = repair_folder(folder, self.state)
         sweep = Sweep(
             outbox=initial.outbox,
             schedulers=initial.schedulers,
@@ -134,7 +134,7 @@ class _Run:
             total=options.plan.total,
             searcher_learns=options.search is not None,
             searcher_watches=wants_progress(options.search),
-            answer=initial.proposer.answer if initial.proposer.runs_inline else None,
+            answer=initial.proposer.suggest if initial.proposer.runs_inline else None,
             now=self._clock.now(),
             missing_checkpoints=repair.missing,
             boot=file_io.boot(),

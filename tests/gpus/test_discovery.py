@@ -49,12 +49,15 @@ def masks(*arguments, **options):
         ("GPU-33aa-bbbb,GPU-11", {}, "GPU-33aa-bbbb GPU-11"),
     ],
 )
-def test_masks_and_shares(machine, mask, options, expected):
+def test_each_slot_gets_its_share_of_the_gpus_in_the_mask(machine, mask, options, expected):
     assert masks({} if mask is None else {CUDA: mask}, **options) == expected.split()
 
 
-def test_indices_of_our_own_are_in_pci_order_and_inherited_ones_are_left_alone(machine):
+def test_indices_that_the_sweep_chooses_are_in_pci_order(machine):
     assert plan().slots[0].env["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+
+
+def test_inherited_indices_keep_their_order(machine):
     assert "CUDA_DEVICE_ORDER" not in plan({CUDA: "1"}).slots[0].env
 
 
@@ -65,7 +68,7 @@ def test_a_mask_that_hides_every_gpu_gives_cpus_and_is_kept(machine, mask):
         plan({CUDA: mask}, gpus_per_trial=1)
 
 
-def test_no_gpu_is_seen_at_zero(machine):
+def test_zero_gpus_per_trial_hides_every_gpu(machine):
     assert set(masks(gpus_per_trial=0)) == {""}
 
 
@@ -83,7 +86,7 @@ def test_what_cannot_be_met_is_refused(machine, env, options, advice):
         plan(env, **options)
 
 
-def test_slurm_s_list_is_divided_and_never_the_host_s(monkeypatch):
+def test_under_slurm_the_mask_is_divided_and_the_host_indices_are_ignored(monkeypatch):
     SimulatedNvml(monkeypatch, count=2)
     assert masks({CUDA: "0,1", "SLURM_JOB_GPUS": "5,6"}) == ["0", "1"]
 
@@ -93,6 +96,10 @@ def test_mig_instances_are_devices_one_to_a_trial(machine):
     assert masks() == ["MIG-a1", "MIG-b2", *(gpu.uuid for gpu in machine.gpus[1:])]
     assert masks(gpus=[2]) == masks({CUDA: "2"}) == ["GPU-22aa-bbbb"]
     assert masks({CUDA: "MIG-b2"}) == ["MIG-b2"]
+
+
+def test_a_trial_cannot_have_two_mig_instances(machine):
+    machine.gpus[0].mig = ["MIG-a1", "MIG-b2"]
     with pytest.raises(pt.ResourceError, match="only one MIG instance"):
         plan({CUDA: "MIG-a1,MIG-b2"}, gpus_per_trial=2)
 
@@ -111,17 +118,24 @@ def test_a_full_or_lost_gpu_is_named(machine):
     assert "GPU 2 cannot be used" in lost and "GPU 0 (Simulated 24GB) is already 96% full" in full
 
 
-def test_no_driver_gives_cpus_and_a_broken_one_an_error_that_can_be_overridden(machine):
+def test_a_machine_with_no_driver_runs_on_its_cpus(machine):
     machine.fail_to_start("DriverNotLoaded")
     assert set(masks()) == {None}
+
+
+def test_a_broken_driver_is_an_error_that_names_the_fix(machine):
     machine.fail_to_start("LibRmVersionMismatch")
     with pytest.raises(pt.ResourceError, match="version mismatch.*reboot"):
         plan()
+
+
+def test_gpus_that_are_named_are_taken_on_trust_when_nvml_is_broken(machine):
+    machine.fail_to_start("LibRmVersionMismatch")
     assert masks(gpus=[1]) == masks({CUDA: "1"}, gpus_per_trial=1) == ["1"]
     assert "on trust" in plan(gpus=[1]).warnings[0]
 
 
-def test_rocm_s_masks_are_divided(machine):
+def test_rocm_masks_are_divided_among_the_slots(machine):
     machine.fail_to_start("LibraryNotFound")
     rocr, hip = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
     second = plan({rocr: "4,5"}, gpus_per_trial=1).slots[1].env
@@ -130,28 +144,28 @@ def test_rocm_s_masks_are_divided(machine):
     assert (second.get(rocr), second[hip]) == (None, "2")
 
 
-def test_rocm_s_mask_is_divided_by_default_too(machine):
+def test_a_rocm_mask_is_divided_even_if_no_gpu_was_asked_for(machine):
     machine.fail_to_start("LibraryNotFound")
     env = {"HIP_VISIBLE_DEVICES": "2,3"}
     assert (masks(env), masks(env, max_workers=3)) == (["2", "3"], ["2", "3", "2"])
     assert set(masks({"HIP_VISIBLE_DEVICES": ""})) == {None}
 
 
-def test_with_no_mask_rocm_s_cards_come_from_the_kernel(machine, monkeypatch, tmp_path):
+def test_with_no_mask_amd_cards_are_found_through_the_kernel(machine, monkeypatch, tmp_path):
     machine.fail_to_start("LibraryNotFound")
-    for name in ("NODES", "RENDERERS", "INSTALLATION"):
+    for name in ("ROCM_NODES", "ROCM_RENDERERS", "ROCM_INSTALLATION"):
         monkeypatch.setattr(devices, name, tmp_path / name)
     devices.ROCM_DEVICE_FILE.touch()
-    devices.RENDERERS.mkdir()
+    devices.ROCM_RENDERERS.mkdir()
     # A CPU, a card, another container's card, a CPU's own GPU, and a second card.
     for node, size, is_ours in [(0, 0, 0), (1, 192, 1), (2, 192, 0), (3, 4, 1), (10, 120, 1)]:
-        (devices.NODES / str(node)).mkdir(parents=True)
+        (devices.ROCM_NODES / str(node)).mkdir(parents=True)
         text = f"cpu_cores_count 0\nsimd_count {size}\ndrm_render_minor {128 + node}\n"
-        (devices.NODES / f"{node}/properties").write_text(text)
+        (devices.ROCM_NODES / f"{node}/properties").write_text(text)
         if is_ours:
-            (devices.RENDERERS / f"renderD{128 + node}").touch()
+            (devices.ROCM_RENDERERS / f"renderD{128 + node}").touch()
     assert set(masks()) == {None}, "a Radeon desktop without ROCm runs on its CPUs"
-    devices.INSTALLATION.mkdir()
+    devices.ROCM_INSTALLATION.mkdir()
     assert [slot.env["HIP_VISIBLE_DEVICES"] for slot in plan().slots] == ["0", "2"]
 
 
@@ -165,6 +179,9 @@ def test_auto_plans_no_more_slots_than_the_cpus_allow(machine, monkeypatch):
     assert masks(gpus_per_trial="auto") == ["0", "1", "2", "3", "0", "1"]
     assert masks(gpus_per_trial="auto", max_workers=2) == ["0", "1"]
     assert len(masks(gpus_per_trial="auto", gpus=[1], max_workers=99)) == 16
+
+
+def test_auto_is_refused_on_ray(machine):
     with pytest.raises(ValueError, match='"auto" needs the local backend'):
         pt.run(repr, {}, gpus_per_trial="auto", backend="ray")
 

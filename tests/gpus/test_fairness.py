@@ -47,11 +47,21 @@ def test_no_gpu_is_shared_or_idle_while_wanted_and_no_sweep_is_two_behind(machin
                 assert len(owner.held) <= min(len(claim.held) + 1, owner.wants)
 
 
-def test_a_last_gpu_goes_only_after_its_turn_and_to_the_longest_waiter():
+def three_sweeps_on_one_gpu(turn_is_over):
+    """Sweep "a" holds the GPU, and "c" has waited longer than "b"."""
     gpu = (("0",),)
     claims = {who: Claim(wants=1, usable=gpu, waiting_since=-ord(who)) for who in "abc"}
-    claims["a"] = claims["a"]._replace(held=gpu)
-    assert fair_moves(claims, ()) == []
-    claims["a"] = claims["a"]._replace(turn_is_over=True)
-    assert fair_moves(claims, ()) == [("c", ("0",), (("a", ("0",)),))]
-    assert fair_moves(claims, out_of_reach={"0"}) == []
+    return claims | {"a": claims["a"]._replace(held=gpu, turn_is_over=turn_is_over)}
+
+
+def test_a_sweep_keeps_its_last_gpu_during_its_turn():
+    assert fair_moves(three_sweeps_on_one_gpu(turn_is_over=False), ()) == []
+
+
+def test_after_a_turn_the_gpu_goes_to_the_sweep_that_has_waited_longest():
+    moves = fair_moves(three_sweeps_on_one_gpu(turn_is_over=True), ())
+    assert moves == [("c", ("0",), (("a", ("0",)),))]
+
+
+def test_a_gpu_that_is_out_of_reach_is_not_moved():
+    assert fair_moves(three_sweeps_on_one_gpu(turn_is_over=True), out_of_reach={"0"}) == []

@@ -26,14 +26,23 @@ def lengths(*arguments, **options):
     return [trial.step for trial in simulate(*arguments, **options).state.trials]
 
 
-def test_asha_stops_at_rungs_keeps_ties_and_stops_nan():
-    def fades(step):
-        return 0 if step < 4 else 9
-
-    assert lengths(pt.ASHA(), [math.nan, 1, 2, 1, fades, -1], 20) == [1, 20, 1, 20, 4, 20]
+def test_asha_stops_a_trial_that_is_worse_than_those_before_it():
+    assert lengths(pt.ASHA(), [1, 2, -1], 20) == [20, 1, 20]
 
 
-def test_asha_has_grace_brackets_and_a_limit():
+def test_asha_judges_a_trial_again_at_the_next_rung():
+    assert lengths(pt.ASHA(), [1, lambda step: 0 if step < 4 else 9], 20) == [20, 4]
+
+
+def test_asha_keeps_a_trial_that_ties():
+    assert lengths(pt.ASHA(), [1, 2, 1], 20) == [20, 1, 20]
+
+
+def test_asha_stops_nan_even_in_the_first_trial_and_does_not_count_it_as_a_peer():
+    assert lengths(pt.ASHA(), [math.nan, 1, 2], 20) == [1, 20, 1]
+
+
+def test_each_bracket_of_asha_starts_a_rung_later_and_its_best_finish_at_max_t():
     asha = pt.ASHA(max_t=10, grace_period=2, reduction_factor=3, brackets=2)
     done = simulate(asha, [1, 1, 2, 2], 99)
     assert [(t.step, t.cut_short) for t in done.state.trials] == [

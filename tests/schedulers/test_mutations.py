@@ -1,3 +1,5 @@
+"""How PBT perturbs one value of a config."""
+
 import random
 
 import pytest
@@ -21,7 +23,7 @@ from procpool_tune.space.space import Space
         (pt.randint(3, 4), 3, {3}),
     ],
 )
-def test_a_nudge_moves_wherever_there_is_room(source, value, moves):
-    mutations, dice = Mutations({"k": source}, Space.of({"k": 0})), random.Random(0)
-    made = {mutations.apply({"k": value}, dice, 0, (0.8, 1.2))["k"] for _ in range(30)}
+def test_a_perturbed_value_moves_wherever_there_is_room(source, value, moves):
+    mutations, rng = Mutations({"k": source}, Space.of({"k": 0})), random.Random(0)
+    made = {mutations.apply({"k": value}, rng, 0, (0.8, 1.2))["k"] for _ in range(30)}
     assert {round(move, 9) for move in made} == moves

@@ -2,15 +2,12 @@
 
 import statistics
 
-import numpy as np
 import optuna
 import pytest
-from hyperopt import tpe
 from support.searching import SQUARE, Search, bowl
 
 import procpool_tune as pt
-from procpool_tune.search.hyperopt import HyperoptSearcher
-from procpool_tune.space.space import Space
+from procpool_tune.search.base import is_milestone
 
 NAMES = ["auto", "tpe", "hyperopt", "cmaes", "nsga2", "optuna"]
 WITH_CHOICES = [name for name in NAMES if name != "cmaes"]
@@ -19,7 +16,7 @@ every_searcher = pytest.mark.parametrize("name", NAMES)
 
 @every_searcher
 @pytest.mark.parametrize("in_flight", [1, 8])
-def test_it_closes_in_on_the_optimum(name, in_flight):
+def test_a_searcher_closes_in_on_the_optimum(name, in_flight):
     configs = Search(name, SQUARE).run(bowl, 200, in_flight)
     # Random search would give 0.5.
     assert statistics.median(map(bowl, configs[-50:])) < 0.3
@@ -27,7 +24,7 @@ def test_it_closes_in_on_the_optimum(name, in_flight):
 
 
 @every_searcher
-def test_it_learns_in_one_dimension(name):
+def test_a_searcher_learns_in_one_dimension(name):
     configs = Search(name, {"x": pt.uniform(0, 1)}).run(bowl, 120)
     assert statistics.median(map(bowl, configs[-30:])) < 0.15
 
@@ -57,14 +54,20 @@ def test_every_kind_of_number_stays_in_its_range(name):
         assert {type(c[key]) for key in ("i", "qi", "li", "qli")} == {int}
 
 
-@every_searcher
-def test_a_seed_fixes_it_and_given_points_come_first(name):
-    def configs(seed):
-        return Search(name, SQUARE, seed=seed, points=[{"x": 0.1, "y": 1}, {"y": 0}]).run(bowl, 30)
+def configs_after_two_points(name, seed):
+    return Search(name, SQUARE, seed=seed, points=[{"x": 0.1, "y": 1}, {"y": 0}]).run(bowl, 30)
 
-    first = configs(1)
-    assert first[0] == {"x": 0.1, "y": 1} and first[1]["y"] == 0
-    assert first == configs(1) != configs(2)
+
+@every_searcher
+def test_given_points_come_first_even_if_they_are_partial(name):
+    configs = configs_after_two_points(name, seed=1)
+    assert configs[0] == {"x": 0.1, "y": 1} and configs[1]["y"] == 0
+
+
+@every_searcher
+def test_the_seed_decides_the_configs(name):
+    first, again, other = (configs_after_two_points(name, seed) for seed in (1, 1, 2))
+    assert first == again != other
 
 
 # "auto" goes back to where trials are cut short, since they cost little. See test_gp.py.
@@ -72,13 +75,13 @@ def test_a_seed_fixes_it_and_given_points_come_first(name):
     ("name", "bad"),
     [(name, (None,)) for name in NAMES] + [(name, ((-100.0,), 1, True)) for name in NAMES[1:]],
 )
-def test_it_avoids_where_trials_fail_or_are_cut_short(name, bad):
+def test_a_searcher_avoids_where_trials_fail_or_are_cut_short(name, bad):
     configs = Search(name, SQUARE).run(lambda c: bad if c["x"] < 0.5 else ((c["y"],), 9), 200)
     assert sum(config["x"] < 0.5 for config in configs[-100:]) < 35
 
 
 @every_searcher
-def test_it_picks_up_its_knowledge_after_a_resume(name):
+def test_a_searcher_picks_up_its_knowledge_after_a_resume(name):
     before, after = Search(name, SQUARE), Search(name, SQUARE, seed=1)
     before.run(bowl, 150)
     for observation in before.told:
@@ -88,7 +91,7 @@ def test_it_picks_up_its_knowledge_after_a_resume(name):
 
 @every_searcher
 @pytest.mark.parametrize("in_flight", [1, 4])
-def test_it_repeats_no_config_while_others_are_untried(name, in_flight):
+def test_a_searcher_repeats_no_config_while_others_are_untried(name, in_flight):
     search = Search(name, {"a": pt.randint(0, 3), "b": pt.quniform(0, 1, 1)})
     configs = search.run(lambda config: config["a"], 40, in_flight)
     assert len({tuple(config.values()) for config in configs[:6]}) == 6
@@ -97,7 +100,7 @@ def test_it_repeats_no_config_while_others_are_untried(name, in_flight):
 
 
 @pytest.mark.parametrize("name", WITH_CHOICES)
-def test_it_learns_within_a_conditional_space(name):
+def test_a_searcher_learns_within_a_conditional_space(name):
     space = {"model": pt.choice([{"x": pt.uniform(0, 1)}, {"depth": pt.randint(1, 999)}, None])}
     losses = []
 
@@ -111,7 +114,7 @@ def test_it_learns_within_a_conditional_space(name):
 
 
 @pytest.mark.parametrize("name", ["auto", "tpe", "nsga2", "optuna"])
-def test_it_approaches_a_pareto_front_despite_failures(name):
+def test_a_searcher_approaches_a_pareto_front_despite_failures(name):
     def judge(c):
         return (None,) if c["x"] > 0.9 else ((c["x"] + 3 * c["y"], 1 - c["x"] + 3 * c["y"]),)
 
@@ -129,13 +132,13 @@ def test_it_approaches_a_pareto_front_despite_failures(name):
         (pt.OptunaSearcher(optuna.samplers.CmaEsSampler()), {"c": pt.choice([1, 2])}, 1, "'c' is"),
     ],
 )
-def test_what_it_cannot_handle_is_refused_by_name(name, space, objectives, refusal):
+def test_a_searcher_names_what_it_cannot_handle(name, space, objectives, refusal):
     with pytest.raises(ValueError, match=refusal):
         Search(name, space, objectives)
 
 
 @every_searcher
-def test_it_learns_to_keep_to_a_constraint(name):
+def test_a_searcher_learns_to_keep_to_a_constraint(name):
     search, feasible = Search(name, SQUARE), []
     for number in range(120):
         params = search.proposer.propose(number).params
@@ -147,23 +150,5 @@ def test_it_learns_to_keep_to_a_constraint(name):
     assert statistics.mean(feasible[60:]) > 0.4
 
 
-def test_hyperopt_on_arrays_suggests_what_hyperopt_does():
-    searcher, space = HyperoptSearcher(), Space.of({"x": pt.uniform(0, 1)})
-    searcher.setup(space, 1, 0)
-    for trial_id in range(60):
-        params = searcher.ask(trial_id, {})
-        searcher._record(trial_id, params, abs(params["x"] - 0.3))
-    (document,) = tpe.suggest([60], searcher._domain, searcher._history, 5, verbose=False)
-    ours = searcher._columns.suggest("x", space.dimensions["x"], np.random.default_rng(5))
-    assert [ours] == document["misc"]["vals"]["d0"]
-
-
-def test_hyperopt_goes_on_learning_in_a_large_sweep():
-    searcher = HyperoptSearcher()
-    searcher.setup(Space.of({"x": pt.uniform(0, 1), "c": pt.choice("abc".partition("b"))}), 1, 0)
-    for n in range(1_100):
-        searcher._record(
-            n, params := {"x": n * 0.618 % 1, "c": n % 3}, abs(params["x"] - 0.3) + n % 3
-        )
-    asked = [searcher.ask(n, {}) for n in range(1_100, 1_120)]
-    assert sum(params["c"] == 0 and abs(params["x"] - 0.3) < 0.1 for params in asked) > 15
+def test_a_million_reports_give_a_searcher_under_a_hundred():
+    assert sum(is_milestone(step, step - 1) for step in range(1, 10**6)) < 100

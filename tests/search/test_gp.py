@@ -10,7 +10,6 @@ from scipy.optimize import approx_fprime
 from support.searching import SQUARE, Search, bowl
 
 import procpool_tune as pt
-from procpool_tune.search.base import is_milestone
 from procpool_tune.search.gp import extrapolation
 from procpool_tune.search.gp.gaussian_process import GaussianProcess
 
@@ -21,28 +20,30 @@ def best(configs):
     return min(map(bowl, configs))
 
 
-def test_the_gradient_of_the_fit_is_right():
-    dice, process = np.random.default_rng(0), GaussianProcess(np.array([True, True]))
-    rows = dice.random((12, 2))
-    process.fit(rows, dice.normal(size=12), dice.random(12))
+def test_the_gradient_of_the_fit_matches_finite_differences():
+    rng, process = np.random.default_rng(0), GaussianProcess(np.array([True, True]))
+    rows = rng.random((12, 2))
+    process.fit(rows, rng.normal(size=12), rng.random(12))
     gaps = ((rows.T[:, :, None] - rows.T[:, None, :]) ** 2).reshape(2, -1)
-    settings = dice.normal(size=5)
-    numeric = approx_fprime(settings, lambda s: process._surprise(s, gaps)[0], 1e-6)
-    assert process._surprise(settings, gaps)[1] == pytest.approx(numeric, rel=1e-3, abs=1e-3)
+    settings = rng.normal(size=5)
+    numeric = approx_fprime(settings, lambda s: process._negative_log_posterior(s, gaps)[0], 1e-6)
+    assert process._negative_log_posterior(settings, gaps)[1] == pytest.approx(
+        numeric, rel=1e-3, abs=1e-3
+    )
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-12, 0), (1e100, 0), (1, -1e6)])
-def test_it_is_near_in_30_trials_whatever_the_losses_size_and_sign(scale, shift):
+def test_30_trials_come_near_the_optimum_whatever_the_scale_and_sign_of_the_loss(scale, shift):
     assert best(Search("gp", SQUARE).run(lambda c: shift + scale * bowl(c), 30)) < 0.03
 
 
 @pytest.mark.parametrize("loss", [0.0, None])
-def test_it_spreads_out_while_all_results_are_alike(loss):
+def test_the_search_spreads_out_while_all_results_are_alike(loss):
     configs = Search("gp", SQUARE).run(lambda c: (None,) if loss is None else loss, 40)
     assert len({(int(3 * c["x"]), int(3 * c["y"])) for c in configs[10:]}) >= 7
 
 
-def test_it_finds_a_narrow_valley_in_a_plateau_beside_a_cliff():
+def test_the_search_finds_a_narrow_valley_in_a_plateau_beside_a_cliff():
     def loss(c):
         gap = math.hypot(c["x"] - 0.6, c["y"] - 0.3)
         return 1e9 if c["x"] > 0.8 else min(gap / 0.15, 1.0)
@@ -51,20 +52,23 @@ def test_it_finds_a_narrow_valley_in_a_plateau_beside_a_cliff():
     assert max(found) < 1 and statistics.median(found) < 0.2
 
 
-def test_a_cut_short_trial_s_early_loss_does_not_distract_it():
+def test_the_early_loss_of_a_cut_short_trial_does_not_distract_the_search():
     configs = Search("gp", SQUARE).run(
         lambda c: ((-100.0,), 1, True) if c["x"] < 0.5 else ((bowl(c),), 9), 40
     )
     assert best(configs) < 0.05 and sum(config["x"] < 0.5 for config in configs[10:]) < 15
 
 
-def test_it_starts_near_a_guess_and_recovers_from_a_bad_one():
-    good = Search("gp", BOX, points=[dict.fromkeys(BOX, 0.75)]).run(bowl, 8)
-    assert statistics.median(map(bowl, good[1:])) < 0.7
+def test_the_first_trials_are_near_a_guess():
+    configs = Search("gp", BOX, points=[dict.fromkeys(BOX, 0.75)]).run(bowl, 8)
+    assert statistics.median(map(bowl, configs[1:])) < 0.7
+
+
+def test_the_search_recovers_from_a_bad_guess():
     assert best(Search("gp", BOX, points=[dict.fromkeys(BOX, 0.05)]).run(bowl, 60)) < 0.2
 
 
-def test_it_learns_from_trials_of_which_none_has_ended():
+def test_the_search_learns_from_trials_of_which_none_has_ended():
     search, gaps = Search("gp", SQUARE), []
     for number in range(30):
         point = search.proposer.propose(number)
@@ -77,21 +81,21 @@ def test_it_learns_from_trials_of_which_none_has_ended():
 
 @pytest.mark.parametrize("slope", [-1, 1])
 def test_an_early_trial_is_expected_to_go_the_way_that_others_went(slope):
-    def curve(level, steps, fate):
+    def curve(level, steps, status):
         made = extrapolation.Curve(np.zeros(1))
         for step in range(1, steps + 1):
             made.add(pt.Observation(0, {}, (level + slope * step,), step))
-        made.fate = fate
+        made.status = status
         return made
 
-    ended = [curve(level, 4, extrapolation.Fate.FINISHED) for level in (-10, -9, -8)]
-    values, doubts, _ = extrapolation.estimate(
-        [*ended, curve(-9, 1, extrapolation.Fate.RUNNING)], 0
+    ended = [curve(level, 4, extrapolation.CurveStatus.FINISHED) for level in (-10, -9, -8)]
+    values, uncertainties, _ = extrapolation.estimate(
+        [*ended, curve(-9, 1, extrapolation.CurveStatus.RUNNING)], 0
     )
-    assert values[3] == pytest.approx(values[1]) and doubts[3] > 0 == doubts[1]
+    assert values[3] == pytest.approx(values[1]) and uncertainties[3] > 0 == uncertainties[1]
 
 
-def test_it_uses_one_blas_thread_and_puts_the_count_back(monkeypatch):
+def test_the_search_uses_one_blas_thread_and_puts_the_count_back(monkeypatch):
     def counts():
         return {
             p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"
@@ -104,27 +108,22 @@ def test_it_uses_one_blas_thread_and_puts_the_count_back(monkeypatch):
         assert (seen, counts()) == ({1}, {2})
 
 
-def test_auto_leaves_it_for_tpe_in_a_long_or_a_wide_sweep(monkeypatch):
+@pytest.fixture
+def fitted_sizes(monkeypatch):
+    """The number of rows in each fit of a Gaussian process."""
     sizes, fit = [], GaussianProcess.fit
-    monkeypatch.setattr("procpool_tune.search.auto._GP_TRIALS", 20)
     monkeypatch.setattr(
         GaussianProcess, "fit", lambda *args: sizes.append(len(args[1])) or fit(*args)
     )
+    return sizes
+
+
+def test_auto_fits_no_gaussian_process_in_a_wide_space(fitted_sizes):
     Search("auto", {str(n): pt.uniform(0, 1) for n in range(60)}).run(bowl, 12)
-    assert not sizes
+    assert not fitted_sizes
+
+
+def test_auto_hands_over_to_tpe_which_knows_the_earlier_results(fitted_sizes, monkeypatch):
+    monkeypatch.setattr("procpool_tune.search.registry._GP_TRIALS", 20)
     configs = Search("auto", SQUARE).run(bowl, 60)
-    assert max(sizes) == 19 and statistics.median(map(bowl, configs[20:])) < 0.3
-
-
-def test_tpe_keeps_the_front_when_it_samples_its_history(monkeypatch):
-    monkeypatch.setattr("procpool_tune.search.tpe._MOST_MODELLED", 60)
-    monkeypatch.setattr("procpool_tune.search.tpe._BEST_KEPT", 30)
-    search = Search("tpe", SQUARE, objectives=2)
-    search.run(lambda c: ((round(c["x"], 1) + c["y"], 1 - round(c["x"], 1) + c["y"]),), 300)
-    chosen = search.proposer.searcher._worth_modelling()
-    lowest = min(search.told, key=lambda told: told.params["y"])
-    assert len(chosen) <= 60 and lowest.trial_id in chosen
-
-
-def test_a_million_reports_give_a_searcher_under_a_hundred():
-    assert sum(is_milestone(step, step - 1) for step in range(1, 10**6)) < 100
+    assert max(fitted_sizes) == 19 and statistics.median(map(bowl, configs[20:])) < 0.3

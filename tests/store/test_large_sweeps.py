@@ -66,5 +66,9 @@ def test_status_goes_on_from_what_it_saved_and_notices_a_changed_journal(journal
     monkeypatch.setattr(status_cache, "WORTH_SAVING_BYTES", 0)
     assert list(map(status, counts)) == plain
     assert status_cache.StatusCache(journal.parent).reader.offset == journal.stat().st_size
+
+
+def test_status_ignores_a_damaged_cache(journal):
+    plain = command("status", "--json")
     Path("out/.status.json").write_text('{"place": "nonsense"')
-    assert status(25) == plain[-1]
+    assert command("status", "--json") == plain

@@ -1,3 +1,5 @@
+"""A journal is read as JSON, whatever its layout."""
+
 import json
 import shutil
 from pathlib import Path
@@ -8,7 +10,7 @@ from support.sweeps import records
 import procpool_tune as pt
 
 
-def test_the_order_of_a_record_s_keys_does_not_matter():
+def test_the_order_of_the_keys_in_a_record_does_not_matter():
     fixture = ROOT / "tests/fixtures/format-1"
     shutil.copytree(fixture, "out")
     lines = [json.dumps(dict(reversed(record.items()))) + "\n" for record in records(fixture)]

@@ -89,7 +89,7 @@ class Simulation:
             policy=Policy(Limits(TIMEOUT), **policy),
             total=trials,
             searcher_learns=not runs_inline,
-            answer=self.proposer.answer if runs_inline else None,
+            answer=self.proposer.suggest if runs_inline else None,
             now=0.0,
             missing_checkpoints=missing,
             boot="now",
@@ -229,7 +229,7 @@ class Simulation:
         self._last_suggestion = (
             max(self._last_suggestion, self.now + self.dice.choice([0, 2])) + 1e-6
         )
-        answer = self.proposer.answer(command)
+        answer = self.proposer.suggest(command)
         self.later(lambda: answer, delay=self._last_suggestion - self.now)
 
     def _on_tell(self, command):

@@ -115,7 +115,10 @@ class PBT(pt.PBT):
     def review(self, paused: Sequence[pt.Trial], stalled: bool) -> Mapping[int, Any]:
         if not self._in_generations:
             found = ((trial, self._leaders_for(trial)) for trial in paused)
-            return {t.id: self._heir(t, top) if top else pt.Decision.CONTINUE for t, top in found}
+            return {
+                t.id: self._exploit_and_explore(t, top) if top else pt.Decision.CONTINUE
+                for t, top in found
+            }
         early = {trial.id: pt.Decision.CONTINUE for trial in paused if trial.step < self.burn_in}
         return early or super().review(paused, stalled)
 

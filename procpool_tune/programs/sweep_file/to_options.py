@@ -16,11 +16,10 @@ from typing import Any, NamedTuple
 from ...model import checks
 from ...model.options import Confirm
 from ...options import OPTIONS
-from ...schedulers.asha import ASHA
 from ...schedulers.base import Scheduler
-from ...schedulers.hyperband import HyperBand
 from ...schedulers.median import MedianStopping
 from ...schedulers.stop_rules import Target
+from ...schedulers.successive_halving import ASHA, HyperBand
 from ...search.plan import Plan
 from ...space.distributions import Distribution
 from ...space.space import Space

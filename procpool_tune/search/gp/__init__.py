@@ -1,1 +1,1 @@
-"""`search="gp"`: a Gaussian process on numpy and scipy, which reads learning curves."""
+"""Bayesian optimisation with a Gaussian process, for `search="gp"`. Start at searcher.py."""

@@ -1,6 +1,12 @@
-"""Finds a row of high merit, by sampling: that works on choices, steps and conditions alike.
+"""The acquisition functions, which score how much a config is worth trying, and their optimiser.
 
-How much a config is worth trying. Each figure is a logarithm, so that they can be added.
+One objective is scored by expected improvement, and several by expected hypervolume improvement.
+The chance of keeping to the constraints, and two priors on where good configs lie, multiply that
+score. Each function returns a logarithm, so that the factors can be added, and so that candidates
+can still be ranked where the score itself would underflow.
+
+The optimiser samples candidates and refines the best by local random search. Unlike gradient
+ascent, that works on choices, stepped ranges and conditional dimensions alike.
 """
 
 import itertools
@@ -11,30 +17,33 @@ import numpy as np
 from scipy.special import erfcx, log_ndtr, ndtr
 
 from .encoding import Array, SpaceEncoder
-from .extrapolation import Curve, Fate, Warp
+from .extrapolation import Curve, CurveStatus, Warp
 from .gaussian_process import GaussianProcess
 
 _DIRECTIONS = 64
 GUESS_WIDTH = 0.15
+"""The standard deviation of the prior around a guess, where each dimension runs from 0 to 1."""
 _LEAST_LIKELY = -8.0
+"""The floor of that prior's logarithm, so that a bad guess rules nothing out."""
 
-_SCATTERED, _NEAR_THE_BEST, _EACH_ROUND, _KEPT = 400, 300, 200, 6
+_RANDOM_ROWS, _NEAR_THE_BEST, _EACH_ROUND, _KEPT = 400, 300, 200, 6
 _DIGITS = 9
-"""A range's end comes back from a config as almost 1, and is the same place."""
-_STRIDES = (0.2, 0.08, 0.025)
+"""Rows are compared to this many digits, since a range's end is encoded as almost 1."""
+_STEP_SIZES = (0.2, 0.08, 0.025)
+"""The size of the steps in each round of local search."""
 
 
-class Improvement:
-    """The expected improvement of one objective, over the best that is believed of any trial."""
+class ExpectedImprovement:
+    """The expected improvement of one objective, over the best mean predicted for any trial."""
 
     def __init__(
-        self, process: GaussianProcess, tried: Array, is_allowed: Array, margin: float
+        self, process: GaussianProcess, tried: Array, is_feasible: Array, margin: float
     ) -> None:
-        """A gain of less than `margin` counts for nothing."""
+        """Find the value to beat. A gain of less than `margin` counts for nothing."""
         self._process = process
-        self.standing = np.where(is_allowed, process.predict(tried)[0], np.inf)
-        """For each trial; lower is better."""
-        self._best = self.standing.min() - margin
+        self.rank_keys = np.where(is_feasible, process.predict(tried)[0], np.inf)
+        """Each trial's predicted value, or infinity if it breaks a constraint."""
+        self._best = self.rank_keys.min() - margin
 
     def __call__(self, rows: Array) -> Array:
         mean, deviation = self._process.predict(rows)
@@ -46,34 +55,35 @@ class Improvement:
         return np.asarray(np.log(deviation) + tail + body)
 
 
-class FrontImprovement:
-    """The expected growth of the volume that the front dominates.
+class HypervolumeImprovement:
+    """The expected growth of the hypervolume that the Pareto front dominates.
 
-    That volume is a mean, over directions, of a power of how far the front reaches in each
-    (Golovin and Zhang, 2020). So one draw of the objectives for each direction estimates it.
+    That volume is a mean, over directions, of a power of how far the front reaches in each (Golovin
+    and Zhang, 2020). So one draw of the objectives for each direction estimates it.
     """
 
     def __init__(
         self,
         models: Sequence[tuple[GaussianProcess, Warp]],
         tried: Array,
-        is_allowed: Array,
-        dice: np.random.Generator,
+        is_feasible: Array,
+        rng: np.random.Generator,
     ) -> None:
         self._models = models
-        believed = np.array([warp.undo(process.predict(tried)[0]) for process, warp in models])
-        # One that breaks a constraint is taken for the worst on every objective.
-        believed = np.where(is_allowed, believed, believed.max(1, keepdims=True))
-        is_no_worse = (believed[:, :, None] <= believed[:, None, :]).all(0)
-        self.standing = (is_no_worse & ~is_no_worse.T).sum(0)
-        ideal, worst = believed.min(1), believed[:, self.standing == 0].max(1)
+        predicted = np.array([warp.undo(process.predict(tried)[0]) for process, warp in models])
+        # A trial that breaks a constraint is taken for the worst on every objective.
+        predicted = np.where(is_feasible, predicted, predicted.max(1, keepdims=True))
+        is_no_worse = (predicted[:, :, None] <= predicted[:, None, :]).all(0)
+        self.rank_keys = (is_no_worse & ~is_no_worse.T).sum(0)
+        """For each trial, the number of others that are predicted to dominate it."""
+        ideal, worst = predicted.min(1), predicted[:, self.rank_keys == 0].max(1)
         # A front of one point has no extent, so it reaches at least to the typical trial.
-        self._corner = np.maximum(worst + (worst - ideal) / 10, np.median(believed, 1)) + 1e-9
-        directions = np.abs(dice.normal(size=(len(models), _DIRECTIONS))) + 1e-3
-        self._strides = (self._corner - ideal)[:, None] * directions
-        self._strides /= np.linalg.norm(directions, axis=0)
-        self._draws = dice.normal(size=directions.shape)
-        self._reached = self._reach(believed[:, :, None]).max(0)
+        self._reference = np.maximum(worst + (worst - ideal) / 10, np.median(predicted, 1)) + 1e-9
+        directions = np.abs(rng.normal(size=(len(models), _DIRECTIONS))) + 1e-3
+        self._directions = (self._reference - ideal)[:, None] * directions
+        self._directions /= np.linalg.norm(directions, axis=0)
+        self._draws = rng.normal(size=directions.shape)
+        self._reached = self._reach(predicted[:, :, None]).max(0)
 
     def __call__(self, rows: Array) -> Array:
         outcomes = []
@@ -82,21 +92,22 @@ class FrontImprovement:
             outcomes.append(warp.undo(mean[:, None] + deviation[:, None] * draws))
         reach, power = self._reach(np.array(outcomes)), len(self._models)
         growth = np.maximum(np.maximum(reach, 0) ** power - self._reached**power, 0).mean(1)
-        # Where none is expected, the nearest miss is best.
+        # Where no growth is expected, the nearest miss is best.
         nearness = np.exp(np.clip((reach - self._reached).max(1), -50, 0))
         return np.asarray(np.log(growth + 1e-9 * nearness))
 
     def _reach(self, outcomes: Array) -> Array:
+        """Return how far each outcome lies from the reference point, along each direction."""
         return np.asarray(
-            ((self._corner[:, None, None] - outcomes) / self._strides[:, None]).min(0)
+            ((self._reference[:, None, None] - outcomes) / self._directions[:, None]).min(0)
         )
 
 
 class Feasibility:
-    """The chance that a config keeps to the constraints."""
+    """The probability that a config keeps to the constraints, from one model for each."""
 
-    def __init__(self, cube: SpaceEncoder) -> None:
-        self._cube = cube
+    def __init__(self, encoder: SpaceEncoder) -> None:
+        self._encoder = encoder
         self._processes: dict[int, GaussianProcess] = {}
 
     def fit(self, curves: Sequence[Curve]) -> None:
@@ -104,7 +115,8 @@ class Feasibility:
             known = [
                 c
                 for c in curves
-                if c.violations and (c.violations[index] < math.inf or c.fate is Fate.FINISHED)
+                if c.violations
+                and (c.violations[index] < math.inf or c.status is CurveStatus.FINISHED)
             ]
             if not known:
                 continue
@@ -112,83 +124,109 @@ class Feasibility:
             sizes = np.abs(values[np.isfinite(values) & (values != 0)])
             # The sign is kept, and values far from the bound matter little.
             values = np.arcsinh(np.clip(values / (np.median(sizes) if len(sizes) else 1), -30, 30))
-            process = self._processes.setdefault(index, GaussianProcess(self._cube.is_ordered))
-            doubts = np.array([c.is_related or c.fate is not Fate.FINISHED for c in known], float)
-            process.fit(self._cube.filled(np.array([c.row for c in known])), values, doubts)
+            process = self._processes.setdefault(index, GaussianProcess(self._encoder.is_ordered))
+            uncertainties = np.array(
+                [c.is_related or c.status is not CurveStatus.FINISHED for c in known], float
+            )
+            process.fit(
+                self._encoder.filled(np.array([c.row for c in known])), values, uncertainties
+            )
 
     def __call__(self, rows: Array) -> Array:
         predictions = (process.predict(rows) for process in self._processes.values())
         return np.asarray(sum(log_ndtr(-mean / deviation) for mean, deviation in predictions))
 
 
-def inwardness(cube: SpaceEncoder, rows: Array) -> Array:
-    """A model with few results is least sure at the edges, where people rarely expect the best."""
-    return np.asarray(-((2 * rows[:, cube.is_ordered] - 1) ** 2).sum(1))
+def centre_prior(encoder: SpaceEncoder, rows: Array) -> Array:
+    """Return a log prior that favours the middle of each range.
+
+    A model with few results is least sure at the edges, where people rarely expect the best.
+    """
+    return np.asarray(-((2 * rows[:, encoder.is_ordered] - 1) ** 2).sum(1))
 
 
-def closeness(cube: SpaceEncoder, guesses: Array, rows: Array) -> Array:
-    """To the nearest of the user's guesses, which have NaN for what they leave open."""
+def guess_prior(encoder: SpaceEncoder, guesses: Array, rows: Array) -> Array:
+    """Return a log prior that favours rows near any of the user's guesses.
+
+    A guess has NaN for each dimension that it leaves open.
+    """
     gaps = rows[:, None, :] - guesses
-    gaps = np.where(cube.is_ordered, gaps / GUESS_WIDTH, np.abs(np.sign(gaps)) * 1.5)
+    gaps = np.where(encoder.is_ordered, gaps / GUESS_WIDTH, np.abs(np.sign(gaps)) * 1.5)
     return np.asarray(np.maximum(-np.nansum(gaps**2, 2).min(1) / 2, _LEAST_LIKELY))
 
 
 class AcquisitionOptimizer:
+    """Searches for the row with the highest acquisition score."""
+
     def __init__(
         self,
-        cube: SpaceEncoder,
+        encoder: SpaceEncoder,
         fixed: Array,
-        dice: np.random.Generator,
+        rng: np.random.Generator,
         allows: Callable[[Array], bool] | None,
     ) -> None:
-        """`fixed` has NaN where a row may vary."""
-        self._cube = cube
+        """Take the limits: `fixed` has NaN where a row may vary, and `allows` applies `where`."""
+        self._encoder = encoder
         self._fixed = fixed
-        self._dice = dice
+        self._rng = rng
         self._allows = allows
 
-    def climb(self, merit: Callable[[Array], Array], starts: Array, tried: Array) -> Array:
-        """`starts` are good rows, which may have NaNs. The result is in `tried` only if all are."""
-        near = self.near(starts, _NEAR_THE_BEST, _STRIDES[0])
-        leaders = self._best_of(np.vstack([self.scattered(_SCATTERED), near]), merit, tried)
-        for stride in _STRIDES:
-            rows = np.vstack([leaders, self.near(leaders, _EACH_ROUND, stride)])
-            leaders = self._best_of(rows, merit, tried)
+    def maximize(self, acquisition: Callable[[Array], Array], starts: Array, tried: Array) -> Array:
+        """Return the best row found by random sampling, followed by rounds of local search.
+
+        `starts` are good rows to search around, and may have NaNs. The result is in `tried` only if
+        every candidate is.
+        """
+        near = self.near(starts, _NEAR_THE_BEST, _STEP_SIZES[0])
+        leaders = self._best_of(
+            np.vstack([self.random_rows(_RANDOM_ROWS), near]), acquisition, tried
+        )
+        for step_size in _STEP_SIZES:
+            rows = np.vstack([leaders, self.near(leaders, _EACH_ROUND, step_size)])
+            leaders = self._best_of(rows, acquisition, tried)
         return np.asarray(leaders[0])
 
-    def pick(self, merit: Callable[[Array], Array], draws: int, tried: Array) -> Array:
-        """The best of that many random draws."""
-        return np.asarray(self._best_of(self.scattered(draws), merit, tried)[0])
+    def best_of_random(
+        self, acquisition: Callable[[Array], Array], draws: int, tried: Array
+    ) -> Array:
+        """Return the best of that many random rows."""
+        return np.asarray(self._best_of(self.random_rows(draws), acquisition, tried)[0])
 
-    def scattered(self, count: int) -> Array:
-        return self._pinned(self._cube.at(self._dice.random((count, self._cube.width))))
+    def random_rows(self, count: int) -> Array:
+        return self._with_fixed(self._encoder.at(self._rng.random((count, self._encoder.width))))
 
-    def near(self, starts: Array, count: int, stride: float, share: float | None = None) -> Array:
-        """Each moves in about that share of its dimensions: by default, in a few or in many."""
-        dice, anywhere = self._dice, self.scattered(count)
-        rows = starts[dice.integers(len(starts), size=count)]
+    def near(
+        self, starts: Array, count: int, step_size: float, share: float | None = None
+    ) -> Array:
+        """Return `count` rows, each a random step away from one of `starts`.
+
+        Each row moves in about `share` of its dimensions. By default each has a random share of its
+        own.
+        """
+        rng, anywhere = self._rng, self.random_rows(count)
+        rows = starts[rng.integers(len(starts), size=count)]
         rows = np.where(np.isnan(rows), anywhere, rows)
-        chances = dice.random(rows.shape)
-        shares = share or dice.random((count, 1))
+        chances = rng.random(rows.shape)
+        shares = share or rng.random((count, 1))
         moves = (chances < shares) | (chances == chances.min(1, keepdims=True))
-        nudged = np.clip(rows + stride * dice.standard_t(3, rows.shape), 0, 1)
-        switched = np.where(dice.random(rows.shape) < 0.3, anywhere, rows)
-        return self._pinned(
-            np.where(moves, np.where(self._cube.is_ordered, nudged, switched), rows)
+        stepped = np.clip(rows + step_size * rng.standard_t(3, rows.shape), 0, 1)
+        switched = np.where(rng.random(rows.shape) < 0.3, anywhere, rows)
+        return self._with_fixed(
+            np.where(moves, np.where(self._encoder.is_ordered, stepped, switched), rows)
         )
 
-    def _best_of(self, rows: Array, merit: Callable[[Array], Array], tried: Array) -> Array:
-        modelled, fingerprint = self._cube.as_modelled(rows), self._dice.random(self._cube.width)
-        taken = (self._cube.as_modelled(tried).round(_DIGITS) * fingerprint).sum(1)
-        prints, distinct = np.unique(
-            (modelled.round(_DIGITS) * fingerprint).sum(1), return_index=True
-        )
-        merits = merit(modelled[distinct]) - 1e9 * np.isin(prints, taken)
-        ranked = rows[distinct[np.argsort(-merits)]]
+    def _best_of(self, rows: Array, acquisition: Callable[[Array], Array], tried: Array) -> Array:
+        """Return the few best distinct rows, preferring untried ones that `where` accepts."""
+        # A random weighted sum of a row serves as its hash, to find duplicates and repeats.
+        modelled, weights = self._encoder.as_modelled(rows), self._rng.random(self._encoder.width)
+        taken = (self._encoder.as_modelled(tried).round(_DIGITS) * weights).sum(1)
+        hashes, distinct = np.unique((modelled.round(_DIGITS) * weights).sum(1), return_index=True)
+        scores = acquisition(modelled[distinct]) - 1e9 * np.isin(hashes, taken)
+        ranked = rows[distinct[np.argsort(-scores)]]
         allowed = (
             list(itertools.islice(filter(self._allows, ranked), _KEPT)) if self._allows else []
         )
         return np.asarray(allowed or ranked[:_KEPT])
 
-    def _pinned(self, rows: Array) -> Array:
+    def _with_fixed(self, rows: Array) -> Array:
         return np.where(np.isnan(self._fixed), rows, self._fixed)

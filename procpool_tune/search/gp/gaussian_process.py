@@ -1,4 +1,13 @@
-"""A Gaussian process with a Matern 5/2 kernel, and a length for each dimension."""
+"""Gaussian process regression, with a Matern 5/2 kernel and a length scale for each dimension.
+
+The separate length scales (automatic relevance determination) let the model learn which dimensions
+matter. The hyperparameters are the length scales, the signal variance, the noise, and the extra
+noise of an extrapolated value. They are fitted by maximum a posteriori with L-BFGS-B, since their
+priors keep the fit sensible when there are only a few results.
+
+The gradient is written out by hand, so that the model needs only numpy and scipy and not torch. A
+test checks it against finite differences.
+"""
 
 import math
 
@@ -8,12 +17,13 @@ from scipy.optimize import minimize
 
 from .encoding import Array
 
-# The logarithms of the settings have normal priors: each one's median, and its spread.
+# Each hyperparameter has a log-normal prior. These are its median, and the standard deviation of
+# its logarithm.
 _LENGTH, _LENGTH_SPREAD = 0.35, 1.0
-"""The median is this times the root of the number of dimensions."""
+"""The median length scale is this times the square root of the number of dimensions."""
 _SIGNAL, _SIGNAL_SPREAD = 1.0, 1.0
 _NOISE, _NOISE_SPREAD = 0.01, 2.0
-_DOUBT, _DOUBT_SPREAD = 0.1, 1.0
+_ESTIMATE_NOISE, _ESTIMATE_NOISE_SPREAD = 0.1, 1.0
 _LEAST_NOISE = 1e-6
 _MOST_SPREADS = 4
 _EVALUATIONS_AT_FIRST, _EVALUATIONS = 40, 8
@@ -21,43 +31,52 @@ _ROOT_5 = math.sqrt(5)
 
 
 class GaussianProcess:
-    """It keeps its settings from one `fit` to the next, so that a few steps improve them."""
+    """A model of one function of a config, which predicts its mean and its standard deviation.
+
+    The hyperparameters are kept from one `fit` to the next, so that after the first fit a few steps
+    of the optimiser are enough.
+    """
 
     def __init__(self, is_ordered: Array) -> None:
-        """Rows may lack the last columns, which are then 0."""
+        """Start from the priors. Rows to predict may lack the last columns, which are then 0."""
         self._is_ordered = is_ordered
         width = len(is_ordered)
-        self._prior = np.log([_LENGTH * math.sqrt(width)] * width + [_SIGNAL, _NOISE, _DOUBT])
-        self._spread = np.array(
-            [_LENGTH_SPREAD] * width + [_SIGNAL_SPREAD, _NOISE_SPREAD, _DOUBT_SPREAD]
+        self._prior = np.log(
+            [_LENGTH * math.sqrt(width)] * width + [_SIGNAL, _NOISE, _ESTIMATE_NOISE]
         )
-        self._settings = np.zeros(width + 3)
-        """In spreads from the prior's median."""
+        self._spread = np.array(
+            [_LENGTH_SPREAD] * width + [_SIGNAL_SPREAD, _NOISE_SPREAD, _ESTIMATE_NOISE_SPREAD]
+        )
+        self._hyperparameters = np.zeros(width + 3)
+        """The hyperparameters' logarithms, in standard deviations from their priors' medians."""
         self._evaluations = _EVALUATIONS_AT_FIRST
 
-    def fit(self, rows: Array, values: Array, doubts: Array) -> None:
-        """A value with a doubt above 0 is an estimate, and is given noise in proportion."""
+    def fit(self, rows: Array, values: Array, uncertainties: Array) -> None:
+        """Fit the model. A value whose uncertainty is above 0 gets extra noise in proportion."""
         self._centre, self._scale = values.mean(), values.std() or 1.0
         self._rows, self._values = rows, (values - self._centre) / self._scale
-        self._doubts = doubts
+        self._uncertainties = uncertainties
         gaps = rows.T[:, :, None] - rows.T[:, None, :]
         gaps[~self._is_ordered] = gaps[~self._is_ordered] != 0
-        self._settings = minimize(
-            self._surprise,
-            self._settings,
+        self._hyperparameters = minimize(
+            self._negative_log_posterior,
+            self._hyperparameters,
             args=(np.square(gaps, out=gaps).reshape(len(gaps), -1),),
             jac=True,
             method="L-BFGS-B",
-            bounds=[(-_MOST_SPREADS, _MOST_SPREADS)] * len(self._settings),
+            bounds=[(-_MOST_SPREADS, _MOST_SPREADS)] * len(self._hyperparameters),
             options={"maxfun": self._evaluations, "ftol": 1e-4},
         ).x
         self._evaluations = _EVALUATIONS
-        self._lengths, self._signal, noise, doubt = self._unpack(self._settings)
-        self._noises = noise + doubt * doubts
+        self._lengths, self._signal, noise, estimate_noise = self._unpack(self._hyperparameters)
+        self._noises = noise + estimate_noise * uncertainties
         self._condition()
 
-    def believe(self, rows: Array) -> None:
-        """Take trials in flight to end as predicted, so that no more is to be learnt there."""
+    def add_pending(self, rows: Array) -> None:
+        """Assume that trials in flight will end as predicted (the kriging believer).
+
+        The model then has nothing more to learn there, which steers the next suggestion elsewhere.
+        """
         rows = self._padded(rows)
         values = (self.predict(rows)[0] - self._centre) / self._scale
         self._rows, self._values = np.vstack([self._rows, rows]), np.append(self._values, values)
@@ -65,22 +84,24 @@ class GaussianProcess:
         self._condition()
 
     def predict(self, rows: Array) -> tuple[Array, Array]:
-        """The mean and the standard deviation, without noise."""
+        """Return the mean and the standard deviation at each row, without the noise."""
         cross = self._covariance(self._padded(rows))
         explained = cross @ self._whitener.T
         variance = self._signal - np.einsum("ij,ij->i", explained, explained)
-        mean = self._level + cross @ self._weights
+        mean = self._constant + cross @ self._weights
         return self._centre + self._scale * mean, self._scale * np.sqrt(np.maximum(variance, 1e-12))
 
     def _padded(self, rows: Array) -> Array:
         lacking = len(self._is_ordered) - rows.shape[1]
         return np.pad(rows, ((0, 0), (0, lacking))) if lacking else rows
 
-    def _unpack(self, settings: Array) -> tuple[Array, float, float, float]:
-        plain = np.exp(self._prior + self._spread * settings)
+    def _unpack(self, hyperparameters: Array) -> tuple[Array, float, float, float]:
+        """Return the length scales, the signal variance, the noise, and an estimate's noise."""
+        plain = np.exp(self._prior + self._spread * hyperparameters)
         return plain[:-3], plain[-3], plain[-2] + _LEAST_NOISE, plain[-1]
 
     def _covariance(self, rows: Array) -> Array:
+        """Return the kernel between each of these rows and each row of the data."""
         ordered = self._is_ordered
         ours, theirs = (r[:, ordered] / self._lengths[ordered] for r in (rows, self._rows))
         squares = (ours**2).sum(1)[:, None] + (theirs**2).sum(1) - 2 * ours @ theirs.T
@@ -90,36 +111,51 @@ class GaussianProcess:
         return np.asarray(self._signal * (1 + distance + distance**2 / 3) * np.exp(-distance))
 
     def _condition(self) -> None:
+        """Precompute what `predict` needs from the data."""
         self._whitener, _ = _whitener(self._covariance(self._rows), self._noises)
-        self._level, self._weights = _solve(self._whitener.T @ self._whitener, self._values)
+        self._constant, self._weights = _solve(self._whitener.T @ self._whitener, self._values)
 
-    def _surprise(self, settings: Array, squared_gaps: Array) -> tuple[float, Array]:
-        """The negative logarithm of the posterior, and its gradient."""
-        lengths, signal, noise, doubt = self._unpack(settings)
+    def _negative_log_posterior(
+        self, hyperparameters: Array, squared_gaps: Array
+    ) -> tuple[float, Array]:
+        """Return the value that `fit` minimises, and its gradient."""
+        lengths, signal, noise, estimate_noise = self._unpack(hyperparameters)
         count = len(self._values)
         distance = _ROOT_5 * np.sqrt(lengths**-2 @ squared_gaps).reshape(count, count)
         decay = signal * np.exp(-distance)
         slope = (1 + distance) * decay
         covariance = slope + distance**2 / 3 * decay
-        whitener, log_root = _whitener(covariance, noise + doubt * self._doubts)
+        whitener, log_root = _whitener(covariance, noise + estimate_noise * self._uncertainties)
         inverse = whitener.T @ whitener
-        level, weights = _solve(inverse, self._values)
-        pull = (inverse - np.outer(weights, weights)) / 2
-        by_length = 5 / 3 * (squared_gaps @ (pull * slope).ravel()) / lengths**2
-        by_noise = noise * pull.trace(), doubt * pull.diagonal() @ self._doubts
-        gradient = np.append(by_length, [np.vdot(pull, covariance), *by_noise])
-        surprise = (self._values - level) @ weights / 2 + log_root + settings @ settings / 2
-        return surprise, gradient * self._spread + settings
+        constant, weights = _solve(inverse, self._values)
+        # This is the derivative of the result with respect to the covariance matrix.
+        by_covariance = (inverse - np.outer(weights, weights)) / 2
+        by_length = 5 / 3 * (squared_gaps @ (by_covariance * slope).ravel()) / lengths**2
+        by_noise = (
+            noise * by_covariance.trace(),
+            estimate_noise * by_covariance.diagonal() @ self._uncertainties,
+        )
+        gradient = np.append(by_length, [np.vdot(by_covariance, covariance), *by_noise])
+        cost = (
+            (self._values - constant) @ weights / 2
+            + log_root
+            + hyperparameters @ hyperparameters / 2
+        )
+        return cost, gradient * self._spread + hyperparameters
 
 
 def _whitener(covariance: Array, noises: Array) -> tuple[Array, float]:
-    """The inverse of the Cholesky factor, and the logarithm of that factor's determinant."""
+    """Return the inverse of the Cholesky factor, and the logarithm of that factor's determinant."""
     factor, _ = lapack.dpotrf(covariance + np.diag(noises), lower=True, overwrite_a=True)
     return lapack.dtrtri(factor, lower=True)[0], np.log(factor.diagonal()).sum()
 
 
 def _solve(inverse: Array, values: Array) -> tuple[float, Array]:
-    """The likeliest constant mean, in which a cluster of good trials counts as one; the weights."""
+    """Return the likeliest constant mean, and the weight of each value in a prediction.
+
+    This mean is by generalised least squares, in which a cluster of good trials counts about as
+    one.
+    """
     sums = inverse.sum(0)
-    level = sums @ values / sums.sum()
-    return level, inverse @ (values - level)
+    constant = sums @ values / sums.sum()
+    return constant, inverse @ (values - constant)

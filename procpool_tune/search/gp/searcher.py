@@ -1,71 +1,87 @@
-"""Asks the model where the next trial should go."""
+"""Bayesian optimisation, which suggests the config that a Gaussian process rates most promising.
+
+A model of the loss gets more out of each result than TPE does. That is worth its cost when trials
+are few and expensive, from about 20 to 250 of them. After a few random trials, each suggestion
+takes three steps:
+
+- extrapolation.py estimates each trial's final loss, for running and cut-short trials too.
+- gaussian_process.py fits one model for each objective, on the rows that encoding.py makes.
+- acquisition.py scores candidate rows with those models, and searches for the best.
+
+The fit costs the cube of the number of results, so at most 250 are modelled.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ...model.objective import Observation
 from ...space.space import Params, Space
-from ..base import Repeatable
+from ..base import ReplayableSearcher
 from .acquisition import (
     GUESS_WIDTH,
     AcquisitionOptimizer,
+    ExpectedImprovement,
     Feasibility,
-    FrontImprovement,
-    Improvement,
-    closeness,
-    inwardness,
+    HypervolumeImprovement,
+    centre_prior,
+    guess_prior,
 )
 from .encoding import Array, SpaceEncoder
-from .extrapolation import Curve, Fate, Warp, estimate
+from .extrapolation import Curve, CurveStatus, Warp, estimate
 from .gaussian_process import GaussianProcess
 
-MOST_DIMENSIONS = 200
-_STARTS = 8
+_MOST_DIMENSIONS = 200
+_RANDOM_TRIALS = 8
+"""The number of random trials before the model is first used."""
 _FEWEST_RESULTS = 3
-_MOST_MODELLED, _MOST_BELIEVED, _MOST_GUESSES = 250, 128, 20
-_CLIMBED_FROM = 5
-_TRUST_IN_GUESSES, _TRUST_IN_RANGES = 5.0, 10.0
+_MOST_MODELLED, _MOST_PENDING, _MOST_GUESSES = 250, 128, 20
+_LOCAL_STARTS = 5
+"""Local search starts from this many of the best trials."""
+_GUESS_WEIGHT, _CENTRE_WEIGHT = 5.0, 10.0
+"""The weights of the two priors, which are divided by the number of results."""
 _MARGIN = 0.4
 """One suggestion refines the best, and the next looks for a gain of this much more."""
-_WANDERING_DRAWS, _MOST_WANDERING, _WANDERING_FOR_EACH_MISS = 30, 0.5, 0.1
+_EXPLORATION_DRAWS, _MOST_EXPLORATION, _EXPLORATION_FOR_EACH_MISS = 30, 0.5, 0.1
 _AS_GOOD = 0.02
-_CARE = 3.0
-"""The power of the chance of keeping to the constraints, whose edge is often the best."""
+"""A warped loss that beats an earlier one by less than this is no improvement on it."""
+_FEASIBILITY_POWER = 3.0
+"""The power of the chance of feasibility. The best config is often at a constraint's edge."""
 
 
-class GpSearcher(Repeatable):
+class GpSearcher(ReplayableSearcher):
+    """Searches with a Gaussian process, for `search="gp"` and the first trials of `"auto"`."""
+
     def __init__(self, guesses: Sequence[Params] = ()) -> None:
-        """`guesses` are the user's, and draw the search towards them at first."""
+        """Keep the user's `points_to_evaluate`, which draw the search towards them at first."""
         self._given = guesses
-        self._allows: Callable[[Mapping[str, Any]], bool] | None = None
+        self._allows: Callable[[Mapping[str, float]], bool] | None = None
 
     def setup(self, space: Space, objectives: int, seed: int) -> None:
-        if len(space.dimensions) > MOST_DIMENSIONS:
-            raise ValueError(f'search="gp" takes up to {MOST_DIMENSIONS} dimensions; use "tpe"')
+        if len(space.dimensions) > _MOST_DIMENSIONS:
+            raise ValueError(f'search="gp" takes up to {_MOST_DIMENSIONS} dimensions; use "tpe"')
         self._space = space
-        self._cube = cube = SpaceEncoder(space)
-        self._dice = np.random.default_rng(seed)
+        self._encoder = encoder = SpaceEncoder(space)
+        self._rng = np.random.default_rng(seed)
         self._curves: dict[int, Curve] = {}
         self._processes = [
-            GaussianProcess(cube.is_ordered) for _ in range(objectives) if cube.width
+            GaussianProcess(encoder.is_ordered) for _ in range(objectives) if encoder.width
         ]
-        self._has_related, self._feasibility = False, Feasibility(cube)
-        self._guesses = np.array([cube.row(p) for p in self._given[:_MOST_GUESSES] if p])
-        self._libraries = ThreadpoolController()
+        self._has_related, self._feasibility = False, Feasibility(encoder)
+        self._guesses = np.array([encoder.row(p) for p in self._given[:_MOST_GUESSES] if p])
+        self._thread_pools = ThreadpoolController()
 
-    def restrict(self, allows: Callable[[Mapping[str, Any]], bool]) -> None:
+    def restrict(self, allows: Callable[[Mapping[str, float]], bool]) -> None:
         self._allows = allows
 
-    def ask(self, trial_id: int, fixed: Mapping[str, Any]) -> Params:
+    def ask(self, trial_id: int, fixed: Mapping[str, float]) -> Params:
         self._curves.pop(trial_id, None)
         if (params := self._if_settled(fixed)) is None:
             # Matrices this small gain nothing from threads, and the workers need the CPUs.
-            with self._libraries.limit(limits=1, user_api="blas"):
-                params = self._cube.params(self._choose(self._climber(fixed)), fixed)
-        self._curves[trial_id] = Curve(self._cube.row(params))
+            with self._thread_pools.limit(limits=1, user_api="blas"):
+                params = self._encoder.params(self._choose(self._optimizer(fixed)), fixed)
+        self._curves[trial_id] = Curve(self._encoder.row(params))
         return params
 
     def tell_progress(self, observation: Observation) -> None:
@@ -73,115 +89,132 @@ class GpSearcher(Repeatable):
 
     def tell(self, observation: Observation) -> None:
         if observation.is_related and not self._has_related:
-            # One more column says whose a row is, and its length how alike the sweeps are.
-            columns, self._has_related = np.append(self._cube.is_ordered, False), True
+            # One more column says which sweep a row is from. The length scale that is fitted
+            # for it says how alike the sweeps are.
+            columns, self._has_related = np.append(self._encoder.is_ordered, False), True
             self._processes = [GaussianProcess(columns) for _ in self._processes]
         curve = self._curve(observation)
         curve.add(observation)
-        curve.fate = Fate.CUT_SHORT if observation.cut_short else Fate.FINISHED
+        curve.status = CurveStatus.CUT_SHORT if observation.cut_short else CurveStatus.FINISHED
         if observation.losses is None:
-            curve.fate = Fate.FAILED
+            curve.status = CurveStatus.FAILED
 
     def _curve(self, observation: Observation) -> Curve:
-        row = self._cube.row(observation.params)
+        row = self._encoder.row(observation.params)
         curve = self._curves.setdefault(observation.trial_id, Curve(row))
-        # PBT may have changed it.
+        # PBT may have changed the trial's params.
         curve.row = row
         return curve
 
-    def _climber(self, fixed: Mapping[str, Any]) -> AcquisitionOptimizer:
-        cube, allows = self._cube, self._allows
-        test = (lambda row: allows(cube.params(row, fixed))) if allows else None
-        return AcquisitionOptimizer(cube, cube.row(fixed), self._dice, test)
+    def _optimizer(self, fixed: Mapping[str, float]) -> AcquisitionOptimizer:
+        encoder, allows = self._encoder, self._allows
+        test = (lambda row: allows(encoder.params(row, fixed))) if allows else None
+        return AcquisitionOptimizer(encoder, encoder.row(fixed), self._rng, test)
 
-    def _if_settled(self, fixed: Mapping[str, Any]) -> Params | None:
+    def _if_settled(self, fixed: Mapping[str, float]) -> Params | None:
+        """Return the params if `fixed` leaves nothing to choose, or else None."""
         params = self._space.draw(lambda _, dimension: dimension.at(0.5), fixed)
         return params if params.keys() <= fixed.keys() else None
 
-    def _choose(self, climber: AcquisitionOptimizer) -> Array:
-        cube, curves = self._cube, list(self._curves.values())
-        known = [curve for curve in curves if curve.losses or curve.fate is Fate.FAILED]
-        results = sum(curve.fate is not Fate.FAILED for curve in known)
-        if results < _FEWEST_RESULTS or len(curves) < _STARTS:
-            return self._start(climber, len(curves))
+    def _choose(self, optimizer: AcquisitionOptimizer) -> Array:
+        """Return the row for the next trial."""
+        encoder, curves = self._encoder, list(self._curves.values())
+        known = [curve for curve in curves if curve.losses or curve.status is CurveStatus.FAILED]
+        results = sum(curve.status is not CurveStatus.FAILED for curve in known)
+        if results < _FEWEST_RESULTS or len(curves) < _RANDOM_TRIALS:
+            return self._initial_row(optimizer, len(curves))
         known = self._worth_modelling(known)
-        running = [curve for curve in curves if curve.fate is Fate.RUNNING][-_MOST_BELIEVED:]
+        running = [curve for curve in curves if curve.status is CurveStatus.RUNNING][
+            -_MOST_PENDING:
+        ]
         rows = np.array([curve.row for curve in known + running])
-        tried = cube.filled(rows)
+        tried = encoder.filled(rows)
         models, values = self._fit(known, tried)
-        is_allowed = np.array([curve.is_allowed for curve in known + running])
-        is_allowed[len(known) :] &= self._feasibility(tried[len(known) :]) > np.log(0.5)
-        # Until one keeps to the constraints, the chance of that is all that counts.
-        weight = float(is_allowed.any())
-        is_allowed |= not weight
+        is_feasible = np.array([curve.is_feasible for curve in known + running])
+        is_feasible[len(known) :] &= self._feasibility(tried[len(known) :]) > np.log(0.5)
+        # Until some trial keeps to the constraints, the chance of that is all that counts.
+        weight = float(is_feasible.any())
+        is_feasible |= not weight
         # Where a scheduler stops poor trials early, it is cheap to be bold.
-        is_bold = any(curve.fate is Fate.CUT_SHORT for curve in known)
+        is_bold = any(curve.status is CurveStatus.CUT_SHORT for curve in known)
         margin = _MARGIN * (len(curves) % 2 + is_bold)
         gain = (
-            Improvement(models[0][0], tried, is_allowed, margin)
+            ExpectedImprovement(models[0][0], tried, is_feasible, margin)
             if len(models) == 1
-            else FrontImprovement(models, tried, is_allowed, self._dice)
+            else HypervolumeImprovement(models, tried, is_feasible, self._rng)
         )
 
-        def merit(rows: Array) -> Array:
-            belief = (0 if is_bold else _TRUST_IN_RANGES) * inwardness(cube, rows)
+        def acquisition(rows: Array) -> Array:
+            prior = (0 if is_bold else _CENTRE_WEIGHT) * centre_prior(encoder, rows)
             if len(self._guesses):
-                belief += _TRUST_IN_GUESSES * closeness(cube, self._guesses, rows)
-            # As in PiBO (Hvarfner and others, 2022), results come to outweigh what was believed.
-            return weight * gain(rows) + _CARE * self._feasibility(rows) + belief / len(known)
+                prior += _GUESS_WEIGHT * guess_prior(encoder, self._guesses, rows)
+            # As in PiBO (Hvarfner and others, 2022), results come to outweigh the priors.
+            return (
+                weight * gain(rows)
+                + _FEASIBILITY_POWER * self._feasibility(rows)
+                + prior / len(known)
+            )
 
-        everything = cube.filled(np.array([curve.row for curve in curves]))
-        counts = is_allowed[: len(known)] & [not curve.is_related for curve in known]
-        if len(models) == 1 and self._is_time_to_wander(np.where(counts, values, np.inf)):
-            return climber.pick(merit, _WANDERING_DRAWS, everything)
-        leaders = gain.standing <= np.sort(gain.standing)[:_CLIMBED_FROM][-1]
-        return climber.climb(merit, rows[leaders], everything)
+        everything = encoder.filled(np.array([curve.row for curve in curves]))
+        is_comparable = is_feasible[: len(known)] & [not curve.is_related for curve in known]
+        if len(models) == 1 and self._should_explore(np.where(is_comparable, values, np.inf)):
+            return optimizer.best_of_random(acquisition, _EXPLORATION_DRAWS, everything)
+        leaders = gain.rank_keys <= np.sort(gain.rank_keys)[:_LOCAL_STARTS][-1]
+        return optimizer.maximize(acquisition, rows[leaders], everything)
 
     def _fit(
         self, known: list[Curve], tried: Array
     ) -> tuple[list[tuple[GaussianProcess, Warp]], Array]:
-        """`tried` ends with the running trials. Returns the models, and the last one's values."""
+        """Fit a model for each objective. Return the models, and the values given to the last.
+
+        `tried` holds the rows of `known`, followed by those of the running trials.
+        """
         rows, running = tried[: len(known)], tried[len(known) :]
         is_related, models = np.array([curve.is_related for curve in known]), []
         if self._has_related:
             rows = np.column_stack([rows, is_related])
         for objective, process in enumerate(self._processes):
-            values, doubts, warp = estimate(known, objective)
-            process.fit(rows, values, np.maximum(doubts, is_related))
+            values, uncertainties, warp = estimate(known, objective)
+            process.fit(rows, values, np.maximum(uncertainties, is_related))
             if len(running):
-                process.believe(running)
+                process.add_pending(running)
             models.append((process, warp))
         self._feasibility.fit(known)
         return models, values
 
-    def _start(self, climber: AcquisitionOptimizer, made: int) -> Array:
-        """A random draw. With guesses, two in three are near one."""
-        if len(self._guesses) and made % 3 and made < 2 * _STARTS:
-            return np.asarray(climber.near(self._guesses, 1, GUESS_WIDTH, share=1.0)[0])
-        return np.asarray(climber.scattered(1)[0])
+    def _initial_row(self, optimizer: AcquisitionOptimizer, made: int) -> Array:
+        """Return a random row for an early trial. With guesses, two in three are near one."""
+        if len(self._guesses) and made % 3 and made < 2 * _RANDOM_TRIALS:
+            return np.asarray(optimizer.near(self._guesses, 1, GUESS_WIDTH, share=1.0)[0])
+        return np.asarray(optimizer.random_rows(1)[0])
 
-    def _is_time_to_wander(self, values: Array) -> bool:
-        """On a plateau the model grows sure that nothing is better, and would never leave it."""
+    def _should_explore(self, values: Array) -> bool:
+        """Decide at random whether to explore, more often the longer nothing has improved.
+
+        On a plateau the model grows sure that nothing is better, and would never leave it.
+        """
         misses = len(values) - 1 - np.argmax(values <= values.min() + _AS_GOOD)
         misses *= np.isfinite(values).any()
-        return bool(self._dice.random() < min(misses * _WANDERING_FOR_EACH_MISS, _MOST_WANDERING))
+        return bool(
+            self._rng.random() < min(misses * _EXPLORATION_FOR_EACH_MISS, _MOST_EXPLORATION)
+        )
 
     def _worth_modelling(self, known: list[Curve]) -> list[Curve]:
-        """The best, and a sample of the rest, since the cost is cubic."""
+        """Return the best curves and a sample of the rest, since the fit's cost is cubic."""
         if len(known) <= _MOST_MODELLED:
             return known
         each, chosen = _MOST_MODELLED // 2 // len(self._processes), set[int]()
-        usable = [n for n, curve in enumerate(known) if curve.fate is not Fate.FAILED]
+        usable = [n for n, curve in enumerate(known) if curve.status is not CurveStatus.FAILED]
         for objective in range(len(self._processes)):
             ranks = {
                 n: (
-                    not known[n].is_allowed,
-                    known[n].fate is not Fate.FINISHED,
+                    not known[n].is_feasible,
+                    known[n].status is not CurveStatus.FINISHED,
                     known[n].losses[-1][objective],
                 )
                 for n in usable
             }
             chosen.update(sorted(usable, key=ranks.__getitem__)[: max(each, 1)])
         rest = [n for n in range(len(known)) if n not in chosen]
-        sample = self._dice.permutation(rest)[: max(_MOST_MODELLED - len(chosen), 0)]
+        sample = self._rng.permutation(rest)[: max(_MOST_MODELLED - len(chosen), 0)]
         return [known[n] for n in sorted([*chosen, *sample])]

@@ -29,7 +29,7 @@ from ...space.dimensions import Options
 from ...space.space import Choice, Number, by_place
 from ...space.values import Label, flatten
 from ...store.files import SweepFiles
-from ...store.paths import is_direct
+from ...store.paths import has_no_symlink
 from ...store.reader import JournalReader
 from ...system.stream_sample import Sample
 from ..findings import findings
@@ -249,7 +249,7 @@ class Contents:
 
     def _details(self, trial: Trial) -> dict[str, str]:
         log, path = "", layout.log(trial.id)
-        if is_direct(self._folder, path) and (self._folder / path).is_file():
+        if has_no_symlink(self._folder, path) and (self._folder / path).is_file():
             with open(self._folder / path, "rb") as file:
                 file.seek(max(file.seek(0, 2) - _LOG_BYTES, 0))
                 lines = as_left(file.read()).split("\n")[-_LOG_LINES:]
