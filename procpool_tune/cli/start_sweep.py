@@ -37,12 +37,12 @@ def from_ray(script: str, arguments: tuple[str, ...], is_module: bool, **options
 
     Options go before SCRIPT. Everything after it is the script's own.
     """
-    from ..integrations.ray_tune import runtime, stand_in
+    from ..integrations.ray_tune import import_shim, runtime
 
     runtime.overrides.update({k: v for k, v in options.items() if v is not None and v is not False})
-    # Workers inherit this path, so `import ray` finds the stand-in there too.
+    # Workers inherit this path, so `import ray` finds the shim there too.
     own = Path.cwd() if is_module else Path(script).resolve().parent
-    sys.path[:1] = [str(Path(stand_in.__file__).parent), str(own)]
+    sys.path[:1] = [str(Path(import_shim.__file__).parent), str(own)]
     sys.argv = [script, *arguments]
     if is_module:
         runpy.run_module(script, run_name="__main__", alter_sys=True)

@@ -1,37 +1,55 @@
-"""Reports from a Lightning `Trainer`."""
+"""A callback that reports from a Lightning `Trainer`.
+
+At the end of an epoch, a `Trainer` calls ordinary callbacks before the module's own hook, so they
+miss the values that the hook logs. It calls an `EarlyStopping` callback after the hook.
+`ReportCallback` therefore derives from `EarlyStopping`, and replaces all of its behaviour.
+Lightning comes as two packages, and each recognises only its own class, so the callback derives
+from that of each package that is installed.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import importlib
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from .. import new_checkpoint, report
 from ..model.errors import StopTrial, needs_extra
 from ..worker.trial_api import wind_down
 from . import reporting
 
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningModule, Trainer
+    from torch import Tensor
+
 __all__ = ["ReportCallback", "checkpoint_file"]
 
-_OLDEST = (1, 9)
+_OLDEST_VERSION = (1, 9)
 _FILE = "checkpoint.ckpt"
-_MOMENTS = ("train_epoch_end", "validation_end")
+_HOOKS = ("train_epoch_end", "validation_end")
 
 
 def _early_stopping_classes() -> list[type]:
-    """A `Trainer` calls its own package's last, after the module's hook has logged its values."""
+    """Returns the `EarlyStopping` class of each Lightning package that the script might use.
+
+    A package that is too old is skipped, unless the script has imported it or there is no other.
+    """
     packages = []
     with needs_extra("ReportCallback", "lightning"):
         for name in ("lightning.pytorch", "pytorch_lightning"):
             is_in_use = name in sys.modules
             with contextlib.suppress(ImportError):
                 package = importlib.import_module(name)
-                if is_in_use or _version(package) >= _OLDEST:
+                if is_in_use or _version(package) >= _OLDEST_VERSION:
                     packages.append(package)
         packages = packages or [importlib.import_module("pytorch_lightning")]
     for package in packages:
-        if _version(package) < _OLDEST:
+        if _version(package) < _OLDEST_VERSION:
             raise ImportError(
                 f"ReportCallback needs Lightning 1.9 or later, and {package.__name__} is "
                 f"{package.__version__}; upgrade it, or call report from a hook of your own"
@@ -39,7 +57,7 @@ def _early_stopping_classes() -> list[type]:
     return [importlib.import_module(f"{p.__name__}.callbacks").EarlyStopping for p in packages]
 
 
-def _version(package: Any) -> tuple[int, ...]:
+def _version(package: ModuleType) -> tuple[int, ...]:
     return tuple(map(int, re.findall("[0-9]+", package.__version__)[:2]))
 
 
@@ -49,56 +67,59 @@ class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
     Each value is reported once, so an epoch with no validation has no validation metrics.
 
     Args:
-        metrics: The logged names to report, or `{reported name: logged name}`. By default all.
-        checkpoint: Save the trainer's state with each report.
-        on: "train_epoch_end", which follows that epoch's validation, or "validation_end".
+        metrics: The logged names to report, or `{reported name: logged name}`. By default, all.
+        checkpoint: Whether to save the trainer's state with each report.
+        on: When to report: "train_epoch_end", which follows that epoch's validation, or
+            "validation_end".
     """
 
+    # The subclass for Ray Tune overrides these two, and `_send`.
     _file = _FILE
     _repeats_old_values = False
 
     def __init__(
         self,
-        metrics: reporting.Names = None,
+        metrics: reporting.MetricNames = None,
         *,
         checkpoint: bool = False,
         on: str = "train_epoch_end",
     ) -> None:
-        # Its bases' constructors cannot be chained. These two name its state in a checkpoint.
+        # The constructors of the bases cannot be chained. Lightning needs only these two
+        # attributes, from which it makes the key of a callback's state in a checkpoint.
         self.monitor, self.mode = f"procpool_tune {on} {metrics}", "min"
-        if on not in _MOMENTS:
-            raise ValueError(f"on must be one of {_MOMENTS}, not {on!r}")
+        if on not in _HOOKS:
+            raise ValueError(f"on must be one of {_HOOKS}, not {on!r}")
         self._names = metrics or None
         self._checkpoint = checkpoint
         self._on = on
-        self._reported: dict[str, Any] = {}
+        self._reported: dict[str, Tensor] = {}
 
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         pass
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         return {}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, object]) -> None:
         pass
 
-    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         wind_down()
 
-    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._on == "train_epoch_end":
             self._report(trainer)
 
-    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._on == "validation_end" and not trainer.sanity_checking:
             self._report(trainer)
 
-    def _report(self, trainer: Any) -> None:
-        # Lightning keeps an old value, as the same object, until it is logged again.
+    def _report(self, trainer: Trainer) -> None:
+        # Lightning keeps an old value, as the same object, until that name is logged again.
         earlier = {} if self._repeats_old_values else self._reported
         self._reported = dict(trainer.callback_metrics)
         logged = {k: v for k, v in self._reported.items() if earlier.get(k) is not v}
-        metrics = reporting.selected(self._names, logged)
+        metrics = reporting.select_metrics(self._names, logged)
         stopped = False
         folder = new_checkpoint() if self._checkpoint else None
         if folder is not None:
@@ -109,13 +130,17 @@ class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
                 self._send(metrics, folder)
         except StopTrial:
             stopped = True
+        # Only the first rank hears of a stop, and all ranks must leave the loop together.
         if trainer.strategy.reduce_boolean_decision(stopped, all=False):
             trainer.should_stop = True
 
-    def _send(self, metrics: dict[str, Any], folder: Path | None) -> None:
+    def _send(self, metrics: Mapping[str, Tensor], folder: Path | None) -> None:
         report(metrics, checkpoint=folder)
 
 
 def checkpoint_file(folder: Path | None = None) -> Path | None:
-    """What `ReportCallback` saved in a checkpoint: by default the one to continue from, if any."""
+    """Returns the file that `ReportCallback` saved in a checkpoint, to pass as `ckpt_path`.
+
+    The default is the checkpoint that the trial continues from. If there is none, returns None.
+    """
     return reporting.file_in_checkpoint(_FILE, folder)

@@ -1,4 +1,14 @@
-"""A scikit-learn estimator that searches with a sweep."""
+"""A scikit-learn estimator that searches for hyperparameters with a sweep.
+
+Each config is one trial, and each fold of the cross-validation is one step of it. A timeout can
+therefore kill a fit that hangs, and a scheduler can stop a poor config after a few folds.
+`SearchCV` shares its base class with `GridSearchCV`, which provides `predict`, `score` and the
+other methods, so this module only has to set the fitted attributes that they read.
+
+scikit-learn clones an estimator and fits it many times, as in nested cross-validation, and every
+clone has the same `path`. A checksum of the data and the estimator, which together are called the
+problem, keeps a fit from resuming the sweep of a different problem.
+"""
 
 import contextlib
 import functools
@@ -7,11 +17,12 @@ import math
 import tempfile
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from scipy.stats import rankdata
 
 import procpool_tune as pt
@@ -20,28 +31,43 @@ from ..model import layout
 from ..model.errors import needs_extra
 from ..model.status import FAILURES, SUCCEEDED
 from ..model.trial import internal_state
+from ..space.distributions import Distribution
+from ..space.space import Config
 from ..space.values import label
 
 with needs_extra("SearchCV", "sklearn"):
     import joblib
     from sklearn import get_config
-    from sklearn.base import clone, is_classifier
+    from sklearn.base import BaseEstimator, clone, is_classifier
     from sklearn.exceptions import FitFailedWarning
     from sklearn.metrics import check_scoring
-    from sklearn.model_selection import GridSearchCV, check_cv, cross_validate
+    from sklearn.model_selection import (
+        BaseCrossValidator,
+        GridSearchCV,
+        ParameterSampler,
+        check_cv,
+        cross_validate,
+    )
     from sklearn.utils import indexable
-
-    from .sklearn_spaces import are_lists, distinct_draws, is_a_grid, space_for
 
 __all__ = ["SearchCV"]
 
-_Search: Any = GridSearchCV.__base__
-_DEFAULTS = {"progress": False, "max_trials_per_worker": math.inf}
-"""Each fit gets a clone of the estimator, so workers are reused, as in GridSearchCV."""
-_DRAWS = 10
+_Scoring = str | Callable[..., object] | Collection[str] | None
+"""A scorer or its name, or else several: a list of names, or a dict of scorers by name."""
+_Split = tuple[NDArray[np.intp], NDArray[np.intp]]
+"""The indices of one fold's training rows, and of its test rows."""
+_ParameterSpace = Mapping[str, object] | Sequence[Mapping[str, object]]
+"""A space as scikit-learn writes it: a dict, or a list of alternative dicts."""
+
+_BaseSearchCV: Any = GridSearchCV.__base__
+"""scikit-learn defines this class in a private module, and gives it no public name."""
+_DEFAULT_OPTIONS = {"progress": False, "max_trials_per_worker": math.inf}
+"""Each fit gets a clone of the estimator, so workers can be reused, as in `GridSearchCV`."""
+_DEFAULT_SAMPLES = 10
 _PROBLEM_FILE = ".fitted-on"
-_NEED_DIMENSIONS = {"search", "points_to_evaluate", "learn_from", "where"}
-_INSTEAD = {
+_OPTIONS_THAT_NEED_DIMENSIONS = {"search", "points_to_evaluate", "learn_from", "where"}
+"""With any of these, the space must reach `run` as it is, and not as a list of drawn configs."""
+_REFUSED_OPTIONS = {
     **dict.fromkeys(["metric", "mode", "rank_by"], "it maximises the mean of `scoring`"),
     "n_iter": "use num_samples",
     "n_jobs": "use max_workers",
@@ -51,25 +77,26 @@ _INSTEAD = {
 }
 
 
-class SearchCV(_Search):  # type: ignore[misc]
-    """Like `GridSearchCV` and `RandomizedSearchCV`, with each config as a trial and folds as steps.
+class SearchCV(_BaseSearchCV):  # type: ignore[misc]
+    """Searches like `GridSearchCV` or `RandomizedSearchCV`, with each config as a trial.
 
     Args:
-        space: A dict, or a list of them. An entry is a list, or a distribution of SciPy's or ours.
-            Lists alone make a grid, unless `num_samples` is given.
-        scoring, cv, refit, return_train_score: As for `GridSearchCV`.
-        options: For `run`, such as `num_samples`, `search`, `scheduler` and `timeout`.
+        space: A dict, or a list of dicts. Each entry is a list, a SciPy distribution, or one of
+            procpool_tune's. A space of lists alone is a grid, unless `num_samples` is given.
+        scoring, cv, refit, return_train_score: These are the same as for `GridSearchCV`.
+        options: Arguments for `run`, such as `num_samples`, `search`, `scheduler` and `timeout`.
+            To a scheduler, each fold is one step.
 
     After `fit`, `results_` has the sweep's `Results`.
     """
 
     def __init__(
         self,
-        estimator: Any,
-        space: Any,
+        estimator: BaseEstimator,
+        space: _ParameterSpace,
         *,
-        scoring: Any = None,
-        cv: Any = None,
+        scoring: _Scoring = None,
+        cv: "int | BaseCrossValidator | Iterable[_Split] | None" = None,
         refit: bool | str = True,
         return_train_score: bool = False,
         **options: Any,
@@ -78,73 +105,79 @@ class SearchCV(_Search):  # type: ignore[misc]
         self.refit, self.return_train_score = refit, return_train_score
         self._options = options
 
+    # scikit-learn finds parameters in the constructor's signature, and so would miss `**options`.
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {**super().get_params(deep), **self._options}
 
-    def set_params(self, **params: Any) -> "SearchCV":
+    def set_params(self, **params: object) -> "SearchCV":
         own = super().get_params(deep=False)
         self._options |= {k: v for k, v in params.items() if k.partition("__")[0] not in own}
         super().set_params(**{k: v for k, v in params.items() if k not in self._options})
         return self
 
-    def fit(self, X: Any, y: Any = None, *, groups: Any = None, **params: Any) -> "SearchCV":
-        """`params` go to the estimator's `fit`."""
-        are_several = isinstance(self.scoring, list | tuple | set | dict)
-        self.multimetric_ = are_several or (callable(self.scoring) and isinstance(self.refit, str))
-        objective = str(self.refit) if self.multimetric_ else "score"
-        if are_several and objective not in self.scoring:
-            raise ValueError(f"refit must name the score to optimise: one of {list(self.scoring)}")
-        if callable(self.refit):
-            raise ValueError("refit cannot be a function; choose from cv_results_ afterwards")
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        **params: object,
+    ) -> "SearchCV":
+        """Runs the sweep, and then refits the best config. `params` go to the estimator's `fit`."""
+        objective = self._objective()
         X, y, groups = indexable(X, y, groups)
         splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         splits = list(splitter.split(X, y, groups))
-        settings = {"scoring": self.scoring, "return_train_score": self.return_train_score}
-        data = {"estimator": self.estimator, "X": X, "y": y, "params": params, **settings}
-        self.results_ = self._run({"splits": splits, **data}, objective)
-        trials = [trial for trial in self.results_ if trial.confirms is None]
-        best = self.results_.best
-        names = [name[len("test_") :] for name in best.metrics if name.startswith("test_")]
-        if failed := [trial for trial in trials if trial.status in FAILURES]:
-            text = (
-                f"{len(failed)} of {len(trials)} configs have no score, such as: {failed[0].error}"
-            )
-            warnings.warn(text, FitFailedWarning, stacklevel=2)
-        self.cv_results_ = _table(trials, len(splits), names, self.return_train_score)
-        self.n_splits_, self.best_index_, self.best_params_ = (
-            len(splits),
-            trials.index(best),
-            best.config,
-        )
-        self.best_score_ = self.cv_results_[f"mean_test_{objective}"][self.best_index_]
-        scorings = self.scoring if isinstance(self.scoring, dict) else {n: n for n in names}
-        self.scorer_ = (
-            {name: check_scoring(self.estimator, scorings[name]) for name in names}
-            if are_several
-            else check_scoring(self.estimator, self.scoring)
-        )
+        problem = {
+            "splits": splits,
+            "estimator": self.estimator,
+            "X": X,
+            "y": y,
+            "params": params,
+            "scoring": self.scoring,
+            "return_train_score": self.return_train_score,
+        }
+        self.results_ = self._run(problem, objective)
+        self._set_fitted_attributes(objective, len(splits))
         if self.refit:
             began = time.monotonic()
-            self.best_estimator_ = _configured(self.estimator, best.config).fit(X, y, **params)
+            best = _configured(self.estimator, self.results_.best.config)
+            self.best_estimator_ = best.fit(X, y, **params)
             self.refit_time_ = time.monotonic() - began
             if hasattr(self.best_estimator_, "feature_names_in_"):
                 self.feature_names_in_ = self.best_estimator_.feature_names_in_
         return self
 
+    def _objective(self) -> str:
+        """Checks `scoring` and `refit`, sets `multimetric_`, and names the score to maximise."""
+        names = _listed_scores(self.scoring)
+        returns_several = callable(self.scoring) and isinstance(self.refit, str)
+        self.multimetric_ = names is not None or returns_several
+        objective = str(self.refit) if self.multimetric_ else "score"
+        if names is not None and objective not in names:
+            raise ValueError(f"refit must name the score to optimise: one of {names}")
+        if callable(self.refit):
+            raise ValueError("refit cannot be a function; choose from cv_results_ afterwards")
+        return objective
+
     def _run(self, problem: dict[str, Any], objective: str) -> pt.Results:
-        if name := min(self._options.keys() & _INSTEAD.keys(), default=None):
-            raise ValueError(f"SearchCV takes no {name}: {_INSTEAD[name]}")
-        is_grid = is_a_grid(self.space) and "num_samples" not in self._options
-        options = {"num_samples": 1 if is_grid else _DRAWS, **_DEFAULTS, **self._options}
-        space, resume = space_for(self.space, is_grid), options.get("resume", False)
+        if name := min(self._options.keys() & _REFUSED_OPTIONS.keys(), default=None):
+            raise ValueError(f"SearchCV takes no {name}: {_REFUSED_OPTIONS[name]}")
+        is_grid = _is_grid(self.space) and "num_samples" not in self._options
+        num_samples = 1 if is_grid else _DEFAULT_SAMPLES
+        options = {"num_samples": num_samples, **_DEFAULT_OPTIONS, **self._options}
+        space, resume = _translate_space(self.space, is_grid), options.get("resume", False)
         if (
             not is_grid
-            and are_lists(self.space)
+            and _has_only_lists(self.space)
             and options["num_samples"]
-            and not options.keys() & _NEED_DIMENSIONS
+            and not options.keys() & _OPTIONS_THAT_NEED_DIMENSIONS
         ):
+            # From lists alone, `RandomizedSearchCV` draws no config twice, so use its sampler. A
+            # resumed sweep must draw the same configs, and so needs a seed.
             seed = options.get("seed", 0 if resume else None)
-            space = distinct_draws(self.space, options.pop("num_samples"), seed)
+            configs = ParameterSampler(self.space, options.pop("num_samples"), random_state=seed)
+            space = Distribution("grid_search", list(configs))
         if "gpus" not in options:
             options.setdefault("gpus_per_trial", 0)
         with contextlib.ExitStack() as stack:
@@ -155,34 +188,76 @@ class SearchCV(_Search):  # type: ignore[misc]
             fn = functools.partial(folds, **problem)
             return pt.run(fn, space, metric=f"mean_test_{objective}", mode="max", **options)
 
+    def _set_fitted_attributes(self, objective: str, n_splits: int) -> None:
+        """Derives `cv_results_`, `best_params_` and the like from `results_`."""
+        trials = [trial for trial in self.results_ if trial.confirms is None]
+        best = self.results_.best
+        names = [name.removeprefix("test_") for name in best.metrics if name.startswith("test_")]
+        if failed := [trial for trial in trials if trial.status in FAILURES]:
+            text = (
+                f"{len(failed)} of {len(trials)} configs have no score, such as: {failed[0].error}"
+            )
+            warnings.warn(text, FitFailedWarning, stacklevel=3)
+        self.cv_results_ = _cv_results(trials, n_splits, names, self.return_train_score)
+        self.n_splits_ = n_splits
+        self.best_index_ = trials.index(best)
+        self.best_params_ = best.config
+        self.best_score_ = self.cv_results_[f"mean_test_{objective}"][self.best_index_]
+        if _listed_scores(self.scoring) is None:
+            self.scorer_ = check_scoring(self.estimator, self.scoring)
+        else:
+            scorers = self.scoring if isinstance(self.scoring, dict) else {n: n for n in names}
+            self.scorer_ = {name: check_scoring(self.estimator, scorers[name]) for name in names}
+
+
+def _listed_scores(scoring: _Scoring) -> list[str] | None:
+    """Returns the names of the scores if `scoring` is a collection of them, and otherwise None."""
+    return list(scoring) if isinstance(scoring, list | tuple | set | dict) else None
+
 
 def _folder_for(problem: dict[str, Any], path: Path, resume: bool) -> Path:
-    """A clone, an outer fold or other data is a sweep of its own."""
+    """Returns the folder for one fit's sweep.
+
+    The first fit takes `path` itself. A later one gets a folder inside it, unless it resumes and
+    has the same problem as the first.
+    """
     stamp = path / _PROBLEM_FILE
     if not (path / layout.JOURNAL).exists():
         path.mkdir(parents=True, exist_ok=True)
-        stamp.write_text(_digest(problem))
+        stamp.write_text(_checksum(problem))
         return path
     if not resume:
         return Path(tempfile.mkdtemp(prefix="fit-", dir=path))
-    digest = _digest(problem)
-    return path if stamp.exists() and stamp.read_text() == digest else path / f"fit-{digest[:12]}"
+    checksum = _checksum(problem)
+    is_same = stamp.exists() and stamp.read_text() == checksum
+    return path if is_same else path / f"fit-{checksum[:12]}"
 
 
-def _digest(problem: dict[str, Any]) -> str:
+def _checksum(problem: dict[str, Any]) -> str:
     estimator, scoring = problem["estimator"], problem["scoring"]
-    # Functions cannot be hashed, and a label is the same in every process.
+    # Functions cannot be hashed, so use their labels, which are the same in every process.
     settings = [estimator, *estimator.get_params().values()]
     settings += [*scoring, *scoring.values()] if isinstance(scoring, dict) else [scoring]
     return str(joblib.hash({**problem, "estimator": list(map(label, settings)), "scoring": None}))
 
 
-def folds(config: Any, *, estimator: Any, splits: Sequence[Any], scoring: Any, **data: Any) -> None:
-    """A scheduler compares the means so far, which are over the same folds."""
+def folds(
+    config: Config,
+    *,
+    estimator: BaseEstimator,
+    splits: Sequence[_Split],
+    scoring: _Scoring,
+    **data: Any,
+) -> None:
+    """Runs one trial: cross-validates a config, and reports after each fold.
+
+    A report has that fold's scores, and their means so far. Every trial takes the folds in the same
+    order, so a scheduler compares means over the same folds. `data` goes to `cross_validate`.
+    """
     seen: dict[str, list[float]] = {}
     for split in splits:
         model = _configured(estimator, config)
-        scorer = _weighted(model, scoring, data["params"].get("sample_weight"), split)
+        scorer = _with_weights(model, scoring, data["params"].get("sample_weight"), split)
         found = cross_validate(model, cv=[split], scoring=scorer, error_score="raise", **data)
         for name, (value,) in found.items():
             seen.setdefault(name, []).append(value)
@@ -190,34 +265,40 @@ def folds(config: Any, *, estimator: Any, splits: Sequence[Any], scoring: Any, *
         pt.report({**means, **{name: values[-1] for name, values in seen.items()}})
 
 
-def _weighted(model: Any, scoring: Any, weights: Any, split: Any) -> Any:
-    """`GridSearchCV` gives the scorer the weights too, and `cross_validate` does not."""
+def _with_weights(
+    model: BaseEstimator, scoring: _Scoring, weights: ArrayLike | None, split: _Split
+) -> _Scoring:
+    """Returns a scorer that uses the sample weights, if there are any and it can take them.
+
+    `GridSearchCV` passes the weights to the scorer as well as to `fit`. `cross_validate` does not.
+    """
     if weights is None or get_config()["enable_metadata_routing"]:
         return scoring
     if inspect.isfunction(scoring) and "sample_weight" not in inspect.signature(scoring).parameters:
         return scoring
-    # It scores the test rows first.
+    # `cross_validate` scores the test rows first, and then perhaps the training rows.
     scorer, parts = check_scoring(model, scoring), (np.asarray(weights)[r] for r in split[::-1])
     return lambda *fitted_and_data: scorer(*fitted_and_data, sample_weight=next(parts))
 
 
-def _configured(estimator: Any, config: Mapping[str, Any]) -> Any:
+def _configured(estimator: BaseEstimator, config: Config) -> BaseEstimator:
+    # The config is cloned too, since a value in it may be an estimator, such as a pipeline's step.
     return clone(estimator).set_params(**clone(config, safe=False))
 
 
-def _table(
-    trials: list[pt.Trial], splits: int, scores: list[str], has_train: bool
+def _cv_results(
+    trials: list[pt.Trial], n_splits: int, scores: list[str], has_train: bool
 ) -> dict[str, Any]:
-    """Only a config that was not cut short, and did not fail, has a mean."""
+    """Returns `cv_results_`. A config that failed, or that was cut short, has NaN for its means."""
     configs, histories = [trial.config for trial in trials], [trial.history for trial in trials]
     table: dict[str, Any] = {"params": configs, "status": [str(trial.status) for trial in trials]}
     for name in dict.fromkeys(name for config in configs for name in config):
-        column = table[f"param_{name}"] = np.ma.MaskedArray(
-            np.empty(len(trials), object), mask=True
-        )
-        for row in (row for row, config in enumerate(configs) if name in config):
-            column[row] = configs[row][name]
-    whole = [
+        column = np.ma.MaskedArray(np.empty(len(trials), object), mask=True)
+        for row, config in enumerate(configs):
+            if name in config:
+                column[row] = config[name]
+        table[f"param_{name}"] = column
+    has_mean = [
         t.status in SUCCEEDED and t.step > 0 and not internal_state(t)[0].cut_short for t in trials
     ]
     sides = ["test", "train"] if has_train else ["test"]
@@ -226,10 +307,10 @@ def _table(
         for statistic in ("mean", "std"):
             values = (
                 getattr(np, statistic)(r) if ok else np.nan
-                for r, ok in zip(rows, whole, strict=True)
+                for r, ok in zip(rows, has_mean, strict=True)
             )
             table[f"{statistic}_{name}"] = np.fromiter(values, float)
-        for fold in range(0 if name.endswith("_time") else splits):
+        for fold in range(0 if name.endswith("_time") else n_splits):
             table[f"split{fold}_{name}"] = np.array(
                 [r[fold] if fold < len(r) else np.nan for r in rows]
             )
@@ -237,3 +318,60 @@ def _table(
             means = np.nan_to_num(table[f"mean_{name}"], nan=-np.inf)
             table[f"rank_{name}"] = rankdata(-means, method="min").astype(np.int32)
     return table
+
+
+def _alternatives(space: object) -> list[Mapping[str, object]]:
+    """Checks that a space is a dict or a list of dicts, and returns it as a list."""
+    parts: list[Any] = list(space) if isinstance(space, list | tuple) else [space]
+    if not parts or not all(isinstance(part, Mapping) for part in parts):
+        raise TypeError(f"space must be a dict or a list of dicts, not {space!r:.100}")
+    return parts
+
+
+def _is_list(entry: object) -> bool:
+    return isinstance(entry, list | tuple | range | np.ndarray)
+
+
+def _has_only_lists(space: _ParameterSpace) -> bool:
+    return all(_is_list(entry) for part in _alternatives(space) for entry in part.values())
+
+
+def _is_grid(space: _ParameterSpace) -> bool:
+    entries = (entry for part in _alternatives(space) for entry in part.values())
+    return all(_is_list(entry) or getattr(entry, "kind", "") == "grid_search" for entry in entries)
+
+
+def _translate_space(space: _ParameterSpace, is_grid: bool) -> object:
+    """Returns the space for `run`. Its keys are sorted, to give scikit-learn's order of a grid."""
+    kind = "grid_search" if is_grid else "choice"
+    parts = [
+        {name: _translate_entry(part[name], kind) for name in sorted(part)}
+        for part in _alternatives(space)
+    ]
+    return parts[0] if len(parts) == 1 else Distribution(kind, parts)
+
+
+def _translate_entry(entry: Any, kind: str) -> object:
+    """Translates a list into a distribution of this kind, and a SciPy distribution into ours."""
+    if _is_list(entry):
+        return Distribution(kind, entry.tolist() if isinstance(entry, np.ndarray) else list(entry))
+    if not hasattr(entry, "ppf"):
+        return entry
+    name, (low, high) = getattr(getattr(entry, "dist", None), "name", ""), entry.support()
+    if name == "randint":
+        return Distribution("randint", int(low), int(high) + 1)
+    # A shift by `loc` leaves the name as it is, but moves the median off the geometric mean.
+    is_log = name in ("loguniform", "reciprocal") and np.isclose(
+        entry.median() ** 2 / (low * high), 1
+    )
+    if name == "uniform" or is_log:
+        return Distribution("loguniform" if is_log else "uniform", float(low), float(high))
+    # Any other is drawn through its quantile function, so that a searcher can learn the position.
+    position = {"position": Distribution("uniform", 1e-12, 1)}
+    return Distribution("sample_from", functools.partial(_quantile, entry), position)
+
+
+def _quantile(distribution: Any, inputs: Mapping[str, float]) -> float:
+    value = float(distribution.ppf(inputs["position"]))
+    is_discrete = hasattr(distribution, "pmf")
+    return int(value) if is_discrete else value

@@ -1,4 +1,4 @@
-"""Reports from XGBoost's `train`, `cv` and estimators."""
+"""A callback that reports from XGBoost's `train`, `cv` and estimators."""
 
 from pathlib import Path
 from typing import Any
@@ -7,65 +7,80 @@ from ..model.errors import needs_extra
 from . import reporting
 
 with needs_extra("ReportCallback", "xgboost"):
+    from xgboost import Booster
     from xgboost.callback import TrainingCallback
 
 __all__ = ["ReportCallback", "checkpoint_file", "rounds_done"]
+
+Score = float | tuple[float, float]
+"""A metric's value in one round. Under `cv`, it is the folds' mean and standard deviation."""
 
 _FILE = "model.ubj"
 
 
 class ReportCallback(TrainingCallback):
-    """Reports each round's evaluation, as `valid-logloss`, and ends training on an early stop.
+    """Reports each round's evaluation, and ends training cleanly when the sweep stops the trial.
 
-    Under `cv` a value is the mean of the folds, beside `valid-logloss-std`.
+    A metric is named after its data set, as in `valid-logloss`. Under `cv`, that is the mean of the
+    folds, and `valid-logloss-std` is their standard deviation.
 
     Args:
-        metrics: The names to report, or `{reported name: XGBoost's}`. By default all.
-        checkpoint: Save the booster after each round, or after that many, and at the end.
+        metrics: The names to report, or `{reported name: name as above}`. By default, all.
+        checkpoint: True saves the booster after every round, and a number saves it after that many
+            rounds. Either also saves it when training ends.
     """
 
-    def __init__(self, metrics: reporting.Names = None, *, checkpoint: int = False) -> None:
+    _has_unsaved_rounds = False
+
+    def __init__(self, metrics: reporting.MetricNames = None, *, checkpoint: int = False) -> None:
         super().__init__()
         self._names, self._every = metrics, checkpoint
-        self._is_owed = False
 
-    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-        if self._every and not hasattr(model, "save_model"):
-            raise reporting.refuse_checkpoint_of_cv()
-        values: dict[str, Any] = {}
-        for name, value in latest(evals_log).items():
-            values |= (
-                {name: value[0], f"{name}-std": value[1]} if type(value) is tuple else {name: value}
-            )
+    def after_iteration(self, model: Any, epoch: int, evals_log: TrainingCallback.EvalsLog) -> bool:
+        # `cv` passes an object of a private class, which holds a booster for each fold.
+        is_cv = not hasattr(model, "save_model")
+        if self._every and is_cv:
+            raise reporting.cv_checkpoint_error()
+        values: dict[str, float] = {}
+        for name, score in round_metrics(evals_log).items():
+            if isinstance(score, tuple):
+                values[name], values[f"{name}-std"] = score
+            else:
+                values[name] = score
         is_due = self._every and model.num_boosted_rounds() % self._every == 0
-        self._is_owed = bool(self._every and not is_due)
-        metrics = reporting.selected(self._names, values)
-        stops = reporting.is_told_to_stop(metrics, _saved(model) if is_due else None)
-        if stops and not hasattr(model, "save_model") and model.attr("best_iteration") is None:
-            # `cv` takes any stop for its own early stopping, and cuts its table there.
+        self._has_unsaved_rounds = bool(self._every and not is_due)
+        metrics = reporting.select_metrics(self._names, values)
+        stops = reporting.report_and_check_stop(metrics, _save(model) if is_due else None)
+        if stops and is_cv and model.attr("best_iteration") is None:
+            # `cv` takes any stop for its own early stopping, and cuts its table at this round.
             model.best_iteration = epoch
         return stops
 
-    def after_training(self, model: Any) -> Any:
-        # Its own early stopping gives no notice.
-        if self._is_owed:
-            reporting.is_told_to_stop({}, _saved(model))
+    def after_training(self, model: Booster) -> Booster:
+        # XGBoost's own early stopping gives no notice, so only now is the last round known.
+        if self._has_unsaved_rounds:
+            reporting.report_and_check_stop({}, _save(model))
         return model
 
 
-def latest(evals_log: Any) -> dict[str, Any]:
+def round_metrics(evals_log: TrainingCallback.EvalsLog) -> dict[str, Score]:
+    """Returns the latest round's metrics by name."""
     return {f"{data}-{name}": log[name][-1] for data, log in evals_log.items() for name in log}
 
 
-def _saved(model: Any) -> Path:
-    return reporting.saved(lambda f: model.save_model(f / _FILE), model.num_boosted_rounds())
+def _save(model: Booster) -> Path:
+    rounds = model.num_boosted_rounds()
+    return reporting.write_checkpoint(lambda folder: model.save_model(folder / _FILE), rounds)
 
 
 def checkpoint_file(folder: Path | None = None) -> Path | None:
-    """The booster in a checkpoint: by default the one to continue from, to pass as `xgb_model`."""
+    """Returns the booster's file in a checkpoint, to pass as `xgb_model`.
+
+    The default is the checkpoint that the trial continues from. If there is none, returns None.
+    """
     return reporting.file_in_checkpoint(_FILE, folder)
 
 
 def rounds_done() -> int:
-    """In the checkpoint to continue from. Take them off `num_boost_round`."""
+    """Returns the rounds in the checkpoint to continue from, to subtract from `num_boost_round`."""
     return reporting.steps_done()

@@ -1,3 +1,5 @@
+"""The callbacks for XGBoost and LightGBM."""
+
 import os
 
 import pytest
@@ -9,7 +11,7 @@ ROUNDS = 12
 
 
 def boost(config):
-    """Ten rounds of it are enough for its own early stopping, if `eta` is large."""
+    """Trains in the way that `how` names. With a large `eta`, the library stops early by itself."""
     import numpy as np
 
     x = np.random.default_rng(0).random((200, 3))
@@ -66,7 +68,7 @@ def boost(config):
 
 
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
-def test_each_round_comes_once_under_a_retry_cv_a_stop_and_its_own_early_stopping(library):
+def test_each_round_is_reported_once_however_training_runs_or_ends(library):
     def stop(trial, metrics):
         return trial.config["how"] in ("cv", "stop") and trial.step == 4
 

@@ -26,7 +26,7 @@ TRAINER = """
 """
 
 
-def test_a_trainer_reports_each_evaluation_once_continues_and_keeps_one_copy():
+def test_a_trainer_reports_each_evaluation_once_across_a_retry():
     source = """
     import procpool_tune as pt
     from procpool_tune.integrations.transformers import ReportCallback, checkpoint_folder
@@ -55,7 +55,7 @@ def test_a_trainer_reports_each_evaluation_once_continues_and_keeps_one_copy():
     assert run_script(TRAINER + source).stdout == "checkpoint-4 []\n"
 
 
-def test_a_trainer_s_own_search_with_ray_runs_here(monkeypatch, tmp_path):
+def test_hyperparameter_search_with_the_ray_backend_runs_under_from_ray(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     source = """
     from ray import tune
@@ -73,7 +73,7 @@ def test_a_trainer_s_own_search_with_ray_runs_here(monkeypatch, tmp_path):
     assert done.stdout == "{'learning_rate': 0.05} [5.0, 5.0]\n"
 
 
-def test_keras_reports_continues_and_stops_cleanly():
+def test_keras_continues_after_a_crash_and_returns_from_fit_when_stopped():
     def train(config):
         import keras
         import numpy as np

@@ -1,3 +1,5 @@
+"""The callback for Lightning, under both of its package names."""
+
 import importlib
 import os
 import time
@@ -62,7 +64,7 @@ def test_the_callback_reports_checkpoints_and_stops_cleanly(devices, crashes):
 
 
 @pytest.mark.parametrize("package", [slow("lightning.pytorch"), "pytorch_lightning"])
-def test_each_value_comes_once_and_on_time_and_work_after_fit_counts(package, monkeypatch):
+def test_each_value_is_reported_once_in_its_epoch_and_work_after_fit_counts(package, monkeypatch):
     monkeypatch.setattr(attempts, "STOP_GRACE_SECONDS", 2)
 
     def train(config):

@@ -1,3 +1,5 @@
+"""`SearchCV`, mostly by comparison with `GridSearchCV`."""
+
 import pickle
 import time
 
@@ -19,7 +21,7 @@ X, Y = load_iris(return_X_y=True)
 PIPELINE = Pipeline([("scale", StandardScaler()), ("model", SVC())])
 
 
-def test_on_a_grid_it_agrees_with_grid_search():
+def test_a_grid_gives_the_same_results_as_grid_search_cv():
     grid = [
         {"scale": [StandardScaler(), "passthrough"], "model__C": np.logspace(-2, 1, 3)},
         {"model__kernel": ["linear"], "model__class_weight": [None, {0: 1, 1: 5, 2: 1}]},
@@ -40,7 +42,7 @@ def test_on_a_grid_it_agrees_with_grid_search():
     assert copy.score(X, Y) == theirs.score(X, Y) and list(copy.classes_) == [0, 1, 2]
 
 
-def test_it_is_cloned_and_nested_and_draws_from_scipy():
+def test_a_cloned_search_over_scipy_distributions_works_in_nested_cross_validation():
     space = {"model__C": stats.loguniform(1e-3, 10), "model__gamma": stats.expon(scale=0.1)}
     space["model__degree"] = stats.poisson(3, loc=1)
     search = clone(SearchCV(PIPELINE, space, scheduler="asha", seed=0, max_workers=1, path="out"))
@@ -91,8 +93,12 @@ def test_only_the_same_problem_is_resumed():
     assert first == again and other[0] < 0.6 and other[1].startswith("fit-")
 
 
-def test_draws_from_lists_are_distinct_and_scikit_learn_s_own_options_get_a_hint():
+def test_draws_from_lists_are_distinct():
     search = SearchCV(SVC(), {"C": [*range(1, 9)]}, cv=2, num_samples=7).fit(X, Y)
     assert len(set(search.cv_results_["param_C"])) == 7
+
+
+def test_an_option_of_scikit_learn_is_refused_with_the_name_of_ours():
+    search = SearchCV(SVC(), {"C": [1]}, cv=2)
     with pytest.raises(ValueError, match="n_jobs: use max_workers"):
         search.set_params(n_jobs=2).fit(X, Y)

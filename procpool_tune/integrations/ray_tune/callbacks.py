@@ -1,4 +1,8 @@
-"""Ray's callbacks and loggers, driven by one of ours."""
+"""Ray's callbacks and loggers, and the adapter through which a sweep calls them.
+
+In Ray, a callback runs inside the controller's loop and can change a result. Here it is called
+after the fact, so it can only observe, and one that tries to stop or save a trial gets a warning.
+"""
 
 import contextlib
 import json
@@ -9,59 +13,79 @@ from typing import Any
 
 import procpool_tune as pt
 
+from ...model.records import Metrics
+from ...space.space import Config
 from ...space.values import label
 from ...views.table import write_rows
 from .trials import Naming, Trial, flat
 
 
-def _nothing(self: Any, *arguments: Any, **info: Any) -> None:
-    """A hook that is not overridden."""
+def _do_nothing(self: Any, *arguments: Any, **info: Any) -> None:
+    """Serves as each hook that a subclass does not override."""
 
 
 class Callback:
-    """Hooks get the keywords `iteration` and `trials`, and where they apply `trial`, `result`."""
+    """The base class of a script's callbacks.
 
-    setup = on_step_begin = on_step_end = on_experiment_end = _nothing
-    on_trial_start = on_trial_result = on_trial_complete = on_trial_error = _nothing
-    on_trial_save = on_checkpoint = _nothing
+    A hook gets the keywords `iteration` and `trials`, and also `trial` and `result` if they apply.
+    """
+
+    setup = on_step_begin = on_step_end = on_experiment_end = _do_nothing
+    on_trial_start = on_trial_result = on_trial_complete = on_trial_error = _do_nothing
+    on_trial_save = on_checkpoint = _do_nothing
 
 
 class LoggerCallback(Callback):
-    log_trial_start = log_trial_save = log_trial_result = log_trial_end = _nothing
+    """A callback with simpler hooks, whose names start with `log_trial_`."""
 
-    def on_trial_start(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
+    log_trial_start = log_trial_save = log_trial_result = log_trial_end = _do_nothing
+
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: object
+    ) -> None:
         self.log_trial_start(trial)
 
     def on_trial_result(
-        self, iteration: int, trials: Any, trial: Trial, result: Any, **info: Any
+        self, iteration: int, trials: list[Trial], trial: Trial, result: Metrics, **info: object
     ) -> None:
         self.log_trial_result(iteration, trial, result)
 
-    def on_trial_save(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
+    def on_trial_save(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: object
+    ) -> None:
         self.log_trial_save(trial)
 
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: object
+    ) -> None:
         self.log_trial_end(trial, failed=False)
 
-    def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
+    def on_trial_error(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: object
+    ) -> None:
         self.log_trial_end(trial, failed=True)
 
 
 class DefaultLogger(LoggerCallback):
-    """Ray's JSON, CSV and TensorBoard loggers. Their files are written with or without it."""
+    """Stands for Ray's JSON, CSV and TensorBoard loggers.
+
+    It does nothing, because their files are written whether or not a script asks for them.
+    """
 
 
 class Logger:
-    """The older kind, with an instance for each trial."""
+    """The base class of the loggers in older versions of Ray. Each trial gets its own instance."""
 
-    _init = on_result = flush = close = _nothing
+    _init = on_result = flush = close = _do_nothing
 
-    def __init__(self, config: Any, logdir: str, trial: Trial | None = None) -> None:
+    def __init__(self, config: Config, logdir: str, trial: Trial | None = None) -> None:
         self.config, self.logdir, self.trial = config, logdir, trial
         self._init()
 
 
 class LegacyLoggerCallback(LoggerCallback):
+    """A callback that makes an instance of each `Logger` class for each trial, and feeds it."""
+
     def __init__(self, logger_classes: list[type[Logger]]) -> None:
         self._classes = logger_classes
         self._loggers: dict[str, list[Logger]] = {}
@@ -71,7 +95,7 @@ class LegacyLoggerCallback(LoggerCallback):
             kind(trial.config, trial.path, trial) for kind in self._classes
         ]
 
-    def log_trial_result(self, iteration: int, trial: Trial, result: Any) -> None:
+    def log_trial_result(self, iteration: int, trial: Trial, result: Metrics) -> None:
         for logger in self._loggers[trial.trial_id]:
             logger.on_result(result)
 
@@ -80,10 +104,15 @@ class LegacyLoggerCallback(LoggerCallback):
             logger.close()
 
 
-class TrialFiles(Callback):
-    """What Ray leaves in each trial's folder, and a link to it under the creator's name."""
+class TrialFileWriter(Callback):
+    """Writes the files that Ray leaves in a trial's folder, when the trial ends.
 
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
+    The folder's own name is fixed, so the name from `trial_dirname_creator` becomes a link to it.
+    """
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: object
+    ) -> None:
         folder, results = Path(trial.path), trial.results
         (folder / "params.json").write_text(
             json.dumps(trial.config, indent=2, default=label, skipkeys=True)
@@ -101,47 +130,52 @@ class TrialFiles(Callback):
     on_trial_error = on_trial_complete
 
 
-class Adapter(pt.Callback):
+class _CallbackAdapter(pt.Callback):
+    """A procpool_tune callback that calls the hooks of one Ray callback."""
+
     def __init__(self, callback: Callback, naming: Naming) -> None:
         self._callback = callback
         self._naming = naming
         self._trials: list[Trial] = []
-        self._open: dict[int, Trial] = {}
-        self._saved: dict[int, Any] = {}
+        self._unfinished: dict[int, Trial] = {}
+        self._last_checkpoints: dict[int, Path | None] = {}
         self._iteration = 0
 
     def on_trial_start(self, trial: pt.Trial) -> None:
-        self._open[trial.id] = view = Trial(self._naming, trial)
+        self._unfinished[trial.id] = view = Trial(self._naming, trial)
         self._trials.append(view)
         trial.directory.mkdir(parents=True, exist_ok=True)
-        self._step("on_trial_start", trial=view)
+        self._call("on_trial_start", trial=view)
 
-    def on_report(self, trial: pt.Trial, metrics: dict[str, Any]) -> None:
-        view = self._open[trial.id]
-        view.config = self._naming.as_written(trial.config)
-        self._step("on_trial_result", trial=view, result=(result := view.result(metrics)))
+    def on_report(self, trial: pt.Trial, metrics: Metrics) -> None:
+        view = self._unfinished[trial.id]
+        # PBT may have changed the config since the trial began.
+        view.config = self._naming.in_written_order(trial.config)
+        self._call("on_trial_result", trial=view, result=(result := view.result(metrics)))
         if any(result.get(k) and not metrics.get(k) for k in ("done", "should_checkpoint")):
             text = "a callback changed a result, to no effect: here callbacks only observe"
             warnings.warn(text, pt.SweepWarning, stacklevel=1)
-        if trial.checkpoint != self._saved.get(trial.id):
-            self._saved[trial.id] = trial.checkpoint
-            self._step("on_trial_save", trial=view)
-            self._step("on_checkpoint", trial=view, checkpoint=view.checkpoint)
+        if trial.checkpoint != self._last_checkpoints.get(trial.id):
+            self._last_checkpoints[trial.id] = trial.checkpoint
+            self._call("on_trial_save", trial=view)
+            self._call("on_checkpoint", trial=view, checkpoint=view.checkpoint)
 
     def on_trial_end(self, trial: pt.Trial) -> None:
-        view = self._open.pop(trial.id)
-        self._step("on_trial_error" if view.error else "on_trial_complete", trial=view)
+        view = self._unfinished.pop(trial.id)
+        self._call("on_trial_error" if view.error else "on_trial_complete", trial=view)
 
-    def on_sweep_end(self, results: Any) -> None:
+    def on_sweep_end(self, results: object) -> None:
         self._callback.on_experiment_end(trials=self._trials)
 
-    def _step(self, hook: str, **details: Any) -> None:
+    def _call(self, hook: str, **details: object) -> None:
+        """Calls a hook as one iteration of Ray's loop, between the hooks that begin and end one."""
         self._iteration += 1
         for name, more in (("on_step_begin", {}), (hook, details), ("on_step_end", {})):
             getattr(self._callback, name)(iteration=self._iteration, trials=self._trials, **more)
 
 
-def adapted(callback: Callback, naming: Naming) -> pt.Callback:
-    """It takes the callback's class name, which is what a warning shows."""
-    named: type[Adapter] = type(type(callback).__name__, (Adapter,), {})
+def adapt_callback(callback: Callback, naming: Naming) -> pt.Callback:
+    """Returns a callback for `run` that drives a Ray callback."""
+    # A warning names a callback by its class, so the adapter takes the name of the script's class.
+    named: type[_CallbackAdapter] = type(type(callback).__name__, (_CallbackAdapter,), {})
     return named(callback, naming)

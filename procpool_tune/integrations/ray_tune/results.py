@@ -1,50 +1,71 @@
-"""`ResultGrid` and `ExperimentAnalysis`. As in Ray, every trial competes, however it ended."""
+"""Ray's `ResultGrid` and `ExperimentAnalysis`, as views of a sweep's trials.
+
+They choose the best trial by Ray's rule, under which every trial competes, however it ended.
+`Results.best` passes over trials that failed or were cut short, so the two can differ.
+"""
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from ...model.errors import needs_extra
-from .checkpoints import Checkpoint
+from ...model.records import Metrics
+from ...space.space import Config
+from .checkpoints import Checkpoint, PathLike
 from .storage import stored_trials
 from .trials import Trial, flat
 
-_LAST_FEW = {"avg": 0, "last-5-avg": 5, "last-10-avg": 10}
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_Item = TypeVar("_Item")
+_AVERAGED_RESULTS = {"avg": 0, "last-5-avg": 5, "last-10-avg": 10}
+"""How many of a trial's last results each scope averages. 0 means all of them."""
 
 
-def _frame(results: Iterable[Mapping[str, Any]]) -> Any:
+def _frame(results: Iterable[Metrics]) -> "DataFrame":
     with needs_extra("a data frame", "report"):
         import pandas
     return pandas.DataFrame(list(map(flat, results)))
 
 
-def _best(pairs: Iterable[tuple[Any, Any]], mode: str, finite: bool = True) -> Any:
-    """The item with the best value, or None."""
+def _best(
+    pairs: Iterable[tuple[float | None, _Item]], mode: str, finite: bool = True
+) -> _Item | None:
+    """Takes pairs of a value and an item, and returns the item with the best value, if any."""
     if mode not in ("min", "max"):
         raise ValueError(f'mode must be "min" or "max", not {mode!r}')
     usable = [(v, item) for v, item in pairs if v is not None and (math.isfinite(v) or not finite)]
     return (min if mode == "min" else max)(usable, key=lambda pair: pair[0])[1] if usable else None
 
 
-def _score(trial: Trial, metric: str, mode: str, scope: str) -> Any:
+def _score(trial: Trial, metric: str, mode: str, scope: str) -> float | None:
+    """Returns the value that ranks a trial: its last, its best or an average, as `scope` says."""
     if scope == "last":
-        last = flat(trial.last_result).get(metric)
+        # This avoids reading the whole history, unless the last result lacks the metric.
+        last: float | None = flat(trial.last_result).get(metric)
         if last is not None:
             return last
-    values = [value for result in trial.results if (value := flat(result).get(metric)) is not None]
+    values: list[float] = [v for r in trial.results if (v := flat(r).get(metric)) is not None]
     if scope == "all":
         return _best(zip(values, values, strict=True), mode)
-    if scope != "last" and scope not in _LAST_FEW:
-        raise ValueError(f"scope must be one of {['last', 'all', *_LAST_FEW]}, not {scope!r}")
-    return statistics.fmean(values[-_LAST_FEW.get(scope, 1) :]) if values else None
+    if scope != "last" and scope not in _AVERAGED_RESULTS:
+        scopes = ["last", "all", *_AVERAGED_RESULTS]
+        raise ValueError(f"scope must be one of {scopes}, not {scope!r}")
+    return statistics.fmean(values[-_AVERAGED_RESULTS.get(scope, 1) :]) if values else None
 
 
 class ExperimentAnalysis:
+    """The results of an experiment, as `tune.run` returns them.
+
+    Given only a path, it reads the trials from that folder.
+    """
+
     def __init__(
         self,
-        experiment_checkpoint_path: Any,
+        experiment_checkpoint_path: PathLike,
         *,
         trials: list[Trial] | None = None,
         default_metric: str | None = None,
@@ -66,36 +87,39 @@ class ExperimentAnalysis:
         mode: str | None = None,
         scope: str = "last",
         filter_nan_and_inf: bool = True,
-    ) -> Any:
+    ) -> Trial | None:
         if len(self.trials) == 1:
             return self.trials[0]
         metric, mode = self._objective(metric, mode)
         scored = ((_score(trial, metric, mode, scope), trial) for trial in self.trials)
         return _best(scored, mode, filter_nan_and_inf)
 
-    def get_best_config(self, *arguments: Any, **named: Any) -> Any:
+    def get_best_config(self, *arguments: Any, **named: Any) -> Config | None:
+        """Returns the config of `get_best_trial`, and takes the same arguments."""
         return getattr(self.get_best_trial(*arguments, **named), "config", None)
 
     def get_best_logdir(self, *arguments: Any, **named: Any) -> str | None:
+        """Returns the folder of `get_best_trial`, and takes the same arguments."""
         return getattr(self.get_best_trial(*arguments, **named), "path", None)
 
     def get_best_checkpoint(
         self, trial: Trial, metric: str | None = None, mode: str | None = None
-    ) -> Any:
+    ) -> Checkpoint | None:
         if not (metric or self.default_metric):
             return trial.checkpoint
         return Result(trial).get_best_checkpoint(*self._objective(metric, mode))
 
-    def get_last_checkpoint(self, trial: Trial | None = None) -> Any:
-        return (trial or self.best_trial).checkpoint
+    def get_last_checkpoint(self, trial: Trial | None = None) -> Checkpoint | None:
+        chosen: Trial = trial or self.best_trial
+        return chosen.checkpoint
 
-    def get_all_configs(self) -> dict[str, Any]:
+    def get_all_configs(self) -> dict[str, Config]:
         return {trial.path: trial.config for trial in self.trials}
 
-    def dataframe(self, metric: str | None = None, mode: str | None = None) -> Any:
-        """Each trial's last result, or with a metric and a mode its best."""
+    def dataframe(self, metric: str | None = None, mode: str | None = None) -> "DataFrame":
+        """Returns a row for each trial: its last result, or its best, given a metric and a mode."""
 
-        def row(trial: Trial) -> dict[str, Any]:
+        def row(trial: Trial) -> Metrics:
             result = trial.last_result
             if metric and mode:
                 result = _best(((flat(r).get(metric), r) for r in trial.results), mode) or result
@@ -103,8 +127,8 @@ class ExperimentAnalysis:
 
         return _frame(map(row, self.trials))
 
-    def fetch_trial_dataframes(self) -> Any:
-        return self.trial_dataframes
+    def fetch_trial_dataframes(self) -> dict[str, "DataFrame"]:
+        return {trial.trial_id: _frame(trial.results) for trial in self.trials}
 
     best_trial = property(get_best_trial)
     best_config = property(get_best_config)
@@ -115,10 +139,12 @@ class ExperimentAnalysis:
     best_dataframe = property(lambda self: _frame(self.best_trial.results))
     results = property(lambda self: {trial.trial_id: trial.last_result for trial in self.trials})
     results_df = property(lambda self: _frame(self.results.values()).set_index("trial_id"))
-    trial_dataframes = property(lambda self: {t.trial_id: _frame(t.results) for t in self.trials})
+    trial_dataframes = property(fetch_trial_dataframes)
 
 
 class Result:
+    """One trial's config, last metrics, error and checkpoints. It is an item of a `ResultGrid`."""
+
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
         self.metrics, self.error = trial.last_result, trial.error
@@ -126,14 +152,14 @@ class Result:
         self.checkpoint, self.path, self.log_dir = trial.checkpoint, trial.path, Path(trial.path)
 
     @property
-    def metrics_dataframe(self) -> Any:
+    def metrics_dataframe(self) -> "DataFrame":
         return _frame(self._trial.results)
 
     @property
-    def best_checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
+    def best_checkpoints(self) -> list[tuple[Checkpoint, Metrics]]:
         return self._trial.checkpoints
 
-    def get_best_checkpoint(self, metric: str, mode: str) -> Any:
+    def get_best_checkpoint(self, metric: str, mode: str) -> Checkpoint | None:
         return _best(((flat(result).get(metric), c) for c, result in self.best_checkpoints), mode)
 
     def __repr__(self) -> str:
@@ -141,6 +167,8 @@ class Result:
 
 
 class ResultGrid(Sequence[Result]):
+    """The results of an experiment, as `Tuner.fit` returns them, with a `Result` for each trial."""
+
     def __init__(self, analysis: ExperimentAnalysis) -> None:
         self._analysis = analysis
         self.experiment_path = analysis.experiment_path
@@ -160,12 +188,12 @@ class ResultGrid(Sequence[Result]):
         return list(map(Result, chosen)) if isinstance(chosen, list) else Result(chosen)
 
     def get_best_result(self, *arguments: Any, **named: Any) -> Result:
-        """Takes `metric`, `mode`, `scope` and `filter_nan_and_inf`."""
+        """Returns the best result. It takes `metric`, `mode`, `scope` and `filter_nan_and_inf`."""
         if (trial := self._analysis.get_best_trial(*arguments, **named)) is None:
             raise RuntimeError("no trial reported a finite value of that metric")
         return Result(trial)
 
     def get_dataframe(
         self, filter_metric: str | None = None, filter_mode: str | None = None
-    ) -> Any:
+    ) -> "DataFrame":
         return self._analysis.dataframe(filter_metric, filter_mode)

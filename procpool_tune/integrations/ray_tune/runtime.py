@@ -1,4 +1,8 @@
-"""`ray.init` and its kin, which start nothing, and the options from the command line."""
+"""The names at the top level of `ray`, such as `init` and `put`, and the command line's options.
+
+No cluster is started. `init` records the CPUs and GPUs that a script declares, which then limit the
+size of the pool, and `put` only wraps a value.
+"""
 
 import os
 from typing import Any
@@ -21,23 +25,24 @@ RAY_NAMES = (
     "available_resources",
     "cluster_resources",
 )
+"""The names that the `ray` module takes from this one."""
 __version__ = "2.61.0"
 
 overrides: dict[str, Any] = {}
-"""Arguments of `procpool_tune.run` that win over the script's."""
+"""Arguments of `procpool_tune.run` from the command line, which override the script's."""
 cluster: dict[str, float | None] = {}
-"""What `ray.init` declared, if it has been called."""
+"""The CPUs and GPUs that `ray.init` declared. It is empty unless `init` has been called."""
 
 
 class RayContext:
-    """What `init` returns."""
+    """The result of `init`. It describes a local cluster with no dashboard."""
 
     dashboard_url, ray_version = None, __version__
     address_info = property(
         lambda self: {"address": "local", "node_ip_address": "127.0.0.1", "webui_url": None}
     )
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: str) -> object:
         return self.address_info[key]
 
     def __enter__(self) -> "RayContext":
@@ -65,12 +70,13 @@ def init(
     num_cpus: float | None = None,
     num_gpus: float | None = None,
     runtime_env: dict[str, Any] | None = None,
-    **settings_of_ray_itself: Any,
+    **settings_of_ray_itself: object,
 ) -> RayContext:
     remote = address not in (None, "local")
     refuse("ray.init", 'for a cluster, use procpool_tune.run(backend="ray")', address=remote)
     env = dict(runtime_env or {})
     variables = env.pop("env_vars", {})
+    # These two say which files to copy to other machines, and there are no other machines.
     for name in ("working_dir", "excludes"):
         env.pop(name, None)
     refuse("ray.init", f"install or set up {', '.join(env)} beforehand", runtime_env=env)
@@ -88,13 +94,13 @@ def is_initialized() -> bool:
 
 
 class ObjectRef:
-    """It travels with the function, once for the sweep."""
+    """A reference from `put`. It holds the value, which is sent with the trainable once a sweep."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
 
-def put(value: Any) -> ObjectRef:
+def put(value: object) -> ObjectRef:
     return ObjectRef(value)
 
 

@@ -1,7 +1,7 @@
-"""Our schedulers, with Ray's names and defaults."""
+"""Ray's schedulers. Each holds one of ours, which is set up with Ray's arguments and defaults."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import procpool_tune as pt
 from ...model.status import FINISHED
 from ...schedulers.base import SweepView
 from ...space.distributions import Distribution
+from ...space.space import Config
 from .spaces import Domain
 from .time_attr import MedianRule, TimeAttr
 from .unsupported import refuse
@@ -17,19 +18,23 @@ from .unsupported import refuse
 
 @dataclass
 class FIFOScheduler:
+    """Runs every trial to its end. It is also the base of the others, which set `scheduler`."""
+
     scheduler: pt.Scheduler | None = None
     metric: str | None = None
     mode: str | None = None
-    defaults: dict[str, Any] = field(default_factory=dict)
-    """Entries for the space, where it lacks them."""
+    defaults: dict[str, object] = field(default_factory=dict)
+    """Entries that are added to the space if it lacks them."""
     pauses_every: int = 0
-    """It needs a checkpoint at multiples of this step."""
+    """If this is not 0, a trial may be paused at its multiples, and so must save at them."""
 
     def fit_to(self, workers: int) -> None:
-        pass
+        """Tells the scheduler how many workers the sweep will have."""
 
 
 class AsyncHyperBandScheduler(FIFOScheduler):
+    """Stops poor trials early by asynchronous successive halving (ASHA)."""
+
     def __init__(
         self,
         time_attr: str = "training_iteration",
@@ -58,6 +63,8 @@ ASHAScheduler = AsyncHyperBandScheduler
 
 
 class HyperBandScheduler(FIFOScheduler):
+    """Pauses trials at each rung, and continues only the best. Trials must save checkpoints."""
+
     def __init__(
         self,
         time_attr: str = "training_iteration",
@@ -78,6 +85,8 @@ class HyperBandScheduler(FIFOScheduler):
 
 
 class MedianStoppingRule(FIFOScheduler):
+    """Stops a trial that does worse than the median of the others at the same time."""
+
     def __init__(
         self,
         time_attr: str = "time_total_s",
@@ -94,14 +103,17 @@ class MedianStoppingRule(FIFOScheduler):
 
 
 class PBT(pt.PBT):
-    """Ours, with a time before which no trial is replaced.
+    """Extends procpool_tune's PBT with Ray's burn-in period and its asynchronous mode.
 
-    If the whole population has workers, only a trial that lags is paused, as in Ray. Many scripts
-    rely on that, since they save no count of epochs.
+    The base class works in generations, in which every trial pauses and then restarts from its
+    checkpoint. In Ray only a trial that lags is restarted. Many scripts rely on that, since they
+    save no count of epochs. So if every trial has a worker, only one that lags is paused here too.
     """
 
     burn_in = 0
+    """No trial is replaced before this step."""
     workers = 0
+    """The number of workers, or 0 to work in generations however many there are."""
 
     def setup(self, sweep: SweepView) -> None:
         super().setup(sweep)
@@ -112,7 +124,9 @@ class PBT(pt.PBT):
         goes_on = not self._in_generations and not self._leaders_for(trial)
         return pt.Decision.CONTINUE if goes_on else decision
 
-    def review(self, paused: Sequence[pt.Trial], stalled: bool) -> Mapping[int, Any]:
+    def review(
+        self, paused: Sequence[pt.Trial], stalled: bool
+    ) -> Mapping[int, pt.Decision | pt.Restart]:
         if not self._in_generations:
             found = ((trial, self._leaders_for(trial)) for trial in paused)
             return {
@@ -123,7 +137,7 @@ class PBT(pt.PBT):
         return early or super().review(paused, stalled)
 
     def _leaders_for(self, trial: pt.Trial) -> list[pt.Trial]:
-        """None unless it lags."""
+        """Returns the top trials that this one could copy, or none if it does not lag."""
         alive = [id for id in self._losses if self._trials[id].status not in FINISHED]
         ranked = sorted(alive, key=self._losses.__getitem__)
         share = min(math.ceil(len(ranked) * self.quantile), len(ranked) // 2)
@@ -133,6 +147,8 @@ class PBT(pt.PBT):
 
 
 class PopulationBasedTraining(FIFOScheduler):
+    """Replaces trials that lag with copies of the best, whose configs it then perturbs."""
+
     def __init__(
         self,
         time_attr: str = "time_total_s",
@@ -144,7 +160,7 @@ class PopulationBasedTraining(FIFOScheduler):
         quantile_fraction: float = 0.25,
         resample_probability: float = 0.25,
         perturbation_factors: Sequence[float] = (1.2, 0.8),
-        custom_explore_fn: Any = None,
+        custom_explore_fn: Callable[[Config], Config] | None = None,
         log_config: bool = True,
         require_attrs: bool = True,
         synch: bool = False,
@@ -169,13 +185,17 @@ class PopulationBasedTraining(FIFOScheduler):
 
 
 def _unbounded(entry: Any) -> Any:
-    """Ray lets a perturbed number leave its range, as ours does where it is given a function."""
+    """Replaces each numeric distribution among the mutations with a function that draws from it.
+
+    Ray lets a perturbed number leave its range. Our PBT does so only if it is given a function.
+    """
     if isinstance(entry, dict):
         return {key: _unbounded(value) for key, value in entry.items()}
     return entry.sample if isinstance(entry, Domain) and entry.kind != "choice" else entry
 
 
 def _as_space(entry: Any) -> Any:
+    """Turns mutations into entries of a space, from which a trial draws its first values."""
     if isinstance(entry, dict):
         return {key: _as_space(value) for key, value in entry.items()}
     if isinstance(entry, Distribution):

@@ -1,30 +1,41 @@
-"""Ray's schedulers measure progress by any reported number, where ours count reports."""
+"""Lets a scheduler measure progress by any reported number, as Ray's `time_attr` does.
+
+procpool_tune's schedulers measure a trial's progress in steps, which count its reports. Ray's use
+whichever metric `time_attr` names, such as an epoch or a number of seconds. `TimedScheduler` wraps
+one of our schedulers, and shows it each trial with that metric in place of its step. Steps are
+integers, so any metric but `training_iteration` is counted in thousandths, and the scheduler's own
+limits are scaled alike.
+"""
 
 import bisect
 import math
 import statistics
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import procpool_tune as pt
 
 from ...schedulers.base import SweepView
-from .object_metrics import OWN_STEP
+from .object_metrics import REPORTED_STEP
 from .trials import flat
 
 _TICKS_PER_UNIT = 1000
 
 
 class TimeAttr:
+    """The metric by which a scheduler measures progress."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._counts_reports = name == "training_iteration"
         self._checked = False
 
     def read(self, trial: pt.Trial) -> float | None:
+        """Returns a trial's latest time, or None. Warns if the very first report has none."""
         values = flat(trial.metrics)
-        value = values.get(OWN_STEP if self._counts_reports and OWN_STEP in values else self._name)
+        has_own_step = self._counts_reports and REPORTED_STEP in values
+        value = values.get(REPORTED_STEP if has_own_step else self._name)
         usable = isinstance(value, int | float) and math.isfinite(value)
         if not (usable or self._checked):
             warnings.warn(
@@ -37,25 +48,28 @@ class TimeAttr:
         return value if usable else None
 
     def steps(self, time: float) -> int:
-        """A time, as the steps that a scheduler is shown after `applied_to`."""
+        """Converts a time to the steps that a scheduler is shown after `applied_to`."""
         return round(time * (1 if self._counts_reports else _TICKS_PER_UNIT))
 
     def applied_to(self, scheduler: pt.Scheduler) -> pt.Scheduler:
-        # Errors name a scheduler by its class.
+        """Returns a scheduler that decides as this one does, but by time and not by step."""
+        # An error names a scheduler by its class, so the wrapper takes the name of the inner one.
         named: type[TimedScheduler] = type(type(scheduler).__name__, (TimedScheduler,), {})
         return named(scheduler, self)
 
 
 class _AtStep:
+    """A view of a trial in which only `step` differs."""
+
     def __init__(self, trial: pt.Trial, step: int) -> None:
         self._trial, self.step = trial, step
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._trial, name)
 
 
 class TimedScheduler(pt.Scheduler):
-    """Shows a scheduler each trial with its time in place of its step."""
+    """Wraps a scheduler, and shows it each trial with its time in place of its step."""
 
     def __init__(self, scheduler: pt.Scheduler, time: TimeAttr) -> None:
         self._scheduler, self._time = scheduler, time
@@ -66,7 +80,7 @@ class TimedScheduler(pt.Scheduler):
 
     def on_report(self, trial: pt.Trial, loss: float | None) -> pt.Decision:
         time = None if loss is None else self._time.read(trial)
-        # To a scheduler, a step that comes twice is a retry.
+        # A scheduler takes a repeated step for a retry, so skip a report whose time has not moved.
         if time is None or self._time.steps(time) == self._steps.get(trial.id, 0):
             return pt.Decision.CONTINUE
         self._steps[trial.id] = self._time.steps(time)
@@ -75,7 +89,9 @@ class TimedScheduler(pt.Scheduler):
     def on_end(self, trial: pt.Trial, loss: float | None) -> pt.Decision:
         return self._scheduler.on_end(self._shown(trial), loss)
 
-    def review(self, paused: Sequence[pt.Trial], stalled: bool) -> Mapping[int, Any]:
+    def review(
+        self, paused: Sequence[pt.Trial], stalled: bool
+    ) -> Mapping[int, pt.Decision | pt.Restart]:
         return self._scheduler.review(list(map(self._shown, paused)), stalled)
 
     def _shown(self, trial: pt.Trial) -> pt.Trial:
@@ -83,16 +99,23 @@ class TimedScheduler(pt.Scheduler):
 
 
 class _Point(NamedTuple):
+    """A trial's running statistics, as they were at one report."""
+
     step: int = 0
     time: float = -math.inf
     best: float = math.inf
     total: float = 0.0
-    """Of the losses since the grace period."""
+    """The sum of the losses since the grace period."""
     terms: int = 0
+    """The number of losses in `total`."""
 
 
 class MedianRule(pt.Scheduler):
-    """Unlike ours, it compares at any time, and leaves the grace period out of its averages."""
+    """Stops a trial whose best loss is worse than the median of the others' mean losses so far.
+
+    This is Ray's rule. Unlike procpool_tune's own median rule, it compares trials at any time, and
+    it leaves the grace period out of its means.
+    """
 
     def __init__(self, time: TimeAttr, grace_period: float, min_samples: int) -> None:
         self._time, self._grace_period, self._min_samples = time, grace_period, max(min_samples, 1)
@@ -104,6 +127,7 @@ class MedianRule(pt.Scheduler):
         if loss is None or (time := self._time.read(trial)) is None:
             return pt.Decision.CONTINUE
         curve = self._curves.setdefault(trial.id, [_Point()])
+        # After a retry, steps come again and replace the earlier ones.
         while curve[-1].step >= trial.step:
             curve.pop()
         _, _, best, total, terms = curve[-1]

@@ -1,20 +1,28 @@
-"""A trial as Ray's callbacks, name creators and results show it."""
+"""A trial as Ray shows it to callbacks, to name creators and in results."""
 
 import platform
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import procpool_tune as pt
 
 from ...model import layout
+from ...model.records import Metrics
 from ...model.status import FAILURES, SUCCEEDED
+from ...space.space import Config
 from . import object_metrics
 from .checkpoints import FINAL_FOLDER, Checkpoint
 
+NameCreator = Callable[[Any], str]
+"""A script's function that takes a `TrialIdentity` or a `Trial`, and returns a name for it."""
+KeyOrder: TypeAlias = "dict[object, KeyOrder] | None"
+"""The keys of a space, nested and in the order that they were written in. A leaf is None."""
 
-def flat(nested: Mapping[Any, Any], delimiter: str = "/", prefix: str = "") -> dict[str, Any]:
-    row: dict[str, Any] = {}
+
+def flat(nested: Mapping[Any, object], delimiter: str = "/", prefix: str = "") -> Metrics:
+    """Returns nested dicts as one dict, with names such as "eval/loss"."""
+    row: Metrics = {}
     for key, value in nested.items():
         name = f"{prefix}{key}"
         row |= (
@@ -24,44 +32,48 @@ def flat(nested: Mapping[Any, Any], delimiter: str = "/", prefix: str = "") -> d
 
 
 class TuneError(RuntimeError):
-    pass
+    """The error that `tune.run` raises if trials have failed, and the base of a trial's error."""
 
 
 class Naming(NamedTuple):
-    """The same in the supervisor and in the workers."""
+    """The facts about an experiment that are needed to show its trials as Ray would.
+
+    The supervisor and the workers have equal copies, so both give a trial the same id and name.
+    """
 
     experiment: str
     trainable: str
-    name_creator: Callable[[Any], str] | None = None
-    dirname_creator: Callable[[Any], str] | None = None
+    name_creator: NameCreator | None = None
+    dirname_creator: NameCreator | None = None
     objectives: tuple[str, ...] = ()
     prefix: str = ""
-    """Of trial ids, which differ between sweeps."""
-    keys: Any = None
-    """The space's, nested and in the order that they were written in."""
+    """The start of each trial's id. It differs between sweeps."""
+    keys: KeyOrder = None
     configs_change: bool = False
+    """Whether the scheduler may give a trial a new config while it runs, as PBT does."""
 
-    def as_written(self, config: Any) -> Any:
+    def in_written_order(self, config: Config) -> Config:
+        """Returns a config with its keys in the script's order, and not in the grid's."""
         return _in_order(config, self.keys)
 
 
-def _in_order(config: Any, keys: Any) -> Any:
+def _in_order(config: Config, keys: KeyOrder) -> Config:
     if not (keys and type(config) is dict):
         return config
-    return {
-        key: _in_order(config[key], keys.get(key)) for key in {**keys, **config} if key in config
-    }
+    order: dict[Any, object] = {**keys, **config}
+    return {key: _in_order(config[key], keys.get(key)) for key in order if key in config}
 
 
-class Identity:
-    """What a name creator gets."""
+class TrialIdentity:
+    """A trial's id, name and config. A worker knows this much, and a name creator may use it."""
 
-    def __init__(self, naming: Naming, number: int, config: Any) -> None:
+    def __init__(self, naming: Naming, number: int, config: Config) -> None:
         self.naming = naming
         self.trial_id = f"{naming.prefix}{number:05}"
         self.trainable_name = naming.trainable
         self.experiment_tag = str(number)
         self.config = self.evaluated_params = config
+        # The name creator may itself read the default name, with `str(trial)`.
         self._name = f"{self.trainable_name}_{self.trial_id}"
         if naming.name_creator is not None:
             self._name = naming.name_creator(self)
@@ -70,19 +82,19 @@ class Identity:
         return self._name
 
 
-class Trial(Identity):
-    PENDING, RUNNING, PAUSED, TERMINATED, ERROR = (
-        "PENDING",
-        "RUNNING",
-        "PAUSED",
-        "TERMINATED",
-        "ERROR",
-    )
+class Trial(TrialIdentity):
+    """Ray's `Trial`, as a view of the procpool_tune trial in `ours`."""
+
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    PAUSED = "PAUSED"
+    TERMINATED = "TERMINATED"
+    ERROR = "ERROR"
 
     def __init__(self, naming: Naming, trial: pt.Trial) -> None:
         self.ours = trial
         self.path = self.local_path = self.logdir = str(trial.directory)
-        super().__init__(naming, trial.id, naming.as_written(trial.config))
+        super().__init__(naming, trial.id, naming.in_written_order(trial.config))
 
     @property
     def status(self) -> str:
@@ -95,11 +107,12 @@ class Trial(Identity):
     def error(self) -> Exception | None:
         if self.status != self.ERROR:
             return None
-        return object_metrics.error_of(self.ours.directory, self.ours.error or "", TuneError)
+        return object_metrics.rebuild_error(self.ours.directory, self.ours.error or "", TuneError)
 
-    def result(self, metrics: dict[str, Any]) -> dict[str, Any]:
+    def result(self, metrics: Metrics) -> Metrics:
+        """Returns one of this trial's reports as a Ray result, with its objects and its config."""
         given = {k: v for k, v in metrics.items() if k != "config"}
-        result = object_metrics.unpacked(given, self.ours.directory)
+        result = object_metrics.unpack(given, self.ours.directory)
         where = {
             "hostname": platform.node(),
             "node_ip": "127.0.0.1",
@@ -108,12 +121,12 @@ class Trial(Identity):
         return {"done": False, "config": self.config, **where, **result, "trial_id": self.trial_id}
 
     @property
-    def last_result(self) -> dict[str, Any]:
+    def last_result(self) -> Metrics:
         result = self.result(self.ours.metrics)
         return result | {"done": result["done"] or self.ours.status in SUCCEEDED}
 
     @property
-    def results(self) -> list[dict[str, Any]]:
+    def results(self) -> list[Metrics]:
         return [self.result(metrics) for metrics in self.ours.history]
 
     @property
@@ -123,8 +136,8 @@ class Trial(Identity):
         return Checkpoint(str(folder)) if folder else None
 
     @property
-    def checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
-        """Those that are kept, oldest first, each with its report."""
+    def checkpoints(self) -> list[tuple[Checkpoint, Metrics]]:
+        """The checkpoints that are still on disk, oldest first, each with its result."""
         folders = Path(self.path, layout.CHECKPOINTS).glob("step-*")
         by_step = sorted((int(folder.name.split("-")[1]), str(folder)) for folder in folders)
         results = self.results

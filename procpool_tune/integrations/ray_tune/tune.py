@@ -1,4 +1,7 @@
-"""Every supported name of `ray.tune`, and of its submodules."""
+"""Every supported name of `ray.tune` and of its submodules, in one namespace.
+
+`__all__` is made from this module's names, so import anything else with a leading underscore.
+"""
 
 import sys
 from pprint import pformat as _pformat
@@ -12,8 +15,6 @@ from .callbacks import LegacyLoggerCallback as LegacyLoggerCallback
 from .callbacks import Logger as Logger
 from .callbacks import LoggerCallback as LoggerCallback
 from .checkpoints import Checkpoint as Checkpoint
-from .classes import Trainable as Trainable
-from .classes import validate_save_restore as validate_save_restore
 from .configs import CheckpointConfig as CheckpointConfig
 from .configs import FailureConfig as FailureConfig
 from .configs import RunConfig as RunConfig
@@ -61,7 +62,9 @@ from .stoppers import MaximumIterationStopper as MaximumIterationStopper
 from .stoppers import Stopper as Stopper
 from .stoppers import TimeoutStopper as TimeoutStopper
 from .stoppers import TrialPlateauStopper as TrialPlateauStopper
+from .trainables import Trainable as Trainable
 from .trainables import register_trainable as register_trainable
+from .trainables import validate_save_restore as validate_save_restore
 from .trainables import with_parameters as with_parameters
 from .trainables import with_resources as with_resources
 from .trials import Trial as Trial
@@ -83,12 +86,14 @@ TRAINING_ITERATION, TIME_TOTAL_S, DONE = "training_iteration", "time_total_s", "
 __all__ = [name for name in dir() if not name.startswith("_") and name not in ("sys", "Any")]
 
 CALLBACK_NAMES = ("TuneReportCallback", "TuneReportCheckpointCallback")
+"""The callbacks for Lightning. They are imported on first use, since they import Lightning."""
 _SUBMODULES = (
     "schedulers search suggest hyperopt optuna logger stopper integration pytorch_lightning"
 )
 
 
 def __getattr__(name: str) -> Any:
+    """Gives this module for a submodule such as `tune.schedulers`, and otherwise a placeholder."""
     if name in CALLBACK_NAMES:
         from . import lightning
 

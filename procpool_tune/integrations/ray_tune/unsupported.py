@@ -1,7 +1,12 @@
-"""What is not supported, and what to use in its place."""
+"""Refuses the parts of Ray that are not supported, and says what to use in their place.
+
+An option that would change results is never ignored: `refuse` raises if it is set. A name is
+different, since libraries import names from Ray that they may never use. `unsupported` therefore
+gives a placeholder for any name, which raises only when it is used.
+"""
 
 import functools
-from typing import Any, NoReturn
+from typing import NoReturn
 
 _LOGGER = "write a LoggerCallback, or log from the function"
 _SEARCH = "use OptunaSearch, with sampler=optuna.samplers.GPSampler() for Bayesian optimisation"
@@ -17,43 +22,50 @@ _ALTERNATIVES = {
     "search": _SEARCH,
     "suggest": _SEARCH,
 }
+"""The advice for a name that contains one of these words. The first match is used."""
 _OTHERWISE = 'see docs/from-ray.md for what is; for a cluster, use run(backend="ray")'
 
 
 def refusal(name: str, alternative: str | None = None) -> str:
+    """Returns the message for something that is not supported."""
     known = (text for word, text in _ALTERNATIVES.items() if word in name.lower())
     return f"{name} is not supported by procpool_tune: {alternative or next(known, _OTHERWISE)}"
 
 
-def refuse(owner: str, alternative: str = "leave it out", /, **given: Any) -> None:
-    """Raise for the first of these options that is set."""
+def refuse(owner: str, alternative: str = "leave it out", /, **given: object) -> None:
+    """Raises for the first option in `given` whose value is true. `owner` is what takes it."""
     for name, value in given.items():
         if value:
             raise NotImplementedError(refusal(f"{owner}({name}=...)", alternative))
 
 
-class _Refusing(type):
-    """Libraries import names that they may never use, test for them, and derive from them."""
+class _Unsupported(type):
+    """The type of a placeholder for one of Ray's names.
+
+    A placeholder is a class, because libraries also derive from such names, and test for them with
+    `isinstance`. To call it, or to use it as a value, raises.
+    """
 
     path: str
 
-    def __getattr__(cls, name: str) -> Any:
+    def __getattr__(cls, name: str) -> type:
         if name.startswith("_"):
             raise AttributeError(name)
         return unsupported(f"{cls.path}.{name}")
 
-    def __call__(cls, *arguments: Any, **named: Any) -> NoReturn:
+    def __call__(cls, *arguments: object, **named: object) -> NoReturn:
         raise NotImplementedError(refusal(cls.path))
 
     __str__ = __format__ = __iter__ = __getitem__ = __bool__ = __enter__ = __exit__ = __call__
 
 
 @functools.cache
-def unsupported(path: str) -> Any:
-    """Stands for one of Ray's names, until it is used."""
-    return _Refusing(path.rpartition(".")[2], (), {"path": path})
+def unsupported(path: str) -> type:
+    """Returns the placeholder for the name at this dotted path."""
+    return _Unsupported(path.rpartition(".")[2], (), {"path": path})
 
 
-def refuse_stand_in(value: Any) -> None:
-    if isinstance(value, _Refusing):
+def refuse_if_unsupported(value: object) -> None:
+    """Raises if the value is a placeholder."""
+    if isinstance(value, _Unsupported):
         value()

@@ -84,7 +84,7 @@ def test_a_script_sees_what_it_would_under_ray():
     assert ours == seen(run_confined(script, "theirs"))
 
 
-def test_pbt_lets_trials_that_keep_up_run_on_and_a_restored_tuner_reruns_errors():
+def test_a_pbt_sweep_restarts_only_lagging_trials_and_can_be_restored_to_rerun_its_errors():
     Path("package").mkdir()
     source = """
         import os, tempfile

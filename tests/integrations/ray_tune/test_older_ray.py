@@ -10,7 +10,7 @@ from procpool_tune.integrations.ray_tune import tune
 QUIET = {"storage_path": "results", "verbose": 0}
 
 
-def test_a_class_with_underscores_gets_back_the_file_that_it_saved():
+def test_a_class_from_before_ray_1_gets_back_the_file_that_it_saved():
     class Old(tune.Trainable):
         def _setup(self, config):
             self.count = config["start"]
@@ -32,7 +32,7 @@ def test_a_class_with_underscores_gets_back_the_file_that_it_saved():
     assert (trial.last_result["training_iteration"], again.count) == (3, 13)
 
 
-def test_a_class_with_a_step_keeps_its_helpers_to_itself():
+def test_underscored_methods_are_only_helpers_in_a_class_that_has_step():
     class New(tune.Trainable):
         def step(self):
             return {"loss": self._train(2)}
@@ -46,14 +46,14 @@ def test_a_class_with_a_step_keeps_its_helpers_to_itself():
     assert New().train()["loss"] == 2
 
 
-def test_track_reports_and_a_level_experiment_ends():
+def test_results_from_track_log_reach_a_stopper_that_ends_the_sweep_at_a_plateau():
     stop = tune.ExperimentPlateauStopper("loss", top=3, patience=2)
     options = {"num_samples": 20, "max_concurrent_trials": 1, "stop": stop, **QUIET}
     frames = tune.run(lambda config: tune.track.log(loss=1), **options).fetch_trial_dataframes()
     assert [list(frame["loss"]) for frame in frames.values()] == [[1]] * 4
 
 
-def test_a_searcher_s_own_state_is_refused_by_name():
+def test_restoring_a_searcher_by_itself_is_refused_in_favour_of_tuner_restore():
     with pytest.raises(NotImplementedError, match=r"Tuner\.restore"):
         tune.HyperOptSearch().restore_from_dir("results")
 

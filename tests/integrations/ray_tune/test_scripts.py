@@ -1,4 +1,4 @@
-"""Whole scripts through `procpool-tune from-ray`. Ray's own examples are run where they lie."""
+"""Whole scripts through `procpool-tune from-ray`. Ray's examples come from the installed Ray."""
 
 import importlib.util
 from pathlib import Path
@@ -43,7 +43,7 @@ def only_sweep():
         ("pbt_example", 8),
     ],
 )
-def test_ray_s_example_runs(name, trials):
+def test_an_example_from_ray_runs_unchanged(name, trials):
     # Most of them sleep, so many workers make them quick.
     done = from_ray("--max-workers", 10, EXAMPLES / f"{name}.py", "--smoke-test")
     assert "Best hyperparameters" in done.stdout and "Warning" not in done.stderr
@@ -58,7 +58,7 @@ def test_an_old_script_gains_a_timeout_and_its_own_modules_work_in_workers():
         from ray import tune
 
         def train(config, reporter):
-            assert "stand_in" in __import__("sys").path[0]
+            assert "import_shim" in __import__("sys").path[0]
             time.sleep(1000 * (config["act"] == "hang"))
             reporter(neg_loss=1)
             tune.report(neg_loss=2)
@@ -100,13 +100,13 @@ def test_an_old_script_gains_a_timeout_and_its_own_modules_work_in_workers():
         ("import ray; ray.init(address='auto')", 'backend="ray"'),
     ],
 )
-def test_what_is_not_supported_fails_by_name(line, alternative):
+def test_using_an_unsupported_name_raises_and_suggests_an_alternative(line, alternative):
     last_line = from_ray(write_script(line), expect=1).stderr.splitlines()[-1]
     assert "is not supported" in last_line and alternative in last_line
 
 
 @pytest.mark.slow
-def test_ray_s_lightning_callback():
+def test_the_lightning_callback_reports_renamed_metrics_and_saves_under_the_given_name():
     script = """
         import lightning, torch
         from ray import train, tune

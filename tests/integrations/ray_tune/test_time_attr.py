@@ -79,7 +79,7 @@ def test_the_median_rule_averages_from_the_grace_period_to_the_same_time():
     assert last(run(train, rule, [0, 1, 2]), "at") == [9, 3.5, 2.25]
 
 
-def test_the_default_is_the_seconds_that_a_trial_has_run():
+def test_the_median_rule_measures_seconds_by_default():
     def train(config):
         while True:
             tune.report({"loss": config["x"]})
@@ -89,7 +89,7 @@ def test_the_default_is_the_seconds_that_a_trial_has_run():
     assert 0.01 <= poor.last_result["time_total_s"] < 1 <= good.last_result["time_total_s"]
 
 
-def test_a_time_that_is_not_reported_is_named():
+def test_a_time_attr_that_is_not_reported_gives_a_warning():
     with pytest.warns(pt.SweepWarning, match="time_attr is 'epochs'"):
         trials = run(half_epochs, tune.ASHAScheduler("epochs"), [1], stop={"epoch": 2})
     assert last(trials, "epoch") == [2]

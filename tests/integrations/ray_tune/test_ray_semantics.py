@@ -39,16 +39,12 @@ def test_each_config_of_a_grid_gets_its_own_draw_process_and_folder():
         lambda config: {"pid": os.getpid(), "cwd": os.getcwd()}, config=space, num_samples=2
     )
     frame = analysis.results_df
-    assert [frame[name].nunique() for name in ("config/grid", "config/x", "config/y", "pid")] == [
-        3,
-        6,
-        6,
-        6,
-    ]
+    distinct = [frame[name].nunique() for name in ("config/grid", "config/x", "config/y", "pid")]
+    assert distinct == [3, 6, 6, 6]
     assert list(frame["cwd"]) == [trial.path for trial in analysis.trials]
 
 
-def test_asha_ends_at_100_and_every_trial_competes():
+def test_a_trial_that_asha_cuts_short_still_competes_with_one_that_reaches_100_steps():
     def train(config):
         for step in range(200):
             yield {"loss": config["start"] + config["slope"] * step}
@@ -87,7 +83,7 @@ def test_a_retry_continues_and_every_checkpoint_is_kept():
     assert result.metrics_dataframe["time_total_s"].is_monotonic_increasing
 
 
-def test_the_older_checkpoint_dir():
+def test_a_retry_gets_what_was_saved_in_the_older_checkpoint_dir():
     def train(config, checkpoint_dir=None):
         if checkpoint_dir:
             return len(Path(checkpoint_dir, "state").read_text())
@@ -99,27 +95,33 @@ def test_the_older_checkpoint_dir():
     assert run(train, max_failures=1, mode="max").best_result["_metric"] == 4
 
 
-def test_failures_raise_from_run_and_fail_fast_stops_the_rest():
+def test_run_raises_if_a_trial_has_failed():
     with pytest.raises(tune.TuneError, match="did not complete"):
         run(lambda config: 1 / 0)
+
+
+def test_fail_fast_ends_the_sweep_at_the_first_failure():
     options = {"fail_fast": True, "raise_on_failed_trial": False, "max_concurrent_trials": 1}
     (trial,) = run(lambda config: 1 / 0, num_samples=9, **options).trials
     assert "ZeroDivisionError" in str(trial.error)
 
 
-def test_a_stopper_can_end_everything():
+def test_stop_all_ends_an_endless_sweep():
     class Enough(tune.Stopper):
         def stop_all(self):
             return True
 
     options = {"num_samples": -1, "max_concurrent_trials": 1}
     assert len(run(lambda config: {"a": 1}, stop=Enough(), **options).trials) == 1
+
+
+def test_a_plateau_stopper_ignores_a_plateau_within_its_grace_period():
     plateau = tune.TrialPlateauStopper("a", num_results=2, grace_period=3)
     (trial,) = run(lambda config: ({"a": a} for a in (1, 1, 5, 7, 7, 7)), stop=plateau).trials
     assert trial.last_result["training_iteration"] == 5
 
 
-def test_loggers_names_and_files():
+def test_a_created_name_reaches_the_trial_its_loggers_and_a_link_to_its_files():
     seen = []
 
     class New(tune.LoggerCallback):
@@ -176,11 +178,11 @@ def test_pbt_fills_in_the_space_and_lets_values_leave_their_range():
     ids=["by index", "by value"],
 )
 def test_points_give_a_choice_by_index_or_by_value(points, expected):
-    converted = spaces.by_value([{"n": n} for n in points], {"n": tune.choice([1, 2, 4])})
+    converted = spaces.points_by_value([{"n": n} for n in points], {"n": tune.choice([1, 2, 4])})
     assert [point["n"] for point in converted] == expected
 
 
-def test_optuna_spaces_keep_their_conditions_and_bounds():
+def test_a_define_by_run_function_keeps_its_conditions_and_bounds():
     def define(trial):
         trial.suggest_categorical("act", ["a", "b"])
         if trial.suggest_categorical("opt", ["sgd", "adam"]) == "sgd":
@@ -192,8 +194,14 @@ def test_optuna_spaces_keep_their_conditions_and_bounds():
     assert {name: shape.size for name, shape in space.dimensions.items()} == {
         "opt": 2, "act": 2, "momentum": None, "depth": 3
     }  # fmt: skip
+
+
+def test_the_steps_of_an_optuna_distribution_count_from_its_lower_bound():
     stepped = {"n": optuna.distributions.IntDistribution(1, 7, step=3)}
     assert optuna_spaces.from_distributions(stepped)["n"].arguments == ([1, 4, 7],)
+
+
+def test_a_define_by_run_function_that_computes_with_a_number_is_refused():
     with pytest.raises(NotImplementedError, match="computes with a suggested number"):
         optuna_spaces.from_function(lambda trial: range(trial.suggest_int("layers", 1, 3)))
 
@@ -216,7 +224,7 @@ def test_an_option_that_would_change_results_is_never_ignored(attempt, name):
         attempt()
 
 
-def test_a_nested_objective_and_ray_s_own_fields_reach_schedulers_and_stop():
+def test_a_nested_objective_and_the_fields_that_ray_adds_reach_schedulers_and_stop():
     def train(config):
         for _ in range(9):
             tune.report({"eval": {"loss": config["x"]}, "timesteps_this_iter": 10})

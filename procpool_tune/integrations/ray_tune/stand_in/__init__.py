@@ -1,1 +1,0 @@
-"""With this folder first on `sys.path`, `import ray` gives the translation."""
