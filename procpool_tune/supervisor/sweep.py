@@ -266,6 +266,10 @@ def _code_checksums(options: RunOptions) -> events.CodeChecksums:
     if options.program:
         return events.CodeChecksums({"the command": options.program.fingerprint})
     objects = [value for _, value in options.space.objects_in_order()]
+    inner = options.fn.func if isinstance(options.fn, partial) else options.fn
+    if str(getattr(inner, "__module__", "")).startswith("procpool_tune.integrations."):
+        # An integration's own function changes with our releases, and not with the user's edits.
+        return events.CodeChecksums(object_fingerprints(objects))
     name = f"the function {function_name(options.fn)}"
     return events.CodeChecksums({name: fingerprint(options.fn), **object_fingerprints(objects)})
 

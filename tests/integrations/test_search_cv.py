@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from support.sweeps import records
 
 from procpool_tune.integrations.sklearn import SearchCV
 
@@ -91,6 +92,12 @@ def test_only_the_same_problem_is_resumed():
         for labels in (Y, np.random.default_rng(0).permutation(Y), Y)
     )
     assert first == again and other[0] < 0.6 and other[1].startswith("fit-")
+
+
+def test_our_own_function_has_no_checksum_so_an_upgrade_is_not_taken_for_an_edit():
+    SearchCV(SVC(), {"C": [1]}, cv=2, path="out").fit(X, Y)
+    names = [name for record in records("out", "code") for name in record["digests"]]
+    assert "the function folds" not in names
 
 
 def test_draws_from_lists_are_distinct():
