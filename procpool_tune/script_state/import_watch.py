@@ -22,6 +22,8 @@ from ..system.modules import is_library_file, is_own_file
 
 
 class RunningImport(NamedTuple):
+    """A module whose import has begun and not yet ended."""
+
     module: str
     is_own: bool
     """Whether the module is the user's own, and not a library's."""
@@ -32,11 +34,12 @@ class ImportWatch:
 
     def __init__(self) -> None:
         self.digests: dict[str, str] = {}
+        """The checksums of the files that were imported since `take_digests` was last called."""
         self.around: Callable[[str], AbstractContextManager[object]] = contextlib.nullcontext
-        """Entered, with the file's path, for each outermost import on the main thread."""
+        """This is entered, with the file's path, for each outermost import on the main thread."""
         self._around_library: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
         self.after: list[Callable[[str], None]] = []
-        """Called with each module's name."""
+        """These hooks are called with each module's name, once its code has run."""
         self.running: list[RunningImport] = []
         """The imports that the main thread is in, outermost first."""
         self.seconds = 0.0
@@ -47,7 +50,7 @@ class ImportWatch:
         execute = SourceFileLoader.exec_module
 
         def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
-            self._note(loader.name, loader.path)
+            self._note_checksum(loader.name, loader.path)
             with contextlib.ExitStack() as stack:
                 if threading.current_thread() is threading.main_thread():
                     self._begin(loader.name, loader.path, stack)
@@ -61,7 +64,7 @@ class ImportWatch:
     def entering_for_libraries(
         self, manager: Callable[[], AbstractContextManager[object]]
     ) -> Iterator[None]:
-        """Meanwhile, enter `manager` for each library that one of the user's modules imports."""
+        """Inside this block, enters `manager` for each library that a user's module imports."""
         self._around_library = manager
         try:
             yield
@@ -73,6 +76,7 @@ class ImportWatch:
         return digests
 
     def _begin(self, name: str, path: str, stack: contextlib.ExitStack) -> None:
+        """Notes that the main thread has begun an import. Closing `stack` ends it."""
         importer = self.running[-1] if self.running else None
         self.running.append(RunningImport(name, is_own := is_own_file(path)))
         stack.callback(self.running.pop)
@@ -87,9 +91,9 @@ class ImportWatch:
     def _add_time_since(self, began: float) -> None:
         self.seconds += time.monotonic() - began
 
-    def _note(self, name: str, path: str) -> None:
+    def _note_checksum(self, name: str, path: str) -> None:
         if is_library_file(path):
-            # An upgrade shows in these, which spares reading a library's thousands of files.
+            # An upgrade shows in a package's top file or its version, so the rest are not read.
             if "." in name and name.partition(".")[2] not in ("version", "_version"):
                 return
         elif not is_own_file(path):
@@ -109,13 +113,14 @@ class LibraryImports:
         self.begin()
 
     def begin(self) -> None:
-        """Start a new list, from the environment as it is now."""
+        """Starts a new list, from the environment as it is now."""
         self.names: list[str] = []
         self._environment = raw_environment().copy()
         self._has_ended = False
 
     @contextlib.contextmanager
     def importing(self, name: str) -> Iterator[None]:
+        """Wraps one import of a library, and adds it to the list unless the list has ended."""
         before = raw_environment().copy()
         changed = {key for key, _ in before.items() ^ self._environment.items()}
         # A new package loads native code, which can read any variable without our seeing it.
@@ -135,7 +140,7 @@ def _noting_reads(variables: set[bytes]) -> Iterator[set[bytes]]:
     kind: Any = type(os.environ)
     get, read = kind.__getitem__, set[bytes]()
 
-    def noting_get(self: Any, key: Any) -> Any:
+    def noting_get(self: object, key: object) -> object:
         if isinstance(key, str | bytes):
             read.update(variables & {os.fsencode(key)})
         return get(self, key)

@@ -25,12 +25,16 @@ import types
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeGuard
 
 from ..system.internals import ABC_STATE
 from ..system.modules import is_users, namespace_of
 
+if TYPE_CHECKING:
+    import torch
+
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+"""The types whose values have no parts and cannot change."""
 MOST_PARTS = 1_000
 """A longer list or dict is data, and is taken as a whole."""
 ATTRIBUTE, ITEM, CELL, CONTENTS = "attribute", "item", "cell", "contents"
@@ -38,13 +42,18 @@ _HEAP_TYPE = 1 << 9
 _PLAIN_BASES = (object, dict, OrderedDict, list, types.SimpleNamespace)
 
 Step = tuple[str, Any]
+"""One move from an object to a part of it: one of the four kinds above, and a name or a key."""
+Namespace = dict[str, Any]
+"""The globals of a module, or the attributes of an object."""
 
 
 class Absent:
-    """As a value: that the path is empty."""
+    """Stands in for a value, to say that there is none: putting it at a path deletes the entry."""
 
 
 class ObjectPath(NamedTuple):
+    """The route from a module to an object, which means the same in every process."""
+
     module: str
     steps: tuple[Step, ...] = ()
 
@@ -54,8 +63,8 @@ class ObjectPath(NamedTuple):
     def attribute(self, name: str) -> "ObjectPath":
         return self.then((ATTRIBUTE, name))
 
-    def find(self) -> Any:
-        """Imports the module if need be."""
+    def find(self) -> object:
+        """Returns the object at this path. Imports the module if need be."""
         return functools.reduce(get, self.steps, importlib.import_module(self.module))
 
     def __str__(self) -> str:
@@ -64,14 +73,16 @@ class ObjectPath(NamedTuple):
 
 
 class Edit(NamedTuple):
+    """An assignment of a value, or of `Absent`, to a path."""
+
     path: ObjectPath
-    value: Any
+    value: object
     through_hooks: bool = False
-    """Assign as the script did. Otherwise no `__setattr__` or `__setitem__` hears of it."""
+    """Whether to assign as the script did, and so to call any `__setattr__` or `__setitem__`."""
 
     def apply(self) -> None:
         *way, step = self.path.steps
-        owner = ObjectPath(self.path.module, tuple(way)).find()
+        owner: Any = ObjectPath(self.path.module, tuple(way)).find()
         if not self.through_hooks:
             put(owner, step, self.value)
         elif not _holds(owner, step, self.value):
@@ -80,14 +91,14 @@ class Edit(NamedTuple):
 
 
 def path_by_name(value: Any) -> ObjectPath:
-    """Where a function or a class says that it is."""
+    """Returns the path at which a function or a class says that it is."""
     return ObjectPath(
         value.__module__, tuple((ATTRIBUTE, n) for n in value.__qualname__.split("."))
     )
 
 
-def by_name(value: Any) -> Any:
-    """What a function's or a class's name leads to, which is not always the thing itself."""
+def by_name(value: Any) -> object:
+    """Returns what a function's or a class's name leads to, which may be another object."""
     with contextlib.suppress(Exception):
         found = sys.modules[value.__module__]
         for name in value.__qualname__.split("."):
@@ -107,6 +118,7 @@ def get(owner: Any, step: Step) -> Any:
 
 
 def put(owner: Any, step: Step, value: Any) -> None:
+    """Sets or deletes one part of an object, without calling the user's hooks."""
     kind, key = step
     if kind == CELL:
         owner.__closure__[key].cell_contents = value
@@ -122,7 +134,7 @@ def put(owner: Any, step: Step, value: Any) -> None:
         elif dict.__contains__(owner, key):
             base.__delitem__(owner, key)
     elif isinstance(owner, type):
-        # A metaclass of the user's may refuse changes. One in C refuses to be passed by.
+        # A metaclass of the user's may refuse changes. One in C does not let `type` bypass it.
         meta: Any = next(m for m in type(owner).__mro__ if not is_users(m.__module__))
         meta = type if isinstance(meta.__setattr__, types.FunctionType) else meta
         if value is not Absent:
@@ -137,10 +149,10 @@ def put(owner: Any, step: Step, value: Any) -> None:
         _attributes(owner)[key] = value
 
 
-def children(value: Any) -> dict[Step, Any]:
-    """What a container, module, class, function or instance holds."""
+def children(value: Any) -> dict[Step, object]:
+    """Returns the parts of a container, module, class, function or instance."""
     kind = type(value)
-    found: dict[Step, Any] = {}
+    found: dict[Step, object] = {}
     if issubclass(kind, dict):
         items = OrderedDict.items(value) if issubclass(kind, OrderedDict) else dict.items(value)
         found = {(ITEM, key): item for key, item in items}
@@ -163,7 +175,7 @@ def children(value: Any) -> dict[Step, Any]:
 
 
 def has_plain_state(value: Any) -> bool:
-    """Whether `parts` gives all of an instance's state, and there are not too many of them."""
+    """Returns whether `children` gives all of an instance's state, and in few enough parts."""
     kind = type(value)
     if issubclass(kind, dict | list) and len(value) > MOST_PARTS:
         return False
@@ -175,12 +187,14 @@ def has_plain_state(value: Any) -> bool:
     )
 
 
-def is_user_class(value: Any) -> bool:
+def is_user_class(value: object) -> bool:
+    """Returns whether this is a class of the script or the user's modules, other than an enum."""
     kind = type(value)
     return issubclass(kind, type) and kind is not enum.EnumType and is_users(value.__module__)
 
 
 def _adds_no_storage(base: type) -> bool:
+    """Returns whether a class keeps all its instances' state in their `__dict__`."""
     own = vars(base)
     if own.get("__slots__") or "__reduce__" in own or "__reduce_ex__" in own:
         return False
@@ -191,7 +205,7 @@ def _adds_no_storage(base: type) -> bool:
     )
 
 
-def _attributes(value: Any) -> Any:
+def _attributes(value: object) -> Any:
     if isinstance(value, type):
         return vars(value)
     try:
@@ -200,14 +214,16 @@ def _attributes(value: Any) -> Any:
         return {}
 
 
-def _is_interpreter_attribute(name: object, value: Any) -> bool:
+def _is_interpreter_attribute(name: object, value: object) -> bool:
+    """Returns whether an entry of a module, class or function is Python's, and not state."""
     if type(name) is not str or not name.isidentifier() or name == ABC_STATE:
         return True
     is_special = name.startswith("__") and name.endswith("__")
     return is_special and (type(value) is not types.FunctionType or "__annotate" in name)
 
 
-def _holds(owner: Any, step: Step, value: Any) -> bool:
+def _holds(owner: object, step: Step, value: object) -> bool:
+    """Returns whether this part of the owner already has the value."""
     try:
         now = get(owner, step)
     except (AttributeError, LookupError, RuntimeError):
@@ -216,7 +232,7 @@ def _holds(owner: Any, step: Step, value: Any) -> bool:
 
 
 _CODE = type | types.FunctionType | types.ModuleType | types.CodeType | enum.Enum
-_BYTES_AN_OBJECT = 50
+_BYTES_PER_OBJECT = 50
 _MOST_OBJECTS_SEARCHED = 20_000
 _RESOURCES = (
     io.IOBase,
@@ -227,8 +243,8 @@ _RESOURCES = (
 )
 
 
-def walk_referents(value: Any) -> Iterator[Any]:
-    """An object and all that it holds, short of code. Each comes before it is opened."""
+def walk_referents(value: object) -> Iterator[object]:
+    """Yields an object and all that it holds, short of code. Each comes before its parts."""
     seen, waiting = {id(value)}, [value]
     while waiting:
         yield (item := waiting.pop())
@@ -238,51 +254,61 @@ def walk_referents(value: Any) -> Iterator[Any]:
             waiting += new.values()
 
 
-def is_larger(value: Any, limit: int) -> bool:
-    """Takes a time that depends on the limit, and not on the value."""
+def is_larger(value: object, limit: int) -> bool:
+    """Returns whether a value takes over `limit` bytes, in a time that depends on the limit."""
     sizes = itertools.accumulate(map(own_size, walk_referents(value)))
     return any(size > limit for size in sizes)
 
 
 def own_size(value: Any) -> int:
+    """Estimates the bytes of an object, without those of the objects that it refers to."""
     kind = type(value)
     if issubclass(kind, str | bytes | bytearray):
-        return _BYTES_AN_OBJECT + len(value)
+        return _BYTES_PER_OBJECT + len(value)
     if kind in (list, tuple, dict, set, frozenset):
-        return _BYTES_AN_OBJECT * (1 + len(value))
+        return _BYTES_PER_OBJECT * (1 + len(value))
     if isinstance(getattr(kind, "nbytes", None), types.GetSetDescriptorType):
         try:
-            # An array's objects are hidden from the collector.
-            return int(value.nbytes) + _BYTES_AN_OBJECT
+            # An array's data is hidden from the garbage collector, so the array is asked.
+            return int(value.nbytes) + _BYTES_PER_OBJECT
         except RuntimeError:
             return sys.maxsize
-    return _BYTES_AN_OBJECT
+    return _BYTES_PER_OBJECT
 
 
-def holds_a_resource(value: Any) -> bool:
-    """Whether it has a file, a socket, a lock or a thread in it."""
+def holds_a_resource(value: object) -> bool:
+    """Returns whether a value has a file, a socket, a lock or a thread in it."""
     inside = itertools.islice(walk_referents(value), _MOST_OBJECTS_SEARCHED)
     return any(issubclass(type(item), _RESOURCES) for item in inside)
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> "TypeGuard[torch.Tensor]":
     tensor = getattr(sys.modules.get("torch"), "Tensor", None)
     return tensor is not None and issubclass(type(value), tensor)
 
 
-def checksum(value: Any) -> int | None:
-    """The same for equal values in any process, with rare exceptions. None if there is no way."""
+def checksum(value: object) -> int | None:
+    """Returns a checksum of a value, or None if it cannot be pickled.
+
+    Equal values have the same checksum in any process, with rare exceptions.
+    """
     if type(value) in ATOMS - {str, bytes, int}:
         return zlib.crc32(repr(value).encode())
-    if type(value) in (set, frozenset):
-        # Its order differs from process to process.
+    if type(value) is set or type(value) is frozenset:
+        # A set's order differs from process to process.
         return sum(checksum(item) or 0 for item in value)
     sink = _Crc()
     return sink.value if write_value(value, sink) else None
 
 
-def write_value(value: Any, sink: Any) -> bool:
-    """Feed a value to `sink.write`, with code by its name. False if it holds a file or the like."""
+class Sink(Protocol):
+    """Anything that takes bytes as a file does."""
+
+    def write(self, data: bytes | memoryview, /) -> object: ...
+
+
+def write_value(value: object, sink: Sink) -> bool:
+    """Feeds a value to `sink`, with code by its name. Returns False if it cannot be pickled."""
     try:
         _ValuePickler(sink, 5, buffer_callback=lambda part: sink.write(part.raw())).dump(value)
     except Exception:
@@ -291,6 +317,7 @@ def write_value(value: Any, sink: Any) -> bool:
 
 
 def code_checksum(code: types.CodeType) -> int:
+    """Returns a checksum of a function's code, without its line numbers."""
     constants = [
         code_checksum(item) if isinstance(item, types.CodeType) else item
         for item in code.co_consts
@@ -300,14 +327,16 @@ def code_checksum(code: types.CodeType) -> int:
 
 
 class _Crc:
+    """A sink that keeps only a checksum of what it is given."""
+
     value = 0
 
-    def write(self, data: Any) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         self.value = zlib.crc32(data, self.value)
 
 
 class _ValuePickler(pickle.Pickler):
-    """What it writes is never loaded."""
+    """Writes a value for a checksum. Nothing loads it, so `tuple` stands for any constructor."""
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)

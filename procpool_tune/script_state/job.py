@@ -1,27 +1,32 @@
-"""What every worker of a sweep needs, written once to memory that they all share.
+"""Defines a job: all that the workers of a sweep need, written once to memory that they share.
 
 A template unpickles the function once, and each of its forks has a private copy. A reused worker
 unpickles it again for each trial. Either way, no trial sees what another did to its globals,
 closure or arguments. Large arrays are mapped copy-on-write, so a copy of them costs nothing.
+
+The file holds streams of pickles, each followed by its large buffers, then an index, and last the
+index's position. The first stream has the function. Each of the others is the fallback copy for one
+`Reference`. The index has the `JobOptions` and the `ScriptState`, which a keeper can read without
+running any of the user's code.
 """
 
 import mmap
 import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..model.options import Limits, Reuse, WarmStart
 from ..space.describe import Description
 from ..system.file_io import anonymous_file
-from .introspection import ObjectPath
+from .introspection import Namespace, ObjectPath
 from .scratch import ScratchPath
 
 _ALIGNMENT = 64
 
 
 class JobOptions(NamedTuple):
-    """What `run` was asked for, as far as a slot needs to know."""
+    """The part of `run`'s options that a slot needs to know."""
 
     space: Description
     limits: Limits
@@ -34,7 +39,7 @@ class JobOptions(NamedTuple):
 
 
 class Imports(NamedTuple):
-    """What to import, and the surroundings that an import may look at."""
+    """The modules to import, in order, and the arguments and variables that an import may read."""
 
     modules: list[str]
     files: dict[str, str]
@@ -48,11 +53,13 @@ class UsedNames(NamedTuple):
     """The names in the code of `fn`, and of the script's functions that it reaches."""
 
     modules: frozenset[str]
+    """The modules that this code refers to, or that something it uses is from."""
     read: frozenset[str]
+    """Every name in that code, and every word in its strings."""
     assigned: frozenset[str] | None
-    """None if it may assign any, as with `setattr`."""
+    """The names that it assigns, or None if it may assign any, as with `setattr`."""
     classes: list[ObjectPath]
-    """Those of the user's modules that it names, or has an instance of."""
+    """The classes in the user's modules that it names, or has an instance of."""
 
 
 class Reference(NamedTuple):
@@ -60,38 +67,43 @@ class Reference(NamedTuple):
 
     path: ObjectPath
     type_name: str | None = None
-    """What it must be, for a library's object, which a new import may not have made."""
+    """For a library's object, the type that it must have, since a new import may not make it."""
     fallback: int | None = None
-    """The parcel with a copy, for a worker that cannot find it."""
+    """The number of the stream that holds a copy, for a worker that cannot find the object."""
     put_back: bool = False
     """Whether a trial's changes to it are undone."""
 
 
 class ScriptRerun(NamedTuple):
-    """How to run the script again, as far as its call of `run`."""
+    """All that a worker needs in order to run the script again, as far as its call of `run`."""
 
     source: str
     first_directory: str
+    """The working directory when the script started."""
     last_directory: str
+    """The working directory when it called `run`."""
     call_site: tuple[str, int]
     objects: int
     """How many objects the space holds."""
 
 
 class ScriptState(NamedTuple):
-    """The process that called `run`. Reading this runs none of the user's code."""
+    """Describes the process that called `run`. Unpickling this runs none of the user's code."""
 
-    main: dict[str, Any]
-    """The script's `__file__` and its kin."""
+    main: Namespace
+    """The script's `__file__`, `__package__` and `__doc__`."""
     imports: Imports
     named: UsedNames
     sources: Mapping[str, list[str]] = {}
     """The text of notebook cells, which no file holds."""
     settings: Mapping[str, bytes] = {}
+    """The caller's process-wide settings, as `read_settings` gives them."""
     references: Sequence[Reference] = ()
+    """The pickles refer to each of these by its index."""
     edited: Sequence[ObjectPath] = ()
     """The modules' objects that hold something which the caller changed."""
     not_sent: Sequence[str] = ()
+    """Phrases for what workers lack, which are added to the error of a trial that fails."""
     unsent_names: Sequence[str] = ()
     """The script's globals that a worker has only if `fn` is seen to use them."""
     scratch: Sequence[ScratchPath] = ()
@@ -100,22 +112,22 @@ class ScriptState(NamedTuple):
     rerun: ScriptRerun | None = None
 
 
-PickleWithBuffers = Sequence[Any]
+PickleWithBuffers = Sequence[bytes | memoryview]
 """A stream of pickles, and then its large buffers."""
 
 
 def write_job(
     options: JobOptions, caller: ScriptState, streams: Sequence[PickleWithBuffers]
 ) -> int:
-    """Returns the job's descriptor. The first parcel has the function."""
+    """Writes a job to memory, and returns its descriptor. The first stream has the function."""
     descriptor = anonymous_file("procpool_tune-job")
     with open(descriptor, "wb", closefd=False) as file:
 
-        def write(part: Any) -> tuple[int, int]:
+        def write(part: bytes | memoryview) -> tuple[int, int]:
             file.write(bytes(-file.tell() % _ALIGNMENT))
             return file.tell(), file.tell() + file.write(part)
 
-        spans = [list(map(write, parcel)) for parcel in streams]
+        spans = [list(map(write, stream)) for stream in streams]
         index_at = file.tell()
         pickle.dump((options, caller, spans), file)
         file.write(index_at.to_bytes(8))
@@ -123,15 +135,17 @@ def write_job(
 
 
 class _Unpickler(pickle.Unpickler):
-    resolve: Callable[[int], Any]
+    """An unpickler that turns the numbers of references into this process's objects."""
 
-    def persistent_load(self, pid: Any) -> Any:
-        # Anything but a reference's number stands for itself.
+    resolve: Callable[[int], object]
+
+    def persistent_load(self, pid: object) -> object:
+        # `JobPickler` also sends large containers and scratch names here, and they arrive loaded.
         return self.resolve(pid) if type(pid) is int else pid
 
 
 class Job:
-    """A packed job, opened in a slot."""
+    """A job that a slot has opened for reading."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -142,11 +156,11 @@ class Job:
         index = self._file[int.from_bytes(self._file[-8:]) : -8]
         self.options, self.caller, self._spans = pickle.loads(index)
 
-    def open(self, parcel: int, resolve: Callable[[int], Any]) -> pickle.Unpickler:
-        """A reader of a parcel's pickles. `resolve` gives the object for a reference's number."""
-        (start, _), *arrays = self._spans[parcel]
-        # A fallback is read in the middle of the first parcel, and so needs a position of its own.
-        file: Any = self._map(mmap.ACCESS_READ) if parcel else self._file
+    def open(self, stream: int, resolve: Callable[[int], object]) -> pickle.Unpickler:
+        """Returns a reader of one stream. `resolve` gives the object for a reference's number."""
+        (start, _), *arrays = self._spans[stream]
+        # A fallback is read in the middle of the first stream, so it needs its own position.
+        file = self._map(mmap.ACCESS_READ) if stream else self._file
         file.seek(start)
         buffers = None
         if arrays:

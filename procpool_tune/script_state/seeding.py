@@ -17,10 +17,16 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from ..system.internals import ENTROPY_SOURCE
 from .import_watch import ImportWatch
+
+if TYPE_CHECKING:
+    from random import Random
+
+    from torch import Tensor
 
 _SEEDERS = {"random": "seed", "numpy.random": "seed", "torch": "manual_seed"}
 SHARED = 0
@@ -28,13 +34,14 @@ SHARED = 0
 
 
 def seed_all(seed: int, on_gpus: bool = True) -> None:
+    """Seeds the global generators of the libraries that are loaded."""
     for name in _SEEDERS:
         if name in sys.modules:
             seed_one(name, seed, on_gpus)
 
 
 def seed_one(name: str, seed: int, on_gpus: bool = True) -> None:
-    """Does nothing for a module that has no generator."""
+    """Seeds one module's global generator, if it has one."""
     if not _has_generator(name):
         return
     module = sys.modules[name]
@@ -46,6 +53,7 @@ def seed_one(name: str, seed: int, on_gpus: bool = True) -> None:
 
 @contextlib.contextmanager
 def alike_in_every_worker(imports: ImportWatch, on_gpus: bool = True) -> Iterator[None]:
+    """Runs a block under the shared seed, which also goes to libraries that it imports."""
     hook = partial(seed_one, seed=SHARED)
     seed_all(SHARED, on_gpus)
     imports.after.append(hook)
@@ -57,7 +65,7 @@ def alike_in_every_worker(imports: ImportWatch, on_gpus: bool = True) -> Iterato
 
 @contextlib.contextmanager
 def apart_from_the_trial(imports: ImportWatch, trial_seed: int, on_gpus: bool) -> Iterator[None]:
-    """For what happens once in a worker: its draws are the same in each, and shift no trial's."""
+    """Runs a block under the shared seed, and then restores the trial's generators."""
     restorers = {name: _restorer(name, on_gpus) for name in _SEEDERS if _has_generator(name)}
     try:
         with alike_in_every_worker(imports, on_gpus):
@@ -73,6 +81,7 @@ def _has_generator(name: str) -> bool:
 
 
 def _restorer(name: str, on_gpus: bool) -> Callable[[], None]:
+    """Returns a function that puts a module's global generator back in its present state."""
     module = sys.modules[name]
     if name == "random":
         return partial(module.setstate, module.getstate())
@@ -84,7 +93,7 @@ def _restorer(name: str, on_gpus: bool) -> Callable[[], None]:
     return partial(_restore_torch, module, module.get_rng_state(), states)
 
 
-def _restore_torch(torch: Any, on_cpu: Any, on_gpus: Any) -> None:
+def _restore_torch(torch: ModuleType, on_cpu: "Tensor", on_gpus: "list[Tensor] | None") -> None:
     torch.set_rng_state(on_cpu)
     # If CUDA has failed meanwhile, the error that matters is the user's own.
     with contextlib.suppress(RuntimeError):
@@ -108,7 +117,7 @@ _copies: list[Any] = []
 
 @contextlib.contextmanager
 def noting_seeds(imports: ImportWatch) -> Iterator[None]:
-    """Note how generators are seeded inside. Call `find_among` afterwards, for numpy's."""
+    """Notes how generators are seeded inside. Call `find_among` afterwards, for numpy's."""
     with contextlib.ExitStack() as stack:
 
         def after_import(name: str) -> None:
@@ -123,17 +132,18 @@ def noting_seeds(imports: ImportWatch) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _noting_in(random: Any) -> Iterator[None]:
+def _noting_in(random: ModuleType) -> Iterator[None]:
+    """Wraps the `random` module's seeding, and the entropy source that numpy also draws from."""
     kind = random.Random
     seed, setstate, urandom = kind.seed, kind.setstate, getattr(random, ENTROPY_SOURCE)
 
-    def noting_seed(self: Any, a: Any = None, version: int = 2) -> None:
+    def noting_seed(self: "Random", a: object = None, version: int = 2) -> None:
         seed(self, a, version)
         _generators.pop(id(self), None)
         if a is None:
             _generators[id(self)] = self
 
-    def noting_setstate(self: Any, state: Any) -> None:
+    def noting_setstate(self: "Random", state: object) -> None:
         setstate(self, state)
         _generators.pop(id(self), None)
 
@@ -151,38 +161,41 @@ def _noting_in(random: Any) -> Iterator[None]:
         setattr(random, ENTROPY_SOURCE, urandom)
 
 
-def find_among(objects: Iterable[Any]) -> None:
-    """Note those of numpy's generators whose seed came from the operating system."""
+def find_among(objects: Iterable[object]) -> None:
+    """Notes those of numpy's generators whose seed came from the operating system."""
     for generator in generators_in(objects) if _entropy else ():
         if _seed_of(generator) in _entropy and _follows_its_seed(generator):
             _generators[id(generator)] = generator
 
 
-def generators_in(objects: Iterable[Any]) -> list[Any]:
-    """The objects that hold a generator's state. For numpy, that is the bit generator."""
+def generators_in(objects: Iterable[object]) -> list[object]:
+    """Returns the objects that hold a generator's state. For numpy, that is the bit generator."""
     kinds = (_standard_class(), getattr(sys.modules.get("numpy.random"), "BitGenerator", ()))
     return [item for item in objects if issubclass(type(item), kinds)]
 
 
-def is_unseeded(generator: Any) -> bool:
+def is_unseeded(generator: object) -> bool:
     return id(generator) in _generators
 
 
-def may_be_unseeded(generator: Any) -> bool:
-    """For a generator that was made with nobody watching. Only numpy's remember their seeds."""
+def may_be_unseeded(generator: object) -> bool:
+    """Guesses for one of the caller's generators, whose seeding nobody watched.
+
+    Only numpy's remember their seeds, so any plain `random.Random` may be unseeded.
+    """
     if isinstance(generator, _standard_class()):
         return type(generator) is _standard_class()
     return _seed_of(generator).bit_length() > _FEWEST_BITS_OF_ENTROPY
 
 
-def new_generator(kind: Any) -> Any:
+def new_generator(kind: Callable[[], object]) -> object:
     """A job's pickle calls this in place of copying one of the caller's unseeded generators."""
     _copies.append(kind())
     return _copies[-1]
 
 
 def reseed() -> None:
-    """Call it before each trial."""
+    """Gives every unseeded generator a new seed. Call it before each trial."""
     if not (_generators or _copies):
         return
     # A RandomState's pickle overwrites the state of the new generator inside it.
@@ -194,18 +207,21 @@ def reseed() -> None:
             generator.__setstate__(type(generator)().__getstate__())
 
 
-def _standard_class() -> Any:
-    """`random.Random` if it is loaded, or else a tuple that matches no object."""
+def _standard_class() -> "type[Random] | tuple[()]":
+    """Returns `random.Random` if it is loaded, or else a tuple that matches no object."""
     return getattr(sys.modules.get("random"), "Random", ())
 
 
-def _seed_of(generator: Any) -> int:
+def _seed_of(generator: object) -> int:
     seed = getattr(getattr(generator, "seed_seq", None), "entropy", 0)
     return seed if type(seed) is int else 0
 
 
 def _follows_its_seed(generator: Any) -> bool:
-    """False for one that was made unseeded and then given a state, as numpy 1 does to copy one."""
+    """Returns False for a generator that was made unseeded and then given a state.
+
+    That is how numpy 1 copies one.
+    """
     state = generator.state["state"]
     if "inc" in state:
         # The increment of a PCG generator depends on its seed, and on none of its draws.

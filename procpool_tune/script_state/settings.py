@@ -21,10 +21,11 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from functools import partial
 from operator import call
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..system.internals import (
     raw_environment,
@@ -33,6 +34,9 @@ from ..system.internals import (
     torch_precision_accessors,
     warning_filters_changed,
 )
+
+if TYPE_CHECKING:
+    from logging import Logger
 
 _FLAGS = {
     "backends.cudnn": "benchmark benchmark_limit deterministic enabled",
@@ -47,22 +51,24 @@ _OPERATIONS = [(b, op) for b in ("cuda", "mkldnn") for op in ("all", "matmul", "
 
 
 class ProcessSetting(NamedTuple):
+    """One setting of the whole process, with the functions that read and write it."""
+
     name: str
-    get: Callable[[], Any]
-    set: Callable[[Any], Any] | None = None
-    """None if there is no way back, in which case a change costs the worker."""
+    get: Callable[[], object]
+    set: Callable[[Any], object] | None = None
+    """This is None if there is no way back. A worker in which it changes is then replaced."""
     inherited: bool = False
     """Whether a worker starts from the caller's value."""
 
 
 def attribute(
-    owner: Any, name: str, label: str | None = None, inherited: bool = False
+    owner: object, name: str, label: str | None = None, inherited: bool = False
 ) -> ProcessSetting:
     get, set_ = partial(getattr, owner, name, None), partial(setattr, owner, name)
     return ProcessSetting(label or name, get, set_, inherited)
 
 
-def torch_settings(torch: Any) -> Iterator[ProcessSetting]:
+def torch_settings(torch: ModuleType) -> Iterator[ProcessSetting]:
     inherited, count_modes = partial(ProcessSetting, inherited=True), torch_mode_counter(torch)
     yield inherited("torch's default dtype", torch.get_default_dtype, torch.set_default_dtype)
     yield inherited("torch's gradient mode", torch.is_grad_enabled, torch.set_grad_enabled)
@@ -98,7 +104,7 @@ def torch_settings(torch: Any) -> Iterator[ProcessSetting]:
         yield inherited(f"torch's {kernel} attention", get, set_)
     yield inherited(
         "torch's flushing of denormals",
-        # It has no getter, and it changes the arithmetic of the whole thread.
+        # torch has no getter for this, but it shows in the whole thread's arithmetic.
         lambda: _SMALLEST_FLOAT * 1.0 == 0,
         torch.set_flush_denormal,
     )
@@ -108,22 +114,32 @@ def torch_settings(torch: Any) -> Iterator[ProcessSetting]:
     )
 
 
+class _PrecisionState(NamedTuple):
+    """The float32 precision of torch. A part that cannot be read is None."""
+
+    matmul: object
+    cudnn_allows_tf32: object
+    general: str | None
+    operations: dict[tuple[str, str], tuple[str, ...]]
+
+
 class _Precision:
-    """The old TF32 flags and the newer `fp32_precision`, which write to each other.
+    """Reads and writes torch's old TF32 flags and newer `fp32_precision`, which set each other.
 
     An operation follows the general value until it is pinned. A pin can look like no pin, so each
     operation is read under every general value.
     """
 
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: ModuleType) -> None:
         self._torch = torch
         self._get, self._set = torch_precision_accessors(torch)
 
-    def read(self) -> tuple[Any, ...]:
+    def read(self) -> _PrecisionState:
         general = self._get(*_GENERAL) if self._get else None
-        return *self._old_flags(), general, self._operations()
+        matmul, cudnn = self._old_flags()
+        return _PrecisionState(matmul, cudnn, general, self._operations())
 
-    def write(self, wanted: tuple[Any, ...]) -> None:
+    def write(self, wanted: _PrecisionState) -> None:
         matmul, cudnn, general, operations = wanted
         if general is not None:
             self._set(*_GENERAL, general)
@@ -139,7 +155,7 @@ class _Precision:
         if self.read() != wanted:
             raise ValueError("torch has no way back to that precision")
 
-    def _old_flags(self) -> list[Any]:
+    def _old_flags(self) -> list[object]:
         flags = []
         for get in (self._torch.get_float32_matmul_precision, self._cudnn_allows_tf32):
             try:
@@ -149,7 +165,7 @@ class _Precision:
                 flags.append(None)
         return flags
 
-    def _cudnn_allows_tf32(self) -> Any:
+    def _cudnn_allows_tf32(self) -> object:
         return self._torch.backends.cudnn.allow_tf32
 
     def _operations(self) -> dict[tuple[str, str], tuple[str, ...]]:
@@ -166,36 +182,39 @@ class _Precision:
 _inherited = partial(ProcessSetting, inherited=True)
 
 
-def _list(owner: Any, name: str, changed: Callable[[], None] = lambda: None) -> ProcessSetting:
-    def restore(items: list[Any]) -> None:
+def _list(owner: object, name: str, changed: Callable[[], None] = lambda: None) -> ProcessSetting:
+    """Returns the setting for a list such as `sys.path`, which must keep its identity."""
+
+    def restore(items: list[object]) -> None:
         getattr(owner, name)[:] = items
         changed()
 
     return ProcessSetting(name, lambda: list(getattr(owner, name)), restore)
 
 
-def _restore_dict(live: Any, saved: dict[Any, Any]) -> None:
+def _restore_environment(live: MutableMapping[bytes, bytes], saved: dict[bytes, bytes]) -> None:
     for key in [key for key in live if key not in saved]:
         del live[key]
     live.update({key: value for key, value in saved.items() if live.get(key) != value})
 
 
 def _umask() -> int:
+    """Returns the umask, which can be read only by setting it."""
     mask = os.umask(0o022)
     if mask != 0o022:
         os.umask(mask)
     return mask
 
 
-def _restore_handlers(numbers: list[int], handlers: tuple[Any, ...]) -> None:
+def _restore_handlers(numbers: list[int], handlers: tuple[object, ...]) -> None:
     for number, handler in zip(numbers, handlers, strict=True):
         if handler is not None and raw_signal.getsignal(number) != handler:
             raw_signal.signal(number, handler)
 
 
-def _interpreter(_: Any) -> Iterator[ProcessSetting]:
+def _interpreter(_: ModuleType) -> Iterator[ProcessSetting]:
     yield ProcessSetting(
-        "the environment", raw_environment().copy, partial(_restore_dict, os.environb)
+        "the environment", raw_environment().copy, partial(_restore_environment, os.environb)
     )
     yield ProcessSetting("the working directory", os.getcwd, os.chdir)
     yield ProcessSetting("the umask", _umask, os.umask)
@@ -238,17 +257,17 @@ def _interpreter(_: Any) -> Iterator[ProcessSetting]:
         )
 
 
-def _multiprocessing(module: Any) -> Iterator[ProcessSetting]:
+def _multiprocessing(module: ModuleType) -> Iterator[ProcessSetting]:
     get, set_ = module.get_start_method, module.set_start_method
     yield ProcessSetting("the start method", partial(get, True), partial(set_, force=True))
 
 
-def _logging(logging: Any) -> Iterator[ProcessSetting]:
+def _logging(logging: ModuleType) -> Iterator[ProcessSetting]:
     manager = logging.root.manager
     loggers = [logging.root]
     known = 0
 
-    def configured() -> dict[Any, Any]:
+    def configured() -> "dict[Logger, tuple[object, ...]]":
         nonlocal known
         if known != len(manager.loggerDict):
             known = len(manager.loggerDict)
@@ -259,7 +278,7 @@ def _logging(logging: Any) -> Iterator[ProcessSetting]:
             if logger.handlers or logger.level or logger.disabled or not logger.propagate
         }
 
-    def restore(saved: dict[Any, Any]) -> None:
+    def restore(saved: "dict[Logger, tuple[Any, ...]]") -> None:
         kept = {handler for entry in saved.values() for handler in entry[3:]}
         for logger in {**configured(), **saved}:
             level, logger.propagate, logger.disabled, *handlers = saved.get(
@@ -274,20 +293,20 @@ def _logging(logging: Any) -> Iterator[ProcessSetting]:
     yield _inherited("logging.disable", lambda: manager.disable, logging.disable)
 
 
-def _socket(socket: Any) -> Iterator[ProcessSetting]:
+def _socket(socket: ModuleType) -> Iterator[ProcessSetting]:
     yield _inherited("the socket timeout", socket.getdefaulttimeout, socket.setdefaulttimeout)
 
 
-def _decimal(decimal: Any) -> Iterator[ProcessSetting]:
+def _decimal(decimal: ModuleType) -> Iterator[ProcessSetting]:
     for name in ("prec", "rounding"):
         yield attribute(decimal.getcontext(), name, f"decimal's {name}", inherited=True)
 
 
-def _csv(csv: Any) -> Iterator[ProcessSetting]:
+def _csv(csv: ModuleType) -> Iterator[ProcessSetting]:
     yield _inherited("csv's field size limit", csv.field_size_limit, csv.field_size_limit)
 
 
-def _numpy(numpy: Any) -> Iterator[ProcessSetting]:
+def _numpy(numpy: ModuleType) -> Iterator[ProcessSetting]:
     yield _inherited("numpy's error handling", numpy.geterr, lambda saved: numpy.seterr(**saved))
     yield _inherited(
         "numpy's print options",
@@ -296,7 +315,7 @@ def _numpy(numpy: Any) -> Iterator[ProcessSetting]:
     )
 
 
-def _pandas(pandas: Any) -> Iterator[ProcessSetting]:
+def _pandas(pandas: ModuleType) -> Iterator[ProcessSetting]:
     # Its display options change no result, and from version 3 on these are fixed.
     for name in ("mode.chained_assignment", "mode.copy_on_write", "future.infer_string"):
         if pandas.__version__.startswith("2."):
@@ -304,8 +323,8 @@ def _pandas(pandas: Any) -> Iterator[ProcessSetting]:
             yield _inherited(f"pandas's {name}", get, set_)
 
 
-def _matplotlib(matplotlib: Any) -> Iterator[ProcessSetting]:
-    def style() -> dict[str, Any]:
+def _matplotlib(matplotlib: ModuleType) -> Iterator[ProcessSetting]:
+    def style() -> dict[str, object]:
         # The backend is chosen at the first figure, and stays.
         own = ("backend", "interactive")
         return {k: v for k, v in dict.items(matplotlib.rcParams) if not k.startswith(own)}
@@ -313,7 +332,7 @@ def _matplotlib(matplotlib: Any) -> Iterator[ProcessSetting]:
     yield _inherited("matplotlib's style", style, partial(dict.update, matplotlib.rcParams))
 
 
-def _pyplot(pyplot: Any) -> Iterator[ProcessSetting]:
+def _pyplot(pyplot: ModuleType) -> Iterator[ProcessSetting]:
     def close_others(kept: list[int]) -> None:
         for number in set(pyplot.get_fignums()) - set(kept):
             pyplot.close(number)
@@ -321,11 +340,11 @@ def _pyplot(pyplot: Any) -> Iterator[ProcessSetting]:
     yield ProcessSetting("open figures", pyplot.get_fignums, close_others)
 
 
-def _sklearn(sklearn: Any) -> Iterator[ProcessSetting]:
+def _sklearn(sklearn: ModuleType) -> Iterator[ProcessSetting]:
     yield _inherited("scikit-learn's config", sklearn.get_config, lambda c: sklearn.set_config(**c))
 
 
-BY_MODULE: dict[str, Callable[[Any], Iterator[ProcessSetting]]] = {
+BY_MODULE: dict[str, Callable[[ModuleType], Iterator[ProcessSetting]]] = {
     "sys": _interpreter,
     "multiprocessing": _multiprocessing,
     "logging": _logging,
@@ -339,11 +358,14 @@ BY_MODULE: dict[str, Callable[[Any], Iterator[ProcessSetting]]] = {
     "matplotlib.pyplot": _pyplot,
     "sklearn": _sklearn,
 }
-"""Each group is watched from when its module has been imported."""
+"""Maps a module's name to a function that takes the module and yields its settings."""
 
 
 def read_settings() -> dict[str, bytes]:
-    """By module. Each is pickled apart, so that a worker need not import it to hold its values."""
+    """Returns the caller's inherited settings, by module.
+
+    Each module's are pickled apart, so that a worker can hold them without importing the module.
+    """
     packed = {}
     for name in BY_MODULE.keys() & sys.modules.keys():
         values = {}
@@ -356,14 +378,14 @@ def read_settings() -> dict[str, bytes]:
 
 
 class InheritedSettings:
-    """Each module's settings are applied once, when it is there."""
+    """Gives a worker the caller's settings, once for each module, when that has been imported."""
 
     def __init__(self, packed: Mapping[str, bytes], warn: Callable[[str], None]) -> None:
         self._waiting = dict(packed)
         self._warn = warn
 
     def apply(self, imported: str | None = None) -> None:
-        """For a module that has just been imported, or for all that are loaded."""
+        """Applies the settings of a newly imported module, or else of all that are loaded."""
         for name in list(self._waiting):
             if name == imported or (imported is None and name in sys.modules):
                 values = pickle.loads(self._waiting.pop(name))
@@ -386,17 +408,16 @@ def _inherited_settings_of(name: str) -> Iterator[ProcessSetting]:
     # A user's module of the same name, or another version, may lack some of these.
     with contextlib.suppress(Exception):
         yield from (setting for setting in BY_MODULE[name](sys.modules[name]) if setting.inherited)
-        yield from _PORTABLE_FORMS.get(name, lambda _: iter(()))(sys.modules[name])
+        if name in _PORTABLE_FORMS:
+            yield from _PORTABLE_FORMS[name](sys.modules[name])
 
 
-def _warning_filters(_: Any) -> Iterator[ProcessSetting]:
-    import warnings
-
-    def read() -> list[Any]:
+def _warning_filters(_: ModuleType) -> Iterator[ProcessSetting]:
+    def read() -> list[object]:
         filters: Any = warnings.filters
         return [(*f[:2], (f[2].__module__, f[2].__name__), *f[3:]) for f in filters]
 
-    def write(filters: list[Any]) -> None:
+    def write(filters: list[tuple[Any, ...]]) -> None:
         # A library that is not imported yet cannot warn, and adds its own filters when it is.
         kinds = [getattr(sys.modules.get(f[2][0]), f[2][1], None) for f in filters]
         warnings.resetwarnings()
@@ -407,7 +428,7 @@ def _warning_filters(_: Any) -> Iterator[ProcessSetting]:
     yield ProcessSetting("the warning filters", read, write)
 
 
-def _log_levels(logging: Any) -> Iterator[ProcessSetting]:
+def _log_levels(logging: ModuleType) -> Iterator[ProcessSetting]:
     def levels() -> dict[str, int]:
         loggers = [logging.root, *logging.root.manager.loggerDict.values()]
         return {x.name: x.level for x in loggers if isinstance(x, logging.Logger) and x.level}
@@ -426,25 +447,28 @@ def _log_levels(logging: Any) -> Iterator[ProcessSetting]:
     yield ProcessSetting("the handlers' level", lowest_handled, logging.lastResort.setLevel)
 
 
-_PORTABLE_FORMS = {"sys": _warning_filters, "logging": _log_levels}
-"""For settings that hold live objects."""
+_PORTABLE_FORMS: dict[str, Callable[[ModuleType], Iterator[ProcessSetting]]] = {
+    "sys": _warning_filters,
+    "logging": _log_levels,
+}
+"""Forms that can be pickled, of the settings that hold live objects such as classes or handlers."""
 
 
 _UNREADABLE = object()
 
 
 class SettingsSnapshot:
-    """The settings as a new process would have them, after the imports done so far."""
+    """Holds the settings as a new process would have them, after the imports done so far."""
 
     def __init__(self) -> None:
         self._unwatched = dict(BY_MODULE)
         self._settings: list[ProcessSetting] = []
-        self._getters: list[Any] = []
-        self._saved: list[Any] = []
+        self._getters: list[Callable[[], object]] = []
+        self._saved: list[object] = []
         self._watch_new_modules()
 
     def restore(self) -> str | None:
-        """Undo a trial's changes. Returns the name of a setting that could not be restored."""
+        """Undoes a trial's changes. Returns the name of a setting that could not be restored."""
         now = self._read()
         try:
             if now == self._saved:
@@ -465,7 +489,7 @@ class SettingsSnapshot:
 
     @contextlib.contextmanager
     def keeping_changes(self) -> Iterator[None]:
-        """Make what happens inside part of the baseline, for what a worker does only once."""
+        """Makes what the block changes part of the snapshot, for what a worker does only once."""
         before = self._read()
         yield
         after = self._read()
@@ -477,7 +501,7 @@ class SettingsSnapshot:
         self._saved[len(before) :] = after[len(before) :]
         self._watch_new_modules()
 
-    def _read(self) -> list[Any]:
+    def _read(self) -> list[object]:
         try:
             return list(map(call, self._getters))
         except Exception:
@@ -493,15 +517,15 @@ class SettingsSnapshot:
                     self._saved.append(_try(setting.get))
 
 
-def _try(getter: Any) -> Any:
+def _try(getter: Callable[[], object]) -> object:
     try:
         return getter()
     except Exception:
         return _UNREADABLE
 
 
-def _with_change(saved: Any, old: Any, new: Any) -> Any:
-    """Apply to `saved` the change from `old` to `new`, and not what the trial did before it."""
+def _with_change(saved: object, old: Any, new: Any) -> object:
+    """Applies to `saved` the change from `old` to `new`, and not what the trial did before it."""
     if saved == old:
         return new
     if isinstance(saved, dict):

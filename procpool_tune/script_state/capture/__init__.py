@@ -1,1 +1,1 @@
-"""What the caller packs for its workers: the function, and the state that it runs in."""
+"""Runs in the caller, and packs `fn` with the state that it runs in. Start at build_job.py."""

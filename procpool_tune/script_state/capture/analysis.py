@@ -1,11 +1,17 @@
-"""Finds out what the caller has imported, and what it has changed since."""
+"""Finds out what the caller has imported, and what it has changed since.
+
+A worker repeats the script's imports, so only what happened after them has to be sent. For the
+user's own modules, that is found by comparing them with a new import. Libraries are too large for
+that, so changes to them are read from the script's source. Whatever cannot be sent becomes a
+warning if it might silently change a result, and otherwise a hint in the error of a trial that
+fails.
+"""
 
 import functools
 import linecache
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
 
 import cloudpickle
 
@@ -29,12 +35,15 @@ from .statements import (
 )
 
 LARGE_BYTES = 2**20
+"""A value over this size is compared or sent only if `fn` may use it."""
 GpuLender = Callable[[], AbstractContextManager[Mapping[str, str]]]
 """Holds the GPUs that a new import may use, and gives the variables that pin it to them."""
 _MOST_FILES_NAMED = 50
 
 
 class ScriptAnalysis:
+    """The imports that workers must repeat, the script's changes since, and what they will lack."""
+
     def __init__(self, script: Script, reach: Reachability, *, for_other_machines: bool) -> None:
         self.notices = [
             f"trials run without what {library} set up around this call, though fn uses "
@@ -46,6 +55,7 @@ class ScriptAnalysis:
         self.statements = Statements(script.sources, script.namespace)
         self.diff = ModuleDiff({})
         self.not_importable: set[str] = set()
+        """The user's modules that workers leave out, since a new import failed or was stopped."""
         self.unseeded: Collection[int] = ()
         """The ids of the modules' generators that are to be sent as new, unseeded ones."""
         self.scratch: list[ScratchPath] = []
@@ -55,7 +65,7 @@ class ScriptAnalysis:
         own = [name for name in list(sys.modules) if own_file(name) and self._is_importable(name)]
         wanted = own
         if "_pytest" in sys.modules and not script.exists:
-            # It has imported the modules of every test, and not only this one's.
+            # pytest has imported the modules of every test, and not only this one's.
             wanted = [name for name in own if name in reach.imported_by_name]
         bound = (namespace_of(value).get("__name__") for value in script.names().values())
         in_order = dict.fromkeys([*self.statements.modules, *bound, *wanted])
@@ -69,6 +79,7 @@ class ScriptAnalysis:
     def compare_own_modules(
         self, timeout: float, say: Callable[[str], None], borrow_gpus: GpuLender
     ) -> None:
+        """Imports the user's modules in a new process, and notes how the caller's differ."""
         own = [name for name in self.imports.modules if name in self.imports.files]
         if not own:
             return
@@ -120,12 +131,12 @@ class ScriptAnalysis:
         )
 
     def note_not_sent(self, what: str, notice: str | None = None) -> None:
-        """`what` is named if a trial fails. A notice is given in any case."""
+        """Notes something that workers lack. `what` is shown if a trial fails, `notice` always."""
         self.not_sent.append(what)
         self.notices += [notice] if notice else []
 
     def imported_names(self) -> dict[str, ImportedName]:
-        """Those that still hold what `from ... import` gave them."""
+        """Returns the script's names that still hold what `from ... import` gave them."""
         found = {}
         for name, path in self.statements.only_imported().items():
             theirs = namespace_of(sys.modules.get(path.module))
@@ -135,7 +146,7 @@ class ScriptAnalysis:
         return found
 
     def library_edits(self) -> list[Edit]:
-        """Also notes the calls that set a library up, which cannot be carried."""
+        """Returns the script's assignments to libraries, and notes set-up calls that are lost."""
         edits: dict[ObjectPath, Edit] = {}
         for statements, may_have_run in self._sources():
             calls = list(filter(may_have_run, statements.calls))
@@ -152,6 +163,10 @@ class ScriptAnalysis:
         return list(edits.values())
 
     def _sources(self) -> Iterable[tuple[Statements, Callable[[Use], bool]]]:
+        """Yields the script and the modules that it imports, each with a test for its statements.
+
+        The test says whether a statement may have run in the caller, and will not run in a worker.
+        """
         lines = self._script.lines_reached if self._script.file else {}
         yield self.statements, lambda use: use.line <= lines.get(use.function, use.line)
         # A module's top level runs again in a worker. The functions that the script calls do not.
@@ -160,14 +175,15 @@ class ScriptAnalysis:
             statements = self._statements_of(name)
             yield statements, lambda use: use.function != MODULE_LEVEL and use.function in called
 
-    def _is_importable(self, name: Any) -> bool:
+    def _is_importable(self, name: object) -> bool:
+        """Returns whether a worker should import this module, and not be sent it by value."""
         if type(name) is not str or name in self._script.half_imported:
             return False
         excluded = ("procpool_tune", "__main__", *cloudpickle.list_registry_pickle_by_value())
         return not any(f"{name}.".startswith(f"{package}.") for package in excluded)
 
     def _note_numbers_that_may_count_gpus(self, writes: ScriptWrites) -> None:
-        """Once the new import had started CUDA, it saw fewer GPUs than the caller does."""
+        """Warns of integers that may differ only because the new import saw fewer GPUs."""
         self.notices += (
             f"trials get the script's {edit.path} = {edit.value}, though an import on a trial's "
             "GPUs gives another number. If it counts GPUs, work it out inside fn"
@@ -178,7 +194,7 @@ class ScriptAnalysis:
         )
 
     def _needed(self) -> set[str]:
-        """The user's modules that `fn` reaches or names, and all those that they import."""
+        """Returns the user's modules that `fn` reaches or names, and all those that they import."""
         files, reach = self.imports.files, self._reach
         waiting = [
             name
@@ -210,7 +226,7 @@ class ScriptAnalysis:
 
 
 def _require_imports(failures: Mapping[str, str]) -> None:
-    """Without a new import of a module, trials would silently lack what the script set in it."""
+    """Raises if a needed import failed, as trials would silently lack what the script set there."""
     if failures:
         raise SweepError(
             f"a new process cannot import {', '.join(sorted(failures)[:5])}, which fn needs "

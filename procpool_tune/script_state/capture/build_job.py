@@ -1,4 +1,16 @@
-"""Packs a job: `fn`, and what a worker needs to give the result that a direct call would."""
+"""Builds a job: `fn`, and what a worker needs to give the result that a direct call would.
+
+The job's first stream holds four pickles, which share one memo so that an object in several of them
+stays one object. `UnpickledScript` reads them in the same order:
+
+1. `fn` and the space's objects. If these cannot be sent, `run` raises.
+2. The edits that turn newly imported modules into the caller's.
+3. The script's other functions and classes, which a trial may look up by name.
+4. The script's other values, if they are small and safe to load.
+
+The last three are optional: what cannot be sent is left out, and is named in a warning or in the
+error of a trial that fails.
+"""
 
 import contextlib
 import io
@@ -8,10 +20,10 @@ import pickle
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...system.modules import is_standard
-from ..introspection import Edit, ObjectPath, is_larger
+from ..introspection import Edit, Namespace, ObjectPath, is_larger
 from ..job import (
     Imports,
     JobOptions,
@@ -42,19 +54,21 @@ from .script import Script, first_values, rerun_hint, variables_set
 from .statements import edits_to_contents
 
 _SMALL_BYTES = 16 * 1024
-"""Each trial loads its own copy of the script's other values, though few will use them."""
+"""The limit for a value that `fn` is not seen to use. It is low, since each trial loads a copy."""
 
 
 class BuiltJob(NamedTuple):
+    """A job that has been written, with the warnings that came of building it."""
+
     job: int
-    """Its descriptor."""
+    """The descriptor of the job's file."""
     notices: list[str]
-    """Why a result could differ from a direct call's."""
+    """Each is a reason why a result could differ from a direct call's."""
 
 
 def build_job(
-    fn: Callable[..., Any],
-    objects: Sequence[Any],
+    fn: Callable[..., object],
+    objects: Sequence[object],
     options: JobOptions,
     *,
     rerun_script: bool,
@@ -62,6 +76,7 @@ def build_job(
     say: Callable[[str], None],
     borrow_gpus: GpuLender = lambda: contextlib.nullcontext({}),
 ) -> BuiltJob:
+    """Writes the job for a function. `objects` are the space's values that are not plain data."""
     script = Script()
     reach = Reachability(fn, [objects, options.space], script.namespace)
     if rerun_script:
@@ -74,9 +89,12 @@ def build_job(
 
 
 def build_program_job(
-    fn: Callable[..., Any], objects: Sequence[Any], options: JobOptions, for_other_machines: bool
+    fn: Callable[..., object],
+    objects: Sequence[object],
+    options: JobOptions,
+    for_other_machines: bool,
 ) -> int:
-    """For an `fn` that needs nothing of the script but its environment variables."""
+    """Writes the job for a program, which needs nothing of the script but its environment."""
     imports = Imports([], {}, list(sys.argv), variables_set() if for_other_machines else {})
     caller = ScriptState({}, imports, UsedNames(frozenset(), frozenset(), frozenset(), []))
     pickles = map(pickle.dumps, [(fn, list(objects)), [], {}, {}])
@@ -86,6 +104,7 @@ def build_program_job(
 def _to_rerun(
     script: Script, reach: Reachability, objects: int, for_other_machines: bool
 ) -> ScriptState:
+    """Describes the script for `rerun_script`, under which nothing is pickled."""
     assert script.file is not None
     argv, directory = script.launch()
     return ScriptState(
@@ -103,6 +122,8 @@ def _to_rerun(
 
 
 class _JobBuilder:
+    """Pickles `fn` and the results of a `ScriptAnalysis`, leaving out what cannot be sent."""
+
     def __init__(
         self,
         script: Script,
@@ -134,7 +155,7 @@ class _JobBuilder:
         self._find_statements_to_run_again()
 
     def build(
-        self, fn: Callable[..., Any], objects: Sequence[Any]
+        self, fn: Callable[..., object], objects: Sequence[object]
     ) -> tuple[ScriptState, list[PickleWithBuffers]]:
         stream = io.BytesIO()
         pickler = JobPickler(stream, self._context)
@@ -172,7 +193,7 @@ class _JobBuilder:
         ), streams
 
     def _find_statements_to_run_again(self) -> None:
-        """For what a library's decorator made, if that cannot be pickled."""
+        """Finds decorated definitions that cannot be pickled, which a worker will run again."""
         assert self._context.statements_to_repeat is not None
         for name, definition in self._analysis.statements.definitions():
             value = self._script.namespace.get(name)
@@ -182,9 +203,9 @@ class _JobBuilder:
                     text = self._script.sources[definition.file]
                     self._sources[definition.file] = text.splitlines(keepends=True)
 
-    def _can_send_alone(self, value: Any) -> bool:
+    def _can_send_alone(self, value: object) -> bool:
         if isinstance(value, type):
-            # What it holds may be the script's doing, which a new run of the statement would lose.
+            # The script may have changed the class since, which a new run of it would lose.
             return True
         with contextlib.suppress(Exception):
             if isinstance(value.__reduce_ex__(5), str) and not hasattr(value, "cache_parameters"):
@@ -193,6 +214,7 @@ class _JobBuilder:
         return can_send_unused_global(value, context, LARGE_BYTES, safe_only=False)
 
     def _can_send_edit(self, edit: Edit) -> bool:
+        """Returns whether an edit can be pickled, and notes it if not."""
         error = pickle_error(edit, self._context)
         if error is not None:
             path = edit.path
@@ -206,7 +228,7 @@ class _JobBuilder:
         return error is None
 
     def _library_contents(self) -> Iterator[Edit]:
-        """A library's object goes by reference, but the script may have changed it."""
+        """Yields edits for the libraries' objects that go by reference, but may have changed."""
         for value, (path, type_name, _, _), _ in list(self._references.entries):
             if type_name is None or is_standard(path.module):
                 continue
@@ -218,8 +240,8 @@ class _JobBuilder:
             else:
                 yield from edits
 
-    def _other_names(self) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
-        """The script's code, its values, and the names of those that stay behind."""
+    def _other_names(self) -> tuple[Namespace, Namespace, list[str]]:
+        """Returns the script's code, its values, and the names of those that are not sent."""
         code, values, unsent = {}, {}, []
         everything = self._reach.may_use_any_global
         for name, value in self._script.names().items():
@@ -237,11 +259,12 @@ class _JobBuilder:
         return code, values, unsent
 
     def _with_fallback(self, entry: Entry, streams: list[PickleWithBuffers]) -> Reference:
+        """Adds a copy of a referenced object to `streams`, in case a worker cannot find it."""
         value = entry.value.value if type(entry.value) is ImportedName else entry.value
         if not entry.is_needed or (not self._for_other_machines and is_larger(value, LARGE_BYTES)):
             return entry.reference
         stream = io.BytesIO()
-        # With no references, two spares cannot each wait for the other.
+        # With no references, two fallbacks cannot each wait for the other.
         pickler = Pickler(stream, self._context._replace(references=None))
         try:
             pickler.dump(value)
@@ -251,8 +274,8 @@ class _JobBuilder:
         return entry.reference._replace(fallback=len(streams) - 1)
 
 
-def _is_defined_in_script(value: Any) -> bool:
-    # What a decorator makes of a function binds as a function does.
+def _is_defined_in_script(value: object) -> bool:
+    # A decorated function may be any object, but has `__get__`, as functions do.
     is_code = isinstance(value, type | types.FunctionType) or hasattr(type(value), "__get__")
     return is_code and getattr(value, "__module__", None) == "__main__"
 

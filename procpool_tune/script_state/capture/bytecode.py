@@ -1,6 +1,8 @@
-"""A checksum of a function's code that ignores comments, line numbers and the file's name.
+"""Reads bytecode: the names that a function uses, and a fingerprint of what it does.
 
-What a function's code names.
+A function's source may not exist, but its bytecode always does. The names tell which globals must
+be sent with it. The fingerprint lets a resumed sweep notice that the code has changed, so it
+ignores comments, line numbers and the file's name, none of which changes a result.
 """
 
 import dis
@@ -12,16 +14,19 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...space.values import SCALARS, label
+from ..introspection import Namespace
 
 _MOST_OBJECTS = 1_000
 
 
 class Names(NamedTuple):
+    """The names that a piece of code uses, with those of the functions and classes inside it."""
+
     every: frozenset[str]
-    """Globals, attributes and imports."""
+    """The names of all its globals, attributes and imports."""
     globals: tuple[str, ...]
     assigned: frozenset[str]
-    """Attributes and globals."""
+    """The attributes and globals that it assigns or deletes."""
 
 
 def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -52,12 +57,12 @@ def names_in(code: types.CodeType) -> Names:
     return Names(frozenset(every), tuple(used), frozenset(assigned))
 
 
-def globals_used(code: types.CodeType, namespace: dict[str, Any]) -> dict[str, Any]:
+def globals_used(code: types.CodeType, namespace: Namespace) -> Namespace:
     return {name: namespace[name] for name in names_in(code).globals if name in namespace}
 
 
-def leading_imports(fn: Callable[..., Any]) -> list[str]:
-    """The modules that a function imports before it does anything else."""
+def leading_imports(fn: Callable[..., object]) -> list[str]:
+    """Returns the modules that a function imports before it does anything else."""
     while isinstance(fn, functools.partial):
         fn = fn.func
     names: list[str] = []
@@ -69,8 +74,11 @@ def leading_imports(fn: Callable[..., Any]) -> list[str]:
     return names
 
 
-def fingerprint(fn: Callable[..., Any]) -> str:
-    """Covers the functions, classes and UPPER_CASE constants of its module that it uses."""
+def fingerprint(fn: Callable[..., object]) -> str:
+    """Returns a checksum of a function's code, and of what it uses in its own module.
+
+    That covers functions, classes, and UPPER_CASE constants other than strings.
+    """
     while isinstance(fn, functools.partial):
         fn = fn.func
     root = getattr(fn, "__func__", fn if isinstance(fn, types.FunctionType) else type(fn))
@@ -81,6 +89,7 @@ def fingerprint(fn: Callable[..., Any]) -> str:
 
 
 def _parts(value: Any, module: str, seen: set[int]) -> Iterator[str]:
+    """Yields the pieces of text from which a function's or a class's fingerprint is made."""
     if not issubclass(type(value), type | types.FunctionType):
         return
     if id(value) in seen or value.__module__ != module:
@@ -115,8 +124,8 @@ def _code_parts(code: types.CodeType) -> Iterator[str]:
             yield step.opname + (label(step.argval) if is_plain else "")
 
 
-def object_fingerprints(objects: Sequence[Any]) -> dict[str, str]:
-    """For a space's objects. Two lambdas, or two instances of a class, may share one label."""
+def object_fingerprints(objects: Sequence[object]) -> dict[str, str]:
+    """Returns fingerprints for a space's objects, as two lambdas or instances may share a label."""
     digests = {}
     for index, value in enumerate(objects[:_MOST_OBJECTS]):
         name = f"the space's object {index}, {label(value)},"

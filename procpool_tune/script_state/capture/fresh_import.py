@@ -57,16 +57,21 @@ _KILL_SECONDS = 2.0
 
 
 class ImportStopped(BaseException):
-    """Derives from BaseException, so that a module's `except Exception` does not hide it."""
+    """Ends an import. It is no `Exception`, so that a module's own `except` does not hide it."""
 
 
 class _Effect(NamedTuple):
+    """Something that an import is about to do outside its process."""
+
     description: str
     destroys: bool = False
 
 
 class ImportGuard:
-    """An audit hook cannot be removed, so this is for a process that exits after its imports."""
+    """Stops an unneeded import before it has an effect, and notes what a needed one does to files.
+
+    An audit hook cannot be removed, so this is for a process that exits after its imports.
+    """
 
     def __init__(self, watch: ImportWatch, needed: Collection[str]) -> None:
         self.stopped: dict[str, str] = {}
@@ -89,8 +94,8 @@ class ImportGuard:
     def start(self) -> None:
         register = atexit.register
 
-        def audited_register(function: Any, /, *arguments: Any, **named: Any) -> Any:
-            # This one removes a module's own temporary folders, and none of the script's.
+        def audited_register(function: Any, /, *arguments: object, **named: object) -> Any:
+            # weakref's handler removes a module's own temporary folders, and none of the script's.
             if getattr(function, "__module__", None) != "weakref":
                 self._audit("atexit.register", ())
             return register(function, *arguments, **named)
@@ -105,7 +110,7 @@ class ImportGuard:
             self.temporary_names.add(os.path.basename(os.fsdecode(arguments[0])))
             return
         running = self._watch.running
-        # What a library does as it is imported is its own business.
+        # Only the user's own code is guarded. A library's import is taken to be safe to repeat.
         if not running or not running[-1].is_own or not (effect := self._effect(event, arguments)):
             return
         if not any(entry.module in self._needed for entry in running):
@@ -116,6 +121,7 @@ class ImportGuard:
             self._changes_to_files.setdefault(running[-1].module, {})[effect] = None
 
     def _effect(self, event: str, arguments: tuple[Any, ...]) -> _Effect | None:
+        """Describes an audit event, or returns None if it can harm nothing that existed before."""
         if event in _OTHER_EFFECTS:
             return _Effect(_OTHER_EFFECTS[event])
         # `tempfile` announces a new file by opening its folder.
@@ -135,8 +141,8 @@ class ImportGuard:
             return _Effect(f"overwrite {path}", destroys=os.path.getsize(path) > 0)
         return _Effect(f"write to {path}")
 
-    def _existed(self, given: Any) -> str | None:
-        """The path, if it leads to a file or a folder that these imports did not create."""
+    def _existed(self, given: object) -> str | None:
+        """Returns the path, if it leads to a file or a folder that these imports did not create."""
         if not isinstance(given, str | bytes | os.PathLike):
             return None
         path = os.path.abspath(os.fsdecode(given))
@@ -148,6 +154,8 @@ class ImportGuard:
 
 
 class ModulesToImport(NamedTuple):
+    """The instructions for the process that does the new import."""
+
     imports: Imports
     needed: Collection[str]
     """The modules that `fn` may use. The import of any other is stopped before it does harm."""
@@ -158,12 +166,14 @@ class ModulesToImport(NamedTuple):
 
 
 class FreshImport(NamedTuple):
+    """The answer from the process that did the new import."""
+
     outline: Outline
     pid: int
     gpu_count: int | None
     """How many GPUs it could use, if it started CUDA."""
     failures: dict[str, str]
-    """Why each module that could not be imported could not."""
+    """The error of each module whose import failed."""
     stopped: dict[str, str]
     """What each module whose import was stopped was about to do."""
     destructive: dict[str, list[str]]
@@ -179,6 +189,7 @@ class NoFreshImport(Exception):
 def import_afresh(
     wanted: ModulesToImport, timeout: float, say: Callable[[str], None]
 ) -> FreshImport:
+    """Imports the modules in a new process, and describes them. It leaves no process behind."""
     with open(anonymous_file("procpool_tune-outline"), "rb") as answer:
         marker = os.urandom(8).hex()
         child = Spawned(
@@ -219,7 +230,7 @@ def _wait(child: Spawned, seconds: float) -> bool:
 
 
 def _watch_import(caller: int, descriptor: int, wanted: ModulesToImport) -> None:
-    """Run the imports in a child, and kill all that they start, even if the caller is killed."""
+    """Runs the imports in a child, and kills all that they start, even if the caller is killed."""
     awaited = {signal.SIGCHLD, signal.SIGTERM}
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, awaited)
@@ -244,7 +255,7 @@ def _watch_import(caller: int, descriptor: int, wanted: ModulesToImport) -> None
 
 
 def _pin_driver(variables: Mapping[str, str]) -> None:
-    """Give the masks to the driver alone. Python code, such as torch's count, sees the caller's."""
+    """Gives the masks to the driver alone. Python code, as in torch's count, sees the caller's."""
     held = {name: value for name, value in variables.items() if name in (*MASKS, ORDER)}
     putenv = os.putenv
     for name, value in held.items():

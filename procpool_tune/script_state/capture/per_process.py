@@ -9,7 +9,7 @@ or a timestamp. It is wrong for two kinds of value:
 - An unseeded generator. Every trial would draw the same numbers, so each gets a new generator.
 
 A name is a scratch name if it holds the process's id, if `tempfile` made it, or if it is random and
-names either a file or something in the system's temporary folder. Any other folder with a random
+names either a file or something in the system's temporary folder. object other folder with a random
 name, such as `runs/<uuid>`, may be where the script looks for results, so it stays the caller's.
 Nothing proves what a folder outside the temporary one is for, so either choice gives a warning.
 """

@@ -35,7 +35,7 @@ import cloudpickle
 from ...model.errors import SweepError
 from ...system.modules import PACKAGE, is_standard, is_users, namespace_of, own_file
 from .. import scratch, seeding
-from ..introspection import ATOMS, Edit, ObjectPath, by_name, own_size, path_by_name
+from ..introspection import ATOMS, Edit, Namespace, ObjectPath, by_name, own_size, path_by_name
 from ..job import Reference
 from ..load import rebuilding
 from . import reducers
@@ -48,41 +48,47 @@ _CODE = type | types.FunctionType | types.BuiltinFunctionType
 
 
 class ImportedName(NamedTuple):
-    """Stands for a name's value, where that has no identity of its own, as a number has not."""
+    """Is pickled in place of an imported name's value that has no identity, such as a number."""
 
     path: ObjectPath
-    value: Any
+    value: object
 
 
 class Entry(NamedTuple):
-    value: Any
+    """One of the caller's objects that is sent by reference."""
+
+    value: object
     reference: Reference
     is_needed: bool
+    """Whether `fn` or an edit refers to it, and not only an optional part of the job."""
 
 
 class References:
+    """Decides which objects a worker takes from its own imports, and gives each a number."""
+
     def __init__(
         self, diff: ModuleDiff, imported: dict[str, ImportedName], library_edits: Iterable[Edit]
     ) -> None:
         """`imported` is what the script's `from` imports bound, by name."""
         self.entries: list[Entry] = []
-        """Those that pickles refer to, by their numbers."""
+        """The objects that pickles refer to. Each one's number is its index."""
         self._are_needed = True
         self._diff = diff
         self._imported = imported
         self._patches = {id(edit.value) for edit in library_edits if callable(edit.value)}
         self._numbers: dict[int, int] = {}
-        self._in_libraries: dict[int, tuple[ObjectPath, Any]] = {}
+        self._in_libraries: dict[int, tuple[ObjectPath, object]] = {}
         self._kinds_sought: set[type] = set()
         for path, value in imported.values():
             if not is_users(path.module) and _is_instance(value):
                 self._in_libraries[id(value)] = path, value
 
     def begin_optional(self) -> None:
-        """`fn`, and the changes to modules, have been pickled. No trial needs what follows."""
+        """Marks later references as not needed. Call it once `fn` and the edits are pickled."""
         self._are_needed = False
 
-    def number_for(self, value: Any) -> int | None:
+    def number_for(self, value: object) -> int | None:
+        """Returns the number of the reference to an object, or None if it is to be copied."""
         if id(value) not in self._numbers:
             reference = self._reference_to(value)
             if reference is None:
@@ -91,8 +97,8 @@ class References:
             self.entries.append(Entry(value, reference, self._are_needed))
         return self._numbers[id(value)]
 
-    def for_global(self, name: str, value: Any) -> Any:
-        """What to pickle for a script's name. For `from config import DEVICE`, a reference."""
+    def for_global(self, name: str, value: object) -> object:
+        """Returns what to pickle for a global: a reference, after `from config import DEVICE`."""
         imported = self._imported.get(name)
         if imported is None or not self._diff.is_as_imported(*imported):
             return value
@@ -100,8 +106,8 @@ class References:
         has_own_path = id(value) not in self._in_libraries and self._diff.path_of(value)
         return value if is_code or has_own_path else imported
 
-    def library_path(self, value: Any) -> ObjectPath | None:
-        """Where a library keeps this object, as loguru does its logger."""
+    def library_path(self, value: object) -> ObjectPath | None:
+        """Returns where a library keeps this object, if it does, as loguru does its logger."""
         kind = type(value)
         if kind not in self._kinds_sought:
             self._kinds_sought.add(kind)
@@ -115,14 +121,14 @@ class References:
                 module = module.rpartition(".")[0]
         return self._in_libraries[id(value)][0] if id(value) in self._in_libraries else None
 
-    def _reference_to(self, value: Any) -> Reference | None:
+    def _reference_to(self, value: object) -> Reference | None:
         if type(value) is ImportedName:
             return Reference(value.path, put_back=self._are_needed)
         if issubclass(type(value), _CODE):
             named = by_name(value)
             if named is value:
                 return None
-            # A library's original, whose name the script has given to a replacement.
+            # This is a library's original, whose name the script has given to a replacement.
             if named is not None and id(named) in self._patches and not is_users(value.__module__):
                 return Reference(path_by_name(value))
         elif path := self.library_path(value):
@@ -131,7 +137,7 @@ class References:
         return None if path is None else Reference(path, put_back=self._are_needed)
 
 
-def _is_instance(value: Any) -> bool:
+def _is_instance(value: object) -> bool:
     kind = type(value)
     is_other = issubclass(kind, _CODE | types.ModuleType | enum.Enum | tuple | frozenset)
     return kind not in ATOMS and not is_other
@@ -147,7 +153,7 @@ _MADE_AT_RUN_TIME = 1 << 9
 """A type's flag: Py_TPFLAGS_HEAPTYPE."""
 _DISPATCHER = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
 
-_FEWEST_ITEMS = 2_000
+_FEWEST_ITEMS_TO_SHARE = 2_000
 
 _MOST_STEPS = 20
 
@@ -158,9 +164,9 @@ _OURS_SAFE_TO_LOAD = tuple(
 
 
 class PickleContext(NamedTuple):
-    """What the pickles of one job have in common."""
+    """The facts about the caller that all the pickles of one job share."""
 
-    main: dict[str, Any]
+    main: Namespace
     """The script's globals."""
     half_imported: Collection[str] = ()
     """The modules whose functions and classes go by value."""
@@ -169,13 +175,13 @@ class PickleContext(NamedTuple):
     diff: ModuleDiff | None = None
     references: References | None = None
     statements_to_repeat: dict[int, tuple[str, Definition]] | None = None
-    """By the id of its result: each statement that a worker is to run again."""
+    """Each statement that a worker is to run again, with the name it binds, by its result's id."""
     sources: dict[str, list[str]] | None = None
-    """Gains the text of the notebook cells that are met."""
+    """The picklers add to this the text of the notebook cells that are met."""
     views: Collection[int] = ()
     """The ids of the arrays that share their memory with another."""
-    modules: Mapping[int, Any] = {}
-    """Those that were reached, by the id of their globals."""
+    modules: Mapping[int, types.ModuleType] = {}
+    """The modules that `fn` reaches, by the id of their globals."""
     same_files: bool = False
     """Whether workers are on this machine."""
     unseeded: Collection[int] = ()
@@ -185,26 +191,26 @@ class PickleContext(NamedTuple):
 
 
 class _Call(NamedTuple):
-    """Is unpickled as the result of this call."""
+    """A placeholder that is unpickled as the result of this call."""
 
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
+    function: Callable[..., object]
+    arguments: tuple[object, ...]
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sends the script's code by value, and modules' objects by reference. Arrays are set aside."""
+    """Sends the script's code by value, modules' objects by reference, and arrays out of band."""
 
-    def __init__(self, file: Any, context: PickleContext, *, in_band: bool = False) -> None:
+    def __init__(self, file: io.IOBase, context: PickleContext, *, in_band: bool = False) -> None:
         self.buffers: list[pickle.PickleBuffer] = []
         self._with_globals = True
         self._with_hooks_and_caches = True
         self._context = context
         self._arrays = ArrayReducer(context.views, context.same_files, self._can_send)
-        self._namespaces: dict[int, Any] = {}
+        self._namespaces: dict[int, object] = {}
         self._type_names = reducers.TypeNames()
         super().__init__(file, protocol=5, buffer_callback=None if in_band else self._keep_in_band)
 
-    def persistent_id(self, obj: Any) -> object:
+    def persistent_id(self, obj: object) -> object:
         references, names = self._context.references, self._context.scratch_names
         if names is not None and type(obj) is str and names.search(obj):
             # As bytes, the text does not come back to this method.
@@ -213,7 +219,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return None
         return references.number_for(obj)
 
-    def reducer_override(self, obj: Any) -> Any:
+    def reducer_override(self, obj: Any) -> object:
         kind = type(obj)
         if kind is _Call:
             return tuple(obj)
@@ -240,7 +246,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.buffers.append(buffer)
         return False
 
-    def _goes_by_name(self, obj: Any) -> bool:
+    def _goes_by_name(self, obj: type | types.FunctionType) -> bool:
+        """Returns whether a worker would find this very function or class under its name."""
         module, diff = obj.__module__, self._context.diff
         if self._is_copied(module) or by_name(obj) is not obj:
             return False
@@ -250,6 +257,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return not (diff and module in diff.modules) or diff.is_imported(obj)
 
     def _is_copied(self, module: object) -> bool:
+        """Returns whether a module's code goes by value, since workers do not import it."""
         if type(module) is not str or module == "__main__" or module in self._context.half_imported:
             return True
         registered = cloudpickle.list_registry_pickle_by_value()
@@ -259,10 +267,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         """From here on, the script's functions do not bring along the globals that they use."""
         self._with_globals = False
 
-    def _is_global(self, obj: Any) -> bool:
+    def _is_global(self, obj: type | types.FunctionType) -> bool:
         return self._context.main.get(obj.__name__) is obj
 
-    def _reduce_function(self, function: Any) -> Any:
+    def _reduce_function(self, function: Any) -> object:
         code, names = function.__code__, function.__globals__
         if code is _DISPATCHER:
             return rebuilding.dispatcher, (function.__wrapped__, dict(function.registry))
@@ -278,8 +286,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             used = {name: value for name, value in used.items() if name not in unsent}
         return reducers.reduce_function(function, namespace, used, self._is_global(function))
 
-    def _unsendable_data(self, used: dict[str, Any]) -> list[str]:
-        """Types and modules are not tried, since each would be pickled again for each mention."""
+    def _unsendable_data(self, used: Namespace) -> list[str]:
+        """Returns the names among these whose values cannot be pickled.
+
+        Types and modules are not tried, since each would be pickled again for each mention.
+        """
         return [
             name
             for name, value in used.items()
@@ -288,13 +299,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             and not self._can_send(value)
         ]
 
-    def _shared_namespace(self, names: dict[str, Any]) -> Any:
+    def _shared_namespace(self, names: Namespace) -> object:
         if id(names) not in self._namespaces:
             self._namespaces[id(names)] = self._namespace_for(names)
         return self._namespaces[id(names)]
 
-    def _namespace_for(self, names: dict[str, Any]) -> Any:
-        """A module's real globals if a worker has it as the caller does, or else a copy."""
+    def _namespace_for(self, names: Namespace) -> object:
+        """Returns a call that gives a module's real globals in a worker, or else a new dict."""
         if names is self._context.main:
             return _Call(rebuilding.namespace, ("__main__",))
         module, diff = str(names.get("__name__")), self._context.diff
@@ -307,13 +318,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         identity = ("__name__", "__package__", "__file__", "__path__")
         return {name: names[name] for name in identity if name in names}
 
-    def _script_globals(self, code: types.CodeType) -> dict[str, Any]:
+    def _script_globals(self, code: types.CodeType) -> Namespace:
         used, references = globals_used(code, self._context.main), self._context.references
-        # A worker has its own of these.
+        # A worker has its own builtins.
         used = {name: value for name, value in used.items() if name != "__builtins__"}
         return {k: references.for_global(k, v) for k, v in used.items()} if references else used
 
-    def _reduce_to_statement(self, name: str, definition: Definition) -> Any:
+    def _reduce_to_statement(self, name: str, definition: Definition) -> object:
         lazy = self._context.main.get("annotations") is __future__.annotations
         flags = __future__.annotations.compiler_flag if lazy else 0
         tree = ast.Module([definition.statement], [])
@@ -321,12 +332,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         used = {k: v for k, v in self._script_globals(code).items() if k != name}
         return rebuilding.defined, (marshal.dumps(code), name, used)
 
-    def _reduce_module(self, module: Any) -> Any:
+    def _reduce_module(self, module: types.ModuleType) -> object:
         if "__reduce__" in vars(type(module)):
             return NotImplemented
         if namespace_of(module) is self._context.main:
             return rebuilding.module, ("__main__",)
-        # One of a special class, such as torch.backends.cudnn, may not know its own name.
+        # A module of a special class, such as torch.backends.cudnn, may not know its own name.
         names = [namespace_of(module).get("__name__"), *sys.modules]
         name = next((name for name in names if sys.modules.get(name) is module), None)  # type: ignore[arg-type]
         if name is not None and not self._is_copied(name):
@@ -334,7 +345,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         contents = {k: v for k, v in vars(module).items() if k != "__builtins__"}
         return types.ModuleType, (module.__name__,), contents
 
-    def _reduce_other(self, obj: Any) -> Any:
+    def _reduce_other(self, obj: Any) -> object:
         kind = type(obj)
         if kind is types.CellType:
             return reducers.reduce_cell(obj)
@@ -343,7 +354,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(obj),)
         home = obj.__self__ if kind is types.BuiltinFunctionType else None
         if type(home) is types.ModuleType and getattr(home, obj.__name__, obj) is not obj:
-            # It has been replaced at its name since it was looked up, as Ray does to `print`.
+            # This builtin has since been replaced in its module, as Ray does to `print`.
             return getattr, (home, obj.__name__)
         if kind is CACHED:
             held = cached_value(obj) if self._with_globals and self._context.diff else ()
@@ -367,26 +378,27 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return weakref.proxy, (obj.__repr__.__self__,)
         return self._arrays.reduce(obj)
 
-    def _can_send(self, extra: Any) -> bool:
-        """For a hook or a cache's contents, which stay behind if need be."""
+    def _can_send(self, extra: object) -> bool:
+        """Returns whether a hook or a cache's contents can be sent. If not, they are left out."""
         if not self._with_hooks_and_caches:
             return False
-        trial = Pickler(io.BytesIO(), self._context)
-        trial._with_hooks_and_caches = False
+        probe = Pickler(io.BytesIO(), self._context)
+        probe._with_hooks_and_caches = False
         try:
-            trial.dump(extra)
+            probe.dump(extra)
         except Exception:
             return False
         return True
 
     def _note_source(self, file: str) -> None:
+        """Keeps the text of a notebook's cell, so that a worker's tracebacks can show it."""
         sources = self._context.sources
         if sources is not None and file not in sources and not os.path.exists(file):
             sources[file] = linecache.getlines(file)
 
 
-def pickle_given(given: Any) -> bytes:
-    """For a trial's values that were computed during the sweep. It holds no references."""
+def pickle_given(given: bytes | Iterable[object]) -> bytes:
+    """Pickles a trial's values that were computed during the sweep, without references."""
     if isinstance(given, bytes):
         return given
     file = io.BytesIO()
@@ -402,24 +414,33 @@ def pickle_given(given: Any) -> bytes:
 
 
 class _LargeContainer:
-    def __init__(self, container: Any) -> None:
+    """Wraps a long list, tuple or dict of immutable items, which a worker then loads only once."""
+
+    def __init__(self, container: object) -> None:
         self.container = container
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         pickled = pickle.PickleBuffer(pickle.dumps(self.container, protocol=5))
         return rebuilding.large_container, (os.urandom(8).hex(), pickled)
 
 
 class JobPickler(Pickler):
-    """pickle has no other hook for a list than its persistent id, which may be any object."""
+    """Also sends long lists of text or numbers so that trials share the items, and copy the list.
 
-    def __init__(self, file: Any, context: PickleContext) -> None:
+    pickle has no other hook for a list than its persistent id, which may be any object.
+    """
+
+    def __init__(self, file: io.IOBase, context: PickleContext) -> None:
         self._large_containers: dict[int, _LargeContainer] = {}
         super().__init__(file, context)
 
-    def persistent_id(self, obj: Any) -> Any:
+    def persistent_id(self, obj: Any) -> object:
         number = super().persistent_id(obj)
-        if number is not None or type(obj) not in (list, tuple, dict) or len(obj) < _FEWEST_ITEMS:
+        if (
+            number is not None
+            or type(obj) not in (list, tuple, dict)
+            or len(obj) < _FEWEST_ITEMS_TO_SHARE
+        ):
             return number
         parts = [obj, obj.values()] if type(obj) is dict else [obj]
         if id(obj) not in self._large_containers and all(map(_cannot_change, parts)):
@@ -437,15 +458,19 @@ def _cannot_change(items: Collection[Any]) -> bool:
 
 
 class _Discard(io.RawIOBase):
+    """A file that keeps nothing of what is written to it."""
+
     def write(self, data: Any) -> int:
         return len(data)
 
 
 class _Probe(Pickler):
+    """A pickler that only tries, and raises at an object that is too large or unsafe to load."""
+
     room = math.inf
     safe_only = False
 
-    def persistent_id(self, obj: Any) -> object:
+    def persistent_id(self, obj: object) -> object:
         number = super().persistent_id(obj)
         if number is None:
             # This comes before the object is copied, so a large one costs nothing.
@@ -454,32 +479,32 @@ class _Probe(Pickler):
                 raise OverflowError("it is too large")
             if self.safe_only and not _is_safe_to_unpickle(obj):
                 raise TypeError("loading it might have effects")
-            if not self._with_globals and _home(obj) in self._context.failing:
+            if not self._with_globals and _module_of(obj) in self._context.failing:
                 raise ImportError("a worker would have to import what it cannot")
         return number
 
 
 def pickle_error(
-    value: Any, context: PickleContext, most_bytes: float = math.inf
+    value: object, context: PickleContext, most_bytes: float = math.inf
 ) -> Exception | None:
-    """Why it cannot be sent, if it cannot."""
+    """Returns the error that pickling a value raises, or None if it can be sent."""
     probe = _Probe(_Discard(), context)
     probe.room = most_bytes
     return _error_of(probe, value)
 
 
 def can_send_unused_global(
-    value: Any, context: PickleContext, most_bytes: float, *, safe_only: bool
+    value: object, context: PickleContext, most_bytes: float, *, safe_only: bool
 ) -> bool:
-    """For a name of the script that `fn` is not seen to use."""
+    """Returns whether to send one of the script's globals that `fn` is not seen to use."""
     probe = _Probe(_Discard(), context)
     probe.room, probe.safe_only = most_bytes, safe_only
     probe.begin_optional()
     return _error_of(probe, value) is None
 
 
-def path_to_unpicklable(value: Any, context: PickleContext) -> str:
-    """Follow a value that cannot be pickled to the part of it that is at fault."""
+def path_to_unpicklable(value: object, context: PickleContext) -> str:
+    """Follows a value that cannot be pickled to the part of it that is at fault."""
     trail: list[str] = []
     seen = {id(value)}
     while len(trail) < _MOST_STEPS:
@@ -493,7 +518,7 @@ def path_to_unpicklable(value: Any, context: PickleContext) -> str:
     return f"{' -> '.join(trail)} (a {type(value).__qualname__})"
 
 
-def _error_of(probe: _Probe, value: Any) -> Exception | None:
+def _error_of(probe: _Probe, value: object) -> Exception | None:
     try:
         probe.dump(value)
     except Exception as error:
@@ -501,13 +526,16 @@ def _error_of(probe: _Probe, value: Any) -> Exception | None:
     return None
 
 
-def _home(obj: Any) -> object:
+def _module_of(obj: object) -> object:
     is_code = issubclass(type(obj), type | types.FunctionType)
     return obj.__module__ if is_code else namespace_of(obj).get("__name__")
 
 
-def _is_safe_to_unpickle(obj: Any) -> bool:
-    """Loading a library's object may start CUDA or import much. Dropping one may delete files."""
+def _is_safe_to_unpickle(obj: object) -> bool:
+    """Returns whether loading and dropping a copy of an object can have no side effect.
+
+    Loading a library's object may start CUDA or import much, and a `__del__` may delete files.
+    """
     kind = type(obj)
     if issubclass(kind, types.ModuleType):
         return True
@@ -521,7 +549,8 @@ def _is_safe_to_unpickle(obj: Any) -> bool:
     return is_users(module) or is_standard(module) or module.startswith(_OURS_SAFE_TO_LOAD)
 
 
-def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+def _parts(value: object) -> Iterator[tuple[str, object]]:
+    """Yields what a value's pickle would hold, each with a name for an error message."""
     if isinstance(value, types.FunctionType):
         code = value.__code__
         for name, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):

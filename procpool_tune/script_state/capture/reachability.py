@@ -1,4 +1,14 @@
-"""Works out which of the user's code and objects a trial can come to. It errs towards too many."""
+"""Works out which of the user's code and objects a trial can come to.
+
+The answer decides which large values are compared and sent, which imports a trial needs, and which
+objects a reused worker puts back. It cannot be exact, since code can look names up at run time, so
+it errs towards too many: every word in a short string counts as a name, and `getattr` or `eval`
+opens a whole module.
+
+The walk has two stages. The first follows `fn` and the script's code, and stops at code in the
+user's modules. Its result, `named`, is what a reused worker puts back. The second goes on into
+those modules, whose other globals are sent but not put back, since they may be caches.
+"""
 
 import functools
 import gc
@@ -10,7 +20,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...system.modules import is_own_file, is_users, namespace_of, own_file
-from ..introspection import ATOMS, MOST_PARTS, children, is_user_class, path_by_name
+from ..introspection import ATOMS, MOST_PARTS, Namespace, children, is_user_class, path_by_name
 from ..job import UsedNames
 from .bytecode import globals_used, names_in, nested_code
 
@@ -23,23 +33,27 @@ _WORD = re.compile(r"\w+")
 
 
 class Reachability:
-    def __init__(self, fn: Any, others: Iterable[Any], main: dict[str, Any]) -> None:
+    """The names, modules and objects that `fn` can come to, found by a walk when this is made."""
+
+    def __init__(self, fn: object, others: Iterable[object], main: Namespace) -> None:
         self.names: set[str] = set()
-        """In the code that was reached, and in its strings and those of the data."""
+        """The names in the code that was reached, and the words in its strings and the data's."""
         self.modules: set[str] = set()
-        """Those that were reached, or that something reached is from."""
+        """The modules that were reached, or that something reached is from."""
         self.imported_by_name: set[str] = set()
-        """Those that a worker must import to load `fn`."""
+        """The modules that a worker must import to load `fn`."""
         self.functions: set[str] = set()
+        """The names of the user's functions that were reached."""
         self.may_use_any_global = False
-        """Of the script."""
+        """Whether a trial may look up any global of the script, as with `globals()`."""
         self._main = main
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[int, object] = {}
         self._assigned: set[str] = set()
         self._opened: set[str] = set()
         """The modules in which any name may be looked up."""
         self._entries = set(map(id, _entry_points(fn)))
-        self._in_modules: list[Any] | None = []
+        self._in_modules: list[object] | None = []
+        """The modules' code at which the first stage stopped. It is None in the second."""
         self._follow([fn, *others])
         assigned = frozenset(self._assigned) if self.names.isdisjoint(_ASSIGN_ANY_NAME) else None
         classes = {path_by_name(item): None for item in self._in_modules if is_user_class(item)}
@@ -50,11 +64,11 @@ class Reachability:
             self._follow(waiting)
 
     @property
-    def objects(self) -> Iterable[Any]:
+    def objects(self) -> Iterable[object]:
         return self._seen.values()
 
-    def includes(self, module: str, name: str, value: Any) -> bool:
-        """Whether a global of one of the user's modules is within reach."""
+    def includes(self, module: str, name: str, value: object) -> bool:
+        """Returns whether a global of one of the user's modules is within reach."""
         if type(value) not in ATOMS and id(value) in self._seen:
             return True
         is_named = module in self.modules or module.rpartition(".")[2] in self.names
@@ -65,7 +79,8 @@ class Reachability:
     def uses_library(self, package: str) -> bool:
         return any(name.partition(".")[0] == package for name in self.modules | self.names)
 
-    def _named_in_modules(self) -> list[Any]:
+    def _named_in_modules(self) -> list[object]:
+        """Returns the globals of the user's modules that are named, and not yet followed."""
         found = [
             value
             for module in filter(own_file, list(sys.modules))
@@ -98,13 +113,14 @@ class Reachability:
                     (nested if is_nested else waiting).append(item)
 
     def _is_module_code(self, value: Any) -> bool:
-        """What this names is the module's own business, and is not named by `fn`."""
+        """Returns whether this is a function or a class of the user's modules, other than `fn`."""
         if not issubclass(type(value), type | types.FunctionType) or id(value) in self._entries:
             return False
         in_script = getattr(value, "__globals__", None) is self._main
         return not in_script and "<" not in value.__qualname__ and bool(own_file(value.__module__))
 
-    def _referents(self, value: Any) -> list[Any]:
+    def _referents(self, value: Any) -> list[object]:
+        """Returns the objects to visit after this one, and notes the names that it brings."""
         kind = type(value)
         if kind is str and len(value) <= _LONGEST_NAME:
             self.names.update(_WORD.findall(value))
@@ -127,7 +143,7 @@ class Reachability:
             return [*value, *value.values()]
         return [kind, *gc.get_referents(value)[:MOST_PARTS]]
 
-    def _function_referents(self, function: types.FunctionType) -> list[Any]:
+    def _function_referents(self, function: types.FunctionType) -> list[object]:
         code, module = function.__code__, str(function.__globals__.get("__name__"))
         self.modules.add(module)
         if id(function) in self._entries and "<" not in function.__qualname__:
@@ -151,8 +167,8 @@ class Reachability:
         return [*found, *used.values()]
 
 
-def _entry_points(fn: Any) -> list[Any]:
-    """The functions that make up `fn` itself."""
+def _entry_points(fn: object) -> list[object]:
+    """Returns the callables that make up `fn` itself, through partials, methods and wrappers."""
     found = []
     for _ in range(20):
         found.append(fn)

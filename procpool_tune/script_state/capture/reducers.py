@@ -31,14 +31,22 @@ import typing
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...system import internals
 from ...system.internals import gradient_hooks
 from ...system.modules import namespace_of
-from ..introspection import by_name, is_tensor
+from ..introspection import Namespace, by_name, is_tensor
 from ..load import rebuilding
 from .bytecode import names_in
+
+if TYPE_CHECKING:
+    import numpy.typing
+
+    Array = numpy.typing.NDArray[numpy.generic]
+
+Reduced = tuple[object, ...]
+"""What `__reduce__` returns: a function, its arguments, and optionally a state and its setter."""
 
 _VALUE = 1
 """`annotationlib.Format.VALUE`, which Python has from 3.14."""
@@ -52,8 +60,8 @@ _IN_THE_BODY = ("__module__", "__doc__", "__slots__", "__orig_bases__")
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 
 
-def _annotations_of(function: Any) -> dict[str, Any]:
-    """The attribute that gives a copy of the function its annotations."""
+def _annotations_of(function: Any) -> Namespace:
+    """Returns the attribute that gives a copy of the function its annotations."""
     annotate = getattr(function, "__annotate__", None)
     if annotate is None:
         return {"__annotations__": function.__annotations__}
@@ -69,37 +77,42 @@ def _annotations_of(function: Any) -> dict[str, Any]:
     return {"__annotate__": annotate}
 
 
-def reduce_to_values(annotate: Any) -> Any:
-    """For an `__annotate__` that cannot stay lazy. None if it cannot be evaluated either."""
+def reduce_to_values(annotate: Callable[[int], object]) -> Reduced | None:
+    """Evaluates an `__annotate__` that cannot stay lazy. Returns None if that fails too."""
     try:
         return rebuilding.annotator, (annotate(_VALUE),)
     except Exception:
         return None
 
 
-def _closure_of(function: Any) -> Any:
-    """Annotations in a class hold its whole namespace, of which only the names they use can go."""
+def _closure_of(function: types.FunctionType) -> object:
+    """Returns a function's closure, cut down to the names it uses if it holds a class's namespace.
+
+    Annotations in a class hold the whole namespace, not all of which can be sent.
+    """
     code = function.__code__
     if internals.CLASS_NAMESPACE not in code.co_freevars:
         return function.__closure__
-    cells = dict(zip(code.co_freevars, function.__closure__, strict=True))
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     namespace = cells[internals.CLASS_NAMESPACE].cell_contents
     used = {name: namespace[name] for name in sorted(names_in(code).every) if name in namespace}
     return tuple({**cells, internals.CLASS_NAMESPACE: types.CellType(used)}.values())
 
 
-def reduce_typed_dict_root(kind: Any) -> Any:
-    """The hidden base that `TypedDict` stands for in a class statement. None for other classes."""
+def reduce_typed_dict_root(kind: type) -> Reduced | None:
+    """Reduces the hidden base that `TypedDict` stands for. Returns None for other classes."""
     is_root = kind.__name__ == "TypedDict" and kind.__module__ in ("typing", "typing_extensions")
     return (rebuilding.base_for, (by_name(kind),)) if is_root else None
 
 
-def is_forward_reference(value: Any) -> bool:
-    """Only those of Python 3.14 and later hold a scope."""
+def is_forward_reference(value: object) -> bool:
+    """Returns whether this is a `ForwardRef` that holds a scope, as they do from Python 3.14."""
     return sys.version_info >= (3, 14) and type(value) is typing.ForwardRef
 
 
-def reduce_forward_reference(reference: Any, namespace_for: Any) -> Any:
+def reduce_forward_reference(
+    reference: typing.ForwardRef, namespace_for: Callable[[Namespace], object]
+) -> Reduced:
     """`namespace_for` gives what to pickle for a module's globals, which must not be copied."""
     state = internals.forward_reference_state(reference, namespace_for)
     return type(reference), (reference.__forward_arg__,), (None, state)
@@ -109,13 +122,13 @@ class TypeNames:
     """Reduces the `NewType`s, aliases and type parameters of one pickle."""
 
     def __init__(self) -> None:
-        self._owners: dict[int, tuple[Any, int]] = {}
-        """By id, the parameters of aliases. A `type` statement always makes its own."""
+        self._owners: dict[int, tuple[object, int]] = {}
+        """The alias and index of each parameter, by id. A `type` statement always makes its own."""
 
-    def reduce(self, value: Any) -> Any:
+    def reduce(self, value: Any) -> Reduced:
         if id(value) in self._owners:
             return rebuilding.parameter_of, self._owners[id(value)]
-        parts: dict[str, Any] = {}
+        parts: rebuilding.LazyParts = {}
         if _is_from_brackets(value):
             source = f"def made[{_declare(value, parts)}](): pass"
             return _lazy(rebuilding.lazy_parameter, (source,), parts)
@@ -128,32 +141,36 @@ class TypeNames:
         return _lazy(rebuilding.lazy_alias, (source, value.__name__, value.__module__), parts)
 
 
-def is_type_name(value: Any) -> bool:
+def is_type_name(value: object) -> bool:
     names = ("NewType", "TypeAliasType", *_STARS)
     return type(value).__name__ in names and type(value).__module__.startswith("typing")
 
 
-def _is_from_brackets(value: Any) -> bool:
-    """As in `def first[T]`. One that a call made has the caller's module."""
+def _is_from_brackets(value: object) -> bool:
+    """Returns whether a type parameter was declared as in `def first[T]`, and not by a call."""
+    # One that a call made has the module of the code that called.
     is_parameter = type(value).__name__ in _STARS
     return sys.version_info >= (3, 12) and is_parameter and value.__module__ == "typing"
 
 
 def _could_be_a_statement(value: Any) -> bool:
+    """Returns whether a `type` statement could make this alias."""
     if type(value) is not getattr(typing, "TypeAliasType", None):
         return False
     is_name = value.__name__.isidentifier() and not keyword.iskeyword(value.__name__)
     return is_name and all(map(_is_from_brackets, value.__type_params__))
 
 
-def _lazy(make: Any, arguments: tuple[Any, ...], parts: dict[str, Any]) -> Any:
+def _lazy(
+    make: Callable[..., object], arguments: tuple[object, ...], parts: rebuilding.LazyParts
+) -> Reduced:
     # Pickle keeps this dict's identity, so the state fills the one that `make` was given.
-    later: dict[str, Any] = {}
+    later: rebuilding.LazyParts = {}
     return make, (*arguments, later), (later, parts), None, None, rebuilding.fill_lazy
 
 
-def _declare(parameter: Any, parts: dict[str, Any]) -> str:
-    """A type parameter as it is written in brackets. `parts` gains the values that it needs."""
+def _declare(parameter: Any, parts: rebuilding.LazyParts) -> str:
+    """Returns a type parameter as it is written in brackets, and adds its values to `parts`."""
     text = _STARS[type(parameter).__name__] + str(parameter.__name__)
     if type(parameter) is typing.TypeVar:
         if _evaluate(parameter, "__bound__") != (None, None):
@@ -165,23 +182,26 @@ def _declare(parameter: Any, parts: dict[str, Any]) -> str:
     return text
 
 
-def _defer(owner: Any, attribute: str, parts: dict[str, Any]) -> str:
-    """An expression that gives the attribute's value in a worker."""
+def _defer(owner: object, attribute: str, parts: rebuilding.LazyParts) -> str:
+    """Returns an expression that gives the attribute's value in a worker."""
     key = str(len(parts))
     parts[key] = _evaluate(owner, attribute)
     return f"{rebuilding.LOOK_UP}({key!r})"
 
 
-def _evaluate(owner: Any, attribute: str) -> tuple[Any, Exception | None]:
-    """A name that is imported only for type checkers is an error only for whoever asks."""
+def _evaluate(owner: object, attribute: str) -> tuple[object, Exception | None]:
+    """Returns a lazy attribute's value or its error, which is raised only if a trial reads it.
+
+    The usual error is a name that is imported only for type checkers.
+    """
     try:
         return getattr(owner, attribute), None
     except Exception as error:
         return None, error
 
 
-def _arguments(value: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Those of the call that made it."""
+def _arguments(value: Any) -> tuple[tuple[object, ...], dict[str, object]]:
+    """Returns the arguments of the call that made a `NewType`, an alias or a type parameter."""
     if type(value) is typing.NewType:
         return (value.__name__, value.__supertype__), {}
     if type(value).__name__ == "TypeAliasType":
@@ -194,8 +214,10 @@ def _arguments(value: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return (value.__name__, *getattr(value, "__constraints__", ())), keywords
 
 
-def reduce_function(function: Any, names: Any, used: dict[str, Any], is_global: bool) -> Any:
-    """`names` becomes its globals, and gains `used`."""
+def reduce_function(
+    function: types.FunctionType, names: object, used: Namespace, is_global: bool
+) -> Reduced:
+    """Reduces a function by value. In a worker, `names` becomes its globals, and gains `used`."""
     present = (name for name in _FUNCTION_ATTRIBUTES.split() if hasattr(function, name))
     attributes = {name: getattr(function, name) for name in present}
     attributes |= _annotations_of(function)
@@ -205,12 +227,13 @@ def reduce_function(function: Any, names: Any, used: dict[str, Any], is_global: 
     return rebuilding.function, arguments, state, None, None, rebuilding.fill_function
 
 
-def reduce_cell(cell: types.CellType) -> Any:
+def reduce_cell(cell: types.CellType) -> Reduced:
     state = None if cell == types.CellType() else (cell.cell_contents,)
     return rebuilding.cell, (), state, None, None, rebuilding.fill_cell
 
 
-def reduce_class(kind: Any, is_global: bool) -> Any:
+def reduce_class(kind: Any, is_global: bool) -> Reduced:
+    """Reduces a class by value, with a token by which a worker makes it only once."""
     token = _tokens.setdefault(kind, os.urandom(8).hex())
     attributes = {
         name: value
@@ -219,7 +242,7 @@ def reduce_class(kind: Any, is_global: bool) -> Any:
     }
     attributes["__qualname__"] = kind.__qualname__
     members = {}
-    make: Any = rebuilding.empty_class
+    make: Callable[..., type] = rebuilding.empty_class
     body = {
         name: attributes[name] for name in (*_IN_THE_BODY, "__qualname__") if name in attributes
     }
@@ -239,8 +262,8 @@ def reduce_class(kind: Any, is_global: bool) -> Any:
     return make, arguments, state, None, None, rebuilding.fill_class
 
 
-def _submodules(code: types.CodeType, used: dict[str, Any]) -> list[Any]:
-    """Those that it reaches as attributes, which importing their package may not import."""
+def _submodules(code: types.CodeType, used: Namespace) -> list[types.ModuleType]:
+    """Returns the submodules that code uses as attributes, which their package may not import."""
     found, names = [], sorted(names_in(code).every)
     packages = [namespace_of(value).get("__name__") for value in used.values()]
     while packages:
@@ -253,17 +276,18 @@ def _submodules(code: types.CodeType, used: dict[str, Any]) -> list[Any]:
 
 
 def _is_storage(value: Any, kind: type) -> bool:
-    """Python makes these for `__slots__`, `__dict__` and `__weakref__`."""
+    """Returns whether Python made this descriptor, for `__slots__`, `__dict__` or `__weakref__`."""
     descriptors = (types.MemberDescriptorType, types.GetSetDescriptorType)
     return type(value) in descriptors and value.__objclass__ is kind
 
 
-def _enum_members(kind: Any) -> dict[str, Any]:
+def _enum_members(kind: type[enum.Enum]) -> Namespace:
     content = getattr(internals.enum_member_type(kind), "__getnewargs__", lambda _: ())
+    # `_value_` is documented, and unlike `value` it cannot be overridden by the enum.
     return {name: (member._value_, *content(member)) for name, member in kind.__members__.items()}
 
 
-def _without_enum_internals(attributes: dict[str, Any]) -> dict[str, Any]:
+def _without_enum_internals(attributes: Namespace) -> Namespace:
     def is_internal(name: str) -> bool:
         is_reserved = name[0] == name[-1] == "_" and name[1:2] != "_" and name != "_missing_"
         return is_reserved or name in ("__new__", "__new_member__", "__objclass__")
@@ -274,8 +298,8 @@ def _without_enum_internals(attributes: dict[str, Any]) -> dict[str, Any]:
 SMALLEST_SHARED_BUFFER = 64 * 1024
 
 
-def overlapping_views(objects: Iterable[Any]) -> set[int]:
-    """The ids of the numpy arrays among these that share memory with another of them.
+def overlapping_views(objects: Iterable[object]) -> set[int]:
+    """Returns the ids of the numpy arrays among these that share memory with another of them.
 
     Only these take their whole base along: a few rows of a large array should not.
     """
@@ -293,25 +317,25 @@ def overlapping_views(objects: Iterable[Any]) -> set[int]:
     return found
 
 
-def _bounds(array: Any) -> tuple[int, int]:
-    """The addresses that it lies between."""
+def _bounds(array: "Array") -> tuple[int, int]:
+    """Returns the two addresses between which an array's items lie."""
     spans = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     start = array.ctypes.data + sum(span for span in spans if span < 0)
     return start, (start + sum(map(abs, spans)) + array.itemsize if array.size else start)
 
 
 class ArrayReducer:
-    """For one pickler."""
+    """Reduces the arrays and tensors of one pickler, so that those that share memory still do."""
 
     def __init__(
-        self, views: Collection[int], same_files: bool, can_send: Callable[[Any], bool]
+        self, views: Collection[int], same_files: bool, can_send: Callable[[object], bool]
     ) -> None:
         self._views = views
         self._same_files = same_files
         self._can_send = can_send
-        self._storages: dict[Any, Any] = {}
+        self._storages: dict[object, object] = {}
 
-    def reduce(self, obj: Any) -> Any:
+    def reduce(self, obj: Any) -> object:
         if _is_array(obj):
             return self._reduce_array(obj)
         if is_tensor(obj):
@@ -327,7 +351,7 @@ class ArrayReducer:
                 return _reduce_storage(obj)
         return NotImplemented
 
-    def _reduce_array(self, array: Any) -> Any:
+    def _reduce_array(self, array: Any) -> object:
         base, numpy = _base_of(array), sys.modules["numpy"]
         is_mapped = self._same_files and _is_mapped_file(base)
         if array is base and is_mapped:
@@ -341,7 +365,7 @@ class ArrayReducer:
         offset = array.ctypes.data - base.ctypes.data
         return numpy.ndarray, (array.shape, array.dtype, base, offset, array.strides)
 
-    def _reduce_tensor(self, tensor: Any) -> Any:
+    def _reduce_tensor(self, tensor: Any) -> object:
         gradient = tensor.grad if tensor.is_leaf else None
         hooks = list(filter(self._can_send, gradient_hooks(tensor)))
         if gradient is None and not hooks:
@@ -351,8 +375,8 @@ class ArrayReducer:
         return make, arguments, (gradient, hooks), None, None, rebuilding.fill_tensor
 
 
-def _reduce_storage(storage: Any) -> Any:
-    """As a buffer, which workers map copy-on-write."""
+def _reduce_storage(storage: Any) -> object:
+    """Reduces a tensor's storage to a buffer, which workers map copy-on-write."""
     torch = sys.modules["torch"]
     with warnings.catch_warnings(action="ignore"):
         memory, dtype = storage.untyped(), storage.dtype
@@ -364,7 +388,7 @@ def _reduce_storage(storage: Any) -> Any:
     return rebuilding.storage, (pickle.PickleBuffer(raw), dtype)
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: Any) -> "typing.TypeGuard[Array]":
     numpy = sys.modules.get("numpy")
     kinds = (getattr(numpy, "ndarray", None), getattr(numpy, "memmap", None))
     return type(value) in kinds and not value.dtype.hasobject
@@ -377,5 +401,6 @@ def _base_of(array: Any) -> Any:
 
 
 def _is_mapped_file(array: Any) -> bool:
+    """Returns whether an array is a `numpy.memmap` whose file still holds its values."""
     is_whole_map = type(array.base) is mmap.mmap and getattr(array, "mode", "c") != "c"
     return is_whole_map and os.path.exists(array.filename or "")

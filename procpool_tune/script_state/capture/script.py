@@ -1,8 +1,11 @@
-"""What `run` does when its script is run again: on purpose by `rerun_script`, or by accident.
+"""Finds the script or notebook that called `run`, and how it was started.
 
-What the caller has done to its environment since it started.
+The script is usually the module `__main__`, but not under a profiler or a debugger, and under a
+test runner there is none. So `Script` looks for it on the stack.
 
-Finds the script or notebook that called `run`.
+`run` may also be reached in a process that is running the script again. Under `rerun_script` that
+is intended, and the call becomes a worker's loop. Otherwise a trial's launcher has started the
+script by accident, and the call is refused, since it would start a second sweep.
 """
 
 import contextlib
@@ -14,12 +17,12 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ...model.errors import SweepError
 from ...system.modules import PACKAGE, is_own_file, is_standard
 from ...system.tree import MARKER
 from ...worker import trial_api
+from ..introspection import Namespace
 from ..load import loader
 from ..load.importing import SLOT_VARIABLES
 
@@ -27,14 +30,16 @@ _calls_of_run = 0
 
 
 class Script:
+    """The program that is calling `run`, as the stack shows it when this is made."""
+
     def __init__(self) -> None:
         stack = traceback.walk_stack(inspect.currentframe())
         frames = [f for f, _ in stack if not f.f_code.co_filename.startswith(PACKAGE)]
         self.call_site = (frames[0].f_code.co_filename, frames[0].f_lineno) if frames else ("", 0)
-        self.namespace: dict[str, Any] = vars(sys.modules["__main__"])
+        self.namespace: Namespace = vars(sys.modules["__main__"])
         file = self.namespace.get("__file__")
         self.exists = "_ih" in self.namespace or (type(file) is str and is_own_file(file))
-        """False if the program is an installed one, such as a test runner."""
+        """This is False if the program is an installed one, such as a test runner."""
         for frame in frames:
             # Under a profiler or a debugger, the script is not the module `__main__`.
             if frame.f_globals.get("__name__") == "__main__":
@@ -44,7 +49,7 @@ class Script:
                 break
         own = [index for index, frame in enumerate(frames) if frame.f_globals is self.namespace]
         self.lines_reached = {frames[i].f_code.co_name: frames[i].f_lineno for i in own}
-        """For each of its functions that is running, and for `<module>`."""
+        """The current line of each of the script's running functions, and of `<module>`."""
         self._frames = {frames[i].f_code.co_name: frames[i] for i in own}
         between = frames[: own[-1]] if own and self.exists else []
         packages = {
@@ -62,10 +67,11 @@ class Script:
             for frame in frames
             if frame.f_code.co_name == "<module>"
         }
-        """A worker that imported one of these would come to this call of `run`."""
+        """The modules whose import is running. A worker that imported one would call `run`."""
 
     @property
     def is_notebook(self) -> bool:
+        # IPython documents `_ih` as the list of the cells that have been run.
         return "_ih" in self.namespace
 
     @property
@@ -76,7 +82,7 @@ class Script:
 
     @functools.cached_property
     def sources(self) -> dict[str, str]:
-        """Its code, by the name of the file or cell."""
+        """The script's code, by the name of the file or cell."""
         if self.is_notebook:
             return {f"<cell {number}>": text for number, text in enumerate(self.namespace["_ih"])}
         if self.file:
@@ -86,9 +92,9 @@ class Script:
             return {"<string>": sys.orig_argv[sys.orig_argv.index("-c") + 1]}
         return {}
 
-    def names(self) -> dict[str, Any]:
-        """Its globals, less those of the interpreter and the notebook."""
-        hidden: dict[str, Any] = {}
+    def names(self) -> Namespace:
+        """Returns the script's globals, less those of the interpreter and the notebook."""
+        hidden: Namespace = {}
         if self.is_notebook:
             shell = getattr(self.namespace.get("get_ipython"), "__self__", None)
             hidden = getattr(shell, "user_ns_hidden", {})
@@ -110,15 +116,15 @@ class Script:
             return []
         return [frame.f_locals[name]] if name in frame.f_locals else []
 
-    def identity(self) -> dict[str, Any]:
-        """The names by which code finds its own file and package."""
+    def identity(self) -> Namespace:
+        """Returns the names by which code finds its own file and package."""
         names = ("__file__", "__package__", "__doc__") if self.exists else ()
         return {
             name: self.namespace[name] for name in names if type(self.namespace.get(name)) is str
         }
 
     def launch(self) -> tuple[list[str], str]:
-        """`sys.argv` and the working directory, from before the script could change them."""
+        """Returns `sys.argv` and the working directory as they were when the script started."""
         assert self.file is not None
         spec = self.namespace.get("__spec__")
         names = {os.path.basename(self.file)}
@@ -133,18 +139,21 @@ class Script:
 
 
 def variables_set() -> dict[str, str]:
-    """For another machine, which does not inherit them."""
+    """Returns the variables that the script has set, which another machine does not inherit."""
     return {name: os.environ[name] for name in first_values() if name in os.environ}
 
 
 def first_values() -> dict[str, str | None]:
-    """Of the variables that have changed, less those that are a slot's or Ray's to set."""
+    """Returns the value at start-up of each variable that has changed since, or None if unset.
+
+    Variables that are for a slot or for Ray to set are left out.
+    """
     import psutil
 
     first: dict[str, str] = {}
     with contextlib.suppress(psutil.Error):
         first = psutil.Process().environ()
-    # Setting a process's title wipes the record of them.
+    # Setting a process's title wipes the record of its first environment.
     names = first.keys() | os.environ.keys() if first else ()
     return {
         name: first.get(name)
@@ -164,8 +173,10 @@ def refuse_accidental_rerun() -> None:
         )
 
 
-def on_run_called(fn: Callable[..., Any], objects: Sequence[Any], *, rerun_script: bool) -> None:
-    """In a worker that is running the script, this takes trials and never returns."""
+def on_run_called(
+    fn: Callable[..., object], objects: Sequence[object], *, rerun_script: bool
+) -> None:
+    """Checks `rerun_script`. In a worker that is running the script, takes trials for ever."""
     global _calls_of_run
     _calls_of_run += 1
     if loader.awaiting_run is not None:
@@ -178,11 +189,12 @@ def on_run_called(fn: Callable[..., Any], objects: Sequence[Any], *, rerun_scrip
 
 
 def rerun_hint(script: Script) -> str:
-    """To follow a piece of advice, where this other way is open."""
+    """Returns the end of a piece of advice: it names `rerun_script` if that could be used."""
     return "" if _why_no_rerun(script) else ", or pass rerun_script=True"
 
 
 def _why_no_rerun(script: Script) -> str | None:
+    """Returns why `rerun_script` cannot be used for this call, or None if it can."""
     if script.file is None:
         where = "a notebook" if script.is_notebook else "a prompt or an installed program"
         return f"there is no script to run again, since run was called from {where}"

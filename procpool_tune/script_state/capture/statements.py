@@ -1,6 +1,12 @@
-"""What the caller did to installed libraries, as far as its source and their objects show.
+"""Reads from source code what no object remembers: imports, assignments and calls.
 
-Reads from source code what no object remembers: its imports, and what it did to libraries.
+Libraries are too large to compare with a new import, so the script's changes to them are found in
+its source. An assignment such as `Image.MAX_IMAGE_PIXELS = None` tells only where to look, and the
+value that is there now is sent. A call such as `gymnasium.register(...)` cannot be sent, and is
+noted, for a warning or a hint.
+
+The source also gives the order of the script's imports, the statement that made each decorated
+function, and the objects that the script has assigned or seeded.
 """
 
 import ast
@@ -18,7 +24,7 @@ from typing import Any, NamedTuple
 
 from ...system.modules import is_standard, is_users, namespace_of
 from .. import introspection
-from ..introspection import ATTRIBUTE, CONTENTS, ITEM, Edit, ObjectPath, Step
+from ..introspection import ATTRIBUTE, CONTENTS, ITEM, Edit, Namespace, ObjectPath, Step
 from ..settings import BY_MODULE
 
 MODULE_LEVEL = "<module>"
@@ -29,11 +35,11 @@ _SEEDS = re.compile("seed|set_?state")
 _REGISTERS = re.compile(r"\.(register|add_(\w*constructor|representer|safe_globals)|DEFINE_)\w*$")
 _SETS = re.compile(r"\.((set|enable|disable|use|init)_\w+|config\.update)$")
 _CHANGES_NO_RESULT = re.compile(r"seed|verbosity|progress|thread|^(seaborn|mlflow|wandb|optuna)\.")
-"""A trial has its own seed and threads."""
+"""These calls need no warning: a trial has its own seed and threads, and the rest only log."""
 
 
 class Use(NamedTuple):
-    """An expression such as `torch.backends.cudnn.benchmark`, and where it stands."""
+    """An expression such as `torch.backends.cudnn.benchmark`, with its function and line."""
 
     name: str
     steps: tuple[Step, ...]
@@ -42,6 +48,8 @@ class Use(NamedTuple):
 
 
 class Definition(NamedTuple):
+    """A top-level statement that binds a name, which a worker can run again."""
+
     file: str
     statement: ast.stmt
 
@@ -52,14 +60,16 @@ class Definition(NamedTuple):
 
 
 class Statements:
-    def __init__(self, sources: Mapping[str, str], namespace: Mapping[str, Any]) -> None:
+    """The imports, assignments and calls in the source of a script, a notebook or a module."""
+
+    def __init__(self, sources: Mapping[str, str], namespace: Namespace) -> None:
         self.namespace = namespace
         self.modules: list[str] = []
-        """Those that it imports, in order. Some imports may never have run."""
+        """The modules that it imports, in order. Some imports may never have run."""
         self.imported: dict[str, ObjectPath] = {}
         """Where each name that an import binds is from."""
         self.assignments: list[Use] = []
-        """To attributes and items, and to the names that a function declares `global`."""
+        """The assignments to attributes and items, and the names that are declared `global`."""
         self.calls: list[Use] = []
         self._definitions: dict[str, list[Definition]] = collections.defaultdict(list)
         """The statements at the top level that make a name by wrapping a function or a class."""
@@ -72,11 +82,11 @@ class Statements:
                     self._read(node, function, file)
 
     def only_imported(self) -> dict[str, ObjectPath]:
-        """The names that nothing but an import binds."""
+        """Returns the names that nothing but an import binds."""
         return {name: path for name, path in self.imported.items() if not self._rebound[name]}
 
     def definitions(self) -> Iterator[tuple[str, Definition]]:
-        """For each wrapped name, the statement that made it, where that can be told."""
+        """Yields each wrapped name with the statement that made it, where that can be told."""
         for name, candidates in self._definitions.items():
             # A notebook's later cell replaces an earlier one. An `if` may go either way.
             possible = [one for one in candidates if one.file == candidates[-1].file]
@@ -127,11 +137,11 @@ class Statements:
             self.imported[bound] = ObjectPath(module).attribute(name)
 
 
-def _first_lines(wrapper: Any, name: str) -> set[int]:
-    """Where the script's functions of that name begin, of those that a wrapper holds."""
+def _first_lines(wrapper: object, name: str) -> set[int]:
+    """Returns the first lines of the script's functions of this name that a wrapper holds."""
     starts, level = set(), [wrapper]
     for _ in range(_WRAPPER_DEPTH):
-        inner: list[Any] = []
+        inner: list[object] = []
         for item in level[:_WRAPPER_WIDTH]:
             if type(item) is types.FunctionType:
                 code = item.__code__
@@ -145,7 +155,7 @@ def _first_lines(wrapper: Any, name: str) -> set[int]:
 
 
 def _walk(node: ast.AST, function: str) -> Iterator[tuple[ast.AST, str]]:
-    """Each node in the order of the source, with the name of the function or class around it."""
+    """Yields each node in source order, with the name of the function or class around it."""
     for child in ast.iter_child_nodes(node):
         yield child, function
         opens_scope = isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
@@ -153,6 +163,7 @@ def _walk(node: ast.AST, function: str) -> Iterator[tuple[ast.AST, str]]:
 
 
 def _use(node: ast.expr, function: str) -> list[Use]:
+    """Returns an expression as one `Use`, or nothing unless it is a name and constant steps."""
     steps: list[Step] = []
     while True:
         match node:
@@ -169,7 +180,7 @@ def _use(node: ast.expr, function: str) -> list[Use]:
 def library_assignments(
     statements: Statements, uses: list[Use], calls: list[Use]
 ) -> Iterator[Edit]:
-    """For `Image.MAX_IMAGE_PIXELS = None`, `STOP_WORDS.add("the")` and the like.
+    """Yields edits for `Image.MAX_IMAGE_PIXELS = None`, `STOP_WORDS.add("the")` and the like.
 
     Each has the value that is there now, so a statement that never ran does no harm.
     """
@@ -185,7 +196,7 @@ def library_assignments(
 
 
 def edits_to_contents(path: ObjectPath, value: Any) -> Iterator[Edit]:
-    """What makes a new import's object like this one."""
+    """Yields the edits that give a new import's object the contents of this one."""
     if type(value) in _COLLECTIONS:
         yield Edit(path.then((CONTENTS, None)), value.copy())
     elif introspection.has_plain_state(value):
@@ -195,7 +206,7 @@ def edits_to_contents(path: ObjectPath, value: Any) -> Iterator[Edit]:
 
 
 def set_up_calls(statements: Statements, calls: list[Use]) -> Iterator[tuple[str, bool]]:
-    """The calls that workers go without, and whether a trial might go on regardless."""
+    """Yields each call that workers go without, and whether a trial might not fail for it."""
     for use in calls:
         path = _library_path(statements, use)
         if path is None or is_standard(path.module):
@@ -208,11 +219,13 @@ def set_up_calls(statements: Statements, calls: list[Use]) -> Iterator[tuple[str
 
 
 def _is_covered(name: str) -> bool:
+    """Returns whether a call needs no warning, as its setting is inherited or harmless."""
     is_inherited = name.partition(".")[0] in BY_MODULE and ".init_" not in name
     return is_inherited or bool(_CHANGES_NO_RESULT.search(name))
 
 
 def _library_path(statements: Statements, use: Use) -> ObjectPath | None:
+    """Returns the path in a library that an expression leads to, if it leads into one."""
     root = statements.imported.get(use.name)
     if root is None:
         module = namespace_of(statements.namespace.get(use.name)).get("__name__")
@@ -230,10 +243,10 @@ def _library_path(statements: Statements, use: Use) -> ObjectPath | None:
     return path
 
 
-def _value_at(path: ObjectPath) -> list[Any]:
-    """Nothing if it is not there, or if looking would import something."""
+def _value_at(path: ObjectPath) -> list[object]:
+    """Returns the value in a list, which is empty if there is none or a look-up would import."""
 
-    def step_into(owner: Any, step: introspection.Step) -> Any:
+    def step_into(owner: object, step: Step) -> Any:
         is_lazy = type(owner) is types.ModuleType and step[1] not in vars(owner)
         if is_lazy and step[0] == ATTRIBUTE:
             raise AttributeError(step[1])

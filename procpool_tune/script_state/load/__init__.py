@@ -1,1 +1,1 @@
-"""Makes a worker into what the caller was at the line that calls `run`."""
+"""Runs in a template or a worker, and loads what capture/ has packed. Start at loader.py."""

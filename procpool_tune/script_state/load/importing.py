@@ -1,4 +1,10 @@
-"""Does the caller's imports again, in a process that has its own GPU mask."""
+"""Repeats the caller's imports, in a process that has its own GPU mask.
+
+The job holds only the differences between the caller's modules and one new import of them. So every
+process that repeats the imports must come to that same result: it takes the caller's arguments and
+variables first, and imports under a fixed seed. The exceptions are `SLOT_VARIABLES`, which pin a
+slot to its GPUs and threads, and which no import may change.
+"""
 
 import contextlib
 import functools
@@ -32,7 +38,7 @@ class _OwnFiles:
     def __init__(self, files: dict[str, str]) -> None:
         self._files = files
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         file = self._files.get(name)
         if file is None or not os.path.exists(file):
             return None
@@ -52,7 +58,7 @@ def apply_argv_and_env(imports: Imports) -> None:
 
 
 def import_each(names: list[str], watch: ImportWatch) -> dict[str, str]:
-    """Returns why each import that failed did so.
+    """Imports the modules in order. Returns the error of each one that failed.
 
     The caller's edits describe one new import, so every process must come to that same one. Each
     module therefore draws the same random numbers, whichever libraries were imported before it.
@@ -66,7 +72,8 @@ def import_each(names: list[str], watch: ImportWatch) -> dict[str, str]:
                 importlib.import_module(name)
         except BaseException as error:
             failures[name] = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
-    # These came from the caller, which had done the same imports and may have gone on from there.
+    # The variables and the directory came from the caller, which may have changed them since it did
+    # the same imports. So the caller's values win over what the imports have just set.
     os.environ.update({k: v for k, v in environment.items() if os.environ.get(k) != v})
     os.chdir(directory)
     return failures
@@ -74,13 +81,16 @@ def import_each(names: list[str], watch: ImportWatch) -> dict[str, str]:
 
 @contextlib.contextmanager
 def slot_variables_held() -> Iterator[None]:
-    """Code that picks a GPU as it is imported would otherwise put every worker on that one."""
+    """Ignores changes to the slot's variables inside the block, and then caps torch's threads.
+
+    Code that picks a GPU as it is imported would otherwise put every worker on that one.
+    """
     held = {name for name in SLOT_VARIABLES if name in os.environ}
     kind: Any = type(os.environ)
     assign, delete = kind.__setitem__, kind.__delitem__
     kind.__setitem__ = lambda self, key, value: None if key in held else assign(self, key, value)
     kind.__delitem__ = lambda self, key: None if key in held else delete(self, key)
-    # The inherited one would pop the same held name for ever.
+    # The inherited `clear` would pop the same held name for ever.
     kind.clear = lambda self: [self.pop(key) for key in list(self)] and None
     try:
         yield

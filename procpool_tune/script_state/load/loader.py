@@ -24,7 +24,7 @@ from ...model.options import Reuse
 from ...system.modules import own_file
 from .. import scratch, seeding
 from ..import_watch import ImportWatch
-from ..introspection import ATOMS, ATTRIBUTE, Edit, ObjectPath, children
+from ..introspection import ATOMS, ATTRIBUTE, Edit, Namespace, ObjectPath, children
 from ..job import Job
 from ..reset.snapshot import Snapshot
 from ..settings import InheritedSettings
@@ -37,6 +37,12 @@ Loaded = tuple[Callable[..., Any], list[Any]]
 
 
 class OverwrittenGlobals:
+    """Notices a setting that one trial overwrote in the user's modules, and the next will find.
+
+    What `fn` does not name is not put back, since it may be a cache. The two can be told apart well
+    enough for a warning: a cache gains entries, and a setting has its value replaced.
+    """
+
     def __init__(self) -> None:
         self._snapshot = Snapshot(restorable=False, containers_only=True)
         for name in filter(own_file, list(sys.modules)):
@@ -51,34 +57,38 @@ class OverwrittenGlobals:
 
 
 class ScriptLoader(ABC):
+    """Gives each trial in this process the function and its state, as they were in the caller."""
+
     def __init__(self, job: Job, imports: ImportWatch) -> None:
         self.is_entered = False
         self.notices: list[str] = []
-        """Why a result could differ from a direct call's."""
+        """Warnings, each of a reason why a result could differ from a direct call's."""
         self.not_sent = list(job.caller.not_sent)
         """What a trial lacks, in case it fails for that."""
         self._job = job
         self._imports = imports
         self._may_be_reused = job.options.reuse is not Reuse.NEVER
         self._snapshot = Snapshot(restorable=True)
-        self._watched: list[tuple[ObjectPath, Any]] = []
+        self._watched: list[tuple[ObjectPath, object]] = []
         self._modules_seen: set[str] = set()
         self._kept: list[Edit] = []
+        """The changes made under `keeping_changes`, which are applied again for each trial."""
         self._overwritten: OverwrittenGlobals | None = None
         self._trials = 0
 
     @abstractmethod
     def enter(self, then: Callable[[], NoReturn]) -> NoReturn:
-        """Run the user's imports. It calls `then`, so that a script can be left in mid-run."""
+        """Runs the user's imports and calls `then`, which lets a script be left in mid-run."""
 
     @abstractmethod
-    def _copy(self) -> Loaded: ...
+    def _copy(self) -> Loaded:
+        """Returns the function and the space's objects for the next trial."""
 
     def load(self) -> Loaded:
-        """The function and all that it uses, as they were at the line that calls `run`."""
+        """Returns the function and all that it uses, as they were at the line that calls `run`."""
         loaded = self._copy()
         for edit in self._kept:
-            # What it changed may have been the earlier trial's own.
+            # The object that it changed may have existed only in the earlier trial.
             with contextlib.suppress(AttributeError, LookupError, TypeError):
                 edit.apply()
         self._trials += 1
@@ -92,7 +102,7 @@ class ScriptLoader(ABC):
         return taken
 
     def explain(self, error: str) -> str:
-        """Adds what the caller has and a trial has not, in case the error is for want of that."""
+        """Adds to an error what the caller has and a trial lacks, in case that is its cause."""
         caller, headline = self._job.caller, error.partition("\n")[0]
         if "storage that is not resizable" in headline:
             return f"{error}\nA large tensor from your script is shared; resize a .clone() of it."
@@ -108,15 +118,15 @@ class ScriptLoader(ABC):
         )
 
     def drop_copy(self) -> None:  # noqa: B027
-        """Let go of the last trial's copy of the script's objects, if it had one of its own."""
+        """Lets go of the last trial's copy of the script's objects, if it had one of its own."""
 
     def put_back(self) -> ObjectPath | None:
-        """Undo a trial's changes. Returns the path of one that could not be undone."""
+        """Undoes a trial's changes. Returns the path of one that could not be undone."""
         return self._snapshot.restore()
 
     @contextlib.contextmanager
     def keeping_changes(self, *, containers_only: bool = False) -> Iterator[None]:
-        """What is done only once in a worker, such as a registration, is there for every trial."""
+        """Keeps for every later trial what the block changes, such as a one-time registration."""
         before = Snapshot(restorable=False, containers_only=containers_only)
         main = sys.modules["__main__"]
         before.add_names(ObjectPath("__main__"), main, None)
@@ -146,13 +156,14 @@ class ScriptLoader(ABC):
             )
         self._overwritten = OverwrittenGlobals() if self._trials < _TRIALS_CHECKED else None
 
-    def _watch(self, path: ObjectPath, value: Any) -> None:
+    def _watch(self, path: ObjectPath, value: object) -> None:
+        """Has an object put back after each trial, if this worker may run more than one."""
         if self._may_be_reused:
             self._watched.append((path, value))
             self._snapshot.add(path, value)
 
     def _watch_named(self) -> None:
-        """Watch what `fn` names in the user's modules that are loaded by now."""
+        """Watches what `fn` names in the user's modules that are loaded by now."""
         named = self._job.caller.named
         for name in sys.modules.keys() - self._modules_seen:
             self._modules_seen.add(name)
@@ -177,23 +188,29 @@ _OPTIONAL_PARTS = ("changes to modules", "other functions and classes", "other v
 
 
 class UnpickledScript(ScriptLoader):
+    """Loads the script's state in the usual way: it repeats the imports, and unpickles the rest."""
+
     def __init__(self, job: Job, imports: ImportWatch) -> None:
         super().__init__(job, imports)
         self._main = vars(sys.modules["__main__"])
         self._bare_main = {k: v for k, v in self._main.items() if k.startswith("__")}
         self._bare_main.update(job.caller.main)
         self._first_copy: Loaded | None = None
-        self._found: dict[int, Any] = {}
-        self._fallbacks: dict[int, Any] = {}
+        self._found: dict[int, object] = {}
+        self._fallbacks: dict[int, object] = {}
         self._optional_parts = len(_OPTIONAL_PARTS)
-        self._constants: dict[str, Any] = {}
-        """From the last parts, if they hold nothing that a trial could change. They load once."""
+        self._constants: Namespace = {}
+        """The names from trailing parts that hold nothing mutable, and so are loaded only once."""
 
     def enter(self, then: Callable[[], NoReturn]) -> NoReturn:
         self.prepare(adopt_scratch=True)
         then()
 
     def prepare(self, *, adopt_scratch: bool = False) -> None:
+        """Does the imports, unpickles the first copy, and applies the caller's edits and settings.
+
+        A child that a trial spawns does not adopt scratch paths, since each would copy them again.
+        """
         caller = self._job.caller
         apply_argv_and_env(caller.imports)
         self._imports.libraries.begin()
@@ -238,6 +255,7 @@ class UnpickledScript(ScriptLoader):
         self._fallbacks.clear()
 
     def _unpickle(self) -> tuple[Loaded, list[Edit]]:
+        """Makes a new copy of the script's objects. Also returns the edits to apply to modules."""
         self.drop_copy()
         rebuilding.begin_copy()
         reader = self._job.open(0, self._resolve)
@@ -258,6 +276,7 @@ class UnpickledScript(ScriptLoader):
         return loaded, parts[0] if parts else []
 
     def _give_up_from(self, index: int, error: Exception) -> None:
+        """Stops loading at an optional part that has failed, since later ones may refer into it."""
         self._optional_parts = index
         self.not_sent += (f"the script's {part}" for part in _OPTIONAL_PARTS[index:])
         if index == 0:
@@ -280,7 +299,7 @@ class UnpickledScript(ScriptLoader):
                     )
 
     def _find_references(self) -> None:
-        """Before any edit, since a path describes a module as its import leaves it."""
+        """Looks up the references. Call it before any edit, as paths describe unedited modules."""
         for number, (path, type_name, fallback, put_back) in enumerate(self._job.caller.references):
             try:
                 value = path.find()
@@ -296,7 +315,8 @@ class UnpickledScript(ScriptLoader):
                 if put_back and type(value) not in ATOMS:
                     self._watch(path, value)
 
-    def _resolve(self, number: int) -> Any:
+    def _resolve(self, number: int) -> object:
+        """Returns the object for a reference's number, or its fallback copy if it was not found."""
         if number in self._found:
             return self._found[number]
         path, type_name, fallback, _ = self._job.caller.references[number]
@@ -309,21 +329,23 @@ class UnpickledScript(ScriptLoader):
         return self._fallbacks[number]
 
 
-def _is_constant(part: list[Edit] | dict[str, Any]) -> bool:
+def _is_constant(part: list[Edit] | Namespace) -> bool:
     if isinstance(part, list):
         return not part
     return all(type(value) in ATOMS or _is_imported(value) for value in part.values())
 
 
-def _is_imported(value: Any) -> bool:
+def _is_imported(value: object) -> bool:
     return type(value) is ModuleType and sys.modules.get(value.__name__) is value
 
 
 awaiting_run: "RerunScript | None" = None
-"""The world whose script is on its way to `run`."""
+"""The loader whose script is being run again in this process, and has not yet come to `run`."""
 
 
 class RerunScript(ScriptLoader):
+    """Loads the script's state by running the script, and takes trials from inside its `run`."""
+
     def enter(self, then: Callable[[], NoReturn]) -> NoReturn:
         global awaiting_run
         caller = self._job.caller
@@ -348,9 +370,9 @@ class RerunScript(ScriptLoader):
         raise SweepError("with rerun_script=True, the script ended in a worker without calling run")
 
     def on_run_called(
-        self, fn: Callable[..., Any], objects: list[Any], site: tuple[str, int]
+        self, fn: Callable[..., object], objects: list[object], site: tuple[str, int]
     ) -> NoReturn:
-        """Called by `run`, in place of starting a sweep."""
+        """Starts to take trials. `run` calls this in a worker, in place of starting a sweep."""
         global awaiting_run
         awaiting_run, wanted = None, self._job.caller.rerun
         assert wanted is not None

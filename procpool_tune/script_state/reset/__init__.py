@@ -1,1 +1,1 @@
-"""Keeps one trial from changing what the next one finds."""
+"""Keeps one trial in a reused worker from changing what the next one finds."""

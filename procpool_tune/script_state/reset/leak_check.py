@@ -1,6 +1,9 @@
-"""Looks for evidence that a worker should not run another trial.
+"""Looks for evidence that a reused worker should not run another trial.
 
-Tells the threads and processes that a library keeps for later use from a trial's leftovers.
+Some of what a trial leaves behind cannot be put back: a running thread or child, memory,
+descriptors, or memory on the GPU. It would slow the next trial or count against its limits, so the
+worker is replaced. What imports and `per_worker` functions take belongs to the worker, and is no
+leak. Neither are the idle threads and processes that some libraries keep for later use.
 """
 
 import contextlib
@@ -13,7 +16,8 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from ...model.options import format_size
 from ...system import internals, resources, tree
@@ -21,7 +25,7 @@ from ...system import internals, resources, tree
 if TYPE_CHECKING:
     import psutil
 
-# Each starts its helpers once for a process, and they idle between uses.
+# These libraries start threads or processes once for a process, which idle between uses.
 _PACKAGES = ("tqdm.", "loky.", "joblib.externals.loky.", "torch._inductor.")
 _PROGRAMS = ("loky.backend.popen_loky", "torch/_inductor/compile_worker")
 
@@ -30,18 +34,20 @@ GPU_MEMORY_GROWTH = 256 * 2**20
 DESCRIPTOR_GROWTH = 64
 NATIVE_THREAD_GROWTH = 64
 OLDEST_SECONDS = 6 * 3600
-# Only trials too short to allocate much share a look, which would else be most of their cost.
+# Trials that are too short to allocate much share one check, which would be most of their cost.
 _LOOK_EVERY_SECONDS, _LOOK_EVERY_TRIALS = 0.002, 32
 _LINGER_SECONDS = 0.2
 _COLLECT_SECONDS = 3.0
 
 
 def is_helper_thread(thread: threading.Thread) -> bool:
+    """Returns whether this is an idle thread that a library keeps, and no leftover of a trial."""
     if internals.is_stand_in_for_native_thread(thread):
         return True
-    # A process pool's manager has this, and unfinished tasks would run into the next trial.
+    # This is a process pool's manager with unfinished tasks, which would run into the next trial.
     if getattr(thread, "pending_work_items", None):
         return False
+    # Python documents `_current_frames`, and has no other way to see what a thread is doing.
     if (innermost := sys._current_frames().get(thread.ident or 0)) is None:
         return False
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(innermost)]
@@ -56,6 +62,7 @@ def is_helper_thread(thread: threading.Thread) -> bool:
 
 
 def is_helper_process(process: "psutil.Process", worker: int) -> bool:
+    """Returns whether a descendant of the worker belongs to a pool that a library keeps."""
     import psutil
 
     with contextlib.suppress(psutil.Error):
@@ -73,7 +80,9 @@ class LeakCheck:
     def __init__(self, memory_limit: float) -> None:
         self.born = time.monotonic()
         self._at_start: tuple[int, ...] = resources.own_usage()
+        """The memory, descriptors and native threads in use before the first trial."""
         self._usual = self._at_start
+        """The same after the first trial, once `_settled` is true. Growth is measured from it."""
         self._settled = False
         self._unchecked_trials, self._unchecked_seconds = 0, 0.0
         self._memory_limit = memory_limit
@@ -83,14 +92,14 @@ class LeakCheck:
 
     @contextlib.contextmanager
     def adopting_threads(self) -> Iterator[None]:
-        """A thread that an import starts belongs to the process, not to the trial."""
+        """Counts the threads that the block starts, as an import may, as the worker's own."""
         before = set(threading.enumerate())
         yield
         self._threads |= set(threading.enumerate()) - before
 
     @contextlib.contextmanager
     def adopting_everything(self) -> Iterator[None]:
-        """What is started or allocated inside is no leak."""
+        """Counts all that the block starts or allocates as the worker's own, and so as no leak."""
         children, usage, on_gpu = _children(), resources.own_usage(), _gpu_in_use()
         with self.adopting_threads():
             yield
@@ -101,7 +110,7 @@ class LeakCheck:
         self._usual = tuple(map(operator.add, self._usual, grown))
 
     def recycle_reason(self, began: float) -> str | None:
-        """Why to recycle this worker, if there is a reason. `began` is when it took its trial."""
+        """Returns a reason to replace this worker, if any. `began` is when it took its trial."""
         if (threading.active_count() > 1 or tree.has_children()) and self._leftover():
             # A DataLoader's workers go when it is collected, and not at once.
             _collect()
@@ -128,7 +137,7 @@ class LeakCheck:
         return None
 
     def release_gpu(self) -> str | None:
-        """Give back torch's cached GPU memory, and complain if too much stays."""
+        """Frees torch's cached GPU memory. Returns a reason to replace the worker if much stays."""
         if (cuda := _cuda()) is None:
             return None
         try:
@@ -141,6 +150,7 @@ class LeakCheck:
         return f"it kept {format_size(kept)} of GPU memory" if kept > GPU_MEMORY_GROWTH else None
 
     def _leftover(self) -> str | None:
+        """Describes a thread or a child that a trial left running, if there is one."""
         for thread in threading.enumerate():
             if thread not in self._threads and not is_helper_thread(thread):
                 return f"a trial left the thread {thread.name!r} running"
@@ -155,6 +165,7 @@ class LeakCheck:
         return None
 
     def _growth(self) -> str | None:
+        """Describes a resource of which the worker holds too much, if there is one."""
         try:
             used, descriptors, threads = resources.own_usage()
         except OSError:
@@ -184,7 +195,7 @@ def _gpu_in_use() -> int:
 
 
 def _collect() -> None:
-    """Collect garbage, and break off any `__del__` that blocks."""
+    """Collects garbage, and breaks off any `__del__` that blocks."""
 
     def give_up(*_: object) -> None:
         raise TimeoutError("this was left by a trial, and blocks")
@@ -201,14 +212,15 @@ def _collect() -> None:
 
 
 def peak_gpu_memory() -> int | None:
+    """Returns the most bytes that torch has reserved on GPUs, or None if that is not known."""
     try:
         return _gpu_total("max_memory_reserved")
     except Exception:
         return None
 
 
-def _cuda() -> Any:
-    """`torch.cuda`, if the trial has used it."""
+def _cuda() -> ModuleType | None:
+    """Returns `torch.cuda`, if a trial has used it."""
     cuda = sys.modules.get("torch.cuda")
     return cuda if cuda is not None and cuda.is_initialized() else None
 

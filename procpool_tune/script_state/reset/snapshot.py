@@ -1,4 +1,11 @@
-"""Remembers how some objects are, and puts them back in place, so that their identity holds."""
+"""Remembers how some objects are, and undoes a trial's changes to them.
+
+A module's objects cannot simply be replaced with new copies, since other code holds references to
+them. So they are restored in place, and keep their identity. A container is remembered as the
+objects that it holds, one level at a time. Anything else, such as an array, is remembered by a
+checksum and, if it is small enough, a copy. A change that cannot be undone is reported, so that the
+worker can be replaced.
+"""
 
 import collections
 import contextlib
@@ -8,7 +15,7 @@ import io
 import operator
 import types
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...system.modules import is_users
 from .. import introspection
@@ -24,6 +31,9 @@ from ..introspection import (
     is_tensor,
 )
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 _LARGEST_COPY = 32 * 2**20
 _DEEPEST = 40
 _MOST_NESTED_PARTS = 10_000
@@ -32,46 +42,55 @@ _COLLECTIONS = (dict, set, list, collections.deque, bytearray)
 
 
 class _Container(NamedTuple):
-    path: ObjectPath
-    live: Any
-    parts: dict[Step, Any]
-    only: Collection[Step] | None
+    """A watched object that is compared part by part, with the parts that it had."""
 
-    def now(self) -> dict[Step, Any]:
+    path: ObjectPath
+    live: object
+    parts: dict[Step, object]
+    only: Collection[Step] | None
+    """The steps to watch, or None for all."""
+
+    def now(self) -> dict[Step, object]:
         found = introspection.children(self.live)
         return found if self.only is None else {s: found[s] for s in found if s in self.only}
 
-    def is_unchanged(self, now: dict[Step, Any]) -> bool:
+    def is_unchanged(self, now: dict[Step, object]) -> bool:
         same_steps = list(now) == list(self.parts)
         return same_steps and all(map(operator.is_, now.values(), self.parts.values()))
 
 
 class _Value(NamedTuple):
+    """A watched object that is compared as a whole, with a way to restore it if there is one."""
+
     path: ObjectPath
-    live: Any
+    live: object
     checksum: int | None
     undo: Callable[[], None] | None
 
 
 class Snapshot:
-    """Containers are copied one level at a time. Anything else is known by its checksum."""
+    """The state of some objects at one moment, with which their later state can be compared."""
 
     def __init__(self, *, restorable: bool, containers_only: bool = False) -> None:
+        """`restorable` keeps copies for `restore`. `containers_only` skips all checksums."""
         self._restorable = restorable
         self._containers_only = containers_only
         self._containers: list[_Container] = []
         self._values: dict[int, _Value] = {}
-        self._seen: dict[int, Any] = {}
-        self._parts_watched: collections.Counter[Any] = collections.Counter()
+        self._seen: dict[int, object] = {}
+        self._parts_watched: collections.Counter[object] = collections.Counter()
 
-    def add_names(self, path: ObjectPath, module: Any, names: Collection[str] | None) -> None:
-        """What these names of a module, or all of them, are bound to. Not the objects' insides."""
+    def add_names(self, path: ObjectPath, module: object, names: Collection[str] | None) -> None:
+        """Watches what these names of a module, or all, are bound to, but not those objects."""
         only = None if names is None else {(introspection.ATTRIBUTE, name) for name in names}
         container = _Container(path, module, {}, only)
         self._containers.append(container._replace(parts=container.now()))
 
     def add(self, path: ObjectPath, value: Any, *, checked: bool = False) -> None:
-        """`checked` says that it is inside a library's object that holds no file or lock."""
+        """Watches an object and its parts.
+
+        `checked` says that it is inside a library's object that is known to hold no file or lock.
+        """
         kind = type(value)
         if kind in ATOMS or id(value) in self._seen or len(path.steps) > _DEEPEST:
             return
@@ -86,7 +105,7 @@ class Snapshot:
         elif not introspection.has_plain_state(value) or self._is_bulk_data(path, value):
             return self._add_value(path, value, checked)
         elif not (checked or is_users(kind.__module__) or issubclass(kind, dict | list)):
-            # The insides of a writer or a connection are not ours to wind back.
+            # Restoring the attributes of a writer or a connection would corrupt it.
             if holds_a_resource(value):
                 return self._add_value(path, value, checked)
             checked = True
@@ -99,7 +118,7 @@ class Snapshot:
                 self.add(introspection.path_by_name(base), base)
 
     def restore(self) -> ObjectPath | None:
-        """Returns the path of something that could not be put back."""
+        """Undoes all changes. Returns the path of an object that could not be put back, if any."""
         for container in self._containers:
             now = container.now()
             if not container.is_unchanged(now):
@@ -112,7 +131,7 @@ class Snapshot:
         return next((value.path for value in changed if _has_changed(value)), None)
 
     def edits(self) -> Iterator[Edit]:
-        """What would make the same changes to a new copy of these objects."""
+        """Yields the edits that would make the same changes to a new copy of these objects."""
         for container in self._containers:
             before, now = container.parts, container.now()
             for step in reversed(before):
@@ -125,19 +144,20 @@ class Snapshot:
             if value.checksum is not None:
                 yield Edit(value.path, value.live)
 
-    def replacements(self) -> Iterator[tuple[ObjectPath, Any, Any]]:
-        """Each entry of a container that is now another object, with the old and the new."""
+    def replacements(self) -> Iterator[tuple[ObjectPath, object, object]]:
+        """Yields each entry of a container that is now another object, with the old and new."""
         for container in self._containers:
             for step, item in container.now().items():
                 if container.parts.get(step, item) is not item:
                     yield container.path.then(step), container.parts[step], item
 
-    def release(self, value: Any) -> None:
-        """Stop watching an array or the like."""
+    def release(self, value: object) -> None:
+        """Stops watching an array or the like."""
         self._values.pop(id(value), None)
 
-    def _is_bulk_data(self, path: ObjectPath, value: Any) -> bool:
-        if type(value) not in (list, dict):
+    def _is_bulk_data(self, path: ObjectPath, value: object) -> bool:
+        """Counts a list's or a dict's items. Returns whether its global has too many to watch."""
+        if type(value) is not list and type(value) is not dict:
             return False
         name = path.module, path.steps[:1]
         self._parts_watched[name] += len(value)
@@ -146,11 +166,11 @@ class Snapshot:
     def _changed_values(self) -> list[_Value]:
         return [value for value in self._values.values() if _has_changed(value)]
 
-    def _add_parts(self, path: ObjectPath, parts: dict[Step, Any], checked: bool) -> None:
+    def _add_parts(self, path: ObjectPath, parts: dict[Step, object], checked: bool) -> None:
         for step, part in parts.items():
             self.add(path.then(step), part, checked=checked)
 
-    def _add_value(self, path: ObjectPath, value: Any, checked: bool) -> None:
+    def _add_value(self, path: ObjectPath, value: object, checked: bool) -> None:
         if self._containers_only:
             return
         summed = checksum(value)
@@ -164,6 +184,7 @@ class Snapshot:
         self._values[id(value)] = _Value(path, value, summed, undo)
 
     def _undo_for(self, path: ObjectPath, value: Any) -> Callable[[], None] | None:
+        """Copies a value, and returns a function that writes the copy back, if there is a way."""
         if is_tensor(value):
             gradient = value.grad if value.is_leaf else None
             saved = value.detach().clone(), copy.deepcopy(gradient), value.requires_grad
@@ -172,7 +193,7 @@ class Snapshot:
             return functools.partial(operator.setitem, value, ..., value.copy())
         if isinstance(value, _COLLECTIONS):
             return functools.partial(_restore_collection, value, copy.copy(value))
-        reduced: Any = value.__reduce_ex__(4)
+        reduced = value.__reduce_ex__(4)
         arguments, state = reduced[1], reduced[2] if len(reduced) > 2 else None
         for argument in arguments:
             # numpy's Generator keeps its state in the object that it was made with.
@@ -187,7 +208,7 @@ class Snapshot:
 
 
 def _has_changed(value: _Value) -> bool:
-    # A running generator cannot be read, and is there to be drawn from.
+    # Only an iterator has no checksum. It is there to be drawn from, so it counts as changed.
     return value.checksum is None or checksum(value.live) != value.checksum
 
 
@@ -195,7 +216,7 @@ def _is_short_tuple(value: Any) -> bool:
     return issubclass(type(value), tuple) and len(value) <= introspection.MOST_PARTS
 
 
-def _refill(container: _Container, now: dict[Step, Any]) -> None:
+def _refill(container: _Container, now: dict[Step, object]) -> None:
     # Items are all taken out first, since their order matters.
     for step in reversed(now):
         if step[0] == introspection.ITEM or (
@@ -207,7 +228,9 @@ def _refill(container: _Container, now: dict[Step, Any]) -> None:
             introspection.put(container.live, step, item)
 
 
-def _restore_tensor(tensor: Any, data: Any, gradient: Any, requires_grad: bool) -> None:
+def _restore_tensor(
+    tensor: "Tensor", data: "Tensor", gradient: "Tensor | None", requires_grad: bool
+) -> None:
     tensor.data.copy_(data)
     tensor.grad, tensor.requires_grad = copy.deepcopy(gradient), requires_grad
 
