@@ -69,7 +69,7 @@ class Machine:
             self.sweep.step(new_events, self.now)
             records, commands = self.sweep.take_output()
             self.journal += records
-            if self.sweep.ending:
+            if self.sweep.stop_reason:
                 return self
             new_events = [event for command in commands for event in self._obey(command)]
             new_events = new_events or self._pass_time()

@@ -1,1 +1,1 @@
-"""The core: events and the time go in, records and commands come out. It does no I/O itself."""
+"""The sweep's decisions, as a state machine with no I/O. sweep.py is the place to start."""

@@ -1,7 +1,9 @@
-"""Carries out what is asked of a live sweep, or says why not."""
+"""Carries out a user's control requests to a live sweep, or says why it cannot.
 
-from collections.abc import Callable
-from typing import Any
+The supervisor has already parsed each request, and checked what it can without the core. Every
+request gets exactly one answer, which is a `request` record, so the sender learns what happened by
+reading the journal. A request to add a trial needs the searcher, and is handled in trials.py.
+"""
 
 from ..model import events
 from ..model.actions import Forget
@@ -10,87 +12,87 @@ from ..model.status import FINISHED, Status
 from ..space.values import encode, has_label
 from .attempt_end import AttemptEnds
 from .attempts import Attempts
-from .checkpoint_retention import CheckpointRetention
-from .outbox import Outbox
+from .context import Context
 from .placement import Placement
 from .prefetch import Prefetcher
-from .scheduling import SchedulerGroup
-from .trials import TrialFactory, TrialQueue
+from .trials import TrialFactory
+
+_MOST_IDS_LISTED = 20
 
 
 class LiveControl:
+    """Handles the requests to kill a trial, to rerun trials, and to override `run`'s arguments."""
+
     def __init__(
         self,
-        *,
-        outbox: Outbox,
+        context: Context,
         attempts: Attempts,
-        trial_queue: TrialQueue,
-        endings: AttemptEnds,
+        ends: AttemptEnds,
         placement: Placement,
-        retention: CheckpointRetention,
-        schedulers: SchedulerGroup,
         prefetcher: Prefetcher,
-        supply: TrialFactory,
-        searcher_learns: bool,
     ) -> None:
-        self._outbox = outbox
-        self._state = outbox.state
+        self._context = context
         self._attempts = attempts
-        self._trial_queue = trial_queue
-        self._endings = endings
+        self._ends = ends
         self._placement = placement
-        self._retention = retention
-        self._schedulers = schedulers
         self._prefetcher = prefetcher
-        self._supply = supply
-        self._searcher_learns = searcher_learns
-        self.handlers: dict[type, Callable[[Any], None]] = {
-            events.Add: supply.add,
-            events.KillTrial: self._kill,
-            events.RerunTrials: self._rerun,
-            events.Set: self._set,
-            events.Refused: lambda event: outbox.answer(event.request, False, event.why),
-        }
 
-    def _kill(self, event: events.KillTrial) -> None:
-        trials = self._state.trials
+    def kill(self, event: events.KillTrial) -> None:
+        outbox, trials = self._context.outbox, self._context.state.trials
         if not 0 <= event.trial_id < len(trials):
             why = f"there is no trial {event.trial_id}: the sweep has {len(trials)}, from 0"
-            return self._outbox.answer(event.request, False, why)
+            return outbox.answer(event.request, False, why)
         trial = trials[event.trial_id]
         attempt = next((a for a in self._attempts.running.values() if a.trial is trial), None)
+        # A trial that is running with no attempt has ended, and its outcome is being held.
         if trial.status in FINISHED or (trial.status is Status.RUNNING and not attempt):
-            return self._outbox.answer(event.request, False, f"trial {trial.id} has ended already")
-        if any(prefetched.trial is trial for prefetched in self._prefetcher.waiting.values()):
+            return outbox.answer(event.request, False, f"trial {trial.id} has ended already")
+        if self._prefetcher.holds(trial):
             why = f"trial {trial.id} is just starting; ask again"
-            return self._outbox.answer(event.request, False, why)
+            return outbox.answer(event.request, False, why)
         if attempt:
-            self._attempts.kill(attempt)
+            self._attempts.kill_on_request(attempt)
         else:
             self._placement.withdraw(trial)
-            self._endings.conclude(trial, Status.STOPPED, 0.0, {"cut_short": True})
-        self._outbox.answer(
-            event.request, True, f"Trial {trial.id} is stopped, at step {trial.step}."
-        )
+            self._ends.conclude(trial, Status.STOPPED, 0.0, {"cut_short": True})
+        outbox.answer(event.request, True, f"Trial {trial.id} is stopped, at step {trial.step}.")
 
-    def _rerun(self, event: events.RerunTrials) -> None:
+    def rerun(self, event: events.RerunTrials) -> None:
+        context, outbox = self._context, self._context.outbox
         try:
             trial_ids = self._rerunnable(event.which)
         except ValueError as error:
-            return self._outbox.answer(event.request, False, str(error))
-        with self._outbox.all_or_none():
-            self._outbox.record({"event": "rerun", "trials": trial_ids})
-            listed = ", ".join(map(str, trial_ids[:20])) + ", ..." * (len(trial_ids) > 20)
-            self._outbox.answer(event.request, True, f"Queued {len(trial_ids):,} again: {listed}")
-        self._retention.recount()
-        self._schedulers.start_over()
-        if self._searcher_learns:
-            self._outbox.command(Forget(frozenset(trial_ids)))
+            return outbox.answer(event.request, False, str(error))
+        listed = ", ".join(map(str, trial_ids[:_MOST_IDS_LISTED]))
+        if len(trial_ids) > _MOST_IDS_LISTED:
+            listed += ", ..."
+        with outbox.all_or_none():
+            outbox.record({"event": "rerun", "trials": trial_ids})
+            outbox.answer(event.request, True, f"Queued {len(trial_ids):,} again: {listed}")
+        context.retention.recount()
+        context.schedulers.start_over()
+        if context.searcher.learns:
+            outbox.act(Forget(frozenset(trial_ids)))
         for trial_id in trial_ids:
-            self._trial_queue.add(self._state.trials[trial_id])
+            context.queue.add(context.state.trials[trial_id])
+
+    def override(self, event: events.Set, factory: TrialFactory) -> None:
+        """Record new values of `run`'s arguments, which may change the plan's length."""
+        factory.plan_length = event.plan_length
+        self._context.outbox.record(
+            {
+                "event": "request",
+                "id": event.request,
+                "done": True,
+                "text": event.text,
+                "settings": event.settings,
+            }
+        )
 
     def _rerunnable(self, which: list[int | str]) -> list[int]:
-        state, trial_ids = self._state, to_rerun(self._state, which)
+        """Return the ids of the trials to rerun, or raise ValueError with the user's answer."""
+        state = self._context.state
+        trial_ids = to_rerun(state, which)
         for trial in (state.trials[entry] for entry in which if isinstance(entry, int)):
             if trial.status not in FINISHED:
                 raise ValueError(
@@ -105,15 +107,3 @@ class LiveControl:
                     "and pass rerun= with resume=True"
                 )
         return trial_ids
-
-    def _set(self, event: events.Set) -> None:
-        self._supply.places = event.plan_length
-        self._outbox.record(
-            {
-                "event": "request",
-                "id": event.request,
-                "done": True,
-                "text": event.text,
-                "settings": event.settings,
-            }
-        )

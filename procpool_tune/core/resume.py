@@ -1,4 +1,10 @@
-"""Picks a sweep up where its journal ends, so that it decides as it would have."""
+"""Picks a sweep up where its journal ends, so that it decides as it would have without the break.
+
+Applying the records rebuilds the state, but that is not enough. Schedulers store nothing, and are
+rebuilt by showing them the old reports, which must not include steps that are about to be done
+again. The queue must get its old order back. And a checkpoint that the journal names may be gone
+from the folder, in which case its trial falls back on an earlier one.
+"""
 
 import math
 from collections import defaultdict
@@ -13,14 +19,17 @@ from .outbox import Outbox
 
 
 class JournalPrescan:
-    """What has to be known of a whole journal before schedulers are shown any of it."""
+    """A first pass over a journal, which finds the records that schedulers must not be shown."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         self.whole = 0
-        """How many records there are, less any group at the end that was written only in part."""
+        """The number of records, less any group at the end that was written only in part."""
         self._unsaved: dict[int, int] = {}
         """For each running trial, the number of its first report since a checkpoint."""
         self._undone: dict[int, list[range]] = defaultdict(list)
+        """For each trial, the ranges of records in which its reports were lost to an
+        interruption.
+        """
         for number, record in enumerate(records):
             self._take(number, record)
             if "more" not in record:
@@ -28,9 +37,10 @@ class JournalPrescan:
         self._interrupt(list(self._unsaved), self.whole)
 
     def was_undone(self, number: int, record: Record) -> bool:
-        """Whether it is a report whose step is done again because the sweep was interrupted.
+        """Return whether a record is a report whose step is done again after an interruption.
 
-        A scheduler that saw it would see that step twice, as it would not have otherwise.
+        A scheduler that was shown it would see that step twice, as it would not in an unbroken
+        sweep.
         """
         spans = self._undone.get(record["trial"], ()) if record["event"] == "report" else ()
         return any(number in span for span in spans)
@@ -66,7 +76,7 @@ def drop_missing(outbox: Outbox, missing: Collection[str]) -> None:
         if needed is not None and needed.path in missing:
             set_back.append(trial)
             if trial.status is Status.PAUSED:
-                outbox.record({"event": "resume", "trial": trial.id})
+                outbox.transition(trial, {"event": "resume", "trial": trial.id})
     if set_back:
         outbox.warn(
             f"the last checkpoint of {len(set_back):,} unfinished trials, such as trial "
@@ -75,13 +85,14 @@ def drop_missing(outbox: Outbox, missing: Collection[str]) -> None:
 
 
 def in_queue_order(trials: Iterable[TrialState]) -> list[TrialState]:
-    """The unfinished ones. One that was running is first, since it was taken first."""
+    """Return the unfinished trials, in the order in which they were or would have been taken."""
     unfinished = (trial for trial in trials if trial.status not in FINISHED)
     return sorted(unfinished, key=lambda trial: (trial.place_in_queue, trial.id))
 
 
-def session_record(state: SweepState, policy: Policy, places: float) -> RunStarted:
-    total = len(state.trials) + max(places - state.planned, 0)
+def run_started(state: SweepState, policy: Policy, plan_length: float) -> RunStarted:
+    """Return the record with which each call of `run` begins."""
+    total = len(state.trials) + max(plan_length - state.planned, 0)
     record: RunStarted = {
         "event": "session",
         "total": None if total == math.inf else int(total),

@@ -1,79 +1,102 @@
-"""Puts each report before the stop rules and the scheduler."""
+"""Puts reports and paused trials before the schedulers, and carries out what they decide.
+
+The stop rules and the user's scheduler all have the interface of `Scheduler`, and are asked in
+turn. They store nothing on disk. After a resume or a rerun, they are set up anew and shown the past
+again, so any scheduler survives a crash without code of its own for that.
+
+A scheduler may be the user's code, and runs on the supervisor's thread. If it raises, the sweep
+stops with a `SweepError`. If it hangs while the sweep is being ended, another thread can abandon
+the call.
+"""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from ..model.errors import SweepError
 from ..model.metrics import STEP
 from ..model.objective import Objective
-from ..model.records import Metrics, Record, Report, StopReason
+from ..model.records import Metrics, Record, Report, Resume, StopDecision, StopReason
 from ..model.state import SweepState
-from ..model.status import FINISHED
+from ..model.status import FINISHED, Status
 from ..model.trial import Files, Trial, Trials
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision, Restart, Scheduler, SweepView
 from ..schedulers.pbt import PBT
 from ..schedulers.stop_rules import NoProgress, Predicate, Thresholds
+from ..space.mapping import changed
+from ..space.space import encode_point
+from .checkpoint_retention import CheckpointRetention
+from .outbox import Outbox, halt_details
 from .resume import JournalPrescan
+from .trials import TrialQueue
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 class CallAbandoned(BaseException):
-    """Ends a call to a scheduler that has been given up on."""
+    """Raised in place of the result of a scheduler's call that has been abandoned."""
 
 
 class SchedulerGroup:
-    """Where several decide, the most final decision wins."""
+    """A sweep's stop rules and scheduler, asked as one. The most final of their decisions wins."""
 
     def __init__(
         self, schedulers: Sequence[Scheduler], state: SweepState, files: Files, total: float
     ) -> None:
         self._schedulers = schedulers
-        self.ending: StopReason | None = None
-        """If one of them has ended the sweep."""
+        self.stop_reason: StopReason | None = None
+        """Why a scheduler ended the search when a trial finished, if one has."""
         self.is_in_a_call = self._is_abandoned = False
         self.name = type(schedulers[-1]).__name__ if schedulers else ""
-        """The scheduler's, which comes after the stop rules."""
+        """The name of the scheduler's class, for messages. It comes after the stop rules."""
         rules = [rule for rule in schedulers if isinstance(rule, Thresholds)]
         self.names_in_thresholds = {name for rule in rules for name in rule.thresholds} - {STEP}
         self._state = state
         self._replayed = 0
-        self._remembering = [s for s in schedulers if not isinstance(s, Predicate)]
+        self._stateful = [s for s in schedulers if not isinstance(s, Predicate)]
+        """The schedulers that must be shown the past. A user's `stop` function is left out."""
         self._trials = Trials(state, files)
         self._needs_objective = [s for s in schedulers if s.needs_metric]
         self._files, self._total = files, total
         self._set_up()
 
     def start_over(self) -> None:
-        """After a rerun. No scheduler can take an outcome back, so each sees the rest anew."""
+        """Set the schedulers up anew and replay every trial, since none can take back an
+        outcome.
+        """
         self._set_up()
         for trial in self._state.trials if self._schedulers else ():
-            # A stand-in goes through its steps, since the trial itself is at its last.
-            then = TrialState(trial.id, trial.params, trial.seed)
-            then.given, then.origin, then.confirms = trial.given, trial.origin, trial.confirms
+            # The trial itself is at its last step, so a stand-in goes through them for it.
+            stand_in = TrialState(trial.id, trial.params, trial.seed)
+            stand_in.given, stand_in.origin, stand_in.confirms = (
+                trial.given,
+                trial.origin,
+                trial.confirms,
+            )
             steps = 0 if trial.only_returned else trial.step
             for step, metrics in self._files.stored_reports(trial.id)[:steps]:
                 report = Report(event="report", trial=trial.id, step=step, metrics=metrics, time=0)
-                then.report(report, self._state.objective)
-                self._report(then, metrics, self._remembering)
+                stand_in.report(report, self._state.objective)
+                self._report(stand_in, metrics, self._stateful)
             if trial.status in FINISHED:
                 self._replay_end(trial)
 
-    def replay(self, record: Record, hindsight: JournalPrescan) -> None:
-        """Let the schedulers see a resumed sweep's past. Call it for every record, in order."""
+    def replay(self, record: Record, prescan: JournalPrescan) -> None:
+        """Show the schedulers a record of a resumed sweep. Call this for every record, in order."""
         self._replayed += 1
-        if hindsight.was_undone(self._replayed - 1, record):
+        if prescan.was_undone(self._replayed - 1, record):
             return
         if record["event"] == "report":
-            self._report(self._state.trials[record["trial"]], record["metrics"], self._remembering)
+            self._report(self._state.trials[record["trial"]], record["metrics"], self._stateful)
         elif record["event"] == "end" and self._state.trials[record["trial"]].status in FINISHED:
             self._replay_end(self._state.trials[record["trial"]])
         elif record["event"] == "rerun":
             self.start_over()
 
     def next_decision(self, trial: TrialState) -> float:
+        """Return the first step at which any scheduler needs the trial to wait for an answer."""
         step = math.inf
         for scheduler in self._schedulers:
             step = min(step, self._call(scheduler.next_decision, self._trials[trial.id]))
@@ -86,33 +109,40 @@ class SchedulerGroup:
         for scheduler in self._schedulers:
             loss = self._state.objective.loss(trial.ranked(self._state.objective))
             decision = self._call(scheduler.on_end, self._trials[trial.id], loss)
-            if decision is Decision.END_SWEEP and trial.confirms is None and not self.ending:
+            if decision is Decision.END_SWEEP and trial.confirms is None and not self.stop_reason:
                 gave_up = isinstance(scheduler, NoProgress)
-                self.ending = StopReason.NO_PROGRESS if gave_up else StopReason.TARGET_REACHED
+                self.stop_reason = StopReason.NO_PROGRESS if gave_up else StopReason.TARGET_REACHED
 
     def review(self, paused: Collection[int], stalled: bool) -> Mapping[int, Decision | Restart]:
+        """Return the decisions on paused trials. `stalled` means that nothing else can run."""
         # Listing a large population after each of its pauses would make a generation quadratic.
-        idle = (Scheduler.review,) if stalled else (Scheduler.review, PBT.review)
-        asked = [s for s in self._schedulers if getattr(s.review, "__func__", None) not in idle]
+        do_nothing = (Scheduler.review,) if stalled else (Scheduler.review, PBT.review)
+        asked = [
+            s for s in self._schedulers if getattr(s.review, "__func__", None) not in do_nothing
+        ]
         views = [self._trials[trial_id] for trial_id in sorted(paused)] if asked else []
         decisions: dict[int, Decision | Restart] = {}
         for scheduler in asked:
             decisions.update(self._call(scheduler.review, views, stalled))
-        if strangers := [trial_id for trial_id in decisions if trial_id not in paused]:
-            raise SweepError(f"the scheduler decided on trial {strangers[0]}, which is not paused")
+        if not_paused := [trial_id for trial_id in decisions if trial_id not in paused]:
+            raise SweepError(f"the scheduler decided on trial {not_paused[0]}, which is not paused")
         decisions = {k: v for k, v in decisions.items() if v is not Decision.PAUSE}
         # If the scheduler waits while nothing runs, it would wait for ever.
         return decisions or dict.fromkeys(sorted(paused) if stalled else (), Decision.CONTINUE)
 
     def abandon(self) -> bool:
-        """From any thread. Returns whether a call is under way, which then cannot return."""
+        """Give up on the schedulers, from any thread, and return whether a call is under way.
+
+        If that call ever ends, it raises `CallAbandoned`, so the core does not act on its result.
+        """
         self._is_abandoned = True
         return self.is_in_a_call
 
     def _set_up(self) -> None:
         state, objective = self._state, self._state.objective
-        self.ending = None
-        # A number that the function returns at its end is of no use here, so this has its own.
+        self.stop_reason = None
+        # Schedulers compare reports. The sweep's objective may turn out to be a number that the
+        # function returns at its end, so the objective is inferred here from reports alone.
         self._reported = Objective(list(objective.named), list(objective.modes))
         view = SweepView(
             trials=self._trials,
@@ -125,9 +155,9 @@ class SchedulerGroup:
             scheduler.setup(view)
 
     def _replay_end(self, trial: TrialState) -> None:
-        if self.ending is StopReason.NO_PROGRESS and trial.confirms is None:
-            # This one may have made progress after all.
-            self.ending = None
+        if self.stop_reason is StopReason.NO_PROGRESS and trial.confirms is None:
+            # This trial ended later, and may have made progress after all.
+            self.stop_reason = None
         self.on_end(trial)
 
     def _report(
@@ -144,19 +174,19 @@ class SchedulerGroup:
             )
         view, loss = Trial(trial, self._state, self._files), self._reported.loss(metrics)
         for scheduler in schedulers:
-            own = self._call(scheduler.on_report, view, loss)
-            if not isinstance(own, Decision):
+            its_decision = self._call(scheduler.on_report, view, loss)
+            if not isinstance(its_decision, Decision):
                 name = type(scheduler).__name__
-                raise SweepError(f"{name}.on_report must return a Decision, not {own!r}")
+                raise SweepError(f"{name}.on_report must return a Decision, not {its_decision!r}")
             if trial.confirms is not None:
-                # It trains as far as its leader was allowed to, and ends nothing but itself.
-                has_enough = own in (Decision.FINISH, Decision.END_SWEEP)
-                own = Decision.FINISH if has_enough else Decision.CONTINUE
-            if own is not Decision.CONTINUE and own.value > decision.value:
-                decision = own
+                # A confirmation run trains as far as its leader could, and ends only itself.
+                has_enough = its_decision in (Decision.FINISH, Decision.END_SWEEP)
+                its_decision = Decision.FINISH if has_enough else Decision.CONTINUE
+            if its_decision is not Decision.CONTINUE and its_decision.value > decision.value:
+                decision = its_decision
         return decision
 
-    def _call(self, method: Callable[..., T], *arguments: Any) -> T:
+    def _call(self, method: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         self.is_in_a_call = True
         try:
             return method(*arguments)
@@ -168,3 +198,66 @@ class SchedulerGroup:
             self.is_in_a_call = False
             if self._is_abandoned:
                 raise CallAbandoned
+
+
+class PausedTrials:
+    """Puts the paused trials before the schedulers, and carries out what they decide."""
+
+    def __init__(
+        self,
+        outbox: Outbox,
+        schedulers: SchedulerGroup,
+        queue: TrialQueue,
+        retention: CheckpointRetention,
+    ) -> None:
+        self._outbox = outbox
+        self._state = outbox.state
+        self._schedulers = schedulers
+        self._queue = queue
+        self._retention = retention
+        self.needs_review = True
+        """Whether an attempt has ended since the last review, which may change the answer."""
+
+    def review(self, stalled: bool, after_end: Callable[[TrialState], None]) -> None:
+        """Queue the trials that may continue, and pass those that are stopped to `after_end`."""
+        self.needs_review = False
+        decisions = self._schedulers.review(self._queue.paused, stalled)
+        trials = list(map(self._queue.take_paused, decisions))
+        # If only half of a generation's decisions were written, a resumed sweep would make the
+        # rest by comparing a different set of trials.
+        with self._outbox.all_or_none():
+            for trial in trials:
+                self._record(trial, decisions[trial.id])
+        # Clones pin their checkpoints first, since a parent that was stopped lets go of its own.
+        self._retention.restarted([trial for trial in trials if trial.untried_since])
+        for trial in trials:
+            if trial.status is Status.PENDING:
+                self._queue.add(trial)
+            else:
+                after_end(trial)
+
+    def _record(self, trial: TrialState, decision: Decision | Restart) -> None:
+        if isinstance(decision, Restart):
+            self._restart(trial, decision)
+        elif decision is Decision.CONTINUE:
+            self._outbox.transition(trial, {"event": "resume", "trial": trial.id})
+        elif isinstance(decision, Decision):
+            self._outbox.record_end(
+                trial, Status.STOPPED, 0.0, halt_details(StopDecision[decision.name])
+            )
+        else:
+            raise SweepError(f"review must give a Decision or a Restart, not {decision!r}")
+
+    def _restart(self, trial: TrialState, restart: Restart) -> None:
+        parent = self._state.trials[restart.parent]
+        if parent.resume_from is None:
+            raise SweepError(f"cannot restart from trial {parent.id}: it has no checkpoint")
+        try:
+            point = changed(self._state.space, self._state.point(parent), restart.changes)
+        except ValueError as error:
+            raise SweepError(f"cannot restart trial {trial.id}: {error}") from None
+        record: Resume = {"event": "resume", "trial": trial.id}
+        if parent is not trial:
+            record["parent"] = parent.id
+        self._outbox.transition(trial, {**record, **encode_point(point)})
+        self._state.keep_objects(trial, point)

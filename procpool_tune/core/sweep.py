@@ -1,4 +1,34 @@
-"""The sweep's decisions, one event at a time."""
+"""The core of a sweep: events go in, and records and actions come out.
+
+    workers, by way of the backend     Ready, Reported, Finished, Exited, ...
+    GPU monitor and lease client       GpuMemory, Granted, Recalled, ...
+    searcher, store and user           Suggested, Synced, KillTrial, Set, ...
+                   |
+                   |  events (model/events.py), and the time
+                   v
+    +-- Sweep.step -----------------------------------------------------------+
+    |  1. handle each event            attempts, attempt_end, pool, control   |
+    |  2. act on deadlines that passed attempt_end                            |
+    |  3. review paused trials         scheduling                             |
+    |  4. stop, or fill the free slots gpus/, placement, trials, prefetch     |
+    +-------------------------------------------------------------------------+
+                   |
+                   v
+                Outbox ---- applies each record at once ----> SweepState
+                   |
+                   |  Sweep.take_output
+                   +--> first, the records (model/records.py) go to the journal
+                   +--> then, the actions (model/actions.py) are carried out,
+                        and their results come back as later events
+
+Workers die, hang and race with the supervisor in more ways than tests with real processes could
+cover. Every decision is therefore made here, in code that does no I/O and reads no clock, and which
+tests/support/simulator.py can drive through thousands of sweeps with faults. The supervisor only
+moves data in and out.
+
+Records are written before actions run, so nothing happens that the journal does not know of. A
+sweep that is killed at any moment can thus be resumed from whatever part of its journal exists.
+"""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -8,30 +38,36 @@ from ..model.errors import SweepError
 from ..model.options import Policy
 from ..model.records import Record, StopReason
 from . import resume
-from .attempt_end import AttemptEnds, Pauses
+from .attempt_end import AttemptEnds
 from .attempts import Attempts
-from .checkpoint_retention import CheckpointRetention
+from .context import Context
 from .control import LiveControl
 from .gpus.policy import GpuPolicy
 from .outbox import Outbox
 from .placement import Placement
-from .pool import Pool
-from .prefetch import SHORT_SECONDS, Prefetcher
+from .prefetch import Prefetcher
 from .scheduling import SchedulerGroup
-from .trials import SearcherUpdates, TrialFactory, TrialQueue
-from .warnings import SanityChecks
-from .worker_events import WorkerEvents
+from .trials import SearcherUpdates, TrialFactory
 
 _ASK_AHEAD_AFTER, _LARGE_POOL = 100, 8
 _ASK_AHEAD_IN_ANY_POOL_AFTER = 1_000
-_TRIALS_FOR_A_STANDBY = 10
-"""For each slot. Before that, more trials in flight would leave a searcher too much in the dark."""
 
 
 class Sweep:
-    """Call `step` with what has happened, and then `take_output`.
+    """The state machine that makes all of a sweep's decisions.
 
-    `step` raises SweepError when the sweep cannot go on. However it ends, call `close`.
+    Call `step` with what has happened, and then `take_output`, until `stop_reason` is set. `step`
+    raises SweepError when the sweep cannot go on. However the sweep ends, call `close`.
+
+    Args:
+        outbox: Holds the sweep's state, to which a resumed journal has already been applied.
+        total: How many trials the plan has.
+        searcher_learns: Whether the searcher is to be told each trial's outcome.
+        answer: Suggests a config at once, if that is quick and pure. If None, `Ask` goes out.
+        missing_checkpoints: The checkpoints that the journal names and the folder lacks.
+        searcher_watches: Whether the searcher is to be told of running trials' reports.
+        boot: The id of the machine's present boot, for checkpoints that are not yet synced.
+        can_prefetch: Whether the backend can prefetch, and no scheduler has a say in trials.
     """
 
     def __init__(
@@ -49,203 +85,196 @@ class Sweep:
         boot: str = "",
         can_prefetch: bool = False,
     ) -> None:
-        """`total` is the plan's length. `answer` is as `TrialFactory` takes it."""
-        self.state = state = outbox.state
-        self.ending: StopReason | None = None
-        self._schedulers = schedulers
-        self._policy = policy
+        self.state = outbox.state
+        self.stop_reason: StopReason | None = None
+        """Why the sweep is over, once it is."""
+        self._began = now
         self._asks_ahead = answer is None
-        self._began, self._budget = now, policy.time_budget
-        self._outbox = outbox
+        self._can_prefetch = can_prefetch
+
         outbox.advance_to(now)
-        outbox.record(resume.session_record(state, policy, total))
+        outbox.record(resume.run_started(self.state, policy, total))
         resume.drop_missing(outbox, missing_checkpoints)
-        self._unfinished = resume.in_queue_order(state.trials)
-        self._pool = pool = Pool(outbox, policy.limits)
-        self._trial_queue = trial_queue = TrialQueue(pool)
-        checks = SanityChecks(outbox, searcher_learns, schedulers.names_in_thresholds)
-        self._retention = retention = CheckpointRetention(outbox, policy, boot)
-        shared: Any = {
-            "outbox": outbox,
-            "schedulers": schedulers,
-            "retention": retention,
-        }
-        attempts = Attempts(**shared, pool=pool, checks=checks, limits=policy.limits)
-        self._attempts = attempts
-        self._gpus = gpus = GpuPolicy(outbox, pool, attempts.running)
-        teacher = SearcherUpdates(outbox, of_ends=searcher_learns, of_progress=searcher_watches)
-        self._endings = AttemptEnds(
-            **shared,
-            attempts=self._attempts,
-            trial_queue=trial_queue,
-            checks=checks,
-            gpu_faults=gpus.gpu_faults,
-            max_retries=policy.max_retries,
-            teacher=teacher,
-        )
-        self._pauses = Pauses(**shared, trial_queue=trial_queue, endings=self._endings)
-        self._placement = Placement(pool, attempts, trial_queue, gpus.gpu_faults)
-        self._supply = supply = TrialFactory(outbox, trial_queue, policy, total, answer)
-        self._prefetcher = Prefetcher(
-            outbox, pool, attempts, trial_queue, policy.max_trials_per_worker
-        )
-        self._can_prefetch, self._searcher_learns = can_prefetch, searcher_learns
-        self._workers = WorkerEvents(
-            outbox=outbox,
-            pool=pool,
-            attempts=attempts,
-            endings=self._endings,
-            prefetcher=self._prefetcher,
-            teacher=teacher,
-            policy=policy,
-        )
-        steering = LiveControl(
-            **shared,
-            attempts=attempts,
-            trial_queue=trial_queue,
-            endings=self._endings,
-            placement=self._placement,
-            prefetcher=self._prefetcher,
-            supply=supply,
-            searcher_learns=searcher_learns,
-        )
-        self._handlers: dict[type, Callable[[Any], None]] = {
-            **gpus.handlers,
-            **steering.handlers,
-            **self._workers.handlers,
-            events.CodeChecksums: lambda event: checks.imported(event.checksums),
+        self._resumed = resume.in_queue_order(self.state.trials)
+        """The unfinished trials of an earlier run, until the first step queues them."""
+
+        searcher = SearcherUpdates(outbox, learns=searcher_learns, watches=searcher_watches)
+        self._context = context = Context(outbox, policy, schedulers, searcher, boot)
+        self._factory = TrialFactory(outbox, context.queue, policy, total, answer)
+        self._attempts = Attempts(context)
+        self._placement = Placement(context, self._attempts)
+        self._prefetcher = Prefetcher(context, self._attempts)
+        self._ends = AttemptEnds(context, self._attempts, self._prefetcher)
+        self._gpus = GpuPolicy(context, self._attempts.running)
+        self._handlers = self._handler_table()
+
+    def _handler_table(self) -> dict[type[events.Event], Callable[[Any], None]]:
+        """Return the handler of each kind of event. A handler takes only its own kind."""
+        context, attempts, ends, gpus = self._context, self._attempts, self._ends, self._gpus
+        outbox, pool, factory = context.outbox, context.pool, self._factory
+        control = LiveControl(context, attempts, ends, self._placement, self._prefetcher)
+        return {
+            events.SlotAdded: gpus.slot_added,
+            events.SlotLost: ends.slot_lost,
+            events.Withdrawn: pool.withdraw,
+            events.Ready: pool.ready,
+            events.Exited: ends.exited,
+            events.Released: pool.released,
+            events.Reported: attempts.reported,
+            events.Saving: attempts.saving,
+            events.TrainingStopped: attempts.training_stopped,
+            events.ClockSwitched: attempts.clock_switched,
+            events.SupervisorStalled: attempts.supervisor_stalled,
+            events.Finished: ends.finished,
+            events.PrefetchCancelled: lambda event: self._prefetcher.requeue(event.slot),
+            events.GpuMemory: gpus.memory_measured,
+            events.GpuRoom: gpus.room_measured,
+            events.Granted: gpus.leases.granted,
+            events.Recalled: gpus.leases.recalled,
+            events.Waiting: lambda event: outbox.record({"event": "waiting", "text": event.text}),
+            events.CodeChecksums: lambda event: context.checks.code_loaded(event.checksums),
             events.Notice: lambda event: outbox.warn(event.text, event.topic),
-            events.Synced: lambda event: retention.synced(event.checkpoint),
-            events.Suggested: supply.suggested,
+            events.Synced: lambda event: context.retention.synced(event.checkpoint),
+            events.Suggested: factory.suggested,
+            events.Add: factory.add,
+            events.KillTrial: control.kill,
+            events.RerunTrials: control.rerun,
+            events.Set: lambda event: control.override(event, factory),
+            events.Refused: lambda event: outbox.answer(event.request, False, event.why),
         }
 
     @property
     def next_deadline(self) -> float:
-        """When to call `step` even if nothing happens."""
-        deadline = min(self._pool.next_deadline, self._budget_ends)
-        for entry in self._endings.unconfirmed:
+        """The time at which to call `step` even if nothing has happened."""
+        deadline = min(self._context.pool.next_deadline, self._budget_ends)
+        for entry in self._ends.held:
             deadline = min(deadline, entry.due)
         return deadline
 
     @property
     def _budget_ends(self) -> float:
-        setting = self.state.settings.get("time_budget")
-        return self._began + float(setting["value"] if setting else self._budget)
+        override = self.state.settings.get("time_budget")
+        budget = override["value"] if override else self._context.policy.time_budget
+        return self._began + float(budget)
 
     def take_output(self) -> tuple[list[Record], list[actions.Action]]:
-        """Write the records before carrying out any of the commands."""
-        return self._outbox.take()
+        """Return the new records and actions. Write every record before running any action."""
+        return self._context.outbox.take()
 
     def warn(self, text: str) -> None:
-        self._outbox.warn(text)
+        self._context.outbox.warn(text)
 
     def step(self, new_events: list[events.Event], now: float) -> None:
-        self._outbox.advance_to(now)
+        """Handle the events and any deadlines that have passed, and start what can start."""
+        context, ends = self._context, self._ends
+        context.outbox.advance_to(now)
         if self._gpus.is_needed:
             self._gpus.observe_events(new_events)
         for event in new_events:
             self._handlers[type(event)](event)
-        if self._unfinished:
-            self._take_up_unfinished()
-        if self._pool.withdrawn:
-            self._pool.remove_withdrawn()
-        if self._endings.unconfirmed:
-            self._endings.confirm_due()
-        if now >= self._pool.next_deadline:
-            self._workers.expire()
-        # If a review only stops trials, no event will come to prompt the next one.
-        while self._trial_queue.paused and (self._pauses.has_news or self._stalled()):
-            self._pauses.review(self._stalled())
-        stop_reason = (
-            StopReason.TARGET_REACHED if self.state.is_told_to_end else self._schedulers.ending
-        )
-        self._supply.search_is_over = stop_reason is not None
-        # Reruns and confirmations are still owed when a scheduler has ended the search.
-        if stop_reason and not (self._policy.confirm_top or self.state.unfinished_reruns):
-            self.ending = stop_reason
+        if self._resumed:
+            self._queue_resumed()
+        if context.pool.withdrawn:
+            context.pool.remove_withdrawn()
+        if ends.held:
+            ends.settle_due()
+        if now >= context.pool.next_deadline:
+            ends.handle_overdue()
+        # This is a loop because a review that only stops trials leads to no event, and so nothing
+        # would prompt the next one.
+        while context.queue.paused and (context.pauses.needs_review or self._is_stalled()):
+            context.pauses.review(self._is_stalled(), ends.after_end)
+        is_told_to_end = self.state.is_told_to_end
+        early = StopReason.TARGET_REACHED if is_told_to_end else context.schedulers.stop_reason
+        self._factory.search_is_over = early is not None
+        # Reruns and confirmations must still run when a scheduler has ended the search.
+        if early and not (context.policy.confirm_top or self.state.unfinished_reruns):
+            self.stop_reason = early
         elif now >= self._budget_ends:
-            self.ending = StopReason.TIME_BUDGET
+            self.stop_reason = StopReason.TIME_BUDGET
         else:
-            self._go_on(stop_reason or StopReason.FINISHED)
+            self._start_work(early or StopReason.FINISHED)
 
     def close(self, reason: StopReason, now: float, by_signal: bool = False) -> None:
-        self._outbox.advance_to(now)
+        """Record the end of every running attempt, and of this run."""
+        self._context.outbox.advance_to(now)
         self._attempts.abort_scheduler_call()
-        self._endings.interrupt(by_signal)
-        self._supply.refuse_additions()
-        if reason is StopReason.TIME_BUDGET and self._policy.confirm_top:
+        self._ends.interrupt_all(by_signal)
+        self._factory.refuse_additions()
+        if reason is StopReason.TIME_BUDGET and self._context.policy.confirm_top:
             self.warn("time_budget came before confirm was done; resume with a lower num_samples")
-        self._outbox.record({"event": "close", "reason": reason})
+        self._context.outbox.record({"event": "close", "reason": reason})
 
     def synced_at_close(self, new_events: list[events.Synced]) -> None:
+        """Take note of checkpoints that reached the disk after `close`."""
         for event in new_events:
-            self._retention.synced(event.checkpoint)
+            self._context.retention.synced(event.checkpoint)
 
-    def _go_on(self, ending: StopReason) -> None:
+    def _queue_resumed(self) -> None:
+        # This waits for the first step, since which queue a trial joins depends on the slots.
+        resumed, self._resumed = self._resumed, []
+        for trial in resumed:
+            self._ends.requeue_resumed(trial)
+
+    def _start_work(self, reason_if_done: StopReason) -> None:
+        """Fill the free slots, or stop the sweep if there is nothing left to run."""
+        context = self._context
         fill = self._fill_gpu_slots if self._gpus.is_needed else self._fill_slots
         fill()
-        # The plan may have run dry only now.
-        while self._stalled() and (self._trial_queue.paused or self._supply.confirm_leaders()):
-            if self._trial_queue.paused:
-                self._pauses.review(stalled=True)
+        # Filling the slots may have shown that the searcher has nothing more to suggest.
+        while self._is_stalled() and (context.queue.paused or self._factory.confirm_leaders()):
+            if context.queue.paused:
+                context.pauses.review(True, self._ends.after_end)
             fill()
-        self._supply.keep_total()
-        if self._stalled():
-            self.ending = ending
-        elif not self._pool.slots and self._pool.why_empty:
+        self._factory.record_total()
+        if self._is_stalled():
+            self.stop_reason = reason_if_done
+        elif not context.pool.slots and context.pool.why_empty:
             raise SweepError(
-                f"no worker slot is left: {self._pool.why_empty}\n"
+                f"no worker slot is left: {context.pool.why_empty}\n"
                 "Once that is mended, run again with the same path and resume=True."
             )
 
-    def _take_up_unfinished(self) -> None:
-        """Not until the first slots are known, since a trial's queue depends on them."""
-        unfinished, self._unfinished = self._unfinished, []
-        for trial in unfinished:
-            self._endings.requeue_resumed(trial)
-
-    def _stalled(self) -> bool:
-        """Whether nothing but paused trials is left."""
-        return self._supply.is_spent and not (
-            self._attempts.running or self._endings.unconfirmed or self._placement.waiting
+    def _is_stalled(self) -> bool:
+        """Return whether no trial is running or can start, though some may be paused."""
+        return self._factory.is_exhausted and not (
+            self._attempts.running or self._ends.held or self._placement.waiting
         )
 
     def _yet_to_start(self) -> float:
-        return self._supply.left + self._placement.waiting
+        return self._factory.left + self._placement.waiting
 
     def _fill_gpu_slots(self) -> None:
         while lost := self._gpus.before_placing(self._yet_to_start()):
             for event in lost:
-                self._workers.slot_lost(event)
+                self._ends.slot_lost(event)
         self._fill_slots()
         self._gpus.after_placing(self._yet_to_start())
 
     def _fill_slots(self) -> None:
-        supply, slots, queued = self._supply, self._pool.size, self._trial_queue.queued
+        factory, queued = self._factory, self._context.queue.queued
         # Asking only for a worker that is ready lets the searcher use every result so far.
-        wanted = idle = self._placement.place(upcoming=supply.left)
-        if self._asks_ahead and (ahead := self._ahead(slots)):
+        wanted = idle = self._placement.place(upcoming=factory.left)
+        if self._asks_ahead and (ahead := self._configs_to_keep_ready()):
             wanted += ahead - len(queued)
-        supply.ask_for(wanted)
+        factory.ask_for(wanted)
         if queued and idle:
             self._placement.start_queued()
         if (
             self._can_prefetch
-            and (vacant := self._prefetcher.vacancies())
-            and self._may_prefetch(slots)
+            and (slots := self._prefetcher.review_slots())
+            and self._prefetcher.is_allowed(self._budget_ends)
         ):
             if not self._asks_ahead:
-                supply.ask_for(len(vacant) - len(queued))
-            self._prefetcher.fill(vacant)
+                factory.ask_for(len(slots) - len(queued))
+            self._prefetcher.fill(slots)
 
-    def _ahead(self, slots: int) -> int:
-        """How many configs to keep ready. After many trials, a few more cost a searcher little."""
-        planned = self.state.planned
+    def _configs_to_keep_ready(self) -> int:
+        """Return how many configs to ask for early, so that a worker need not wait for one.
+
+        Such a config is chosen without the latest results, which matters little after many trials.
+        """
+        planned, slots = self.state.planned, self._context.pool.size
         if slots >= _LARGE_POOL and planned > _ASK_AHEAD_AFTER:
             return slots // 4
         return int(slots > 1 and planned > _ASK_AHEAD_IN_ANY_POOL_AFTER)
-
-    def _may_prefetch(self, slots: int) -> bool:
-        is_stale = self._searcher_learns and self.state.planned < _TRIALS_FOR_A_STANDBY * slots
-        # The budget's end would leave them pending.
-        return not is_stale and self._outbox.now < self._budget_ends - 4 * SHORT_SECONDS

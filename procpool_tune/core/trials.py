@@ -1,8 +1,12 @@
-"""Makes new trials: the plan's, those added to a live sweep, and those that confirm leaders.
+"""Creates trials, queues those that wait, and tells the searcher how they did.
 
-What the searcher is told.
+A trial comes from the plan, from a user's request to add one, or from `confirm`, which repeats the
+leaders with new seeds. Trials are created only as slots come free, so that the searcher can use the
+latest results, and a sweep with no limit on its trials needs no list of them.
 
-The trials that are neither running nor finished.
+A slow searcher runs on another thread, so several requests for configs may be outstanding at once.
+Each reserves a trial's id, and ids must have no gaps. A request that may give no trial (an added
+config, or the first after the plan's length changes) therefore waits until no other is outstanding.
 """
 
 import math
@@ -24,11 +28,13 @@ from .pool import Pool
 
 
 class TrialQueue:
+    """The trials that wait: for any slot, for a GPU to themselves, or for their scheduler."""
+
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self.queued: deque[TrialState] = deque()
         self.queued_alone: deque[TrialState] = deque()
-        """Those that need their GPU to themselves."""
+        """The trials that need a GPU to themselves."""
         self.paused: dict[int, TrialState] = {}
 
     def add(self, trial: TrialState) -> None:
@@ -53,42 +59,47 @@ class TrialQueue:
 
 
 class SearcherUpdates:
-    def __init__(self, outbox: Outbox, *, of_ends: bool, of_progress: bool) -> None:
+    """Tells the searcher of finished trials if it `learns`, and of reports if it `watches`."""
+
+    def __init__(self, outbox: Outbox, *, learns: bool, watches: bool) -> None:
         self._outbox = outbox
-        self._of_ends = of_ends
-        self._progress = IntermediateResults(outbox.state.objective) if of_progress else None
+        self.learns = learns
+        self._progress = IntermediateResults(outbox.state.objective) if watches else None
 
     def reported(self, trial: TrialState) -> None:
         if self._progress and (observation := self._progress.reported(trial)):
-            self._outbox.command(Tell(observation, is_running=True))
+            self._outbox.act(Tell(observation, is_running=True))
 
     def finished(self, trial: TrialState) -> None:
         if self._progress:
             self._progress.finished(trial)
-        if self._of_ends and trial.confirms is None:
-            self._outbox.command(Tell(observe(trial, self._outbox.state.objective)))
+        if self.learns and trial.confirms is None:
+            self._outbox.act(Tell(observe(trial, self._outbox.state.objective)))
 
 
 class TrialFactory:
-    """Ids are given out as the searcher is asked, so whatever may leave a gap is asked alone."""
+    """Asks the searcher for configs, and creates a trial from each answer."""
 
     def __init__(
         self,
         outbox: Outbox,
-        trial_queue: TrialQueue,
+        queue: TrialQueue,
         policy: Policy,
-        places: float,
+        plan_length: float,
         answer: Callable[[actions.Ask], events.Suggested] | None,
     ) -> None:
-        """`answer` is the proposer's, if that is quick and pure. Else `Ask` goes out."""
+        """If `answer` is given, it is called for each config. Otherwise an `Ask` goes out."""
         self._outbox = outbox
         self._state = outbox.state
-        self._trial_queue = trial_queue
+        self._queue = queue
         self._policy = policy
         self._answer = answer
-        self.places = self._places_in_asks = places
-        """The plan's length."""
-        self._ran_dry_at: float | None = None
+        self.plan_length = self._length_in_asks = plan_length
+        """How many trials the plan has. Outstanding requests still have `_length_in_asks`."""
+        self._exhausted_at: float | None = None
+        """The plan's length when the searcher had no more to suggest. A new length may give
+        more.
+        """
         self._unanswered = 0
         self._additions: deque[Add] = deque()
         self._is_adding = False
@@ -96,26 +107,27 @@ class TrialFactory:
 
     @property
     def left(self) -> float:
-        """How many of the plan's trials are yet to be made, at most."""
-        if self.search_is_over or self._ran_dry_at == self.places:
+        """The greatest number of the plan's trials that may yet be created."""
+        if self.search_is_over or self._exhausted_at == self.plan_length:
             return 0
-        return max(self.places - self._state.planned, 0)
+        return max(self.plan_length - self._state.planned, 0)
 
     @property
-    def is_spent(self) -> bool:
+    def is_exhausted(self) -> bool:
+        """Whether no trial is left to create, apart from confirmation runs."""
         return not (self.left or self._unanswered or self._additions)
 
     def add(self, request: Add) -> None:
         self._additions.append(request)
 
     def ask_for(self, count: int) -> None:
-        """Until that many of the plan's are on their way."""
+        """Ask for any added configs, and then for the plan's until `count` are on their way."""
         if not self._unanswered:
-            self._places_in_asks = self.places
+            self._length_in_asks = self.plan_length
             while self._additions and not self._is_adding:
                 self._is_adding, count = True, count - 1
                 self._ask(self._additions[0].point)
-        if self._additions or self._places_in_asks != self.places:
+        if self._additions or self._length_in_asks != self.plan_length:
             return
         for _ in range(count - self._unanswered):
             if self._unanswered < self.left:
@@ -126,15 +138,18 @@ class TrialFactory:
         if self._is_adding:
             return self._added(event)
         if event.point is None:
-            self._ran_dry_at = self._places_in_asks
+            self._exhausted_at = self._length_in_asks
         elif event.trial_id == len(self._state.trials):
-            record = self._record(event.point, event.tries)
+            record = self._new_record(event.point, event.tries)
             if event.plan_index is not None and event.plan_index != self._state.planned:
                 record["place"] = event.plan_index
-            self._make(record, event.point)
+            self._create(record, event.point)
 
     def confirm_leaders(self) -> bool:
-        """Call it when nothing else is left to run. Returns whether there now is."""
+        """Create the confirmation runs that the leaders lack, and return whether there were any.
+
+        Call this when nothing else is left to run, since only then are the leaders known.
+        """
         state, before = self._state, len(self._state.trials)
         leaders = state.leaders(self._policy.confirm_top) if self._policy.confirm_top else []
         with self._outbox.all_or_none():
@@ -142,10 +157,13 @@ class TrialFactory:
                 _, runs = state.stats.confirming.get(leader.id, (None, []))
                 point = state.point(leader)
                 for _ in range(self._policy.confirm_seeds - len(runs)):
-                    self._make({**self._record(point, leader.tries), "confirms": leader.id}, point)
+                    self._create(
+                        {**self._new_record(point, leader.tries), "confirms": leader.id}, point
+                    )
         return len(state.trials) > before
 
-    def keep_total(self) -> None:
+    def record_total(self) -> None:
+        """Record the number of trials that the sweep expects to have, if it has changed."""
         total = len(self._state.trials) + self.left
         if (known := None if total == math.inf else int(total)) != self._state.total:
             self._outbox.record({"event": "total", "total": known})
@@ -155,10 +173,10 @@ class TrialFactory:
             self._outbox.answer(addition.request, False, "the sweep ended before it was added")
 
     def _ask(self, added: Point | None) -> None:
-        ask = actions.Ask(len(self._state.trials) + self._unanswered, self._places_in_asks, added)
+        ask = actions.Ask(len(self._state.trials) + self._unanswered, self._length_in_asks, added)
         self._unanswered += 1
         if self._answer is None:
-            self._outbox.command(ask)
+            self._outbox.act(ask)
         else:
             self.suggested(self._answer(ask))
 
@@ -167,13 +185,13 @@ class TrialFactory:
         if event.point is None:
             return self._outbox.answer(request, False, event.problem)
         with self._outbox.all_or_none():
-            self._make({**self._record(event.point, event.tries), "added": True}, event.point)
+            self._create({**self._new_record(event.point, event.tries), "added": True}, event.point)
             config = self._state.space.root.build(*event.point, objects=())
             self._outbox.answer(
                 request, True, f"Queued as trial {event.trial_id}: {config!r:.2000}"
             )
 
-    def _record(self, point: Point, tries: int) -> NewTrial:
+    def _new_record(self, point: Point, tries: int) -> NewTrial:
         trial_id = len(self._state.trials)
         seed = trial_seed(self._state.header["seed"], trial_id)
         record: NewTrial = {"event": "trial", "trial": trial_id, "seed": seed, "params": {}}
@@ -181,8 +199,8 @@ class TrialFactory:
             record["tries"] = tries
         return {**record, **encode_point(point)}
 
-    def _make(self, record: NewTrial, point: Point) -> None:
+    def _create(self, record: NewTrial, point: Point) -> None:
         self._outbox.record(record)
         trial = self._state.trials[record["trial"]]
         self._state.keep_objects(trial, point)
-        self._trial_queue.add(trial)
+        self._queue.add(trial)

@@ -1,6 +1,9 @@
-"""Tells the user, once, when a new process for each trial takes a large share of the sweep.
+"""Notices signs that a sweep is not doing what its author meant.
 
-Notices signs that a sweep is not doing what its author meant.
+A sweep can run for hours on a misspelt metric, on code that was edited half-way, or with most of
+its time going on starting processes. Nothing fails in any of these, so the core looks for them, and
+warns once about each. It stops the sweep only when going on would be useless: when the first trials
+all fail, or when a searcher that learns cannot tell which metric to learn from.
 """
 
 from collections import Counter
@@ -13,6 +16,7 @@ from .outbox import Outbox
 from .pool import Slot
 
 HOPELESS_TRIALS = 20
+"""If this many trials at the start all raise or crash, the sweep is stopped."""
 
 _LARGE_SHARE = 0.3
 _FEWEST_SECONDS_A_SLOT = 10.0
@@ -22,6 +26,10 @@ _WARM_UP_TRIALS = 2
 
 
 class SanityChecks:
+    """Checks the metrics' names, the first trials' outcomes, and the checksums of the
+    user's code.
+    """
+
     def __init__(self, outbox: Outbox, searcher_learns: bool, stop_names: set[str]) -> None:
         self._outbox = outbox
         self._state = outbox.state
@@ -31,19 +39,22 @@ class SanityChecks:
             *self._state.objective.constrained,
             *stop_names,
         }
+        """The names that `metric`, `constraints` or `stop` use, and that no trial has reported."""
         self._names_checked = 0
         counts = self._state.counts
-        # Whether any trial has ended in some other way than by raising or crashing.
-        self._any_hope = self._state.finished > counts[Status.FAILED] + counts[Status.CRASHED]
+        self._any_worked = self._state.finished > counts[Status.FAILED] + counts[Status.CRASHED]
+        """Whether any trial has finished in some other way than by raising or crashing."""
         made = len(self._state.trials)
         unfinished = [trial.id for trial in self._state.trials if trial.status not in FINISHED]
-        # By id, since failures are the first to finish.
-        self._on_probation = set(
+        # The first trials are picked by id and not as they end, since failures end soonest.
+        self._first_unfinished = set(
             [*unfinished, *range(made, made + HOPELESS_TRIALS)][:HOPELESS_TRIALS]
         )
 
     def reported(self) -> None:
-        """A near miss is told at once. Another name may simply come later in the trial."""
+        """Warn at once of a name that looks misspelt. Any other may simply come later in a
+        trial.
+        """
         seen = self._state.objective.seen
         if self._unseen and len(seen) > self._names_checked:
             import difflib
@@ -70,28 +81,28 @@ class SanityChecks:
                     "the searcher needs one metric to learn from, and the names that trials "
                     f"report are: {objective.names_seen()}; name one with metric="
                 )
-        if self._any_hope:
+        if self._any_worked:
             return
-        self._any_hope = trial.status not in (Status.FAILED, Status.CRASHED)
-        self._on_probation.discard(trial.id)
-        if not (self._any_hope or self._on_probation):
+        self._any_worked = trial.status not in (Status.FAILED, Status.CRASHED)
+        self._first_unfinished.discard(trial.id)
+        if not (self._any_worked or self._first_unfinished):
             raise SweepError(
                 f"the first {HOPELESS_TRIALS} trials all raised or crashed, so the sweep was "
                 f"stopped. Trial {trial.id}: {trial.error}"
             )
 
-    def imported(self, digests: dict[str, str]) -> None:
-        """Compare code that a worker has loaded with the first that this sweep ran."""
+    def code_loaded(self, checksums: dict[str, str]) -> None:
+        """Compare the code that has been loaded with the first that this sweep ran."""
         known = self._state.code
-        if new := {name: digest for name, digest in digests.items() if name not in known}:
+        if new := {name: checksum for name, checksum in checksums.items() if name not in known}:
             self._outbox.record({"event": "code", "digests": new})
         since = "an earlier sweep" if "learnt" in self._state.header else "this sweep first"
-        for name, digest in digests.items():
-            if known[name] != digest:
+        for name, checksum in checksums.items():
+            if known[name] != checksum:
                 self._outbox.warn(
                     f"{name} has changed since {since} ran it, so later "
                     "trials may not be comparable with earlier ones",
-                    topic=f"{name} {digest}",
+                    topic=f"{name} {checksum}",
                 )
 
     def _forget_those_seen(self) -> None:
@@ -106,7 +117,7 @@ class SanityChecks:
 
 
 class StartupCost:
-    """Adds up the time that reused workers would have saved, and the time that trials took."""
+    """Warns when a new process for each trial takes a large share of the workers' time."""
 
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
@@ -114,7 +125,8 @@ class StartupCost:
         self._counted = 0
         self._startup_seconds = self._total_seconds = 0.0
 
-    def note(self, slot: Slot, event: Finished) -> None:
+    def add(self, slot: Slot, event: Finished) -> None:
+        """Add up the time that a trial took, and the part that a reused worker would have saved."""
         self._trials_by_slot[slot.id] += 1
         if self._trials_by_slot[slot.id] <= _WARM_UP_TRIALS:
             return

@@ -198,8 +198,8 @@ class Loop:
                 raise failure
             if self._signals.received:
                 return StopReason.INTERRUPTED
-            if sweep.ending:
-                return sweep.ending
+            if sweep.stop_reason:
+                return sweep.stop_reason
             self._flush()
             requests: list[ControlRequest] = []
             if now >= next_tick:

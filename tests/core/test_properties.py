@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from support.invariants import check_attempts, check_everything
+from support.invariants import check_attempts, check_everything, check_transitions
 from support.marks import slow
 from support.simulator import Simulation
 
@@ -18,7 +18,7 @@ from procpool_tune.schedulers.registry import rules_for
 
 
 class Counting(pt.Scheduler):
-    """A user's, which would be misled by a report that came twice, and answers late."""
+    """A user's scheduler, which answers late and would be misled by a report that came twice."""
 
     def setup(self, sweep):
         self.reports = 0
@@ -128,6 +128,7 @@ quick = settings(
 
 
 def simulate(options, **more):
+    """Run a simulated sweep, check the invariants that every sweep has, and return it."""
     options = {**options, **more}
     evaluate_every = options.pop("evaluate_every", 1)
 
@@ -152,9 +153,9 @@ def planned(done):
 
 
 def is_whole(done, trials):
-    """Or a scheduler has ended it."""
+    """Return whether every trial was run to its end, unless a scheduler ended the sweep."""
     has_finished = check_attempts(done.journal) == set(range(len(done.trials)))
-    return done.sweep.ending != "finished" or (has_finished and len(planned(done)) == trials)
+    return done.sweep.stop_reason != "finished" or (has_finished and len(planned(done)) == trials)
 
 
 @quick
@@ -168,7 +169,7 @@ def test_the_sweep_ends_with_one_outcome_for_each_attempt(options):
     assert not any(trial.cut_short or trial.was_paused for trial in further)
     assert len(further) == 2 * len(done.state.leaders(options["confirm_top"]))
     finished -= {trial.id for trial in further}
-    if not options["runs_inline"] and done.sweep.ending == "finished":
+    if not options["runs_inline"] and done.sweep.stop_reason == "finished":
         assert Counter(o.trial_id for o in done.told) == Counter(finished)
     assert all(trial.retries <= options["max_retries"] for trial in done.state.trials)
 
@@ -196,11 +197,11 @@ def test_any_prefix_of_a_journal_resumes_though_checkpoints_are_lost(options, sh
 
 @quick
 @given(sweeps(), st.floats(0, 1))
-def test_steering_at_random_harms_nothing_and_survives_a_resume(options, share):
-    whole = simulate(options, meddles=True)
+def test_control_requests_at_random_harm_nothing_and_survive_a_resume(options, share):
+    whole = simulate(options, control_requests=True)
     answers = [record for record in whole.journal if record["event"] == "request"]
-    assert Counter(answer["id"] for answer in answers) == Counter(whole.meddler.sent)
-    if whole.sweep.ending == "finished":
+    assert Counter(answer["id"] for answer in answers) == Counter(whole.user.sent)
+    if whole.sweep.stop_reason == "finished":
         assert len(check_attempts(whole.journal)) == len(whole.trials)
         judged = [trial.id for trial in whole.trials if trial.confirms is None]
         assert options["runs_inline"] or sorted(told.trial_id for told in whole.told) == judged
@@ -212,8 +213,15 @@ def test_steering_at_random_harms_nothing_and_survives_a_resume(options, share):
         assert resumed.state.trials[killed].cut_short
 
 
+@settings(quick, max_examples=100)
+@given(sweeps(), st.floats(0, 1))
+def test_a_trial_changes_status_only_as_the_table_allows(options, share):
+    journal = simulate(options, control_requests=True).journal
+    check_transitions(simulate(options, past=journal[: round(share * len(journal))]))
+
+
 def decisions(done):
-    """All that came of the sweep, but for how many attempts it took."""
+    """Return all that came of a sweep, except for how many attempts it took."""
     trials = [
         (t.config, t.status, t.lineage, [(r.get("loss"), r.get("cost")) for r in t.history])
         for t in done.trials
@@ -223,7 +231,7 @@ def decisions(done):
         for r in done.journal
         if r["event"] in ("trial", "end", "resume")
     ]
-    return repr((trials, made, done.sweep.ending))
+    return repr((trials, made, done.sweep.stop_reason))
 
 
 @pytest.mark.parametrize("stop", STOPS)

@@ -125,7 +125,11 @@ def test_plateau_with_two_objectives_waits_for_both():
 
 def test_target_ends_the_sweep():
     done = simulate(pt.Target(0), [5, lambda step: 3 - step, 1], 9)
-    assert (done.sweep.ending, done.state.best.id, done.state.best.step) == ("target reached", 1, 3)
+    assert (done.sweep.stop_reason, done.state.best.id, done.state.best.step) == (
+        "target reached",
+        1,
+        3,
+    )
     assert len(done.state.trials) == 2
 
 

@@ -7,6 +7,8 @@ from procpool_tune.store.files import SweepFiles
 
 
 class FilesInMemory(SweepFiles):
+    """Reads reports from `data`, and gives a checkpoint's relative path in place of a folder."""
+
     def __init__(self):
         super().__init__(Path())
         self.data = bytearray()

@@ -2,11 +2,15 @@
 
 import math
 
-from procpool_tune.model.status import FINISHED, SUCCEEDED
+from procpool_tune.core.resume import JournalPrescan
+from procpool_tune.model.status import FINISHED, SUCCEEDED, TRANSITIONS
 
 
 def check_attempts(journal):
-    """Each attempt has one outcome, no slot holds two, and a finished trial never starts again."""
+    """Each attempt has one end, and no trial runs twice at once or starts again once finished.
+
+    Returns the ids of the finished trials.
+    """
     running, halted, finished = set(), set(), set()
     for record in journal:
         trial = record.get("trial")
@@ -32,12 +36,30 @@ def check_attempts(journal):
     return finished
 
 
+def check_transitions(done):
+    """Replaying the journal moves each trial only as the table allows, a rerun or a resume too."""
+    state = done.new_state()
+    for record in done.journal:
+        before = [trial.status for trial in state.trials]
+        state.apply(record)
+        for status, trial in zip(before, state.trials, strict=False):
+            assert trial.status is status or trial.status in TRANSITIONS[status]
+
+
+def check_starts(done, past=()):
+    """The journal has a start for each attempt that a worker began, and for no other."""
+    records = done.journal[JournalPrescan(past).whole :]
+    starts = [(r["slot"], r["trial"]) for r in records if r["event"] == "start"]
+    assert sorted(starts) == sorted(done.begun)
+
+
 def losses(metrics, names):
     values = tuple(metrics.get(name, math.nan) for name in names)
     return values if all(map(math.isfinite, values)) else None
 
 
 def check_trial(trial, names, disk):
+    """A trial's history has no gaps, and its metrics and checkpoints are of the right steps."""
     history = trial.history
     assert [report["training_iteration"] for report in history] == [*range(1, trial.step + 1)]
     attempts = [int(report["model"].split()[1]) for report in history]
@@ -57,8 +79,8 @@ def check_trial(trial, names, disk):
         assert disk[trial.checkpoint] in [report["model"] for report in history]
 
 
-def worth(done, trial):
-    """Its losses by the sweep's ranking, or None."""
+def ranked_losses(done, trial):
+    """Return the losses by which the sweep should rank a trial, or None if it cannot win."""
     reports = [report for report in trial.history if losses(report, done.metrics)]
     report = trial.metrics
     if reports and done.ranking.get("rank_by") == "best":
@@ -68,11 +90,12 @@ def worth(done, trial):
 
 
 def check_leaders(done):
+    """The best trial and the front are what comparing every pair gives. Returns their ids."""
     names = done.metrics
     scored = [
         (state.cut_short, found, trial.id)
         for trial, state in zip(done.trials, done.state.trials, strict=True)
-        if trial.confirms is None and (found := worth(done, trial))
+        if trial.confirms is None and (found := ranked_losses(done, trial))
     ]
     tier = [(found, id) for cut_short, found, id in scored if cut_short == min(scored)[0]]
     front = {
@@ -85,7 +108,7 @@ def check_leaders(done):
     leader = min(((found[0], id) for found, id in tier), default=(None, None))[1]
     confirmed = [done.trials[trial.id] for trial in done.state.stats.confirmed]
     for trial in confirmed:
-        runs = {worth(done, run) for run in done.trials if run.confirms == trial.id}
+        runs = {ranked_losses(done, run) for run in done.trials if run.confirms == trial.id}
         assert {(value,) for value in trial.confirmation.values} <= runs
         assert done.trials[best].confirmation.mean <= trial.confirmation.mean
     assert confirmed or best == leader
@@ -95,6 +118,7 @@ def check_leaders(done):
 def check_everything(
     done, checkpoints_per_trial=1, checkpoint_budget=math.inf, confirm_top=0, lost_some=False
 ):
+    """Check the journal, the trials, the leaders, and which checkpoints are left on the disk."""
     check_attempts(done.journal)
     leaders = check_leaders(done)
     for trial in done.trials:
@@ -105,9 +129,9 @@ def check_everything(
     for trial in done.state.trials:
         assert len(trial.on_disk) <= checkpoints_per_trial + 1
         if done.checkpoint_every == 1 and trial.step and not lost_some:
-            view, is_spared = done.trials[trial.id], checkpoint_budget == math.inf
-            assert view.checkpoint or not (is_spared or trial.id in leaders)
-            assert view.best_checkpoint or not (is_spared and view.best_metrics)
+            view, keeps_all = done.trials[trial.id], checkpoint_budget == math.inf
+            assert view.checkpoint or not (keeps_all or trial.id in leaders)
+            assert view.best_checkpoint or not (keeps_all and view.best_metrics)
     if 10 * len(done.disk) > checkpoint_budget:
         holders = {trial.id for trial in done.state.trials if trial.on_disk}
         holders -= {*done.state.leaders(confirm_top), *done.state.stats.confirming}

@@ -18,11 +18,11 @@ import random
 from core.test_properties import POOLS, SCHEDULERS, STOPS, is_wanted, simulate
 
 
-def options_for(dice):
+def options_for(rng):
     """Hypothesis is not used here, since its draws change with the constants in our source."""
 
     def one_of(*values):
-        return dice.choice(values)
+        return rng.choice(values)
 
     several = one_of(False, False, False, True)
     scheduler = one_of(*(n for n in SCHEDULERS if not (several and n in ("hyperband", "pbt"))))
@@ -34,8 +34,8 @@ def options_for(dice):
         "where": one_of(None, None, is_wanted),
         "confirm_top": one_of(0, 0, 2) if is_plain else 0,
         "confirm_seeds": 2,
-        "trials": dice.randint(4, 20),
-        "steps": dice.randint(max(every, 2), 7),
+        "trials": rng.randint(4, 20),
+        "steps": rng.randint(max(every, 2), 7),
         "scheduler": scheduler,
         "stop": one_of(
             "none", *(n for n in STOPS if not (several and n in ("threshold", "target")))
@@ -47,12 +47,12 @@ def options_for(dice):
         "per_worker": one_of(False, True),
         "runs_inline": one_of(False, True),
         "slow_disk": one_of(False, True),
-        "meddles": one_of(False, False, True),
+        "control_requests": one_of(False, False, True),
         "restores": pauses or one_of(True, True, False),
         "checkpoint_every": every,
         "evaluate_every": one_of(1, 1, 2),
-        "seed": dice.randrange(10**6),
-        "max_retries": dice.randint(0, 2),
+        "seed": rng.randrange(10**6),
+        "max_retries": rng.randint(0, 2),
         "max_trials_per_worker": one_of(1, 3, math.inf),
         "checkpoints_per_trial": one_of(1, 2),
         "checkpoint_budget": one_of(15, 60, math.inf),
@@ -60,10 +60,10 @@ def options_for(dice):
 
 
 def journal_lines(seed, without=()):
-    dice = random.Random(seed)
-    options = options_for(dice)
+    rng = random.Random(seed)
+    options = options_for(rng)
     whole = simulate(options).journal
-    resumed = simulate(options, past=whole[: dice.randrange(len(whole))]).journal
+    resumed = simulate(options, past=whole[: rng.randrange(len(whole))]).journal
     return [
         json.dumps({key: value for key, value in record.items() if key not in without})
         for record in whole + resumed

@@ -1,4 +1,4 @@
-"""One attempt in the simulator. It yields each event, with WAIT if it then needs an answer."""
+"""What a worker does in one attempt of the simulator, including the ways in which it goes wrong."""
 
 from procpool_tune.model import events, layout
 from procpool_tune.model.causes import Cause
@@ -10,34 +10,40 @@ STATUSES = {"raise": "failed", "CUDA error": "failed", "out of GPU memory": "out
 WAIT = object()
 
 
-def attempt(sim, slot, job):
-    config = sim.space.config(sim.state.point(sim.state.trials[job.trial_id]))
-    next_decision, status = job.next_decision, "completed"
-    fault = sim.dice.choice(FAULTS) if sim.is_unlucky() else None
-    fault_at = sim.dice.randint(job.step, max(sim.steps, job.step)) if fault else sim.steps
-    if set(sim.specs[slot].gpus) & set(sim.bad_gpus) or job.trial_id in sim.bad_trials:
-        fault, fault_at = "CUDA error", job.step
+def attempt(sim, slot, assignment):
+    """Yield each of an attempt's events, paired with WAIT if it cannot go on until it is answered.
+
+    An attempt that has ended or hung yields WAIT too, and is never answered.
+    """
+    config = sim.space.config(sim.state.point(sim.state.trials[assignment.trial_id]))
+    next_decision, status = assignment.next_decision, "completed"
+    fault = sim.rng.choice(FAULTS) if sim.is_unlucky() else None
+    fault_at = (
+        sim.rng.randint(assignment.step, max(sim.steps, assignment.step)) if fault else sim.steps
+    )
+    if set(sim.specs[slot].gpus) & set(sim.bad_gpus) or assignment.trial_id in sim.bad_trials:
+        fault, fault_at = "CUDA error", assignment.step
     elif set(sim.specs[slot].gpus) & set(sim.crowded_gpus):
-        fault, fault_at = "out of GPU memory", job.step
+        fault, fault_at = "out of GPU memory", assignment.step
     if fault == "leak" and sim.checkpoint_every > 1:
         # To end before its first checkpoint would be an error under a scheduler that pauses.
         fault_at = sim.steps
-    if sim.per_worker and sim.dice.random() < 0.5:
+    if sim.per_worker and sim.rng.random() < 0.5:
         yield events.ClockSwitched(slot, running=False), None
-        if fault is None or sim.dice.random() < 0.5:
+        if fault is None or sim.rng.random() < 0.5:
             yield events.ClockSwitched(slot, running=True), None
         else:
-            fault_at = job.step
-    first = job.step + 1
-    if not sim.restores and job.step:
+            fault_at = assignment.step
+    first = assignment.step + 1
+    if not sim.restores and assignment.step:
         first, next_decision = 1, 0
     for step in range(first, fault_at + 1):
-        value, model = sim.curve(config, step), f"{job.trial_id} {job.attempt} {step}"
+        value, model = sim.curve(config, step), f"{assignment.trial_id} {assignment.attempt} {step}"
         values = value if isinstance(value, dict) else {} if value is None else {"loss": value}
         checkpoint = None
         if sim.checkpoint_every and step % sim.checkpoint_every == 0:
             yield events.Saving(slot), None
-            checkpoint = [layout.checkpoint(job.trial_id, step, job.attempt), 10]
+            checkpoint = [layout.checkpoint(assignment.trial_id, step, assignment.attempt), 10]
             assert checkpoint[0] not in sim.disk
             sim.disk[checkpoint[0]] = model
         waits = step >= next_decision or checkpoint is not None
@@ -55,14 +61,14 @@ def attempt(sim, slot, job):
         yield sim.exit(slot, -11) if fault == "crash" else None, WAIT
     status = STATUSES.get(fault, status)
     error = fault if status in ("failed", "out_of_memory") else None
-    sim.workers[slot]["idle"] = True
-    del sim.running[slot]
     cause = {"failed": Cause.ERROR, "out_of_memory": Cause.GPU_MEMORY}.get(status)
-    finished = events.Finished(slot, status, 1.0, error=error, recycle=fault, cause=cause)
+    finished = events.Finished(
+        slot, status, 1.0 * sim.time_scale, error=error, recycle=fault, cause=cause
+    )
     if sim.reuse is not Reuse.ALWAYS:
         # The template starts the next process, unless this one had a GPU or has left something.
         needs_new_start = fault or sim.specs[slot].gpus
         finished = finished._replace(
             is_last=True, recycle=events.NEW_PROCESS if needs_new_start else None
         )
-    yield finished, WAIT
+    yield sim.finish(finished), WAIT

@@ -34,13 +34,13 @@ class SimulatedOtherSweeps:
             self._simulation.later(self._act)
 
     def _act(self):
-        self._is_due, dice = False, self._simulation.dice
+        self._is_due, rng = False, self._simulation.rng
         every = sorted({spec.gpus for spec in self._simulation.specs})
         free = [gpus for gpus in every if gpus not in {*self._held, *self._want.avoiding}]
         # Half of the time, grant as little as the protocol allows, which is one GPU.
-        if free and len(self._held) < min(self._want.most, dice.choice([1, 9])):
-            self._held.append(dice.choice(free))
+        if free and len(self._held) < min(self._want.most, rng.choice([1, 9])):
+            self._held.append(rng.choice(free))
             self._act_soon()
             return events.Granted(self._held[-1])
         if len(self._held) > 1 or (self._held and self._want.turn_is_over):
-            return events.Recalled(dice.choice([(), (tuple(self._held),), ((self._held[0],),)]))
+            return events.Recalled(rng.choice([(), (tuple(self._held),), ((self._held[0],),)]))

@@ -15,25 +15,25 @@ class SimulatedUser:
 
     def perhaps(self):
         """Schedule a request, with a small probability."""
-        if self._left and self._simulation.dice.random() < 0.15:
+        if self._left and self._simulation.rng.random() < 0.15:
             self._left -= 1
             self._simulation.later(self._request, delay=0)
 
     def _request(self):
-        simulation, dice = self._simulation, self._simulation.dice
-        trial_id = dice.randrange(len(simulation.state.trials) + 1)
+        simulation, rng = self._simulation, self._simulation.rng
+        trial_id = rng.randrange(len(simulation.state.trials) + 1)
         # The first slot is never lost, so it is the one to stay.
         slots = sorted(set(range(1, len(simulation.specs))) - self._withdrawn)
-        if slots and dice.random() < 0.2:
-            self._withdrawn.add(slot := dice.choice(slots))
+        if slots and rng.random() < 0.2:
+            self._withdrawn.add(slot := rng.choice(slots))
             return events.Withdrawn(slot)
         self.sent.append(id := f"{len(simulation.journal)} {len(self.sent)}")
-        return dice.choice(
+        return rng.choice(
             [
-                events.Add(id, Point(dice.choice([{}, {"x": dice.random()}]), {})),
+                events.Add(id, Point(rng.choice([{}, {"x": rng.random()}]), {})),
                 events.KillTrial(id, trial_id),
                 events.KillTrial(id, len(simulation.state.trials) - 1),
-                events.RerunTrials(id, [dice.choice([trial_id, trial_id, "failed", "stopped"])]),
-                events.Set(id, {}, dice.randint(1, 15), ""),
+                events.RerunTrials(id, [rng.choice([trial_id, trial_id, "failed", "stopped"])]),
+                events.Set(id, {}, rng.randint(1, 15), ""),
             ]
         )

@@ -1,8 +1,14 @@
-"""`gpus_per_trial="auto"`: how many trials one GPU runs at once, which is called its level.
+"""Implements `gpus_per_trial="auto"`, by choosing how many trials each GPU runs at once: its level.
 
-Whether a GPU does more steps a second with more trials on it.
+A small model leaves most of a GPU idle, but nobody knows beforehand how many of them fit, or
+whether running more at once gets more done. The level therefore starts at 1 and is raised by
+experiment, within two limits that are measured as the sweep runs.
 
-How many trials fit in a GPU's memory, going by what trials have taken.
+Memory is the first. `PeakMemoryModel` remembers what trials have taken, and estimates the odds that
+a given number of them overflow the GPU. Speed is the second. After each raise, `ThroughputModel`
+compares the GPU's steps a second with those at the level before, and a raise that did not help is
+undone. After either kind of setback the level is capped for a number of trials, which doubles each
+time, so that the sweep does not keep paying for the same experiment.
 """
 
 import functools
@@ -20,40 +26,49 @@ from ...model.options import format_size
 from ...model.status import SUCCEEDED
 from ..attempts import Attempt
 from ..outbox import Outbox
-from ..pool import Device, Pool
-from .slot_limits import SlotLimits
+from ..pool import Device, Pool, SlotLimits
 
 _PEAKS_REMEMBERED = 200
 _HEADROOM = 0.04
+"""The share of a GPU's free memory that is not planned for."""
 _DRAWS = 500
 _WORST_ODDS = 0.35
+"""A level is ruled out if its trials overflow the memory more often than this."""
 _COST_OF_RUNNING_OUT = 0.5
-"""In trials' lengths, for each slot: the GPU is drained, and then runs one trial alone."""
+"""What an overflow costs each slot, in trials' lengths: the GPU is drained, and runs one alone."""
 _RESOLUTION = 500
+"""Peaks are rounded up to this many parts of the memory, so that estimates can be cached."""
 
-_REMEMBERED = 60
+_ATTEMPTS_REMEMBERED = 60
 _STEPS_TO_COMPARE, _SECONDS_TO_COMPARE = 2, 1.0
 _FEWEST_UNPAIRED = 2
 
 _DECIDE_EVERY_SECONDS = 0.25
 _GAIN_FOR_A_DOUBLING = 0.1
+"""Twice the trials must do this much more, as a share, for the raise to be kept."""
 _IN_PROPORTION = 0.8
 _CONTEXT_BYTES = 500 * 2**20
-"""About what CUDA itself takes in a process, which torch's own figure leaves out."""
+"""Roughly what CUDA itself takes in each process, which torch's own figure leaves out."""
 _LONGEST_PATIENCE = 64
 _REASON = "its GPU is to run fewer trials"
 
 
 class GpuCapacity(NamedTuple):
-    """Apart, so that a small change in the figures costs no worker."""
+    """How many trials a GPU's memory can hold.
+
+    The level grows only to `worth_having`, and shrinks only when it is above `most`. The gap is
+    hysteresis, so that noise in the figures does not restart workers.
+    """
 
     worth_having: int
     most: int
     safe: int
-    """The most that are not expected ever to run out."""
+    """The most trials that are not expected ever to run out of memory."""
 
 
 class PeakMemoryModel:
+    """The peak GPU memory of recent trials, from which a GPU's capacity is estimated."""
+
     def __init__(self) -> None:
         self._peaks: dict[int, int] = {}
 
@@ -62,19 +77,23 @@ class PeakMemoryModel:
         if len(self._peaks) > _PEAKS_REMEMBERED:
             del self._peaks[next(iter(self._peaks))]
 
-    def fit(self, room: int, slots: int) -> GpuCapacity:
+    def capacity(self, room: int, slots: int) -> GpuCapacity:
         if not self._peaks or room <= 0:
             return GpuCapacity(1, 1, 1)
         shares = sorted(-(-size * _RESOLUTION // room) for size in self._peaks.values())
-        return _fit(tuple(shares), slots)
+        return _capacity(tuple(shares), slots)
 
 
 @functools.lru_cache(maxsize=32)
-def _fit(shares: tuple[int, ...], slots: int) -> GpuCapacity:
-    """By the odds, since a rare large trial should not keep small ones from sharing."""
-    dice, limit = random.Random(0), (1 - _HEADROOM) * _RESOLUTION
+def _capacity(shares: tuple[int, ...], slots: int) -> GpuCapacity:
+    """Estimate a capacity by drawing random sets of trials, with sizes in parts of the memory.
+
+    This goes by the odds and not by the largest, so a rare large trial does not keep small ones
+    apart.
+    """
+    rng, limit = random.Random(0), (1 - _HEADROOM) * _RESOLUTION
     fitted = Counter(
-        sum(total <= limit for total in itertools.accumulate(dice.choices(shares, k=slots)))
+        sum(total <= limit for total in itertools.accumulate(rng.choices(shares, k=slots)))
         for _ in range(_DRAWS)
     )
     rates, overflows = {1: 1.0}, fitted[0]
@@ -91,9 +110,10 @@ def _fit(shares: tuple[int, ...], slots: int) -> GpuCapacity:
 
 
 class StepTimes:
-    """What one attempt's steps have cost, at each level: that is, with that many trials allowed.
+    """What one attempt's steps have cost at each level.
 
-    A step's cost is its share of the GPU's time: its seconds, divided among the trials running.
+    A step's cost is its share of the GPU's time: its seconds, divided among the trials that were
+    running.
     """
 
     def __init__(self) -> None:
@@ -111,7 +131,8 @@ class StepTimes:
     def log_cost(self, level: int) -> float:
         return math.log(max(self._costs[level] / self.steps[level], 1e-9))
 
-    def tells_of(self, level: int) -> bool:
+    def has_measured(self, level: int) -> bool:
+        """Return whether enough steps were timed at a level, or all that ever will be."""
         if self.is_over or level not in self.steps:
             return level in self.steps
         seconds = self._costs[level] * level
@@ -119,39 +140,41 @@ class StepTimes:
 
 
 class ThroughputModel:
-    def __init__(self) -> None:
-        self._paces: dict[int, deque[StepTimes]] = {}
+    """Compares a GPU's steps a second at two levels, from the step times of recent attempts."""
 
-    def add(self, pace: StepTimes, level: int, steps: int, cost: float) -> None:
-        if level not in pace.steps:
-            self._paces.setdefault(level, deque(maxlen=_REMEMBERED)).append(pace)
-        pace.add(level, steps, cost)
+    def __init__(self) -> None:
+        self._by_level: dict[int, deque[StepTimes]] = {}
+
+    def add(self, times: StepTimes, level: int, steps: int, cost: float) -> None:
+        if level not in times.steps:
+            self._by_level.setdefault(level, deque(maxlen=_ATTEMPTS_REMEMBERED)).append(times)
+        times.add(level, steps, cost)
 
     def forget(self, level: int) -> None:
-        for pace in self._paces.pop(level, ()):
-            pace.forget(level)
+        for times in self._by_level.pop(level, ()):
+            times.forget(level)
 
     def knows(self, level: int) -> bool:
         return bool(self._at(level))
 
     def gain(self, lower: int, higher: int) -> float | None:
-        """The ratio of steps a second, or None if it is too soon to say."""
+        """Return the ratio of steps a second, higher level to lower, or None if it is too soon."""
         before, after = self._at(lower), self._at(higher)
-        # Configs differ in speed, so a trial is best compared with itself.
-        both = [pace for pace in after if pace.tells_of(lower)]
-        coming = sum(not (pace.is_over or pace.tells_of(higher)) for pace in before)
+        # Configs differ in speed, so it is best to compare a trial with itself at both levels.
+        both = [times for times in after if times.has_measured(lower)]
+        coming = sum(not (times.is_over or times.has_measured(higher)) for times in before)
         if len(both) > coming:
-            ratios = (math.exp(pace.log_cost(lower) - pace.log_cost(higher)) for pace in both)
+            ratios = (math.exp(times.log_cost(lower) - times.log_cost(higher)) for times in both)
             return statistics.fmean(ratios)
         if coming or not before or len(after) < _FEWEST_UNPAIRED:
             return None
         old, new = [p.log_cost(lower) for p in before], [p.log_cost(higher) for p in after]
-        # One trial too many costs little and one too few a lot, so doubt counts for more.
-        doubt = 2 * statistics.stdev(new) * math.sqrt(1 / len(old) + 1 / len(new))
-        return math.exp(statistics.fmean(old) - statistics.fmean(new) + doubt)
+        # One trial too many costs little and one too few a lot, so uncertainty favours more.
+        margin = 2 * statistics.stdev(new) * math.sqrt(1 / len(old) + 1 / len(new))
+        return math.exp(statistics.fmean(old) - statistics.fmean(new) + margin)
 
     def _at(self, level: int) -> list[StepTimes]:
-        return [pace for pace in self._paces.get(level, ()) if pace.tells_of(level)]
+        return [times for times in self._by_level.get(level, ()) if times.has_measured(level)]
 
 
 @dataclass
@@ -159,11 +182,13 @@ class _StepInterval:
     """The time since an attempt's last step."""
 
     level: int | None
-    """None if the time says nothing of the GPU's speed."""
+    """The level during the interval, or None if its length says nothing of the GPU's speed."""
     seconds: float = 0.0
     cost: float = 0.0
-    in_stride: float = 0.0
-    """The seconds of all the GPU's trials, less those of any that were still setting up."""
+    busy_seconds: float = 0.0
+    """The sum of seconds times the number of trials on the GPU. Once this attempt has stepped,
+    trials that are still setting up are left out. Divided by `seconds`, it is the mean concurrency.
+    """
 
 
 class _AttemptStats:
@@ -171,9 +196,9 @@ class _AttemptStats:
 
     def __init__(self, attempt: Attempt, level: int) -> None:
         self.attempt = attempt
-        self.pace = StepTimes()
+        self.times = StepTimes()
         self.first_step = self.step = attempt.trial.step
-        self.first_span = self.span = _StepInterval(level)
+        self.first_interval = self.interval = _StepInterval(level)
         self.peak: int | None = None
 
     @property
@@ -182,7 +207,10 @@ class _AttemptStats:
 
 
 class _Backoff:
-    """Set by a setback, and lifted after some trials: more of them each time."""
+    """A cap on the level, which a setback imposes and which is lifted after some trials.
+
+    The wait doubles with each new setback, unless the memory model had foreseen the risk.
+    """
 
     def __init__(self) -> None:
         self.level = math.inf
@@ -203,122 +231,133 @@ class _Backoff:
 
 
 class AutoShare:
+    """Chooses the level of one GPU, and sets it as a limit on that GPU's open slots."""
+
     def __init__(
         self,
         device: Device,
         outbox: Outbox,
         pool: Pool,
-        capacity: SlotLimits,
-        sizes: PeakMemoryModel,
+        limits: SlotLimits,
+        peaks: PeakMemoryModel,
     ) -> None:
         self._device = device
         self._outbox = outbox
         self._pool = pool
-        self._capacity = capacity
-        self._footprints = sizes
-        self._speeds = ThroughputModel()
-        self._stints: dict[int, _AttemptStats] = {}
+        self._limits = limits
+        self._peaks = peaks
+        self._throughput = ThroughputModel()
+        self._running: dict[int, _AttemptStats] = {}
         self._level = self._proven = 1
+        """The present level. `_proven` is the last to which a raise was shown to help."""
         self._growth = 2.0
         self._raised_from: int | None = None
-        """While it is not yet known whether the last raise has helped."""
+        """The level before the last raise, until it is known whether that raise has helped."""
         self._by_memory, self._by_speed = _Backoff(), _Backoff()
         self._memory = events.GpuMemory(device[1], 0, {})
         self._timed_to = self._decide_at = outbox.now
-        capacity.bound(device, _REASON, 1)
+        limits.set_limit(device, _REASON, 1)
 
     def observe_events(self, new_events: list[events.Event]) -> None:
+        """Charge the time since the last call to each attempt, and time the steps that ended."""
         seconds, self._timed_to = self._outbox.now - self._timed_to, self._outbox.now
-        was_held_up = any(type(event) is events.SupervisorStalled for event in new_events)
-        stepping = sum(stint.has_stepped for stint in self._stints.values())
-        for stint in self._stints.values():
-            stint.span.seconds += seconds
-            stint.span.in_stride += seconds * (stepping if stint.has_stepped else len(self._stints))
-            stint.span.cost += seconds / len(self._stints)
-            if was_held_up or stint.attempt.clock_stopped_at is not None:
-                stint.span.level = None
+        was_stalled = any(type(event) is events.SupervisorStalled for event in new_events)
+        stepping = sum(stats.has_stepped for stats in self._running.values())
+        for stats in self._running.values():
+            stats.interval.seconds += seconds
+            stats.interval.busy_seconds += seconds * (
+                stepping if stats.has_stepped else len(self._running)
+            )
+            stats.interval.cost += seconds / len(self._running)
+            if was_stalled or stats.attempt.clock_stopped_at is not None:
+                stats.interval.level = None
         for event in new_events:
             if type(event) is events.Reported:
                 self._reported(event)
             elif type(event) is events.Finished:
                 self._finished(event)
 
-    def follow(self, running: dict[int, Attempt]) -> None:
-        """Call it after trials are placed."""
-        for slot, stint in list(self._stints.items()):
-            if running.get(slot) is not stint.attempt:
-                self._stints.pop(slot).pace.is_over = True
+    def track(self, running: dict[int, Attempt]) -> None:
+        """Start and stop following attempts on this GPU. Call this after trials are placed."""
+        for slot, stats in list(self._running.items()):
+            if running.get(slot) is not stats.attempt:
+                self._running.pop(slot).times.is_over = True
         for slot, attempt in running.items():
-            if attempt.slot.device == self._device and slot not in self._stints:
-                self._stints[slot] = _AttemptStats(attempt, self._level)
+            if attempt.slot.device == self._device and slot not in self._running:
+                self._running[slot] = _AttemptStats(attempt, self._level)
 
     def measured(self, event: events.GpuMemory) -> None:
         self._memory = event
-        for slot, stint in self._stints.items():
+        for slot, stats in self._running.items():
             if slot in event.held:
-                stint.peak = max(stint.peak or 0, event.held[slot])
-                if stint.has_stepped:
-                    self._footprints.note(stint.attempt.trial.id, stint.peak)
+                stats.peak = max(stats.peak or 0, event.held[slot])
+                if stats.has_stepped:
+                    self._peaks.note(stats.attempt.trial.id, stats.peak)
 
     def _reported(self, event: events.Reported) -> None:
-        stint = self._stints.get(event.slot)
+        stats = self._running.get(event.slot)
         # Reports that arrive together are timed together, with the next.
-        if stint and event.step > stint.step and stint.span.seconds:
-            # The first also has the trial's setting up, so it is timed only if it is the last.
-            if stint.has_stepped:
-                self._time_steps(stint.pace, stint.span, event.step - stint.step)
-            stint.step, stint.span = event.step, _StepInterval(self._level)
+        if stats and event.step > stats.step and stats.interval.seconds:
+            # The first step includes the trial's setup, so it is timed only if it is the only one.
+            if stats.has_stepped:
+                self._time_steps(stats.times, stats.interval, event.step - stats.step)
+            stats.step, stats.interval = event.step, _StepInterval(self._level)
 
     def _finished(self, event: events.Finished) -> None:
-        if (stint := self._stints.get(event.slot)) is None:
+        if (stats := self._running.get(event.slot)) is None:
             return
-        if event.cause == Cause.GPU_MEMORY and len(self._stints) > 1:
-            self._by_memory.lower_to(len(self._stints) - 1, len(self._stints) > self._fit().safe)
-            # It needed more than the others had left, which its rerun will take long to show.
+        if event.cause == Cause.GPU_MEMORY and len(self._running) > 1:
+            self._by_memory.lower_to(
+                len(self._running) - 1, len(self._running) > self._capacity().safe
+            )
+            # The trial needed more than the others had left, which its retry will be slow to show.
             others = sum(size for slot, size in self._memory.held.items() if slot != event.slot)
-            self._footprints.note(stint.attempt.trial.id, self._memory.room - others)
-            if self._level >= len(self._stints):
-                self._change(len(self._stints) - 1, "a trial ran out of memory")
+            self._peaks.note(stats.attempt.trial.id, self._memory.room - others)
+            if self._level >= len(self._running):
+                self._change(len(self._running) - 1, "a trial ran out of memory")
         elif event.status in SUCCEEDED:
-            seen = self._memory.held.get(event.slot) if stint.peak is None else stint.peak
-            told = event.peak_gpu_memory
-            if told and not (seen and seen >= told):
-                seen = told + _CONTEXT_BYTES
+            seen = self._memory.held.get(event.slot) if stats.peak is None else stats.peak
+            reported = event.peak_gpu_memory
+            if reported and not (seen and seen >= reported):
+                seen = reported + _CONTEXT_BYTES
             if seen is not None:
-                self._footprints.note(stint.attempt.trial.id, seen)
-            if stint.step - stint.first_step <= 1:
-                self._time_steps(stint.pace, stint.first_span, 1)
-            stint.pace.is_over = True
+                self._peaks.note(stats.attempt.trial.id, seen)
+            if stats.step - stats.first_step <= 1:
+                self._time_steps(stats.times, stats.first_interval, 1)
+            stats.times.is_over = True
             self._by_memory.trial_ended()
             self._by_speed.trial_ended()
 
     def decide(self, trials_are_waiting: bool) -> None:
+        """Lower the level if memory or speed demands it, or raise it if that may help."""
         if self._outbox.now < self._decide_at:
             return
         self._decide_at = self._outbox.now + _DECIDE_EVERY_SECONDS
         level, room = self._level, self._memory.room
-        fit = self._fit()
-        if level > fit.most:
-            return self._change(fit.most, f"{format_size(room)} of memory holds no more")
-        if self._raised_from is not None and not self._judge_raise(self._raised_from):
+        capacity = self._capacity()
+        if level > capacity.most:
+            return self._change(capacity.most, f"{format_size(room)} of memory holds no more")
+        if self._raised_from is not None and not self._raise_has_helped(self._raised_from):
             return
         higher = self._proven if level < self._proven else math.ceil(level * self._growth)
-        higher = int(min(higher, fit.worth_having, self._by_memory.level, self._by_speed.level))
-        if higher > level and trials_are_waiting and len(self._stints) == level:
+        higher = int(
+            min(higher, capacity.worth_having, self._by_memory.level, self._by_speed.level)
+        )
+        if higher > level and trials_are_waiting and len(self._running) == level:
             is_new = higher > self._proven
-            if not is_new or self._speeds.knows(level):
+            if not is_new or self._throughput.knows(level):
                 self._change(higher, f"{format_size(room)} of memory holds that many")
                 if is_new:
                     self._raised_from = level
-                    self._speeds.forget(higher)
+                    self._throughput.forget(higher)
 
-    def _fit(self) -> GpuCapacity:
+    def _capacity(self) -> GpuCapacity:
         slots = len(self._pool.on_gpus.get(self._device, ()))
-        return self._footprints.fit(self._memory.room, max(slots, 1))
+        return self._peaks.capacity(self._memory.room, max(slots, 1))
 
-    def _judge_raise(self, lower: int) -> bool:
-        """Returns whether it has been shown to help."""
-        if (gain := self._speeds.gain(lower, self._level)) is None:
+    def _raise_has_helped(self, lower: int) -> bool:
+        """Return whether the last raise is known to have helped. If it has not, undo it."""
+        if (gain := self._throughput.gain(lower, self._level)) is None:
             return False
         if gain < 1 + _GAIN_FOR_A_DOUBLING * math.log2(self._level / lower):
             self._by_speed.lower_to(lower)
@@ -329,18 +368,22 @@ class AutoShare:
         self._proven, self._raised_from = self._level, None
         return True
 
-    def _time_steps(self, pace: StepTimes, span: _StepInterval, steps: int) -> None:
+    def _time_steps(self, times: StepTimes, interval: _StepInterval, steps: int) -> None:
         level = self._level
-        if span.level != level or not span.cost:
+        if interval.level != level or not interval.cost:
             return
-        # It says nothing of this level if the GPU was still filling, or draining.
-        company = span.in_stride / span.seconds
-        if level - (level - (self._raised_from or level // 2)) / 3 <= company < level + 0.25:
-            self._speeds.add(pace, level, steps, span.cost)
+        # The interval says nothing of this level if the GPU was still filling, or draining.
+        mean_concurrency = interval.busy_seconds / interval.seconds
+        if (
+            level - (level - (self._raised_from or level // 2)) / 3
+            <= mean_concurrency
+            < level + 0.25
+        ):
+            self._throughput.add(times, level, steps, interval.cost)
 
     def _change(self, level: int, reason: str) -> None:
         self._level, self._raised_from = level, None
-        self._capacity.bound(self._device, _REASON, level)
+        self._limits.set_limit(self._device, _REASON, level)
         self._outbox.record(
             {"event": "packing", "gpus": self._device[1], "trials": level, "reason": reason}
         )
