@@ -1,6 +1,8 @@
-"""Checks that a backend can meet a request, and gives the means to open it.
+"""The interface between the supervisor and a backend, and the choice of one.
 
-What the supervisor needs of a backend. Retries, recycling and scheduling live above it.
+A backend only carries out actions and reports events. Retries, recycling and scheduling are decided
+above it, in the core, so they work alike on every backend. tests/backends/test_backend_contract.py
+checks what each must do.
 """
 
 import contextlib
@@ -20,16 +22,20 @@ from .ray.options import RayBackend
 
 
 class Backend(Protocol):
-    """Announces its slots with `SlotAdded`, and follows each `StartWorker` with one `Exited`."""
+    """A pool of slots, in each of which one worker at a time can run.
 
-    def execute(self, command: WorkerAction) -> None:
-        """Must not block. One whose slots have `leases` also takes a `LeaseCommand`."""
+    A backend announces each slot with `SlotAdded`, and follows each `StartWorker` with exactly one
+    `Exited`.
+    """
+
+    def execute(self, action: WorkerAction) -> None:
+        """Carry out an action without blocking. With `leases`, it may also be a `LeaseAction`."""
 
     def poll(self, seconds: float) -> list[Event]:
-        """What has happened, waiting at most that long for something to."""
+        """Return the events since the last call, waiting at most `seconds` for a first one."""
 
     def resize(self, asked: Resources) -> None:
-        """`SlotAdded` and `Withdrawn` follow, unless it raises ResourceError."""
+        """Change the pool, or raise ResourceError. `SlotAdded` and `Withdrawn` events follow."""
 
     def wake(self) -> None:
         """End the current `poll`. Safe from any thread, and from a signal handler."""
@@ -39,14 +45,18 @@ class Backend(Protocol):
 
 
 Opener = Callable[[int, Path, str], Backend]
-"""Takes the job's descriptor, and the sweep's folder and name."""
+"""Opens a backend, given the job's descriptor, the sweep's folder and the sweep's name."""
 
 
 @contextlib.contextmanager
 def prepared(
     ray: RayBackend | None, asked: Resources, trials: float, limits: Limits, sweep: str
 ) -> Iterator[tuple[Opener, list[str]]]:
-    """An opener, and warnings. Raises ResourceError for what can never be had."""
+    """Check that the resources can be had, and yield an opener for the backend and any warnings.
+
+    Checking is apart from opening, so that a ResourceError comes before the sweep has begun.
+    `sweep` is the text that marks the sweep's processes.
+    """
     if ray is None:
         pool = plan_pool(asked, trials, os.environ)
 

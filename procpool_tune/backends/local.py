@@ -1,4 +1,9 @@
-"""Workers on this machine."""
+"""The backend that runs workers on this machine.
+
+It passes each action to the right slot, and gathers the slots' events. On GPUs it also joins in the
+events of two helpers: the monitor, which watches memory from a thread of its own, and the client
+that takes turns on the GPUs with other sweeps.
+"""
 
 import math
 import os
@@ -20,10 +25,12 @@ if TYPE_CHECKING:
     from ..gpus.monitor import GpuMonitor
 
 _EXIT_GRACE_SECONDS = 3.0
-_MOST_STARTED_IN_TURN, _MOST_STARTED_AT_ONCE = 4, 32
+_MOST_STARTED_SERIALLY, _MOST_STARTED_AT_ONCE = 4, 32
 
 
 class LocalBackend:
+    """A `Backend` whose slots are processes on this machine."""
+
     def __init__(
         self,
         pool: PoolPlan,
@@ -33,17 +40,17 @@ class LocalBackend:
         sweep: str = "unmarked",
         name: str = "",
     ) -> None:
-        """`sweep` marks its processes. `name` is what other sweeps call it."""
+        """`sweep` marks the processes, and `name` is what other sweeps call this one."""
         self._name, self._root = name, root
         self._poller = Poller()
         self.wake = self._poller.wake
         self._events: list[events.Event] = []
-        self._from_watch: deque[events.Event] = deque()
-        self._watch: GpuMonitor | None = None
-        self._turns: LeaseClient | None = None
+        self._from_monitor: deque[events.Event] = deque()
+        self._monitor: GpuMonitor | None = None
+        self._leases: LeaseClient | None = None
         # A trial is not a SLURM task. Lightning, told that it is, would requeue the whole job.
         env = {name: value for name, value in os.environ.items() if name != "SLURM_NTASKS"}
-        self._host = SlotEnvironment(
+        self._environment = SlotEnvironment(
             job=job,
             root=root,
             sweep=sweep,
@@ -51,40 +58,42 @@ class LocalBackend:
             poller=self._poller,
             emit=self._emit,
             open_log=open_log,
-            leases=lambda spec: self._turns.descriptors(spec) if self._turns else [],
+            leases=lambda spec: self._leases.descriptors(spec) if self._leases else [],
         )
         self._slots: list[SlotProcess] = []
         self._withdrawn: set[int] = set()
         self._to_start: list[SlotProcess] = []
+        """The slots whose workers are yet to start. They are gathered so as to start together."""
         self._force_at = math.inf
-        self._adopt(pool)
+        """The soonest time at which a keeper's answer to a kill is overdue."""
+        self._apply_plan(pool)
 
     def resize(self, asked: Resources) -> None:
-        pool = plan_pool(asked, math.inf, self._host.env)
-        if bool(pool.slots[0].leases) != bool(self._turns):
+        pool = plan_pool(asked, math.inf, self._environment.env)
+        if bool(pool.slots[0].leases) != bool(self._leases):
             raise ResourceError("the sweep cannot take turns on those GPUs as it does on its own")
-        self._adopt(pool)
+        self._apply_plan(pool)
 
-    def execute(self, command: actions.WorkerAction | actions.LeaseAction) -> None:
-        if isinstance(command, actions.LeaseAction):
-            assert self._turns is not None
-            return self._turns.execute(command)
-        slot = self._slots[command.slot]
+    def execute(self, action: actions.WorkerAction | actions.LeaseAction) -> None:
+        if isinstance(action, actions.LeaseAction):
+            assert self._leases is not None
+            return self._leases.execute(action)
+        slot = self._slots[action.slot]
         if slot in self._to_start:
             self._start_workers()
-        if type(command) is actions.Assign:
-            slot.assign(command.assignment)
-        elif type(command) is actions.Prefetch:
-            slot.prefetch(command.assignment)
-        elif type(command) is actions.CancelPrefetch:
+        if type(action) is actions.Assign:
+            slot.assign(action.assignment)
+        elif type(action) is actions.Prefetch:
+            slot.prefetch(action.assignment)
+        elif type(action) is actions.CancelPrefetch:
             slot.cancel_prefetch()
-        elif type(command) is actions.Answer:
-            slot.answer(command)
-        elif type(command) is actions.StartWorker:
+        elif type(action) is actions.Answer:
+            slot.answer(action)
+        elif type(action) is actions.StartWorker:
             self._to_start.append(slot)
-        elif type(command) is actions.Retire:
+        elif type(action) is actions.Retire:
             slot.retire()
-        elif type(command) is actions.RemoveSlot:
+        elif type(action) is actions.RemoveSlot:
             slot.let_keeper_exit()
         else:
             slot.kill()
@@ -93,16 +102,16 @@ class LocalBackend:
     def poll(self, seconds: float) -> list[events.Event]:
         if self._to_start:
             self._start_workers()
-        if self._turns is not None:
-            self._turns.act_if_due()
+        if self._leases is not None:
+            self._leases.act_if_due()
         self._poller.run(0 if self._events else seconds)
         if self._force_at < math.inf and time.monotonic() >= self._force_at:
             for slot in self._slots:
                 if slot.force_at <= time.monotonic():
                     slot.end_keeper()
             self._force_at = min(slot.force_at for slot in self._slots)
-        if self._watch is not None:
-            self._hear_watch(self._watch)
+        if self._monitor is not None:
+            self._read_monitor(self._monitor)
         new_events, self._events = self._events, []
         return new_events
 
@@ -120,13 +129,13 @@ class LocalBackend:
         finally:
             for slot in self._slots:
                 slot.end_keeper()
-            for part in (self._turns, self._watch):
+            for part in (self._leases, self._monitor):
                 if part is not None:
                     part.close()
             self._poller.close()
 
-    def _adopt(self, pool: PoolPlan) -> None:
-        """Slots that the plan has a place for stay as they are."""
+    def _apply_plan(self, pool: PoolPlan) -> None:
+        """Add and withdraw slots to match a plan. A slot whose GPUs are still in the plan stays."""
         unmatched = defaultdict[events.Gpus, list[int]](list)
         for slot in self._slots:
             if slot.id not in self._withdrawn:
@@ -137,45 +146,45 @@ class LocalBackend:
                 del unmatched[spec.gpus][0]
             else:
                 new[len(self._slots)] = spec
-                self._slots.append(SlotProcess(len(self._slots), spec, self._host))
+                self._slots.append(SlotProcess(len(self._slots), spec, self._environment))
         going = [slot for ids in unmatched.values() for slot in ids]
         self._withdrawn.update(going)
         self._events += [*map(events.SlotAdded, new, new.values()), *map(events.Withdrawn, going)]
         if watched := {slot: spec for slot, spec in new.items() if spec.watched}:
             from ..gpus.monitor import GpuMonitor
 
-            self._watch = self._watch or GpuMonitor(self._emit_from_thread)
-            self._watch.add(watched)
+            self._monitor = self._monitor or GpuMonitor(self._emit_from_thread)
+            self._monitor.add(watched)
         if pool.slots[0].leases:
             from ..gpus.lease_client import LeaseClient
 
-            self._turns = self._turns or LeaseClient(
+            self._leases = self._leases or LeaseClient(
                 self._name, self._root, self._fullness, self._emit
             )
-            self._turns.adopt(pool)
+            self._leases.adopt(pool)
 
     def _fullness(self, spec: events.SlotSpec, since: float) -> float | None:
-        return self._watch.fullness(spec, since) if self._watch else 0.0
+        return self._monitor.fullness(spec, since) if self._monitor else 0.0
 
-    def _hear_watch(self, watch: "GpuMonitor") -> None:
-        watch.check_for_silence()
-        news = [self._from_watch.popleft() for _ in range(len(self._from_watch))]
-        self._events += news
-        if self._turns is not None and any(type(event) is events.Released for event in news):
-            # Before a new worker starts there, in case another program has filled the GPU.
-            self._turns.poll_now()
-            self._turns.act_if_due()
+    def _read_monitor(self, monitor: "GpuMonitor") -> None:
+        monitor.check_for_silence()
+        arrived = [self._from_monitor.popleft() for _ in range(len(self._from_monitor))]
+        self._events += arrived
+        if self._leases is not None and any(type(event) is events.Released for event in arrived):
+            # Check the GPU before a new worker starts there, in case another program has filled it.
+            self._leases.poll_now()
+            self._leases.act_if_due()
 
     def _start_workers(self) -> None:
         slots, self._to_start = self._to_start, []
         try:
-            if sum(not slot.has_keeper for slot in slots) <= _MOST_STARTED_IN_TURN:
+            if sum(not slot.has_keeper for slot in slots) <= _MOST_STARTED_SERIALLY:
                 for slot in slots:
                     slot.start()
             else:
                 from concurrent.futures import ThreadPoolExecutor
 
-                # In turn, each launch would wait for a CPU behind the imports of those before it.
+                # Serially, each launch would wait for a CPU behind the earlier ones' imports.
                 with ThreadPoolExecutor(min(len(slots), _MOST_STARTED_AT_ONCE)) as threads:
                     list(threads.map(SlotProcess.start, slots))
         except OSError as error:
@@ -183,8 +192,8 @@ class LocalBackend:
                 f"cannot start a worker: {error}. Lower max_workers, or raise the limit (ulimit)."
             ) from error
         for slot in slots:
-            if self._watch is not None and slot.spec.watched:
-                self._watch.started(slot.id, slot.session)
+            if self._monitor is not None and slot.spec.watched:
+                self._monitor.started(slot.id, slot.session_id)
 
     def _wait_while(self, condition: Callable[[SlotProcess], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -193,16 +202,17 @@ class LocalBackend:
             self._events.clear()
 
     def _emit(self, event: events.Event) -> None:
-        watch = self._watch
-        if watch and isinstance(event, events.Ready):
-            watch.ready(event.slot, event.pid)
-        elif watch and isinstance(event, events.Finished | events.Exited):
-            seen = watch.take_peak(event.slot)
+        """Queue a slot's event, and keep the GPU monitor up to date with the slot's worker."""
+        monitor = self._monitor
+        if monitor and isinstance(event, events.Ready):
+            monitor.ready(event.slot, event.pid)
+        elif monitor and isinstance(event, events.Finished | events.Exited):
+            seen = monitor.take_peak(event.slot)
             event = event._replace(peak_gpu_memory=event.peak_gpu_memory or seen)
             if isinstance(event, events.Exited):
-                watch.exited(event.slot)
+                monitor.exited(event.slot)
         self._events.append(event)
 
     def _emit_from_thread(self, event: events.Event) -> None:
-        self._from_watch.append(event)
+        self._from_monitor.append(event)
         self.wake()

@@ -1,6 +1,8 @@
-"""`command`: a program in the place of a function.
+"""`command`, which puts a program in the place of a function.
 
-Makes a command line from a config. A value goes in once, as text, and is never read again.
+A command line is split into arguments first, and each trial's values are put into them afterwards.
+A value goes in once, as text, and no shell or parser of ours reads it again. So a value with
+spaces, quotes or braces in it stays one argument, and cannot run anything.
 """
 
 import json
@@ -12,31 +14,41 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..model.errors import ProgramFailed
+from ..model.records import Metrics
 from ..worker import trial_api
 from . import script_imports
+from .metric_sources import Patterns as Patterns
 from .runner import ProgramRunner, current_parent
 
 TRIAL_NAMES = ("checkpoint", "directory", "seed")
-ABSENT: Any = object()
+"""The placeholders that stand for facts about the trial, and not for entries of its config."""
+ABSENT = object()
+"""The value of a placeholder whose entry is not in this trial's config."""
 
-Patterns = dict[str, re.Pattern[str]]
 _SHELL_OPERATORS = {"|", "||", "&&", ";", "&", ">", ">>", "<", "2>", "2>&1", "&>"}
 
 
+# A sweep stores a checksum of its command's repr, which has the names of `Field`, `Word` and their
+# fields. To rename one would make every stored sweep's command seem to have changed.
 class Field(NamedTuple):
+    """A placeholder in an argument, such as `{lr}`."""
+
     name: str
     form: str = ""
-    """As in `{lr:.3g}`."""
+    """The format specification, such as the `.3g` of `{lr:.3g}`."""
 
 
 class Values(NamedTuple):
+    """What one trial's placeholders stand for."""
+
     config: Any
     of_trial: Callable[[str], object]
-    """Asked only for what is used, since asking for the checkpoint means continuing from it."""
+    """Looks up one of `TRIAL_NAMES`. It is called only for the names that are used, since a trial
+    that asks for its checkpoint is taken to continue from it."""
 
 
 class Word(NamedTuple):
-    """One argument."""
+    """One argument of a command line, as literal text and placeholders."""
 
     parts: tuple[str | Field, ...]
 
@@ -46,12 +58,12 @@ class Word(NamedTuple):
 
     @property
     def text(self) -> str | None:
-        """If it is the same in every trial."""
+        """The argument, if it is the same in every trial."""
         return None if self.fields else "".join(map(str, self.parts))
 
 
 Expansion = Callable[[Values], list[str]]
-"""Gives any number of arguments."""
+"""A part of a command line that becomes any number of arguments, as W&B's `${args}` does."""
 
 
 def parse_word(text: str) -> Word:
@@ -60,9 +72,10 @@ def parse_word(text: str) -> Word:
         for literal, name, form, conversion in string.Formatter().parse(text):
             if conversion or name == "":
                 raise ValueError("a placeholder is a name in braces")
-            parts += [literal] * bool(literal) + [Field(name or "", form or "")] * (
-                name is not None
-            )
+            if literal:
+                parts.append(literal)
+            if name is not None:
+                parts.append(Field(name, form or ""))
     except ValueError as error:
         raise ValueError(
             f"command: cannot read {text!r}: {error}. For a brace that is text, write it twice"
@@ -71,7 +84,11 @@ def parse_word(text: str) -> Word:
 
 
 def expand(words: Sequence[Word | Expansion], values: Values) -> list[str]:
-    """An entry that this config lacks takes its argument with it, and its option if it has one."""
+    """Return one trial's command line.
+
+    A conditional space leaves some entries out of some configs. An argument that needs such an
+    entry is dropped, and so is the option before it, as in `--momentum {momentum}`.
+    """
     argv: list[str] = []
     for before, word in zip([None, *words], words, strict=False):
         if not isinstance(word, Word):
@@ -81,26 +98,28 @@ def expand(words: Sequence[Word | Expansion], values: Values) -> list[str]:
         if not any(value is ABSENT for value in found.values()):
             texts = (p if isinstance(p, str) else _formatted(p, found[p]) for p in word.parts)
             argv.append("".join(texts))
-        elif not _names_itself(word) and isinstance(before, Word) and _is_option(before):
+        elif not _includes_option(word) and isinstance(before, Word) and _is_option(before):
             argv.pop()
     return argv
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, dict | list | tuple):
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
     return os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
 
 
-def entries(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each under its dotted name, sections and lists as well as what is in them."""
+def entries(
+    config: Mapping[str, object] | Sequence[object], prefix: str = ""
+) -> Iterator[tuple[str, object]]:
+    """Yield every value in a config, sections and lists included, under its dotted name."""
     for key, value in config.items() if isinstance(config, Mapping) else enumerate(config):
         yield f"{prefix}{key}", value
         if isinstance(value, Mapping | list | tuple):
             yield from entries(value, f"{prefix}{key}.")
 
 
-def _value(name: str, values: Values) -> Any:
+def _value(name: str, values: Values) -> object:
     config = values.config
     if isinstance(config, Mapping) and name in config:
         return config[name]
@@ -109,7 +128,7 @@ def _value(name: str, values: Values) -> Any:
     return next((value for key, value in entries(config) if key == name), ABSENT)
 
 
-def _formatted(field: Field, value: Any) -> str:
+def _formatted(field: Field, value: object) -> str:
     try:
         return format(value, field.form) if field.form else as_text(value)
     except (TypeError, ValueError) as error:
@@ -122,12 +141,13 @@ def _is_option(word: Word) -> bool:
     return (word.text or "").startswith("-") and "=" not in (word.text or "")
 
 
-def _names_itself(word: Word) -> bool:
+def _includes_option(word: Word) -> bool:
+    """Return whether an argument names its own option, as `--lr={lr}` and `lr={lr}` do."""
     return isinstance(start := word.parts[0], str) and (start.startswith("-") or "=" in start)
 
 
 class Command:
-    """What `command` returns. Call it with a config to run the program once."""
+    """A program as a function of a config. `command` makes one, and each call runs it once."""
 
     def __init__(
         self,
@@ -137,7 +157,7 @@ class Command:
         name: str | None = None,
         variables: Callable[[Values], dict[str, str]] | None = None,
     ) -> None:
-        """`variables` gives what to add to a trial's environment."""
+        """`variables` returns what to add to a trial's environment."""
         self.words = list(words)
         self.patterns = patterns
         self.texts = [word.text if isinstance(word, Word) else None for word in words]
@@ -146,16 +166,16 @@ class Command:
         self.has_variables = variables is not None
         self.__name__ = name or _name(self.texts)
 
-    def __call__(self, config: Any) -> dict[str, Any] | None:
-        host, values = current_parent(), Values(config, _of_trial)
+    def __call__(self, config: Any) -> Metrics | None:
+        parent, values = current_parent(), Values(config, _of_trial)
         argv = expand(self.words, values)
         # Unlike a function, a script is read again for each trial.
-        host.note_code(script_imports.digests(self.texts))
-        return ProgramRunner(host, self.patterns).run(
+        parent.note_checksums(script_imports.checksums(self.texts))
+        return ProgramRunner(parent, self.patterns).run(
             argv,
             self._variables(values) if self._variables else {},
             is_python=script_imports.is_python(argv[0]),
-            script=script_imports.python_script(self.texts) if host.is_warm else None,
+            script=script_imports.python_script(self.texts) if parent.forks_scripts else None,
         )
 
 
@@ -181,6 +201,7 @@ def command(
 
 
 def split(line: str) -> list[str]:
+    """Split a command line as a shell would. Raises ValueError if it needs a real shell."""
     try:
         words = shlex.split(re.sub(r"\\\r?\n", "", line))
     except ValueError as error:
@@ -193,7 +214,7 @@ def split(line: str) -> list[str]:
     return words
 
 
-def checked_patterns(metrics: Any) -> Patterns:
+def checked_patterns(metrics: object) -> Patterns:
     if not isinstance(metrics, Mapping | None):
         raise TypeError(
             f"metrics must map names to patterns, such as {{'loss': 'loss=(\\S+)'}}, "
@@ -215,7 +236,7 @@ def checked_patterns(metrics: Any) -> Patterns:
     return patterns
 
 
-def _word(given: Any) -> Word:
+def _word(given: object) -> Word:
     if isinstance(given, os.PathLike):
         return Word((os.fspath(given),))
     if not isinstance(given, str | int | float):
@@ -226,7 +247,7 @@ def _word(given: Any) -> Word:
 
 
 def _name(texts: Sequence[str | None]) -> str:
-    """The script's, if there is one."""
+    """Return a name for the sweep: the script's if there is one, or else the program's."""
     files = [text for text in texts[1:] if text and re.fullmatch(r"[^-=]\S*\.(py|sh|R|jl)", text)]
     return os.path.splitext(os.path.basename(files[0] if files else texts[0] or "command"))[0]
 

@@ -1,4 +1,9 @@
-"""Starts a program in a process group of its own: afresh, or as a fork of a warm worker."""
+"""Starts a program, in a process group of its own so that one signal reaches all of it.
+
+A cold start is an ordinary subprocess. A warm start is for `python SCRIPT`: the worker has imported
+the script's libraries already, so a fork of it saves their import time. That fork must then behave
+as a new interpreter would, in its `sys.argv`, `sys.path`, tracebacks, exit handlers and exit code.
+"""
 
 import contextlib
 import faulthandler
@@ -14,24 +19,34 @@ from typing import NamedTuple, NoReturn
 from ..system import internals
 from ..worker import shutdown, trial_api
 
-_TERMINAL = (50, 200)
+_TERMINAL_SIZE = (50, 200)
+_LAUNCHERS = (__file__, internals.__file__, runpy.__file__, "<frozen runpy>")
+"""The files whose frames are dropped from the top of a script's traceback."""
 
 
 class PythonScript(NamedTuple):
-    """A command that this interpreter can run by itself."""
+    """A command that this interpreter can run by itself, with no new interpreter."""
 
     target: str
+    """The script's path, or the module's name."""
     is_module: bool
     first_argument: int
+    """The index in the command line at which the script's own arguments begin."""
 
 
 class Started(NamedTuple):
+    """A running program. `wait` blocks until it exits, and returns its exit code."""
+
     pid: int
     wait: Callable[[], int]
 
 
-def output_ends(through_terminal: bool) -> tuple[int, int]:
-    """Most languages hold back what they print, unless it goes to a terminal."""
+def open_output(through_terminal: bool) -> tuple[int, int]:
+    """Return our end and the program's end of a stream for its output.
+
+    Most languages buffer what they print unless it goes to a terminal, so metrics would come late
+    through a pipe.
+    """
     if not through_terminal:
         return os.pipe()
     import termios
@@ -39,7 +54,7 @@ def output_ends(through_terminal: bool) -> tuple[int, int]:
 
     ours, theirs = os.openpty()
     tty.setraw(theirs)
-    termios.tcsetwinsize(theirs, _TERMINAL)
+    termios.tcsetwinsize(theirs, _TERMINAL_SIZE)
     return ours, theirs
 
 
@@ -63,9 +78,9 @@ def start_warm(
     argv: Sequence[str],
     variables: Mapping[str, str],
     output: int,
-    leave: Callable[[], None],
+    close_in_child: Callable[[], None],
 ) -> Started:
-    """The child calls `leave` to drop the worker's files."""
+    """Run the script in a fork, which calls `close_in_child` to drop the worker's files."""
     if pid := os.fork():
         # Both sides set the group, so that it exists whichever runs first.
         with contextlib.suppress(OSError):
@@ -75,7 +90,7 @@ def start_warm(
         os.setpgid(0, 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
-        leave()
+        close_in_child()
         os.environ.update(variables)
         signal.set_wakeup_fd(-1)
         faulthandler.enable(2)
@@ -114,6 +129,3 @@ def _run_as_main(script: PythonScript, arguments: Sequence[str]) -> NoReturn:
     internals.join_threads()
     shutdown.shut_down([], [])
     os._exit(code & 0xFF)
-
-
-_LAUNCHERS = (__file__, internals.__file__, runpy.__file__, "<frozen runpy>")

@@ -1,15 +1,17 @@
-"""Runs one program to its end, and passes on its output and its reports.
+"""Runs one program as a trial, passes on its output, and reports the metrics that it gives.
 
-Gets the stacks of a program's Python processes, which are about to be killed.
+The worker stays between the program and the supervisor, and reports on the program's behalf. So
+limits, schedulers and checkpoints work for a program just as they do for a function. An early stop
+reaches the program as SIGTERM, and an exit code other than 0 fails the trial.
 
-What running a program needs from the process that runs it.
+Before a keeper kills a trial for a limit, it signals the worker. The worker then reports the
+program's last step, and collects the stacks of its Python processes, to show where they hung.
 """
 
 import contextlib
 import functools
 import math
 import os
-import re
 import resource
 import select
 import signal
@@ -17,113 +19,138 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 from ..model import events
 from ..model.errors import ProgramFailed, StopTrial, SweepWarning
 from ..model.options import StartMode
+from ..model.records import Metrics
 from ..system import resources, tree
 from ..system.ports import unused_ports
-from ..worker import trial_api
+from ..worker import failures, trial_api
 from ..worker.connection import SupervisorConnection
-from ..worker.report_client import Call, Reply
-from ..worker.shared_state import RUNS_PROGRAM
-from ..worker.startup import PROGRAM_STACK_DUMP_SIGNAL
-from . import failures, launch
-from .output_metrics import Line, LineSplitter, StepAssembler
+from ..worker.runner import PROGRAM_STACK_DUMP_SIGNAL
+from . import launch
+from .metric_sources import (
+    JsonLines,
+    Line,
+    LineSplitter,
+    MetricSource,
+    PatternMatches,
+    Patterns,
+    ProgramRun,
+    StepAssembler,
+    plain_text,
+)
 from .report_server import ReportServer
 
-_LONGEST_STACKS = 60_000
-"""The keeper reads them only afterwards, so they must fit in its pipe."""
+METRIC_SOURCES: list[type[MetricSource]] = [JsonLines, PatternMatches, ReportServer]
+"""Every way in which a program can give metrics. They see each line of output in this order."""
+
+_MOST_STACK_BYTES = 60_000
+"""The keeper reads the stacks only after the worker has died, so they must fit in its pipe."""
 
 _MOST_PROCESSES = 4
 _SECONDS_EACH = 0.2
 _NO_CORE = 1
-"""Unlike 0, this limit also holds where cores are piped to a crash reporter."""
+"""A limit on core files. Unlike 0, it also holds where cores are piped to a crash reporter."""
 
 _TAIL_BYTES = 64 * 1024
 _LAST_OUTPUT_SECONDS = 0.5
-"""For what is still on its way through a helper, such as `tee`, when the program exits."""
+"""How long to wait, after the program's exit, for output that is passing through a `tee`."""
 _READS_TO_EMPTY = 64
-"""Far more than a full pipe takes. A process that is left behind may write for ever."""
+"""Far more reads than a full pipe needs. A process that is left behind may write for ever."""
 
 
 class ProgramParent:
-    """For a command that is called by hand, or by `replay`."""
+    """What a program needs from the process that runs it.
+
+    This base class serves a command that is called by hand or by `replay`, where there is no sweep
+    to tell.
+    """
 
     objectives: tuple[str, ...] = ()
-    is_warm = False
+    forks_scripts = False
+    """Whether a Python script may run in a fork of this process, which has its libraries loaded."""
 
     def warn(self, text: str, topic: str) -> None:
         warnings.warn(text, SweepWarning, stacklevel=2)
 
-    def note_code(self, digests: dict[str, str]) -> None:
+    def note_checksums(self, checksums: dict[str, str]) -> None:
+        """Record the checksums of the program's files, so that a change to them is noticed."""
         pass
 
     def progressed(self) -> None:
+        """Put off `stall_timeout`."""
         pass
 
-    def leave(self) -> None:
+    def close_in_child(self) -> None:
+        """Close, in a forked script, the files that only this process should hold."""
         pass
 
     @contextlib.contextmanager
-    def on_kill(self, autopsy: Callable[[], bytes]) -> Iterator[None]:
+    def on_kill(self, dump_stacks: Callable[[], bytes]) -> Iterator[None]:
+        """Have `dump_stacks` called if the keeper is about to kill the trial."""
         yield
 
 
-class _Worker(ProgramParent):
-    def __init__(self, session: SupervisorConnection) -> None:
-        self._session = session
-        self.objectives = session.options.objectives
-        self.is_warm = session.start_mode is StartMode.FORKED_SCRIPT
+class _WorkerParent(ProgramParent):
+    """The parent of a program that runs as a trial, in a worker."""
+
+    def __init__(self, connection: SupervisorConnection) -> None:
+        self._connection = connection
+        self.objectives = connection.options.objectives
+        self.forks_scripts = connection.start_mode is StartMode.FORKED_SCRIPT
 
     def warn(self, text: str, topic: str) -> None:
-        self._session.send_from_trial(events.Notice(text, topic))
+        self._connection.send_from_trial(events.Notice(text, topic))
 
-    def note_code(self, digests: dict[str, str]) -> None:
-        self._session.send_from_trial(events.CodeChecksums(digests))
+    def note_checksums(self, checksums: dict[str, str]) -> None:
+        self._connection.send_from_trial(events.CodeChecksums(checksums))
 
     def progressed(self) -> None:
-        self._session.progressed()
+        self._connection.progressed()
 
-    def leave(self) -> None:
-        self._session.close()
+    def close_in_child(self) -> None:
+        self._connection.close()
 
     @contextlib.contextmanager
-    def on_kill(self, autopsy: Callable[[], bytes]) -> Iterator[None]:
+    def on_kill(self, dump_stacks: Callable[[], bytes]) -> Iterator[None]:
         def give_stacks_and_die(*_: object) -> None:
             try:
-                os.write(self._session.stacks, autopsy()[:_LONGEST_STACKS])
+                os.write(self._connection.stacks, dump_stacks()[:_MOST_STACK_BYTES])
             finally:
                 os._exit(1)
 
-        cells = self._session.cells
+        state = self._connection.state
         try:
             signal.signal(PROGRAM_STACK_DUMP_SIGNAL, give_stacks_and_die)
-            cells[RUNS_PROGRAM] = True
+            state.runs_program = True
         except ValueError:
-            # A function has called the command from a side thread.
+            # A function has called the command from a side thread, which cannot set a handler.
             pass
         try:
             yield
         finally:
-            cells[RUNS_PROGRAM] = False
+            state.runs_program = False
 
 
 def current_parent() -> ProgramParent:
     return (
-        _Worker(trial_api.current)
+        _WorkerParent(trial_api.current)
         if isinstance(trial_api.current, SupervisorConnection)
         else ProgramParent()
     )
 
 
 def stacks_of_descendants(read_output: Callable[[], bytes]) -> bytes:
-    """`read_output` gives what has been written since it was last called."""
+    """Abort the first few Python processes beneath this one, and return their stacks.
+
+    `read_output` returns what they have written since it was last called.
+    """
     import psutil
 
     pythons = []
-    # Were they running, the others would react to the first one's death.
+    # Suspend them all first, or the others would react to the first one's death.
     for process in tree.descendants():
         with contextlib.suppress(psutil.Error):
             process.suspend()
@@ -148,19 +175,22 @@ def stacks_of_descendants(read_output: Callable[[], bytes]) -> bytes:
 
 
 class ProgramRunner:
-    def __init__(self, host: ProgramParent, patterns: Mapping[str, re.Pattern[str]]) -> None:
-        self._host = host
+    """Runs a program once, from its start until its output has ended."""
+
+    def __init__(self, parent: ProgramParent, patterns: Patterns) -> None:
+        self._parent = parent
         self._patterns = patterns
         self._steps = StepAssembler(
-            patterns, host.objectives, report=self._report, progressed=host.progressed
+            parent.objectives, report=self._report, progressed=parent.progressed
         )
+        self._sources: list[MetricSource] = []
         self._lines = LineSplitter(self._take_line)
         self._output = -1
         self._is_output_open = True
         self._poll = select.poll()
         self._tail = b""
         self._pid = 0
-        self._code: int | None = None
+        self._exit_code: int | None = None
         self._is_waiting = self._is_stopped = False
         self._ranks: set[int] = set()
 
@@ -171,16 +201,20 @@ class ProgramRunner:
         *,
         is_python: bool,
         script: launch.PythonScript | None,
-    ) -> dict[str, Any] | None:
-        """Returns the values that came after the last step. `script` is for a warm start."""
+    ) -> Metrics | None:
+        """Run the program, and return the values that came after its last step.
+
+        Given a `script`, this runs it in a fork in place of `argv`, if the parent allows that. It
+        raises ProgramFailed or StopTrial if the program did not complete.
+        """
         kernel_kills = resources.kernel_kills()
         with contextlib.ExitStack() as stack:
-            switchboard = stack.enter_context(contextlib.closing(ReportServer()))
-            trial = trial_api.get_context()
-            facts = switchboard.facts(trial, self._host.objectives)
-            variables = {**_usual_variables(), **variables, trial_api.TRIAL_VARIABLE: facts}
+            self._open_sources(stack)
+            variables = {**_default_variables(), **variables}
+            for source in self._sources:
+                variables |= source.environment()
             # One stream for stdout and stderr keeps their order.
-            self._output, theirs = launch.output_ends(through_terminal=not is_python)
+            self._output, theirs = launch.open_output(through_terminal=not is_python)
             stack.callback(os.close, self._output)
             os.set_blocking(self._output, False)
             try:
@@ -188,14 +222,23 @@ class ProgramRunner:
             finally:
                 os.close(theirs)
             exited = self._watch_for_exit(started, stack)
-            stack.enter_context(self._host.on_kill(self._autopsy))
-            self._follow(switchboard, exited)
+            stack.enter_context(self._parent.on_kill(self._dump_stacks))
+            self._follow(exited)
         if self._is_stopped:
             raise StopTrial
-        if self._code:
-            raise failures.failure(self._code, self._tail, resources.kernel_kills() > kernel_kills)
-        self._warn_of_what_never_came()
-        return self._steps.open or None
+        output = plain_text(self._tail)
+        if self._exit_code:
+            killed_by_kernel = resources.kernel_kills() > kernel_kills
+            raise failures.program_failure(self._exit_code, output, killed_by_kernel)
+        for source in self._sources:
+            source.check(output)
+        return self._steps.pending or None
+
+    def _open_sources(self, stack: contextlib.ExitStack) -> None:
+        parent, trial = self._parent, trial_api.get_context()
+        run = ProgramRun(trial, parent.objectives, self._patterns, self._steps, parent.warn)
+        for kind in METRIC_SOURCES:
+            self._sources.append(stack.enter_context(contextlib.closing(kind(run))))
 
     def _start(
         self,
@@ -204,52 +247,67 @@ class ProgramRunner:
         script: launch.PythonScript | None,
         output: int,
     ) -> launch.Started:
-        if script is not None and self._host.is_warm:
-            return launch.start_warm(script, argv, variables, output, self._host.leave)
+        if script is not None and self._parent.forks_scripts:
+            return launch.start_warm(script, argv, variables, output, self._parent.close_in_child)
         try:
             return launch.start_cold(argv, variables, output)
         except (OSError, ValueError) as error:
             raise ProgramFailed(f"cannot start {argv[0]!r}: {error}") from None
 
     def _watch_for_exit(self, started: launch.Started, stack: contextlib.ExitStack) -> int:
-        """A descriptor that can be read once it has exited. Its output may outlive it."""
+        """Return a descriptor that becomes readable when the program exits.
+
+        The end of its output is no sign of that, since its children may keep the output open.
+        """
         self._pid = started.pid
         exited, signalling = os.pipe()
 
         def wait() -> None:
-            self._code = started.wait()
+            self._exit_code = started.wait()
             os.close(signalling)
 
         (waiter := threading.Thread(target=wait, daemon=True)).start()
         stack.callback(os.close, exited)
         stack.callback(waiter.join)
-        stack.callback(lambda: tree.send(-self._pid) if self._code is None else None)
+        stack.callback(lambda: tree.send(-self._pid) if self._exit_code is None else None)
         return exited
 
-    def _follow(self, switchboard: ReportServer, exited: int) -> None:
-        calls, deadline = switchboard.socket.fileno(), math.inf
-        for descriptor in (self._output, calls, exited):
+    def _follow(self, exited: int) -> None:
+        """Feed the sources until the program has exited and its output has ended."""
+        readers = {each.descriptor: each for each in self._sources if each.descriptor is not None}
+        for descriptor in (self._output, exited, *readers):
             self._poll.register(descriptor, select.POLLIN)
-        while self._code is None or self._is_output_open:
-            # A shell dies of SIGTERM at once, while its child may still be saving.
+        poll_seconds = min(source.poll_seconds for source in self._sources)
+        deadline = math.inf
+        while self._exit_code is None or self._is_output_open:
+            # After an early stop, wait for the output to close. A shell dies of SIGTERM at once,
+            # while its child may still be saving.
             left = math.inf if self._is_stopped else deadline - time.monotonic()
             if left <= 0:
                 break
+            wait = min(left, poll_seconds)
             self._is_waiting = True
-            ready = dict(self._poll.poll(None if left == math.inf else left * 1000))
+            ready = dict(self._poll.poll(None if wait == math.inf else wait * 1000))
             self._is_waiting = False
             if exited in ready:
                 self._poll.unregister(exited)
                 deadline = time.monotonic() + _LAST_OUTPUT_SECONDS
             self._read_output()
-            if calls in ready:
-                switchboard.take_call(self._answer)
+            for descriptor, reader in readers.items():
+                if descriptor in ready:
+                    reader.read()
+            self._poll_sources()
         self._take_what_is_left()
 
     def _take_what_is_left(self) -> None:
         self._read_output()
         self._lines.end()
+        self._poll_sources()
         self._steps.end_step()
+
+    def _poll_sources(self) -> None:
+        for source in self._sources:
+            source.poll()
 
     def _read_output(self) -> None:
         for _ in range(_READS_TO_EMPTY * self._is_output_open):
@@ -259,24 +317,16 @@ class ProgramRunner:
                     self._is_output_open = False
                 return
             self._tail = (self._tail + data)[-_TAIL_BYTES:]
-            _pass_on(data)
+            _echo(data)
             self._lines.feed(data)
 
     def _take_line(self, line: Line) -> None:
         if not self._is_stopped:
-            self._steps.take_line(line)
+            for source in self._sources:
+                if source.take_line(line):
+                    break
 
-    def _answer(self, call: Call) -> Reply:
-        if call.function != "report":
-            is_new = call.function == "new_checkpoint"
-            folder = trial_api.new_checkpoint() if is_new else trial_api.get_checkpoint()
-            return Reply(checkpoint=str(folder) if folder else None)
-        self._ranks.add(call.rank)
-        if call.rank == 0:
-            self._steps.take_report(dict(call.metrics), call.checkpoint)
-        return Reply()
-
-    def _report(self, metrics: dict[str, Any], checkpoint: Any) -> None:
+    def _report(self, metrics: Metrics, checkpoint: str | None) -> None:
         if not self._is_stopped:
             try:
                 trial_api.report(metrics, checkpoint=checkpoint)
@@ -284,57 +334,33 @@ class ProgramRunner:
                 self._is_stopped = True
                 tree.send(-self._pid, signal.SIGTERM)
 
-    def _autopsy(self) -> bytes:
+    def _dump_stacks(self) -> bytes:
         tree.send(-self._pid, signal.SIGSTOP)
-        # Otherwise this has broken into the code that it would call.
+        # This runs in a signal handler. Unless the loop was asleep, it may have interrupted the
+        # very code that takes the last step.
         if self._is_waiting:
             self._take_what_is_left()
         return stacks_of_descendants(lambda: _read(self._output) or b"")
 
-    def _warn_of_what_never_came(self) -> None:
-        trial, steps = f"trial {trial_api.get_context().trial_id}", self._steps
-        for name, text in steps.not_numbers.items():
-            problem = (
-                f"the pattern for {name!r} took {text!r:.100}, which is not a number; narrow its "
-                r"group, as in (-?[\d.]+)"
-            )
-            if name in steps.never_matched:
-                raise ProgramFailed(problem)
-            self._host.warn(f"in {trial}, {problem}", topic=f"pattern {name}")
-        for name in steps.never_matched:
-            ending = "".join(f"\n  {line}" for line in failures.last_lines(self._tail, 8))
-            self._host.warn(
-                f"the pattern for {name!r}, {self._patterns[name].pattern}, matched nothing in "
-                f"{trial}, "
-                + (f"whose output ends:{ending}" if ending else "which printed nothing"),
-                topic=f"pattern {name}",
-            )
-        for name in steps.given_twice:
-            text = f"{name!r} comes by its pattern and by reports, so steps count twice; keep one"
-            self._host.warn(text, topic=f"twice {name}")
-        if self._ranks and 0 not in self._ranks:
-            text = f"only rank 0's reports count, and in {trial} they came from {min(self._ranks)}"
-            self._host.warn(text, topic="ranks")
-
 
 @functools.cache
-def _usual_variables() -> dict[str, str]:
+def _default_variables() -> dict[str, str]:
     # torchrun takes its options' defaults from PET_ variables, and each slot needs its own port.
     port = os.environ.get("PET_MASTER_PORT") or str(unused_ports(1)[0])
     return {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "PET_MASTER_PORT": port}
 
 
 def _read(descriptor: int) -> bytes | None:
-    """None if there is nothing yet, and nothing once every writer has gone."""
+    """Return None if there is nothing to read yet, and empty bytes once every writer has gone."""
     try:
         return os.read(descriptor, _TAIL_BYTES)
     except BlockingIOError:
         return None
     except OSError:
-        # That is how a terminal ends.
+        # A pseudo-terminal reports its end as an error.
         return b""
 
 
-def _pass_on(data: bytes) -> None:
+def _echo(data: bytes) -> None:
     while data:
         data = data[os.write(1, data) :]

@@ -1,4 +1,9 @@
-"""What can be told of a command's code without running it."""
+"""Finds a command's code and its imports by reading files, and runs none of them.
+
+There are two uses. The libraries are what a template can import in advance for a warm start. The
+user's own files are checksummed for each trial, because a program is read from disk every time, and
+an edit in the middle of a sweep would make its trials incomparable.
+"""
 
 import ast
 import contextlib
@@ -16,15 +21,17 @@ from ..system.modules import is_own_file
 from .launch import PythonScript
 
 _CODE = re.compile(r".*\.(py|sh|bash|r|jl|js|lua|m|pl|rb|ya?ml|toml|gin|cfg|ini)", re.IGNORECASE)
-_CHANGES_SURROUNDINGS = re.compile(r"environ|putenv|sys\.path|load_dotenv|chdir|monkey_patch")
+_AFFECTS_IMPORTS = re.compile(r"environ|putenv|sys\.path|load_dotenv|chdir|monkey_patch")
 _LARGEST_BYTES = 4 * 2**20
 
 
 class Imports(NamedTuple):
+    """What a script imports at its top level, directly or through the user's modules."""
+
     files: list[str]
     """The script, and the user's modules that it imports."""
     libraries: list[str]
-    """Those that it imports before it changes anything that an import could read."""
+    """The libraries that the script imports before it changes anything that imports read."""
 
 
 def is_python(program: str) -> bool:
@@ -34,7 +41,10 @@ def is_python(program: str) -> bool:
 
 
 def python_script(texts: Sequence[str | None]) -> PythonScript | None:
-    """If the command is `python SCRIPT` or `python -m MODULE`, with this very interpreter."""
+    """Return the script, if the command is `python SCRIPT` or `python -m MODULE`.
+
+    The `python` must be this very interpreter. In `texts`, None stands for an argument that varies.
+    """
     path = shutil.which(texts[0] or "")
     # Every virtual environment links to the same file, so the folder counts too.
     if not path or not all(
@@ -53,7 +63,7 @@ def python_script(texts: Sequence[str | None]) -> PythonScript | None:
 
 def imports_of(script: PythonScript) -> Imports:
     folder = os.getcwd() if script.is_module else os.path.dirname(os.path.realpath(script.target))
-    walk = _Walk([folder, *sys.path])
+    walk = _ImportWalker([folder, *sys.path])
     if script.is_module:
         walk.module(f"{script.target}.__main__")
     else:
@@ -61,8 +71,8 @@ def imports_of(script: PythonScript) -> Imports:
     return walk.found
 
 
-def digests(texts: Sequence[str | None]) -> dict[str, str]:
-    """Of the code and settings that a command names, and the modules that these import."""
+def checksums(texts: Sequence[str | None]) -> dict[str, str]:
+    """Return a checksum of each file of code or settings that a command names or imports."""
     found = {}
     for path in _code_files(tuple(texts)):
         with contextlib.suppress(OSError), open(path, "rb") as file:
@@ -84,10 +94,12 @@ def _code_files(texts: tuple[str | None, ...]) -> list[str]:
     return list(filter(os.path.isfile, paths))
 
 
-class _Walk:
+class _ImportWalker:
+    """Follows top-level imports through the user's files, in the order that they would run."""
+
     def __init__(self, path: list[str]) -> None:
         self._path = path
-        self._is_untouched = True
+        self._may_preload = True
         self.found = Imports([], [])
 
     def module(self, name: str) -> None:
@@ -98,7 +110,7 @@ class _Walk:
                 return
             path = list(spec.submodule_search_locations or ())
             if not is_own_file(spec.origin or path[0]):
-                if self._is_untouched and not name.endswith(".__main__"):
+                if self._may_preload and not name.endswith(".__main__"):
                     self.found.libraries.append(name)
                 return
             if (spec.origin or "").endswith(".py"):
@@ -112,17 +124,18 @@ class _Walk:
             with open(path, "rb") as file:
                 body = ast.parse(file.read()).body
         except (OSError, SyntaxError, ValueError):
-            # Running it will say so.
+            # The trial that runs the file will report the error.
             return
         for statement in body:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 for name in _names(statement, package):
                     self.module(name)
-            elif _CHANGES_SURROUNDINGS.search(ast.unparse(statement)):
-                self._is_untouched = False
+            elif _AFFECTS_IMPORTS.search(ast.unparse(statement)):
+                self._may_preload = False
 
 
 def _names(statement: ast.Import | ast.ImportFrom, package: str) -> Iterator[str]:
+    """Yield the absolute name of each module that an import statement may load."""
     if isinstance(statement, ast.Import):
         yield from (alias.name for alias in statement.names)
         return

@@ -1,4 +1,8 @@
-"""Finds what is wrong with a command before any trial runs."""
+"""Finds what is wrong with a command before any trial runs.
+
+A misspelt program or placeholder would otherwise fail every trial in the same way. Worse, a
+parameter that the command line never uses would let the whole sweep succeed and mean nothing.
+"""
 
 import difflib
 import importlib.util
@@ -26,16 +30,17 @@ class Program(NamedTuple):
 
 
 def checked_program(command: Command, space: Space, *, is_warm: bool) -> Program:
+    """Check a command against its space, and return what the supervisor needs to know of it."""
     for name, value in space.objects_in_order():
         if not isinstance(value, os.PathLike | bytes):
             raise TypeError(
                 f"space: {name!r} is a {type(value).__name__}, which a command line cannot carry; "
                 "give a name for it, and let the program look it up"
             )
-    doubts = list(_unused(command, space))
+    warnings = list(_check_placeholders(command, space))
     script = script_imports.python_script(command.texts) if is_warm else None
     if is_warm and script is None:
-        doubts.append(
+        warnings.append(
             "warm_start has no effect on this command; it needs `python SCRIPT` or `python -m "
             f"MODULE`, with this interpreter: {sys.executable}"
         )
@@ -49,6 +54,7 @@ def checked_program(command: Command, space: Space, *, is_warm: bool) -> Program
 
 
 def require_program(command: Command) -> None:
+    """Raise ValueError, with the likely fix, if the program or its script does not exist."""
     program, *arguments = command.texts
     if (
         program in ("env", "/usr/bin/env")
@@ -61,8 +67,8 @@ def require_program(command: Command) -> None:
         if os.path.isfile(program):
             why = (
                 f"run `chmod +x` on it and write it as {os.path.join('.', program)!r}, or put its "
+                "interpreter before it"
             )
-            why += "interpreter before it"
         elif "=" in program:
             why = "to set a variable, put `env` before it"
         elif " " in program:
@@ -87,10 +93,11 @@ def placeholder_names(space: Space) -> list[str]:
     return list(dict.fromkeys([*(name for name, _ in _entries(space.root) if name), *TRIAL_NAMES]))
 
 
-def _unused(command: Command, space: Space) -> Iterator[str]:
-    """Raises for a placeholder that stands for nothing."""
+def _check_placeholders(command: Command, space: Space) -> Iterator[str]:
+    """Yield a warning for each unused parameter, and raise for an unknown placeholder."""
     known = list(_entries(space.root))
     names = placeholder_names(space)
+    # What a `sample_from` returns is not known yet, so any name beneath one may exist.
     opaque = tuple(f"{name}." if name else "" for name, node in known if isinstance(node, Computed))
     words = [word for word in command.words if isinstance(word, Word)]
     used = [field.name for word in words for field in word.fields]
@@ -104,6 +111,7 @@ def _unused(command: Command, space: Space) -> Iterator[str]:
                 f"command: {{{name}}} is not in the space; {hint} For a brace that is text, write "
                 "it twice"
             )
+    # A macro, or a file that a variable names, may give the program every entry.
     if len(words) < len(command.words) or command.has_variables or opaque:
         return
     for name in dict.fromkeys(name for name, node in known if name and _varies(node)):
@@ -116,6 +124,7 @@ def _varies(node: Node | None) -> bool:
 
 
 def _entries(root: Node) -> Iterator[tuple[str, Node | None]]:
+    """Yield each dotted name that a config may have, with its node unless it is in a constant."""
     for name, node in by_place(root):
         yield name, node
         if isinstance(node, Constant) and isinstance(

@@ -1,4 +1,10 @@
-"""Puts a checkpoint in the sweep's folder, so that it appears whole or not at all."""
+"""Puts a checkpoint in the sweep's folder, so that it appears whole or not at all.
+
+A trial may be killed at any moment, and its next attempt must never load half a checkpoint. So a
+folder is copied under a temporary name, synced, and then renamed. A draft, which is a folder from
+`new_checkpoint`, is in the right place already. It is only renamed, which takes no time however
+large it is.
+"""
 
 import contextlib
 import os
@@ -13,8 +19,11 @@ from ..system import file_io
 
 
 class Published(NamedTuple):
+    """The facts about a checkpoint that has been stored."""
+
     size: int
     is_durable: bool
+    """Whether it would outlast a power cut. If not, the supervisor syncs it later."""
 
 
 def publish(source: str | os.PathLike[str], target: Path) -> Published:
@@ -36,15 +45,16 @@ def publish(source: str | os.PathLike[str], target: Path) -> Published:
         path.parent == target.parent and layout.is_draft(path.name)
         for path in (folder, *folder.parents)
     )
+    # Without the boot's id, a resume could not tell whether unsynced files have survived.
     if is_draft and file_io.boot() and all(map(_can_be_moved, folder.rglob("*"))):
         return Published(_size(folder.rename(target)), is_durable=False)
 
-    def ours(parent: str, names: list[str]) -> set[str]:
+    def ignored(parent: str, names: list[str]) -> set[str]:
         # A trial's own directory also holds its log and its earlier checkpoints.
         return {layout.CHECKPOINTS, layout.LOG} if Path(parent) == target.parent.parent else set()
 
     with sealed(target) as partial:
-        shutil.copytree(folder, partial, ignore=ours)
+        shutil.copytree(folder, partial, ignore=ignored)
     if is_draft:
         shutil.rmtree(folder)
     return Published(_size(target), is_durable=True)
@@ -61,7 +71,10 @@ def remove_drafts(checkpoints: Path) -> None:
 
 
 def _can_be_moved(path: Path) -> bool:
-    """What it shares with a file elsewhere could change afterwards, and a pipe cannot be synced."""
+    """Return whether an entry of a draft can stay as it is, with no copy.
+
+    A link's content could be changed afterwards from elsewhere, and a pipe cannot be synced.
+    """
     found = path.lstat()
     is_plain = stat.S_ISDIR(found.st_mode) or (stat.S_ISREG(found.st_mode) and found.st_nlink == 1)
     return is_plain and os.access(path, os.R_OK)
@@ -73,7 +86,7 @@ def _size(folder: Path) -> int:
 
 @contextlib.contextmanager
 def sealed(target: Path) -> Iterator[Path]:
-    """Gives a folder to make and fill, which becomes `target` once all of it is on disk."""
+    """Yield a path at which to make a folder, which becomes `target` once all of it is on disk."""
     partial = target.with_name(layout.partial(target.name))
     try:
         yield partial

@@ -1,8 +1,12 @@
-"""A worker's side of the conversation with the supervisor.
+"""A worker's connection to the supervisor: assignments come in, and reports and results go out.
 
-Lets one of a trial's threads and forked children report at a time.
+A trial may report from several threads, and from children that it has forked, such as a
+DataLoader's workers. They all share the worker's sockets. So the count of steps and the
+supervisor's latest answer live in shared memory, and a lock lets one of them report at a time.
 
-Gives a worker its next attempt, passing over a standby that it is not to begin.
+Most reports do not wait for an answer, since a round trip would cost more than a short step does.
+The supervisor names the next step at which a scheduler may decide something. Only that report
+waits, or one that carries a checkpoint.
 """
 
 import contextlib
@@ -11,133 +15,82 @@ import fcntl
 import math
 import os
 import socket
-import termios
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from .. import limits
 from ..model import actions, events, layout
 from ..model.errors import StopTrial
 from ..model.options import StartMode
-from ..model.status import Status
 from ..script_state.import_watch import ImportWatch
 from ..script_state.job import JobOptions
 from ..system.ipc import Channel
-from ..system.resources import BatchPriority
 from . import wire
 from .metrics import check_size, plain_metrics
-from .shared_state import (
-    CHARGED_SECONDS,
-    DISK_FULL,
-    HAS_DRAFTS,
-    IN_PER_WORKER,
-    MID_MESSAGE,
-    NEXT_DECISION,
-    OPEN,
-    REPORTED,
-    SERIAL,
-    STEP,
-    STOPPED,
-    SharedSlotState,
-    TrialClock,
-)
+from .prefetch import AssignmentReader
+from .shared_state import CHARGED_SECONDS, SharedSlotState, TrialClock
 from .trial_api import Context
 
 _ATOMIC_BYTES = 4_000
 """A message this short is written whole or not at all."""
 _LARGE_REPORT_BYTES = 64 * 1024
-"""From this size on, the time in `report` is mostly ours, and not a wait for a GPU."""
-_NEARLY_NO_BYTES = 64 * 2**20
-
+"""The time to convert and encode a report this large is refunded to the trial. For a smaller one
+that time is mostly a wait for the GPU, which is the trial's own."""
+_FULL_DISK_BYTES = 64 * 2**20
+"""A disk with less free space than this counts as full."""
 _MANY_DRAFTS = 5
-
-
-class Assignments:
-    def __init__(self, channel: Channel, ends: wire.StartWorker) -> None:
-        self._inbox = wire.Inbox(channel)
-        self._ends = ends
-        self._batch_priority = BatchPriority()
-        self._ticket = 0
-        self._goes_on = False
-
-    def goes_on_after(self, outcome: events.Finished) -> bool:
-        """Output that is still unread could not be told from the next trial's."""
-        is_clean = outcome.status is Status.COMPLETED and not (
-            outcome.is_last or outcome.recycle or outcome.signalled
-        )
-        self._goes_on = is_clean and not any(
-            fcntl.ioctl(self._ends.output, termios.FIONREAD, b"size")
-        )
-        return self._goes_on
-
-    @property
-    def has_read_ahead(self) -> bool:
-        return not self._inbox.is_empty
-
-    def take(self) -> events.Assignment:
-        """Blocks. Raises EOFError when there will be no more."""
-        while True:
-            if self._inbox.has_one_within(0):
-                assignment = self._inbox.take()
-            else:
-                with self._batch_priority:
-                    assignment = self._inbox.take()
-            assert isinstance(assignment, events.Assignment)
-            if not assignment.is_prefetched or (self._claim(assignment.serial) and self._goes_on):
-                return assignment
-
-    def _claim(self, serial: int) -> bool:
-        # If this one's ticket was taken back, the one that comes out is a later standby's.
-        if self._ticket < serial:
-            self._ticket = wire.take_token(self._ends.claim_tokens) or self._ticket
-        return self._ticket == serial
+"""A trial that fills this many drafts without reporting them gets a warning."""
 
 
 class ReportLock:
-    """A lock over threads and, once there has been a fork, over processes.
+    """Lets one of a trial's threads and forked children report at a time.
 
-    A file lock is freed when its holder is killed, which a semaphore is not.
+    Processes are kept apart by a file lock, which, unlike a semaphore, is freed when its holder is
+    killed. The file lock costs system calls, so it is taken only once there has been a fork.
     """
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._threads = threading.RLock()
-        self._forked = False
-        self._held = False
+        self._thread_lock = threading.RLock()
+        self._has_forked = False
+        self._is_held = False
 
     def watch_forks(self) -> None:
-        """Call it in the worker. A template's own forks are workers, which never run together."""
+        """Begin to notice forks.
+
+        Call this in the worker, and not in the template, whose forks are workers that never run
+        together.
+        """
         os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
 
     def _before_fork(self) -> None:
         # Wait out a report that another thread began without the file lock.
-        with self._threads:
-            self._forked = True
+        with self._thread_lock:
+            self._has_forked = True
 
     def _in_child(self) -> None:
-        self._threads, self._held = threading.RLock(), False
+        self._thread_lock, self._is_held = threading.RLock(), False
 
     def __enter__(self) -> None:
-        self._threads.acquire()
-        if self._held:
-            self._threads.release()
+        self._thread_lock.acquire()
+        if self._is_held:
+            self._thread_lock.release()
             raise RuntimeError("report() was called from a signal handler during another report")
-        self._held = True
-        if self._forked:
+        self._is_held = True
+        if self._has_forked:
             fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
 
     def __exit__(self, *exception: object) -> None:
-        if self._forked:
+        if self._has_forked:
             fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
-        self._held = False
-        self._threads.release()
+        self._is_held = False
+        self._thread_lock.release()
 
 
 class SupervisorConnection:
-    """Carries reports from the trial, its threads and its forked children, one at a time."""
+    """A worker's end of its sockets to the supervisor. It is the `TrialApi` inside a worker."""
 
     assignment: events.Assignment
 
@@ -145,15 +98,17 @@ class SupervisorConnection:
         self,
         *,
         shared_state: SharedSlotState,
+        lock_file: int,
         stacks: int,
         imports: ImportWatch,
         options: JobOptions,
         root: Path,
         gpus: tuple[str, ...],
     ) -> None:
-        self.cells = shared_state.cells
+        self.state = shared_state
         self.clock = TrialClock(shared_state, options.limits)
         self.stacks = stacks
+        """The pipe to the keeper that takes a dump of the stacks before a kill."""
         self._imports = imports
         self.options = options
         self.start_mode = StartMode.COLD
@@ -161,25 +116,26 @@ class SupervisorConnection:
         self._root = root
         self._gpus = gpus
         self._checkpoint: str | None = None
-        self._report_lock = ReportLock(shared_state.descriptor)
+        self._report_lock = ReportLock(lock_file)
         self.watch_forks = self._report_lock.watch_forks
 
-    def connect(self, ends: wire.StartWorker) -> None:
+    def connect(self, descriptors: wire.StartWorker) -> None:
         """Take over the sockets. A template does this once for all the workers that use them."""
-        self._channel = Channel(socket.socket(fileno=ends.channel))
-        self._answering = Channel(socket.socket(fileno=ends.answers))
-        for channel in (self._channel, self._answering):
+        self._channel = Channel(socket.socket(fileno=descriptors.channel))
+        self._answer_channel = Channel(socket.socket(fileno=descriptors.answers))
+        for channel in (self._channel, self._answer_channel):
             # The script may have set a default timeout for new sockets.
             channel.socket.settimeout(None)
-        self._assignments = Assignments(self._channel, ends)
-        self._answers = wire.Inbox(self._answering)
+        self._assignments = AssignmentReader(self._channel, descriptors)
+        self._answers = wire.Inbox(self._answer_channel)
 
     @property
     def has_read_ahead(self) -> bool:
-        """Whether it has read a message that the next process on these sockets would miss."""
+        """Whether this process has read a message that the next one on these sockets would miss."""
         return self._assignments.has_read_ahead
 
-    def send_digests(self) -> None:
+    def send_checksums(self) -> None:
+        """Send the checksums of the user's modules that were imported since the last call."""
         if self._imports.digests:
             self._send_whole(wire.encode(events.CodeChecksums(self._imports.take_digests())))
 
@@ -187,60 +143,63 @@ class SupervisorConnection:
         self._send_encoded(wire.encode(message))
 
     def send_from_trial(self, message: wire.FromWorker) -> None:
+        """Send a message while the trial runs, when its other threads and children may report."""
         with self._report_lock:
             self.send(message)
 
     def close(self) -> None:
         self._channel.close()
-        self._answering.close()
+        self._answer_channel.close()
 
     def _send_encoded(self, message: bytes) -> None:
-        self.send_digests()
+        self.send_checksums()
         self._send_whole(message)
 
     def _send_whole(self, message: bytes) -> None:
-        if self.cells[MID_MESSAGE]:
+        if self.state.is_mid_message:
+            # The supervisor would take this message for the rest of that one.
             os.write(2, b"[a large report was cut off halfway, by a kill or a signal handler]\n")
             os._exit(1)
-        self.cells[MID_MESSAGE] = len(message) > _ATOMIC_BYTES
+        self.state.is_mid_message = len(message) > _ATOMIC_BYTES
         if not self._channel.send(message, wait=False):
-            with self.clock.held():
+            with self.clock.paused():
                 self._channel.flush()
-        self.cells[MID_MESSAGE] = False
+        self.state.is_mid_message = False
 
     def receive(self) -> events.Assignment:
         """Wait for the next attempt. Raises EOFError when there will be none."""
         self.clock.idle()
         self.assignment = assignment = self._assignments.take()
         self._checkpoint = assignment.checkpoint
-        self._restored = False
-        cells = self.cells
+        self._asked_for_checkpoint = False
+        state = self.state
         self.clock.loading()
-        cells[SERIAL] = assignment.serial
-        cells[STEP] = assignment.step
-        cells[NEXT_DECISION] = assignment.next_decision
-        cells[STOPPED] = cells[DISK_FULL] = cells[REPORTED] = False
+        state.serial = assignment.serial
+        state.step = assignment.step
+        state.next_decision = assignment.next_decision
+        state.is_stopped = state.is_disk_full = state.has_reported = False
         return assignment
 
     def finish(self, outcome: events.Finished) -> None:
-        self.send(outcome._replace(begins_prefetched=self._assignments.goes_on_after(outcome)))
+        """Send an attempt's outcome, and say whether a prefetched assignment may follow it."""
+        self.send(outcome._replace(begins_prefetched=self._assignments.decide_after(outcome)))
 
     def end(self) -> float:
         """Refuse further reports, and return how long the attempt took."""
         with self._report_lock:
             self.clock.end()
         seconds = round(self.clock.seconds, 6)
-        if self.cells[HAS_DRAFTS]:
+        if self.state.has_drafts:
             from .checkpoints import remove_drafts
 
-            self.cells[HAS_DRAFTS] = False
+            self.state.has_drafts = False
             remove_drafts(self._root / layout.checkpoints(self.assignment.trial_id))
         return seconds
 
     @contextlib.contextmanager
-    def clock_stopped(self) -> Iterator[None]:
-        """For a call of a `per_worker` function."""
-        if self.cells[IN_PER_WORKER] or not self.cells[OPEN]:
+    def in_per_worker(self) -> Iterator[None]:
+        """Stop the trial's clock, here and in the supervisor, during a `per_worker` call."""
+        if self.state.is_in_per_worker or not self.state.is_in_trial:
             yield
             return
         try:
@@ -251,88 +210,93 @@ class SupervisorConnection:
             self.send_from_trial(events.ClockSwitched(wire.OWN_SLOT, running=True))
 
     def progressed(self) -> None:
-        """For a step that is known of, but not yet whole."""
-        if self.options.limits.stall_timeout < math.inf and not self.cells[STOPPED]:
+        """Put off `stall_timeout` for a step that has begun to arrive, but is not yet whole."""
+        if self.options.limits.stall_timeout < math.inf and not self.state.is_stopped:
             self.clock.progressed()
             self.send_from_trial(events.ClockSwitched(wire.OWN_SLOT, running=True))
 
     def wind_down(self) -> None:
         with self._report_lock:
-            if self.cells[OPEN] and self.cells[STOPPED]:
+            if self.state.is_in_trial and self.state.is_stopped:
                 self.clock.progressed()
                 self.send(events.TrainingStopped(wire.OWN_SLOT))
 
     @property
     def seed(self) -> int:
+        """The trial's seed, or 0 before the first assignment."""
         return self.assignment.seed if hasattr(self, "assignment") else 0
 
     @property
     def has_steps(self) -> bool:
-        return self.cells[STEP] > 0
+        return self.state.step > 0
 
     def hit_a_full_disk(self, error: str) -> bool:
-        """Whether the sweep's own disk, and not the trial, is to blame for a failure."""
+        """Return whether the sweep's own disk, and not the trial, is to blame for this error."""
         if os.strerror(errno.ENOSPC) in error:
             with contextlib.suppress(OSError):
                 disk = os.statvfs(self._root)
-                self.cells[DISK_FULL] += disk.f_bavail * disk.f_frsize < _NEARLY_NO_BYTES
-        return bool(self.cells[DISK_FULL])
+                self.state.is_disk_full |= disk.f_bavail * disk.f_frsize < _FULL_DISK_BYTES
+        return self.state.is_disk_full
 
-    def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
+    def report(self, metrics: Mapping[str, object], checkpoint: object) -> None:
         began = time.monotonic()
         self.report_plain(plain_metrics(metrics, self.options.objectives), checkpoint, began)
 
     def report_plain(
-        self, metrics: dict[str, Any], checkpoint: Any = None, began: float | None = None
+        self, metrics: dict[str, object], checkpoint: object = None, began: float | None = None
     ) -> None:
-        cells, clock = self.cells, self.clock
+        """Report metrics that are plain values already. `began` is when their conversion began.
+
+        Raises StopTrial if the supervisor has told the trial to stop.
+        """
+        state, clock = self.state, self.clock
         converting = 0.0 if began is None else time.monotonic() - began
         with self._report_lock:
             self._require_trial("report")
-            if cells[STOPPED]:
+            if state.is_stopped:
                 raise StopTrial
-            if not (self._restored or cells[REPORTED]) and self._checkpoint:
-                # It never asked for its checkpoint, so it has begun again.
-                cells[STEP] = cells[NEXT_DECISION] = 0
-            cells[REPORTED], step = True, int(cells[STEP]) + 1
+            if not (self._asked_for_checkpoint or state.has_reported) and self._checkpoint:
+                # The trial never asked for its checkpoint, so it has started from the beginning.
+                state.step = state.next_decision = 0
+            state.has_reported, step = True, state.step + 1
             if step > limits.REPORTS_PER_TRIAL:
                 raise ValueError(f"over {limits.REPORTS_PER_TRIAL:,} reports; report less often")
             published, is_durable = (
                 (None, True) if checkpoint is None else self._publish(checkpoint, step)
             )
             # A checkpoint counts once it is in the journal, so the trial waits for that.
-            waits = step >= cells[NEXT_DECISION] or published is not None
+            waits = step >= state.next_decision or published is not None
             encoding_began = time.monotonic()
             report = events.Reported(
                 wire.OWN_SLOT, step, metrics, published, waits, int(clock.seconds) + 1, is_durable
             )
             check_size(metrics, message := wire.encode(report))
             if len(message) > _LARGE_REPORT_BYTES:
-                clock.excuse(converting + time.monotonic() - encoding_began)
-            cells[STEP] = step
+                clock.refund(converting + time.monotonic() - encoding_began)
+            state.step = step
             clock.progressed()
             self._send_encoded(message)
             if waits:
                 self._await_answer(step)
-            if cells[STOPPED]:
+            if state.is_stopped:
                 clock.stopping()
                 raise StopTrial
 
     def checkpoint(self) -> Path | None:
-        self._restored = True
+        self._asked_for_checkpoint = True
         return self._root / self._checkpoint if self._checkpoint else None
 
     def new_checkpoint(self) -> Path:
         from .checkpoints import drafts
 
         self._require_trial("new_checkpoint")
-        self.cells[HAS_DRAFTS] = True
+        self.state.has_drafts = True
         folder = self._root / layout.draft(self.assignment.trial_id, os.urandom(8).hex())
         folder.mkdir(parents=True)
         if sum(any(draft.glob("*")) for draft in drafts(folder.parent)) == _MANY_DRAFTS:
             text = (
                 f"trial {self.assignment.trial_id} has filled {_MANY_DRAFTS} folders from "
-                "new_checkpoint() and not reported them. They stay until it ends, outside "
+                "new_checkpoint() and not reported them. They stay until it descriptors, outside "
                 "checkpoint_budget, so save only what you report."
             )
             self.send_from_trial(events.Notice(text, topic="drafts"))
@@ -351,22 +315,26 @@ class SupervisorConnection:
         )
 
     def _await_answer(self, step: int) -> None:
-        cells, answered = self.cells, 0
-        while answered < step and not cells[STOPPED]:
-            # A usual wait leaves the deadlines up, in case another thread now takes the GIL.
+        state, answered = self.state, 0
+        while answered < step and not state.is_stopped:
+            # A short wait leaves the deadlines in force, in case another thread now takes the GIL
+            # and never gives it back.
             is_prompt = self._answers.has_one_within(CHARGED_SECONDS)
-            with contextlib.nullcontext() if is_prompt else self.clock.held(waited=CHARGED_SECONDS):
+            with (
+                contextlib.nullcontext() if is_prompt else self.clock.paused(waited=CHARGED_SECONDS)
+            ):
                 answer = self._answers.take()
-            # Answers are left over by children that were killed while they waited.
-            if isinstance(answer, actions.Answer) and answer.serial == cells[SERIAL]:
+            # A child that was killed while it waited leaves its answer for us to skip.
+            if isinstance(answer, actions.Answer) and answer.serial == state.serial:
                 answered = answer.step
-                cells[STOPPED], cells[NEXT_DECISION] = answer.stop, answer.next_decision
+                state.is_stopped, state.next_decision = answer.stop, answer.next_decision
 
     def _require_trial(self, caller: str) -> None:
-        if not self.cells[OPEN]:
+        if not self.state.is_in_trial:
             raise RuntimeError(f"{caller}() was called before the trial began or after it ended")
 
-    def _publish(self, folder: Any, step: int) -> tuple[tuple[str, int], bool]:
+    def _publish(self, folder: object, step: int) -> tuple[tuple[str, int], bool]:
+        """Store a checkpoint. Returns its path and size, and whether it is on disk for good."""
         from .checkpoints import publish
 
         if not isinstance(folder, str | os.PathLike):
@@ -375,12 +343,12 @@ class SupervisorConnection:
         source = os.fspath(folder)
         self.send(events.Saving(wire.OWN_SLOT))
         try:
-            with self.clock.held(longest=self.options.limits.startup_timeout):
+            with self.clock.paused(longest=self.options.limits.startup_timeout):
                 size, is_durable = publish(source, self._root / path)
         except OSError as error:
             # `copytree` keeps only the text of the errors that it meets.
             codes = (errno.ENOSPC, errno.EDQUOT)
-            self.cells[DISK_FULL] = any(os.strerror(code) in str(error) for code in codes)
+            self.state.is_disk_full = any(os.strerror(code) in str(error) for code in codes)
             raise
         self._checkpoint = path
         return (path, size), is_durable

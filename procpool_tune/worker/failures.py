@@ -1,4 +1,8 @@
-"""Describes a trial's exception as text.
+"""Names the cause of a trial's failure, and describes it as text.
+
+A function fails with an exception, which `classify` and `describe` read. A program leaves only an
+exit code and its output, which `program_failure` reads. Both use the same patterns to recognise a
+lack of memory.
 
 The process may be broken by then: out of memory or of descriptors, or with CUDA in an error state.
 So nothing here calls CUDA, and `import_in_advance` leaves nothing to be imported.
@@ -7,14 +11,17 @@ So nothing here calls CUDA, and `import_in_advance` leaves nothing to be importe
 import contextlib
 import os
 import re
+import signal
 import traceback
 from collections.abc import Sequence
 
 from .. import limits
 from ..model.causes import Cause
+from ..model.errors import ProgramFailed
+from ..model.status import JOB_SIGNALS, describe_exit
 
-_OURS = os.path.dirname(__file__) + os.sep
-# torch and CuPy; TensorFlow. Matching names spares importing any of them.
+_THIS_FOLDER = os.path.dirname(__file__) + os.sep
+# The first is torch's and CuPy's, and the second TensorFlow's. Matching by name imports none.
 _GPU_TYPES = {"OutOfMemoryError", "ResourceExhaustedError"}
 _GPU_TEXT = re.compile(
     r"(CUDA|\bHIP)(\W.{0,60}|_ERROR_)?out.of.memory|(CU|HIP|ROC)[A-Z]+_(STATUS_)?ALLOC_FAILED"
@@ -35,10 +42,17 @@ _NO_GPU = re.compile(
     r"|deserialize object on a CUDA device|No supported gpu backend found"
 )
 _GPU_TAKEN = re.compile(r"busy or unavailable")
-_HOST_LAST_WORDS = re.compile(
+_HOST_OUTPUT = re.compile(
     r"MemoryError\b|std::bad_alloc|[Cc]annot allocate (memory|vector)|\b[Oo]ut of memory"
     r"|memory allocation of \d+ bytes failed"
 )
+_EXCEPTION = re.compile(
+    r"(\[rank\d+\]: )?([\w.]*(?:Error|Exception|Interrupt)\b(?:: .*\S|$))", re.ASCII
+)
+_AT_EXIT = re.compile(r"(\[rank\d+\]: )?Exception ignored ")
+_LINES_SEARCHED = 20
+"""How many of a program's last lines are searched for the reason that it failed."""
+_LINES_SHOWN = 60
 
 
 def import_in_advance() -> None:
@@ -54,7 +68,7 @@ def import_in_advance() -> None:
 
 
 def gpu_hint(error: str, gpus: Sequence[str]) -> str:
-    """A line to add to an error that comes from which GPUs a trial has, or else nothing."""
+    """Return advice to append to an error that comes from which GPUs the trial has, or else ""."""
     if _GPU_TAKEN.search(error):
         return (
             "\nIn exclusive compute mode a GPU serves one process at a time. If this script has "
@@ -75,13 +89,13 @@ def gpu_hint(error: str, gpus: Sequence[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One line that names the exception, then its traceback from the user's first frame."""
+    """Return one line that names the exception, then its traceback from the user's first frame."""
     if isinstance(error, SystemExit):
         headline = f"SystemExit: the trial called sys.exit({_message(error)})"
     else:
         headline = f"{type(error).__qualname__}: {_message(error)}".removesuffix(": ")
     frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_OURS):
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_THIS_FOLDER):
         frames = frames.tb_next
     try:
         parts = traceback.format_exception(type(error), error, frames)
@@ -94,25 +108,25 @@ def describe(error: BaseException) -> str:
 
 def classify(error: BaseException) -> Cause:
     """Return the cause of a failure, judging by the exception and those that it was raised from."""
-    link: BaseException | None = error
+    current: BaseException | None = error
     for _ in range(10):
-        if link is None:
+        if current is None:
             break
-        text = _message(link)[-5_000:]
-        named = any(kind.__name__ in _GPU_TYPES for kind in type(link).__mro__)
+        text = _message(current)[-5_000:]
+        named = any(kind.__name__ in _GPU_TYPES for kind in type(current).__mro__)
         if named or _GPU_TEXT.search(text):
             return Cause.GPU_MEMORY
-        if isinstance(link, MemoryError) or _HOST_TEXT.search(text):
+        if isinstance(current, MemoryError) or _HOST_TEXT.search(text):
             return Cause.HOST_MEMORY
-        link = link.__cause__
+        current = current.__cause__
     return Cause.ERROR
 
 
-def memory_lacking(last_words: str) -> Cause | None:
+def _memory_cause(details: str) -> Cause | None:
     """Return which memory a program in any language ran out of, by what it printed as it failed."""
-    if _GPU_TEXT.search(last_words) or _GPU_TYPE_NAMES.search(last_words):
+    if _GPU_TEXT.search(details) or _GPU_TYPE_NAMES.search(details):
         return Cause.GPU_MEMORY
-    if _HOST_TEXT.search(last_words) or _HOST_LAST_WORDS.search(last_words):
+    if _HOST_TEXT.search(details) or _HOST_OUTPUT.search(details):
         return Cause.HOST_MEMORY
     return None
 
@@ -122,3 +136,47 @@ def _message(error: BaseException) -> str:
         return str(error)
     except Exception:
         return "<its message cannot be shown>"
+
+
+def last_lines(output: str, count: int = _LINES_SHOWN) -> list[str]:
+    """Return the last lines of a program's output, as a terminal would leave them."""
+    lines = (line.rstrip().rpartition("\r")[2] for line in output.split("\n"))
+    return [limits.shorten(line, 1_000) for line in lines if line][-count:]
+
+
+def program_failure(code: int, output: str, killed_by_kernel: bool) -> ProgramFailed:
+    """Return the error for a program that ended with this exit code and this output.
+
+    `killed_by_kernel` says whether the kernel killed any process for its memory while the program
+    ran.
+    """
+    lines = last_lines(output, 500)
+    reason, details = _find_reason(lines)
+    headline = f"the program {describe_exit(code)}"
+    if code - 128 in JOB_SIGNALS:
+        headline += f" ({signal.Signals(code - 128).name})"
+    if code >= 0 and reason:
+        headline += f": {limits.shorten(reason.strip(), 400)}"
+    cause = _memory_cause("\n".join(details)) or (Cause.CRASH if code < 0 else Cause.ERROR)
+    if killed_by_kernel and code in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        headline = "out of memory: the kernel killed the program; set memory_limit to act sooner"
+        cause = Cause.KERNEL
+    text = "\n".join([headline, *["End of its output:"] * bool(lines), *lines[-_LINES_SHOWN:]])
+    return ProgramFailed(limits.shorten(text, limits.ERROR_CHARACTERS), cause)
+
+
+def _find_reason(lines: list[str]) -> tuple[str, list[str]]:
+    """Return the one line that best says why a program failed, and the lines that may say more."""
+    from_launcher = any("ChildFailedError" in line for line in lines)
+    # What `__del__` and exit handlers raise comes afterwards, and is only a consequence.
+    end = next((n for n in range(len(lines))[-100:] if _AT_EXIT.match(lines[n])), len(lines))
+    follows_exception = any(map(_EXCEPTION.match, lines[:end][-_LINES_SEARCHED:]))
+    lines = (
+        lines if from_launcher else (lines[:end] if follows_exception else lines)[-_LINES_SEARCHED:]
+    )
+    raised = [(n, match[2]) for n, line in enumerate(lines) if (match := _EXCEPTION.match(line))]
+    if not raised:
+        return "".join(lines[-1:]), lines[-_LINES_SEARCHED:]
+    # Once one rank has died, the others fail for want of it.
+    at, reason = raised[0 if from_launcher else -1]
+    return reason, lines[at:]

@@ -1,4 +1,8 @@
-"""Turns what a trial reports into plain values, so the supervisor never unpickles its objects."""
+"""Turns what a trial reports or returns into plain values, which JSON can carry.
+
+The supervisor never unpickles a trial's objects, so tensors, arrays and the like are converted
+here. A bad value raises in the trial, where the traceback shows the user's own line.
+"""
 
 import math
 import numbers
@@ -15,7 +19,8 @@ _TOO_MANY = (
 )
 
 
-def plain_metrics(metrics: Mapping[Any, Any], objectives: Sequence[str]) -> dict[str, Any]:
+def plain_metrics(metrics: Mapping[str, object], objectives: Sequence[str]) -> dict[str, object]:
+    """Return the metrics as plain values. Raises TypeError if an objective is not a number."""
     plain = {}
     for name, value in metrics.items():
         if not isinstance(name, str):
@@ -37,12 +42,13 @@ def plain_metrics(metrics: Mapping[Any, Any], objectives: Sequence[str]) -> dict
     return plain
 
 
-def is_small(result: Any) -> bool:
-    """Whether it is a few floats, and so needs no measuring."""
+def is_small(result: object) -> bool:
+    """Return whether a result is just a few floats, so that its size needs no check."""
     return type(result) is dict and len(result) < 100 and set(map(type, result.values())) == {float}
 
 
-def check_size(metrics: Any, message: bytes) -> None:
+def check_size(metrics: object, message: bytes) -> None:
+    """Raise ValueError if a report is over a limit. `message` is the report as it is sent."""
     if len(message) > limits.REPORT_BYTES:
         raise ValueError(
             f"a report of {len(message):,} bytes is over the limit of {limits.REPORT_BYTES:,}; "
@@ -52,8 +58,8 @@ def check_size(metrics: Any, message: bytes) -> None:
         raise ValueError(f"the report {_TOO_MANY}")
 
 
-def plain_result(result: Any, objectives: Sequence[str]) -> Any:
-    """What a function returned or yielded: None, a number or a dict of metrics."""
+def plain_result(result: object, objectives: Sequence[str]) -> float | dict[str, object] | None:
+    """Convert what a function returned or yielded to None, a number or a dict of metrics."""
     if result is None or type(result) is float:
         return result
     if type(result) is dict or isinstance(result, Mapping):
@@ -68,7 +74,10 @@ def plain_result(result: Any, objectives: Sequence[str]) -> Any:
     return value
 
 
-def _convert(value: Any) -> Any:
+def _convert(value: Any) -> object:
+    """Convert a value that is not plain, such as a tensor. Duck typing spares importing its
+    library.
+    """
     if hasattr(value, "shape") and (hasattr(value, "tolist") or hasattr(value, "numpy")):
         count = math.prod(value.shape)
         if count > limits.REPORT_VALUES:

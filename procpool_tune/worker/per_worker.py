@@ -1,4 +1,10 @@
-"""`per_worker`."""
+"""The `per_worker` decorator, which keeps a function's result for a worker's whole life.
+
+`functools.cache` cannot do that for a function in the user's script, because each trial gets a new
+copy of the function, and so of its cache. The results are therefore kept by the worker, in
+`reuse.OncePerWorker`, under keys that are equal for every trial's copy of a function and of its
+arguments.
+"""
 
 import functools
 import sys
@@ -27,18 +33,18 @@ def per_worker(function: Callable[P, T]) -> Callable[P, T]:
 
 
 class _PerWorker:
-    """Each trial has a new copy of a script's function, so `identity` is what they share."""
+    """A decorated function. `identity` is the key that all the trials' copies of it share."""
 
     __slots__ = ("__dict__", "_identity", "_results")
-    __wrapped__: Callable[..., Any]
+    __wrapped__: Callable[..., object]
     __qualname__: str
 
-    def __init__(self, function: Callable[..., Any], identity: Hashable) -> None:
+    def __init__(self, function: Callable[..., object], identity: Hashable) -> None:
         functools.update_wrapper(self, function, updated=())
         self._identity = identity
-        self._results: dict[Hashable, Any] = {}
+        self._results: dict[Hashable, object] = {}
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
         key = self._identity, _key(arguments), _key(keywords)
         call = functools.partial(self.__wrapped__, *arguments, **keywords)
         if key in self._results:
@@ -47,10 +53,10 @@ class _PerWorker:
             return trial_api.once_in_worker(key, call)
         return self._results.setdefault(key, call())
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., object]:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         module, name = self.__module__, getattr(self, "__qualname__", "")
         if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
             return name
@@ -58,7 +64,7 @@ class _PerWorker:
 
 
 def _key(value: Any, depth: int = 0) -> Hashable:
-    """Equal for equal values, hashable or not, and for two trials' copies of one value."""
+    """Return a key that is equal for equal values, hashable or not, and for copies of one value."""
     kind = type(value)
     if kind in ATOMS:
         return kind.__name__, repr(value) if kind is float else value
@@ -68,20 +74,23 @@ def _key(value: Any, depth: int = 0) -> Hashable:
         return frozenset(_key(pair, depth + 1) for pair in value.items())
     if depth < 4 and kind in (types.FunctionType, functools.partial):
         code = getattr(value, "__code__", None)
-        place = code and (code.co_filename, code.co_qualname, *map(str, code.co_positions()))
-        return place, tuple(_key(part, depth + 1) for part in children(value).values())
+        location = code and (code.co_filename, code.co_qualname, *map(str, code.co_positions()))
+        return location, tuple(_key(part, depth + 1) for part in children(value).values())
     import hashlib
 
-    digest = hashlib.blake2b()
-    if write_value(value, types.SimpleNamespace(write=digest.update)):
-        return digest.digest()
+    checksum = hashlib.blake2b()
+    if write_value(value, types.SimpleNamespace(write=checksum.update)):
+        return checksum.digest()
     return _ByIdentity(value)
 
 
 class _ByIdentity:
-    """Keeps its object alive, so that no other comes to have the same id."""
+    """The key for a value that cannot be pickled, and so is equal only to itself.
 
-    def __init__(self, value: Any) -> None:
+    It keeps the value alive, so that no other object comes to have the same id.
+    """
+
+    def __init__(self, value: object) -> None:
         self._value = value
 
     def __eq__(self, other: object) -> bool:

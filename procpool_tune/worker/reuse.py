@@ -1,33 +1,27 @@
-"""What a trial does for the worker's whole life: imports, and calls of `per_worker` functions.
+"""What a worker needs in order to run more than one trial.
 
-Neither happens again for a reused worker's next trial. So what it changes is kept, and it draws no
-random number from the trial that happened to come first. The draws are kept apart in a worker that
-is never reused too, so that a result does not depend on what the template had imported.
+No reset of a used process can be complete, since each library has state of its own. That is why a
+trial gets a new process by default. A worker is reused in two cases. One is that the user asks, by
+`max_trials_per_worker` or by calling a `per_worker` function. The other is that `StatelessCheck`
+finds nothing loaded that could keep state. `Reset` then undoes each trial's changes, or finds a
+reason to replace the worker. It serves those two cases, and is not meant to gain rules.
 
-Puts a reused worker back as it was before its trial, or finds a reason not to reuse it.
-
-No such reset can be complete, since each library has state of its own. That is why a trial gets a
-new process by default. This code serves those who ask for reuse, and is not meant to gain rules.
-
-Notices when giving each trial a clean copy of the script's data is slow.
-
-Tells whether a worker has loaded anything that could keep state from one trial to the next.
-
-A library's singletons and the globals of the user's modules cannot be put back reliably. The
-standard library and numpy have only a few settings, which can. So a worker that has loaded nothing
-else may be reused, which makes trivial trials several times quicker.
+Imports and `per_worker` calls are the exception, since they do not happen again for the next trial.
+`OncePerWorker` keeps what they change, and keeps their random draws apart from those of the trial
+that happened to come first. It keeps the draws apart in a worker that is never reused too, so that
+a result does not depend on what the template had imported.
 """
 
 import contextlib
 import faulthandler
 import gc
+import io
 import os
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
 
 from ..script_state import seeding
 from ..script_state.import_watch import ImportWatch
@@ -47,10 +41,18 @@ _SLOW_SECONDS = 0.02
 _SHARE_OF_A_TRIAL = 0.05
 
 _PER_WORKER_MODULE = f"{__package__}.per_worker"
+_KEEP_NOTHING = contextlib.nullcontext()
 
 
 class StatelessCheck:
-    """Make it before any of the user's code has run. Its answer never depends on timing."""
+    """Tells whether a worker has loaded nothing that could keep state between trials.
+
+    A library's singletons and the globals of the user's modules cannot be put back reliably. The
+    standard library and numpy have only a few settings, which can. So a worker that has loaded
+    nothing else may be reused, which makes trivial trials several times quicker.
+
+    Make it before any of the user's code has run. Its answer never depends on timing.
+    """
 
     def __init__(self, job: Job) -> None:
         caller = job.caller
@@ -77,7 +79,11 @@ def _is_harmless(name: str) -> bool:
 
 
 class SlowResetHint:
-    """It goes by CPU time, which a busy machine does not stretch."""
+    """Notices when giving each trial a clean copy of the script's data is slow.
+
+    Use it as a context manager around that work. It measures CPU time, which a busy machine does
+    not stretch, and only during the first few trials.
+    """
 
     def __init__(self) -> None:
         self._trials = self._slow = 0
@@ -92,11 +98,13 @@ class SlowResetHint:
             self._spent += time.thread_time()
 
     def hint_after(self, trial_seconds: float) -> str | None:
+        """Return advice for the user, if the reset for this trial was slow for its length."""
         spent, self._spent = self._spent, 0.0
         self._trials += 1
         if spent < max(_SLOW_SECONDS, _SHARE_OF_A_TRIAL * trial_seconds):
             return None
         self._slow += 1
+        # One slow reset may be chance, and the hint is given only once.
         if self._slow != 2:
             return None
         return (
@@ -106,7 +114,10 @@ class SlowResetHint:
 
 
 class Reset:
-    """Make it when the imports are done. A template makes one, which its forks inherit."""
+    """Puts a reused worker back as it was before its trial, or finds a reason not to reuse it.
+
+    Make it when the imports are done. A template makes one, which its forks inherit.
+    """
 
     def __init__(
         self, script_loader: ScriptLoader, memory_limit: float, is_requested: bool
@@ -114,91 +125,95 @@ class Reset:
         self.is_requested = is_requested
         """Whether `max_trials_per_worker` asks for reuse."""
         self._script_loader = script_loader
-        self._baseline = SettingsSnapshot()
-        self._health = LeakCheck(memory_limit)
+        self._settings = SettingsSnapshot()
+        self._leak_check = LeakCheck(memory_limit)
 
     def note_new_process(self) -> None:
-        self._health.born = time.monotonic()
+        self._leak_check.born = time.monotonic()
 
     @contextlib.contextmanager
     def keeping_everything(self) -> Iterator[None]:
-        """What is changed, started or allocated inside is neither undone nor taken for a leak."""
+        """Keep all that is changed, started or allocated inside, and count none of it as a leak."""
         with (
-            self._health.adopting_everything(),
+            self._leak_check.adopting_everything(),
             self._script_loader.keeping_changes(),
-            self._baseline.keeping_changes(),
+            self._settings.keeping_changes(),
         ):
             yield
 
     @contextlib.contextmanager
     def keeping_import(self, in_arrays: bool) -> Iterator[None]:
-        """The same for an import's threads and changes, and for those `in_arrays` too if asked."""
+        """Keep an import's threads and changes, and if `in_arrays`, its changes to arrays too."""
         with (
-            self._health.adopting_threads(),
+            self._leak_check.adopting_threads(),
             self._script_loader.keeping_changes(containers_only=not in_arrays),
-            self._baseline.keeping_changes(),
+            self._settings.keeping_changes(),
         ):
             yield
 
     def note_growth_of_template(self) -> contextlib.AbstractContextManager[None]:
-        """What a template imports inside is no leak of its later workers."""
-        return self._health.adopting_everything()
+        """Do not count what a template imports inside as a leak of its later workers."""
+        return self._leak_check.adopting_everything()
 
     def undo_changes(self, output: int) -> str | None:
-        """Returns a reason to recycle the worker if some change could not be undone."""
+        """Undo a trial's changes, or return a reason to recycle the worker if that fails."""
         os.dup2(output, 1)
         os.dup2(output, 2)
         for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
             signal.setitimer(timer, 0)
         faulthandler.cancel_dump_traceback_later()
-        stuck = self._baseline.restore() or self._script_loader.put_back()
+        stuck = self._settings.restore() or self._script_loader.put_back()
         return f"a trial changed {stuck}" if stuck else None
 
     def leak(self, trial_began: float) -> str | None:
-        """Returns a reason to recycle the worker if a trial has left too much behind."""
+        """Return a reason to recycle the worker, if a trial has left too much behind."""
         if "torch.cuda" in sys.modules:
             # The trial may have moved its copy of the script's model to the GPU, which is no leak.
             self._script_loader.drop_copy()
-        return self._health.recycle_reason(trial_began) or self._health.release_gpu()
+        return self._leak_check.recycle_reason(trial_began) or self._leak_check.release_gpu()
 
 
 class OncePerWorker:
+    """Runs a trial's imports and `per_worker` calls so that they belong to the worker."""
+
     def __init__(
-        self, session: SupervisorConnection, imports: ImportWatch, reset: Reset | None
+        self, connection: SupervisorConnection, imports: ImportWatch, reset: Reset | None
     ) -> None:
         """`reset` is None in a worker that is never reused."""
-        self._session = session
+        self._connection = connection
         self._imports = imports
         self._reset = reset
         self.worker_pid = os.getpid()
         self.was_called = False
         """Whether a trial has called a `per_worker` function, and so has asked for reuse."""
-        self.files: list[Any] = []
+        self.files: list[io.IOBase] = []
         """The files that such functions have opened for writing."""
-        self._results: dict[Hashable, Any] = {}
+        self._results: dict[Hashable, object] = {}
         self._one_call_at_a_time = threading.RLock()
         self._depth = 0
+        """How many imports and `per_worker` calls are in progress, one inside another."""
         imports.around = self._importing
         imports.after.append(self._seed_if_imported_by_a_thread)
 
-    def call(self, key: Hashable, call: Callable[[], Any]) -> Any:
+    def call(self, key: Hashable, call: Callable[[], object]) -> object:
+        """Return the result that is kept for `key`, making the call if there is none yet."""
         if key in self._results:
             return self._results[key]
         if os.getpid() != self.worker_pid:
-            # A trial's child, such as a DataLoader's worker, keeps it for its own life.
+            # A trial's child, such as a DataLoader's worker, keeps the result for its own life.
             return self._results.setdefault(key, call())
         with self._one_call_at_a_time:
             if key not in self._results:
                 self.was_called = True
-                keeping = self._reset.keeping_everything() if self._reset else _NOTHING
-                with self._session.clock_stopped(), keeping, self._with_own_draws(on_gpus=True):
+                keeping = self._reset.keeping_everything() if self._reset else _KEEP_NOTHING
+                with self._connection.in_per_worker(), keeping, self._with_own_draws(on_gpus=True):
                     self._results[key] = call()
                     self.files = shutdown.writable_files(shutdown.with_finalizers(gc.get_objects()))
         return self._results[key]
 
     @contextlib.contextmanager
     def _importing(self, path: str) -> Iterator[None]:
-        keeping: Any = _NOTHING
+        keeping: contextlib.AbstractContextManager[None] = _KEEP_NOTHING
         if self._reset:
             # Looking for changes to arrays is slow. A library makes none, and a worker that has
             # imported the user's module is reused only on request.
@@ -209,7 +224,8 @@ class OncePerWorker:
 
     @contextlib.contextmanager
     def _with_own_draws(self, on_gpus: bool) -> Iterator[None]:
-        seed = 0 if self._depth else self._session.seed
+        """Give the code inside the same random draws in every worker, apart from the trial's."""
+        seed = 0 if self._depth else self._connection.seed
         self._depth += 1
         try:
             with seeding.apart_from_the_trial(self._imports, seed, on_gpus):
@@ -219,7 +235,4 @@ class OncePerWorker:
 
     def _seed_if_imported_by_a_thread(self, module: str) -> None:
         if not self._depth:
-            seeding.seed_one(module, self._session.seed)
-
-
-_NOTHING = contextlib.nullcontext()
+            seeding.seed_one(module, self._connection.seed)

@@ -1,12 +1,18 @@
-"""A worker: runs a trial on its main thread, and then exits or resets itself for another.
+"""A worker process, from its fork to its exit. It runs each trial on its main thread.
 
-By default a worker runs one trial. A fork is slow to touch memory, since each page that it writes
-is first copied. So `prepare` does all that can be done in advance, a template calls it once, and
-`serve` does as little as it can.
+By default a worker runs one trial and exits. If it is to be reused, it undoes the trial's changes
+and waits for another; reuse.py says when. It never returns into the code that forked it, and always
+ends with `os._exit`.
+
+Starting a worker is a hot path, since it happens for each trial. A new fork is slow to touch
+memory, because each page that it writes is first copied. So `Worker.prepare` does all that can be
+done in advance, a template calls it once, and `Worker.serve` does as little as it can.
 """
 
 import contextlib
+import faulthandler
 import gc
+import io
 import multiprocessing
 import os
 import pickle
@@ -16,9 +22,9 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from .. import limits
 from ..model import events
@@ -34,101 +40,163 @@ from ..script_state.load import rebuilding
 from ..script_state.load.loader import Loaded, ScriptLoader
 from ..script_state.reset.leak_check import peak_gpu_memory
 from ..space.space import Space
-from ..system import tree
+from ..system import resources, tree
 from ..system.internals import to_json
 from . import shutdown, trial_api, wire
 from .connection import SupervisorConnection
 from .metrics import check_size, is_small, plain_result
 from .multiprocessing_children import share_script_with_children
 from .reuse import OncePerWorker, Reset, SlowResetHint, StatelessCheck
-from .shared_state import LEFT_NOTHING, SharedSlotState
+from .shared_state import SharedSlotState
 
+STACK_DUMP_SIGNAL = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
+"""A keeper sends this before a kill, to have the worker dump its threads' stacks."""
+PROGRAM_STACK_DUMP_SIGNAL = signal.SIGRTMIN + 8 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR1
+"""A keeper sends this one instead if the trial is a program, whose stacks are the ones to dump."""
 _HYPEROPT_FAIL = "fail"
+"""The value of hyperopt's STATUS_FAIL, by which an objective returns a failure."""
 
 
 class WorkerSetup(NamedTuple):
-    """What a slot hands to each of its workers."""
+    """What a keeper hands to its template and to each of its workers."""
 
     job: Job
     script_loader: ScriptLoader
     shared_state: SharedSlotState
+    lock_file: int
+    """The file behind `shared_state`, which a trial's processes lock while they report."""
     imports: ImportWatch
     stacks: int
+    """The pipe to the keeper that takes a dump of the stacks."""
     root: Path
+    """The sweep's folder."""
     gpus: tuple[str, ...]
 
 
-class Worker:
-    """Make it before any of the user's code has run. Then call `connect` and `serve`."""
+def fork_worker(serve: Callable[[], NoReturn]) -> int:
+    """Start a process that calls `serve`, in a process group of its own. Returns its id."""
+    parent = os.getpid()
+    pid = os.fork()
+    if pid:
+        # Both sides set the group, so that it exists whichever runs first.
+        with contextlib.suppress(OSError):
+            os.setpgid(pid, pid)
+        return pid
+    become_worker(parent, serve)
 
-    def __init__(self, slot: WorkerSetup, late_imports: int | None = None) -> None:
-        """`late_imports` is a pipe, in which it names the libraries that its trial imported."""
-        self._slot = slot
+
+def become_worker(parent: int, serve: Callable[[], NoReturn]) -> NoReturn:
+    """Give this process a group of its own, tie its life to its parent's, and call `serve`."""
+    try:
+        os.setpgid(0, 0)
+        tree.die_with_parent(parent)
+        tree.adopt_orphans()
+        serve()
+    except BaseException:
+        sys.__excepthook__(*sys.exc_info())
+    finally:
+        os._exit(1)
+
+
+def reset_after_keeper(setup: WorkerSetup) -> None:
+    """Undo what being a keeper's fork did to this process, and set up what its forks inherit."""
+    job = setup.job
+    resources.volunteer_for_kernel_kill()
+    faulthandler.enable(setup.stacks)
+    # This handler runs even while C code holds the GIL. It then lets the signal end the process.
+    faulthandler.register(STACK_DUMP_SIGNAL, setup.stacks, chain=True)
+    signal.set_wakeup_fd(-1)
+    for number in (*JOB_SIGNALS, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Left at "spawn", a DataLoader would pickle its dataset and import the main script.
+    multiprocessing.set_start_method(None, force=True)
+    if any(job.caller.sources.values()):
+        # No file holds a notebook's cells, and tracebacks should still show their lines.
+        import linecache
+
+        for name, lines in job.caller.sources.items():
+            linecache.cache[name] = (0, None, lines, name)
+
+
+class Worker:
+    """Runs the trials of one process.
+
+    Make it before any of the user's code has run, and then call `connect` and `serve`. A template
+    makes one instance, and each of its forks calls `serve` on its own copy.
+    """
+
+    def __init__(self, setup: WorkerSetup, late_imports: int | None = None) -> None:
+        """`late_imports` is a pipe to the template, to name the libraries that trials import."""
+        self._setup = setup
         self._late_imports = late_imports
-        self._options = slot.job.options
+        self._options = setup.job.options
         self._space = Space(self._options.space)
-        self._session = SupervisorConnection(
-            shared_state=slot.shared_state,
-            stacks=slot.stacks,
-            imports=slot.imports,
+        self._connection = SupervisorConnection(
+            shared_state=setup.shared_state,
+            lock_file=setup.lock_file,
+            stacks=setup.stacks,
+            imports=setup.imports,
             options=self._options,
-            root=slot.root,
-            gpus=slot.gpus,
+            root=setup.root,
+            gpus=setup.gpus,
         )
         self._exception: BaseException | None = None
-        self._stateless = StatelessCheck(slot.job)
-        self._upkeep = SlowResetHint()
+        self._stateless = StatelessCheck(setup.job)
+        self._slow_reset = SlowResetHint()
         self._is_prepared = False
         self._reset: Reset | None = None
         self._loaded: Loaded | None = None
         """The copy of `fn` for the first trial."""
-        self._to_finalize: list[Any] = []
+        self._to_finalize: list[shutdown.Finalizable] = []
         """The objects with finalizers that the imports made, unless they are a template's."""
-        self.open_files: list[Any] = []
+        self.open_files: list[io.IOBase] = []
         """The files that the imports opened for writing."""
+        # Python writes the number of each signal that it handles into this pipe.
         self._signals, self._wakeup = os.pipe()
         os.set_blocking(self._wakeup, False)
         self._signal_poll = select.poll()
         self._signal_poll.register(self._signals, select.POLLIN)
 
-    def connect(self, ends: wire.StartWorker) -> None:
-        self._ends = ends
-        self._session.connect(ends)
-        os.dup2(ends.output, 1)
-        os.dup2(ends.output, 2)
+    def connect(self, descriptors: wire.StartWorker) -> None:
+        """Take over the sockets and pipes that the supervisor has sent."""
+        self._descriptors = descriptors
+        self._connection.connect(descriptors)
+        os.dup2(descriptors.output, 1)
+        os.dup2(descriptors.output, 2)
 
     def disconnect(self) -> None:
-        """For a template, when the last of the workers that used these sockets has gone."""
-        self._session.close()
-        os.close(self._ends.output)
-        os.close(self._ends.claim_tokens)
+        """Close a template's copies of the sockets, when the last worker to use them has gone."""
+        self._connection.close()
+        os.close(self._descriptors.output)
+        os.close(self._descriptors.claim_tokens)
 
     def prepare(self) -> None:
         """Get ready for a trial, once the script's imports are done."""
-        slot, options = self._slot, self._options
-        # Not before the imports, which may set it themselves, and can do so only once.
+        setup, options = self._setup, self._options
+        # This must follow the imports, which may set the method, and fail if it is set already.
         multiprocessing.set_start_method(options.start_method, force=True)
-        if slot.job.caller.rerun is None and not options.is_program:
-            share_script_with_children(slot.job.descriptor)
-        self._loaded = slot.script_loader.load()
-        # A plain script on CPUs is spared this, which would be a tenth of its start.
-        if slot.gpus or not self._stateless.holds():
+        if setup.job.caller.rerun is None and not options.is_program:
+            share_script_with_children(setup.job.descriptor)
+        self._loaded = setup.script_loader.load()
+        # A plain script on CPUs is spared these imports, which would be a tenth of its start.
+        if setup.gpus or not self._stateless.holds():
             from . import failures
 
             failures.import_in_advance()
         if options.reuse is not Reuse.NEVER:
             is_requested = options.reuse is Reuse.ALWAYS
-            self._reset = Reset(slot.script_loader, options.limits.memory_limit, is_requested)
-        self._once = OncePerWorker(self._session, slot.imports, self._reset)
-        trial_api.current, trial_api.once_in_worker = self._session, self._once.call
+            self._reset = Reset(setup.script_loader, options.limits.memory_limit, is_requested)
+        self._once_per_worker = OncePerWorker(self._connection, setup.imports, self._reset)
+        trial_api.current, trial_api.once_in_worker = self._connection, self._once_per_worker.call
         self._is_prepared = True
         self.freeze_objects()
 
     @contextlib.contextmanager
     def importing_in_template(self) -> Iterator[None]:
-        """For the modules that a template imports once it has begun to fork workers."""
+        """Wrap the imports that a template does once it has begun to fork workers."""
         with self._reset.note_growth_of_template() if self._reset else contextlib.nullcontext():
-            with seeding.noting_seeds(self._slot.imports):
+            with seeding.noting_seeds(self._setup.imports):
                 yield
             self.freeze_objects()
 
@@ -147,85 +215,87 @@ class Worker:
 
     def before_forking(self, start_mode: StartMode) -> None:
         """Do once, in a template, what each of its forks would otherwise repeat."""
-        self._session.start_mode = start_mode
+        self._connection.start_mode = start_mode
         self._to_finalize.clear()
         shutdown.flush(self.open_files)
         self._stateless.holds()
         self._send_notices()
-        self._session.send_digests()
-        self._slot.imports.libraries.begin()
+        self._connection.send_checksums()
+        self._setup.imports.libraries.begin()
 
     def serve(self) -> NoReturn:
-        script_loader = self._slot.script_loader
+        """Load the user's script, unless a template has done so, and run trials until the end."""
+        script_loader = self._setup.script_loader
         try:
             if script_loader.is_entered:
-                self._take_trials()
-            script_loader.enter(self._take_trials)
+                self._run_trials()
+            script_loader.enter(self._run_trials)
         except BaseException as error:
-            self._session.send(wire.LoadFailed(self._describe(error)))
+            self._connection.send(wire.LoadFailed(self._describe(error)))
             os._exit(1)
 
-    def _take_trials(self) -> NoReturn:
+    def _run_trials(self) -> NoReturn:
         # Nothing may return or raise from here into a script that is being run again.
         try:
-            self._get_ready()
+            self._announce()
             while True:
                 try:
-                    assignment = self._session.receive()
+                    assignment = self._connection.receive()
                 except EOFError:
                     self._exit(has_successor=False)
-                outcome = self._attempt(assignment)
-                if self._slot.script_loader.notices:
+                outcome = self._run_attempt(assignment)
+                if self._setup.script_loader.notices:
                     self._send_notices()
-                if not outcome.is_last and (hint := self._upkeep.hint_after(outcome.duration)):
-                    self._session.send(events.Notice(hint, topic="upkeep"))
-                self._session.finish(outcome)
+                if not outcome.is_last and (hint := self._slow_reset.hint_after(outcome.duration)):
+                    self._connection.send(events.Notice(hint, topic="slow reset"))
+                self._connection.finish(outcome)
                 if outcome.is_last:
                     self._exit(has_successor=True)
         except BaseException:
             sys.__excepthook__(*sys.exc_info())
         os._exit(1)
 
-    def _get_ready(self) -> None:
+    def _announce(self) -> None:
+        """Finish setting up this process, and tell the supervisor that it is ready."""
         if not self._is_prepared:
             self.prepare()
-        self._pid = self._once.worker_pid = os.getpid()
-        self._session.watch_forks()
+        self._pid = self._once_per_worker.worker_pid = os.getpid()
+        self._connection.watch_forks()
         if self._reset:
             self._reset.note_new_process()
         # The process before this one had the same two pipes, and may have left them changed.
-        os.set_blocking(self._ends.output, True)
-        self._signalled()
+        os.set_blocking(self._descriptors.output, True)
+        self._take_job_signal()
         self._send_notices()
-        self._session.send(events.Ready(wire.OWN_SLOT, self._pid))
+        self._connection.send(events.Ready(wire.OWN_SLOT, self._pid))
 
     def _send_notices(self) -> None:
-        for text in self._slot.script_loader.take_notices():
-            self._session.send(events.Notice(text))
+        for text in self._setup.script_loader.take_notices():
+            self._connection.send(events.Notice(text))
 
-    def _attempt(self, assignment: events.Assignment) -> events.Finished:
+    def _run_attempt(self, assignment: events.Assignment) -> events.Finished:
         """Run a trial and, if the worker is to be reused, clean up after it."""
         status, result, error, cause, recycle = Status.COMPLETED, None, None, None, None
         began, signalled = time.monotonic(), False
-        self._slot.imports.seconds = 0.0
+        self._setup.imports.seconds = 0.0
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         try:
-            result = self._call(assignment)
+            result = self._call_function(assignment)
             if type(result) is dict and result.get("status") == _HYPEROPT_FAIL:
                 status, cause = Status.FAILED, Cause.ERROR
                 error = f"it returned hyperopt's STATUS_FAIL\n{result!r:.2000}"
         except StopTrial:
             status = Status.STOPPED
         except BaseException as exception:
-            self._leave_if_forked(exception)
+            self._exit_if_forked(exception)
             # Lightning, for one, answers SIGTERM with an exit that looks like success.
-            if (signalled := self._signalled()) or not self._is_a_clean_exit(exception):
+            if (signalled := self._take_job_signal()) or not self._is_a_clean_exit(exception):
                 status, error, cause = self._failure(exception)
                 if not isinstance(exception, ProgramFailed):
-                    # A CUDA error, for one, poisons the process.
+                    # The process may be broken now. After a CUDA error, for one, it always is.
                     recycle = f"a trial raised {type(exception).__name__}"
-        self._leave_if_forked(None)
-        duration = self._session.end()
+        self._exit_if_forked(None)
+        duration = self._connection.end()
         # After an error CUDA may be unusable, so NVML's figure has to do.
         peak = None if error else peak_gpu_memory()
         is_last = not self._is_to_be_reused()
@@ -236,28 +306,29 @@ class Worker:
             result=result,
             error=error,
             recycle=None if is_last else recycle or self._clean_up(began),
-            signalled=self._signalled() or signalled,
+            signalled=self._take_job_signal() or signalled,
             cause=cause,
             peak_gpu_memory=peak,
             is_last=is_last,
-            import_seconds=self._slot.imports.seconds,
+            import_seconds=self._setup.imports.seconds,
         )
 
     def _is_to_be_reused(self) -> bool:
         if self._options.reuse is Reuse.AUTOMATIC:
-            return self._once.was_called or self._stateless.holds()
+            return self._once_per_worker.was_called or self._stateless.holds()
         return self._options.reuse is Reuse.ALWAYS
 
     def _is_a_clean_exit(self, exception: BaseException) -> bool:
+        """Return whether this is `sys.exit(0)` after a report, which counts as success."""
         is_success = isinstance(exception, SystemExit) and exception.code in (0, None)
-        return is_success and self._session.has_steps
+        return is_success and self._connection.has_steps
 
     def _failure(self, exception: BaseException) -> tuple[Status, str, Cause]:
         from . import failures
 
         if isinstance(exception, ProgramFailed):
             error, cause = str(exception), exception.cause
-            error += failures.gpu_hint(error, self._slot.gpus)
+            error += failures.gpu_hint(error, self._setup.gpus)
         else:
             # Freeing its frames would free their tensors, which can abort a process whose GPU has
             # failed. The worker exits after any such error, so they are simply kept.
@@ -265,7 +336,7 @@ class Worker:
             cause = failures.classify(exception)
             error = self._describe(exception)
         status = (
-            Status.INTERRUPTED if self._session.hit_a_full_disk(error) else CAUSES[cause].status
+            Status.INTERRUPTED if self._connection.hit_a_full_disk(error) else CAUSES[cause].status
         )
         return status, error, cause
 
@@ -273,40 +344,42 @@ class Worker:
         from . import failures
 
         error = failures.describe(exception)
-        return self._slot.script_loader.explain(error) + failures.gpu_hint(error, self._slot.gpus)
+        return self._setup.script_loader.explain(error) + failures.gpu_hint(error, self._setup.gpus)
 
-    def _call(self, assignment: events.Assignment) -> Any:
+    def _call_function(self, assignment: events.Assignment) -> object:
+        """Build the config, seed the generators, call `fn`, and return a plain result."""
         loaded, self._loaded = self._loaded, None
         if loaded is None:
-            with self._upkeep:
-                loaded = self._slot.script_loader.load()
+            with self._slow_reset:
+                loaded = self._setup.script_loader.load()
         fn, objects = loaded
         given = {}
         if assignment.given:
             with rebuilding.without_overwriting():
                 given = pickle.loads(assignment.given)
         config = self._space.root.build(assignment.params, given, objects)
-        objectives = self._slot.job.options.objectives
+        objectives = self._setup.job.options.objectives
         seeding.reseed()
         seeding.seed_all(assignment.seed)
-        self._session.clock.begin()
+        self._connection.clock.begin()
         result = fn(config)
         if isinstance(result, types.GeneratorType):
-            result = self._drain(result)
+            result = self._report_each(result)
         if result is not None and type(result) is not float:
             try:
                 result = plain_result(result, objectives)
             except (TypeError, ValueError):
                 # After its reports, a function may well return its model.
-                if isinstance(result, Mapping) or not self._session.has_steps:
+                if isinstance(result, Mapping) or not self._connection.has_steps:
                     raise
                 return None
             if not is_small(result):
                 check_size(result, to_json(result))
         return result
 
-    def _drain(self, steps: Any) -> Any:
-        objectives = self._slot.job.options.objectives
+    def _report_each(self, steps: Generator[object, None, object]) -> object:
+        """Report each value that a generator function yields, and return what it returns."""
+        objectives = self._setup.job.options.objectives
         with contextlib.closing(steps):
             while True:
                 try:
@@ -315,25 +388,30 @@ class Worker:
                     return end.value
                 if isinstance(metrics, int | float):
                     metrics = {objectives[0] if len(objectives) == 1 else RETURNED: metrics}
-                self._session.report_plain(metrics or {})
+                self._connection.report_plain(metrics or {})
 
     def _clean_up(self, began: float) -> str | None:
+        """Undo the trial's changes. Returns a reason to recycle the worker, if there is one."""
         assert self._reset is not None
-        if self.open_files or self._once.files:
+        if self.open_files or self._once_per_worker.files:
             # A later trial may be killed, which would lose what this one wrote.
-            shutdown.flush([*self.open_files, *self._once.files])
-        with self._upkeep:
-            stuck = self._reset.undo_changes(self._ends.output)
+            shutdown.flush([*self.open_files, *self._once_per_worker.files])
+        with self._slow_reset:
+            stuck = self._reset.undo_changes(self._descriptors.output)
         return stuck or self._reset.leak(began)
 
-    def _signalled(self) -> bool:
-        """Whether a handler, such as Lightning's, took a signal that ends jobs."""
+    def _take_job_signal(self) -> bool:
+        """Return whether a signal that ends jobs has been handled since the last call.
+
+        The handler may be a library's, such as Lightning's, so the signal may have left no other
+        trace.
+        """
         if not self._signal_poll.poll(0):
             return False
         return not set(os.read(self._signals, 65536)).isdisjoint(JOB_SIGNALS)
 
-    def _leave_if_forked(self, exception: BaseException | None) -> None:
-        """A child that a trial forked must not go on to speak for the worker."""
+    def _exit_if_forked(self, exception: BaseException | None) -> None:
+        """End a child that the trial forked, which must not go on to act as the worker."""
         if os.getpid() != self._pid:
             if isinstance(exception, SystemExit) and isinstance(exception.code, int | None):
                 os._exit(exception.code or 0)
@@ -342,21 +420,22 @@ class Worker:
     def _exit(self, has_successor: bool) -> NoReturn:
         """End as a script does, but wait for no thread or child.
 
-        If it leaves nothing behind, its template starts the next worker on the same sockets.
-        Otherwise the keeper first kills what is left, and the next worker gets new sockets.
+        If this process leaves nothing behind, its template starts the next worker on the same
+        sockets. Otherwise the keeper first kills what is left, and the next worker gets new
+        sockets.
         """
-        imported = self._slot.imports.libraries.names
+        imported = self._setup.imports.libraries.names
         if imported and self._late_imports is not None:
             with contextlib.suppress(OSError):
                 os.write(self._late_imports, "".join(f"{name}\n" for name in imported).encode())
-        self._session.clock.exiting(limits.EXIT_SECONDS)
+        self._connection.clock.exiting(limits.EXIT_SECONDS)
         if tree.has_children():
             for child in multiprocessing.active_children():
                 child.kill()
         shutdown.shut_down(self._to_finalize, self.open_files)
         # The kernel can take long to free a large process, which is no fault of the trial's.
-        self._session.clock.exiting()
-        self._session.cells[LEFT_NOTHING] = has_successor and not (
-            tree.has_children() or threading.active_count() > 1 or self._session.has_read_ahead
+        self._connection.clock.exiting()
+        self._connection.state.left_nothing = has_successor and not (
+            tree.has_children() or threading.active_count() > 1 or self._connection.has_read_ahead
         )
         os._exit(0)

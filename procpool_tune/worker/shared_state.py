@@ -1,138 +1,195 @@
-"""Posts a trial's deadlines, and keeps the library's own time off its clock.
+"""The memory that all the processes of a slot share, and the trial's clock that is kept in it.
 
-A few numbers that a worker, its forked children, its keeper and the supervisor all see.
+A worker may hang at any moment, and the supervisor may be busy, so neither can be trusted to
+enforce a timeout. The worker therefore writes its deadlines into shared memory, where its keeper
+reads them. That costs no message for each trial. A trial's forked children see the same memory, so
+their reports continue one count of steps.
 
-The worker posts its deadlines here, so the keeper enforces them with no message for each trial,
-and whatever the supervisor is busy with.
+A trial is not charged for the time that it spends waiting for this library. Deadlines are on the
+clock of `SharedSlotState.now`, which leaves that time out, so such a wait moves no deadline.
 """
 
 import contextlib
+import ctypes
 import math
 import mmap
 import os
 import time
 from collections.abc import Iterator
+from typing import Self
 
 from ..model.events import NO_ATTEMPT
 from ..model.options import Limits
-from ..system.file_io import anonymous_file
-
-SERIAL, STARTED, DEADLINE, STALL_DEADLINE, STEP, NEXT_DECISION = range(6)
-OPEN, STOPPED, MID_MESSAGE, DISK_FULL, REPORTED, IN_PER_WORKER = range(6, 12)
-EXCUSED_BY_WORKER, EXCUSED_BY_KEEPER = 12, 13
-"""Seconds that are not the trial's. Each has one writer."""
-HELD_UNTIL = 14
-"""Until this `time.monotonic()`, the worker may be waiting for us, and no deadline falls due."""
-OUTPUT_READS = 15
-"""Counts the supervisor's reads of the worker's output."""
-RUNS_PROGRAM = 16
-"""The stacks that matter are then the program's, and the worker fetches them."""
-HAS_DRAFTS = 17
-WORKER_PID, NEXT_WORKER_PID = 18, 19
-"""A template's running worker, and the one that it has forked to run the trial after."""
-LEFT_NOTHING = 20
-"""Set by a worker that exits after its trial, if it leaves no process, thread or unread message."""
-_BYTES = 21 * 8
 
 CHARGED_SECONDS = 0.005
-"""Of each wait. Were none charged, a trial that reports in an endless loop would never time out."""
+"""The first 5 ms of each wait for the supervisor count towards the trial's timeout. Otherwise a
+loop that only calls `report` would never time out."""
 _CLEAN_UP_SECONDS = 60.0
 
 
-class SharedSlotState:
-    """`cells` is indexed by the names above. Times are those of `now`."""
+class SharedSlotState(ctypes.Structure):
+    """The numbers that a worker, its children, its template, its keeper and the supervisor all see.
 
-    def __init__(self, descriptor: int | None = None) -> None:
-        self.descriptor = (
-            anonymous_file("procpool_tune-board") if descriptor is None else descriptor
-        )
-        os.ftruncate(self.descriptor, _BYTES)
-        self.cells = memoryview(mmap.mmap(self.descriptor, _BYTES)).cast("d")
-        self.clear()
+    Each annotation below becomes a field in shared memory, so adding a field takes one line.
+    Reading or writing a field is one memory access, and takes no lock.
+    """
+
+    # Without this, an assignment to a misspelt field would succeed, unseen by other processes.
+    __slots__ = ()
+
+    serial: int
+    """The serial number of the attempt that the worker last began, or NO_ATTEMPT."""
+    is_in_trial: bool
+    """Whether the user's function is running, and so may report."""
+    is_in_per_worker: bool
+    """Whether a `per_worker` function is running."""
+    runs_program: bool
+    """Whether the trial is running a program. The stacks to dump are then the program's."""
+
+    started_at: float
+    """When the attempt began. This and the two deadlines are on the clock of `now`."""
+    deadline: float
+    stall_deadline: float
+    uncharged_by_worker: float
+    uncharged_by_keeper: float
+    """The seconds that `now` leaves out. There are two totals, so that each has one writer."""
+    paused_until: float
+    """Until this `time.monotonic()` the worker may be waiting for us, and no deadline falls due."""
+    output_reads: int
+    """How many times the supervisor has read the worker's output."""
+
+    step: int
+    next_decision: float
+    """The first step whose report must wait for the supervisor's answer."""
+    has_reported: bool
+    """Whether this attempt has made a report."""
+    is_stopped: bool
+    """Whether the supervisor has told the trial to stop."""
+    is_mid_message: bool
+    """Whether a long message is being sent. If a sender finds this set, one was cut off."""
+    is_disk_full: bool
+    has_drafts: bool
+    """Whether the attempt has called `new_checkpoint`, and so may leave folders to remove."""
+
+    worker_pid: int
+    """The template's running worker."""
+    next_worker_pid: int
+    """The worker that the template has forked in advance, to run the trial after this one."""
+    left_nothing: bool
+    """Whether the worker, exiting after its trial, leaves no process, thread or unread message."""
+
+    @classmethod
+    def mapped(cls, descriptor: int) -> Self:
+        """Map the file that a slot's processes share, and clear it for a first worker."""
+        size = ctypes.sizeof(cls)
+        os.ftruncate(descriptor, size)
+        state = cls.from_buffer(mmap.mmap(descriptor, size))
+        state.clear()
+        return state
 
     def now(self) -> float:
-        """By a clock that stands still while the trial waits for the library."""
-        return time.monotonic() - self.cells[EXCUSED_BY_WORKER] - self.cells[EXCUSED_BY_KEEPER]
+        """Return the time on a clock that stands still while the trial waits for the library."""
+        return time.monotonic() - self.uncharged_by_worker - self.uncharged_by_keeper
 
     @property
-    def is_held(self) -> bool:
-        return time.monotonic() < self.cells[HELD_UNTIL]
+    def is_paused(self) -> bool:
+        return time.monotonic() < self.paused_until
 
     def clear(self) -> None:
-        cells = self.cells
-        cells[SERIAL] = NO_ATTEMPT
-        cells[OPEN] = cells[MID_MESSAGE] = cells[IN_PER_WORKER] = cells[HELD_UNTIL] = False
-        cells[RUNS_PROGRAM] = cells[LEFT_NOTHING] = False
-        cells[WORKER_PID] = cells[NEXT_WORKER_PID] = 0
-        cells[DEADLINE] = cells[STALL_DEADLINE] = math.inf
+        """Forget the last worker, which may have been killed at any point."""
+        self.serial = NO_ATTEMPT
+        self.is_in_trial = self.is_in_per_worker = self.runs_program = False
+        self.is_mid_message = self.left_nothing = False
+        self.deadline = self.stall_deadline = math.inf
+        self.paused_until = 0.0
+        self.worker_pid = self.next_worker_pid = 0
+
+
+_C_TYPES: dict[type, type[ctypes.c_int64 | ctypes.c_double | ctypes.c_bool]] = {
+    int: ctypes.c_int64,
+    float: ctypes.c_double,
+    bool: ctypes.c_bool,
+}
+SharedSlotState._fields_ = [
+    (name, _C_TYPES[kind]) for name, kind in SharedSlotState.__annotations__.items()
+]
 
 
 class TrialClock:
-    def __init__(self, shared_state: SharedSlotState, limits: Limits) -> None:
-        self._cells = shared_state.cells
-        self._now = shared_state.now
+    """The worker's side of the clock, which posts a deadline for each phase of an attempt."""
+
+    def __init__(self, state: SharedSlotState, limits: Limits) -> None:
+        self._state = state
+        self._now = state.now
         self._limits = limits
 
     @property
     def seconds(self) -> float:
-        return max(self._now() - self._cells[STARTED], 0.0)
+        """The time that the attempt has been charged so far."""
+        return max(self._now() - self._state.started_at, 0.0)
 
     def idle(self) -> None:
-        self._cells[DEADLINE] = math.inf
+        self._state.deadline = math.inf
 
     def loading(self) -> None:
-        """Unpickling can hang too, but the trial's own clock starts with the function."""
-        self._cells[STARTED] = now = self._now()
-        self._cells[DEADLINE] = now + self._limits.startup_timeout
+        """Limit the unpickling of the function, which can hang too."""
+        self._state.started_at = now = self._now()
+        self._state.deadline = now + self._limits.startup_timeout
 
     def begin(self) -> None:
-        cells, limits = self._cells, self._limits
-        cells[STARTED] = now = self._now()
-        cells[DEADLINE] = now + limits.timeout
-        cells[STALL_DEADLINE] = now + limits.stall_timeout
-        cells[OPEN] = True
+        """Start the trial's own clock, just before its function is called."""
+        state, limits = self._state, self._limits
+        state.started_at = now = self._now()
+        state.deadline = now + limits.timeout
+        state.stall_deadline = now + limits.stall_timeout
+        state.is_in_trial = True
 
     def progressed(self) -> None:
-        if self._limits.stall_timeout < math.inf and not self._cells[IN_PER_WORKER]:
-            self._cells[STALL_DEADLINE] = self._now() + self._limits.stall_timeout
+        if self._limits.stall_timeout < math.inf and not self._state.is_in_per_worker:
+            self._state.stall_deadline = self._now() + self._limits.stall_timeout
 
     def stopping(self) -> None:
-        """The supervisor sets the limit on a trial that has been told to stop."""
-        self._cells[STALL_DEADLINE] = math.inf
+        """Lift the stall deadline. The supervisor limits a trial that has been told to stop."""
+        self._state.stall_deadline = math.inf
 
     def end(self) -> None:
-        cells = self._cells
-        cells[DEADLINE], cells[STALL_DEADLINE] = self._now() + _CLEAN_UP_SECONDS, math.inf
-        cells[OPEN] = False
+        state = self._state
+        state.deadline, state.stall_deadline = self._now() + _CLEAN_UP_SECONDS, math.inf
+        state.is_in_trial = False
 
     def exiting(self, seconds: float = _CLEAN_UP_SECONDS) -> None:
-        self._cells[DEADLINE] = self._now() + seconds
+        self._state.deadline = self._now() + seconds
 
-    def excuse(self, seconds: float) -> None:
-        self._cells[EXCUSED_BY_WORKER] += max(seconds - CHARGED_SECONDS, 0)
+    def refund(self, seconds: float) -> None:
+        """Take a wait that has ended off the trial's clock, except for `CHARGED_SECONDS`."""
+        self._state.uncharged_by_worker += max(seconds - CHARGED_SECONDS, 0)
 
     @contextlib.contextmanager
-    def held(self, longest: float = math.inf, waited: float = 0.0) -> Iterator[None]:
-        """For a wait that is not the trial's doing. After `longest`, its limits apply again."""
+    def paused(self, longest: float = math.inf, waited: float = 0.0) -> Iterator[None]:
+        """Stop the clock during a wait that is not the trial's doing.
+
+        After `longest` seconds the trial's limits apply again. `waited` is how long the same wait
+        had already lasted before this call.
+        """
         began = time.monotonic()
-        self._cells[HELD_UNTIL] = began + longest
+        self._state.paused_until = began + longest
         try:
             yield
         finally:
-            self.excuse(waited + time.monotonic() - began)
-            self._cells[HELD_UNTIL] = 0
+            self.refund(waited + time.monotonic() - began)
+            self._state.paused_until = 0.0
 
     @contextlib.contextmanager
     def in_per_worker(self) -> Iterator[None]:
-        """The time inside counts against `startup_timeout`, and not against the trial."""
-        cells, began = self._cells, self._now()
-        deadline, stall_deadline = cells[DEADLINE], cells[STALL_DEADLINE]
-        cells[DEADLINE] = began + self._limits.startup_timeout
-        cells[STALL_DEADLINE], cells[IN_PER_WORKER] = math.inf, True
+        """Count the time inside against `startup_timeout`, and not against the trial."""
+        state, began = self._state, self._now()
+        deadline, stall_deadline = state.deadline, state.stall_deadline
+        state.deadline = began + self._limits.startup_timeout
+        state.stall_deadline, state.is_in_per_worker = math.inf, True
         try:
             yield
         finally:
             spent = self._now() - began
-            cells[STARTED] += spent
-            cells[DEADLINE], cells[STALL_DEADLINE] = deadline + spent, stall_deadline + spent
-            cells[IN_PER_WORKER] = False
+            state.started_at += spent
+            state.deadline, state.stall_deadline = deadline + spent, stall_deadline + spent
+            state.is_in_per_worker = False

@@ -10,7 +10,7 @@ import gc
 import io
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 from ..system import internals
 
@@ -19,28 +19,36 @@ _has_finalizer: dict[type, bool] = {}
 """A template fills this, so that a worker looks into few classes."""
 
 
-def with_finalizers(objects: list[Any]) -> list[Any]:
-    """The objects that have a `__del__` method, as every file has."""
+class Finalizable(Protocol):
+    """An object that has a finalizer, as every file has."""
+
+    def __del__(self) -> None: ...
+
+
+def with_finalizers(objects: list[Any]) -> list[Finalizable]:
+    """Return the objects that have a `__del__` method."""
     for kind in set(map(type, objects)).difference(_has_finalizer):
         _has_finalizer[kind] = any("__del__" in vars(base) for base in kind.__mro__)
     return [item for item in objects if _has_finalizer[type(item)]]
 
 
-def writable_files(objects: Iterable[Any]) -> list[Any]:
+def writable_files(objects: Iterable[Any]) -> list[io.IOBase]:
     found = []
     for item in objects:
+        # `isinstance` would ask a proxy for its `__class__`, which can run any code.
         with contextlib.suppress(Exception):
             if issubclass(type(item), io.IOBase) and not item.closed and item.writable():
                 found.append(item)
     return found
 
 
-def is_compressed(file: Any) -> bool:
-    """Whether it is a stream that has state of its own, so that two forks cannot both write it."""
+def is_compressed(file: io.IOBase) -> bool:
+    """Return whether a file is a compressed stream, which two forks cannot both write to."""
     return type(file).__module__.removeprefix("compression.").startswith(("gzip", "bz2", "lzma"))
 
 
-def flush(files: Iterable[Any]) -> None:
+def flush(files: Iterable[io.IOBase]) -> None:
+    """Flush the standard streams and these files, whatever state they are in."""
     for file in (sys.stdout, sys.stderr, *files):
         try:  # noqa: SIM105
             file.flush()
@@ -48,10 +56,11 @@ def flush(files: Iterable[Any]) -> None:
             pass
 
 
-def shut_down(own: Iterable[Any], inherited_files: list[Any]) -> None:
-    """Run exit handlers and finalizers.
+def shut_down(own: Iterable[Finalizable], inherited_files: list[io.IOBase]) -> None:
+    """Run exit handlers and finalizers, and flush files.
 
-    `own` adds to the objects that were made since `gc.freeze`, which the collector lists.
+    The collector lists only the objects that were made since `gc.freeze`. `own` holds the older
+    ones that this process should finalise too.
     """
     internals.run_exit_handlers()
     objects = [*own, *with_finalizers(gc.get_objects())]

@@ -1,16 +1,27 @@
-"""The functions that a trial calls."""
+"""The functions that a trial calls: `report`, `get_checkpoint`, `get_context` and the others.
+
+The same training code must work in a worker, in a program that `command` runs, under `replay`, and
+on its own with no sweep at all. So each function here passes its call to whichever `TrialApi` is
+running the trial, and has a harmless default for when none is. Users' programs import this module,
+so it imports little.
+"""
 
 import atexit
 import functools
 import os
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..system.tree import MARKER
 
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
+
+CheckpointFolder = str | os.PathLike[str]
+
 TRIAL_VARIABLE = "PROCPOOL_TUNE_TRIAL"
-"""Set for a program that `command` runs. It holds `link.Facts`, as JSON."""
+"""Set for a program that `command` runs. It holds a `report_client.TrialInfo`, as JSON."""
 
 
 class Context:
@@ -21,10 +32,10 @@ class Context:
     ) -> None:
         self.trial_id = trial_id
         self.attempt = attempt
-        """From 1."""
+        """Which attempt at the trial this is, counting from 1."""
         self.seed = seed
         self.gpus = list(gpus)
-        """The entries of its `CUDA_VISIBLE_DEVICES`. To torch they are cuda:0 and onwards."""
+        """The entries of `CUDA_VISIBLE_DEVICES`. To torch they are cuda:0 and onwards."""
         self._path = directory
 
     @property
@@ -38,13 +49,16 @@ class Context:
 
 
 def unmade_directory(trial: Context) -> Path:
+    """Return the path of a trial's folder, without making the folder."""
     return trial._path
 
 
 class TrialApi(Protocol):
-    """Whatever is running the trial: a worker, or `replay`."""
+    """What is running the trial: a worker, the worker of a program, or `replay`."""
 
-    def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None: ...
+    def report(
+        self, metrics: Mapping[str, object], checkpoint: CheckpointFolder | None
+    ) -> None: ...
     def checkpoint(self) -> Path | None: ...
     def new_checkpoint(self) -> Path: ...
     def context(self) -> Context: ...
@@ -52,40 +66,42 @@ class TrialApi(Protocol):
 
 
 _TEMPORARY_CHECKPOINTS = 3
-_temporary: list[Any] = []
+_temporary: list["TemporaryDirectory[str]"] = []
 current: TrialApi | None = None
-once_in_worker: Callable[[Hashable, Callable[[], Any]], Any] | None = None
-"""In a worker: makes a call, unless one with the same key has been made, and gives its result."""
+"""What runs the trial in this process. It is None outside a sweep, and in a program."""
+once_in_worker: Callable[[Hashable, Callable[[], object]], object] | None = None
+"""In a worker, this is `OncePerWorker.call`, which keeps the results of `per_worker` functions."""
 
 
-class _InAProgram:
-    """For a program that `command` runs. An early stop reaches it as SIGTERM."""
+class _ProgramApi:
+    """The `TrialApi` in a program that `command` runs. An early stop reaches it as SIGTERM."""
 
     def __init__(self) -> None:
         from .report_client import ReportClient
 
-        self._link = ReportClient(os.environ[TRIAL_VARIABLE])
+        self._client = ReportClient(os.environ[TRIAL_VARIABLE])
 
-    def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
-        self._link.report(metrics, checkpoint)
+    def report(self, metrics: Mapping[str, object], checkpoint: CheckpointFolder | None) -> None:
+        self._client.report(metrics, checkpoint)
 
     def checkpoint(self) -> Path | None:
-        return self._link.checkpoint()
+        return self._client.checkpoint()
 
     def new_checkpoint(self) -> Path:
-        return self._link.new_checkpoint()
+        return self._client.new_checkpoint()
 
     def context(self) -> Context:
-        facts = self._link.facts
-        return Context(facts.trial_id, facts.attempt, facts.seed, facts.gpus, Path(facts.directory))
+        info = self._client.trial
+        return Context(info.trial_id, info.attempt, info.seed, info.gpus, Path(info.directory))
 
     def wind_down(self) -> None:
         pass
 
 
-def _session(caller: str) -> TrialApi | None:
+def _running_trial(caller: str) -> TrialApi | None:
+    """Return what runs the trial, or None outside a sweep. `caller` names the user's call."""
     if current is None and TRIAL_VARIABLE in os.environ:
-        return _InAProgram()
+        return _ProgramApi()
     if current is None and MARKER in os.environ:
         raise RuntimeError(
             f"{caller}() was called in a new program that a trial started, which has no link to "
@@ -114,12 +130,12 @@ def report(
                 f"report takes a dict or keywords, as in report(loss=0.1), not {metrics!r:.100}"
             )
         more = {**metrics, **more}
-    if session := _session("report"):
-        session.report(more, checkpoint)
+    if api := _running_trial("report"):
+        api.report(more, checkpoint)
 
 
 def wind_down() -> None:
-    """For an integration that has turned an early stop into the clean end of a training loop.
+    """Say that an integration has turned an early stop into the clean end of a training loop.
 
     If the trial was stopped for having trained enough, the code after the loop is given its time.
     """
@@ -128,45 +144,50 @@ def wind_down() -> None:
 
 
 def get_checkpoint() -> Path | None:
-    """The folder to continue from, or None to start afresh. Read it; do not write to it."""
-    session = _session("get_checkpoint")
-    return session.checkpoint() if session else None
+    """Return the folder to continue from, or None to start afresh. Read it; do not write to it."""
+    api = _running_trial("get_checkpoint")
+    return api.checkpoint() if api else None
 
 
 def new_checkpoint() -> Path:
-    """An empty folder to save into, which `report(checkpoint=folder)` takes over with no copy.
+    """Return an empty folder to save into, which `report(checkpoint=folder)` takes with no copy.
 
-    It has then moved, so close its files first. Outside a sweep it is a temporary folder.
+    The report moves the folder, so close its files first. Outside a sweep it is a temporary folder.
     """
-    session = _session("new_checkpoint")
-    return session.new_checkpoint() if session else temporary_checkpoint()
+    api = _running_trial("new_checkpoint")
+    return api.new_checkpoint() if api else temporary_checkpoint()
 
 
 def temporary_checkpoint() -> Path:
-    """Only the last few are kept, since a training run may make one for each epoch."""
+    """Make a temporary folder. Only the last few are kept, since each epoch may ask for one."""
     import tempfile
 
     if not _temporary:
-        atexit.register(lambda: [folder.cleanup() for folder in _temporary])
+        atexit.register(_remove_temporary_checkpoints)
     _temporary.append(folder := tempfile.TemporaryDirectory(prefix="procpool_tune-"))
     while len(_temporary) > _TEMPORARY_CHECKPOINTS:
         _temporary.pop(0).cleanup()
     return Path(folder.name)
 
 
+def _remove_temporary_checkpoints() -> None:
+    for folder in _temporary:
+        folder.cleanup()
+
+
 def get_context() -> Context:
-    """The running trial's id, attempt, folder, seed and GPUs."""
-    session = _session("get_context")
+    """Return the running trial's id, attempt, folder, seed and GPUs."""
+    api = _running_trial("get_context")
     return (
-        session.context()
-        if session
+        api.context()
+        if api
         else Context(trial_id=0, attempt=1, seed=0, gpus=(), directory=scratch_directory())
     )
 
 
 @functools.cache
 def scratch_directory() -> Path:
-    """Stands in for a trial's folder outside a sweep. It is made only if it is used."""
+    """Return the path that serves as a trial's folder outside a sweep. It is made on first use."""
     import tempfile
 
     return Path(tempfile.gettempdir(), f"procpool_tune-{os.urandom(8).hex()}")

@@ -6,9 +6,7 @@ those that the core never sees. A message travels as its class's name, followed 
 What a worker is sent is a pickle. What it sends is JSON, so that the supervisor never unpickles
 anything that a trial could have written.
 
-A prefetched assignment is sent to a worker that is still busy, and the supervisor may want it back.
-A claim token settles who has it. The supervisor writes the assignment's serial number into a pipe,
-and whichever side reads it out first decides. Such a read is atomic, so only one side can succeed.
+Claim tokens travel through a pipe of their own. prefetch.py explains what they are for.
 """
 
 import json
@@ -108,7 +106,7 @@ def encode(message: Upward) -> bytes:
 
 
 def decode(data: bytes, slot: int = OWN_SLOT) -> Upward:
-    """Return the message that came from `slot`, or raise ValueError. An enum arrives as text."""
+    """Return the message that came from `slot`, or raise ValueError. Enums arrive as text."""
     try:
         name, *fields = _parse(data.decode())[0]
         if name in _WITH_SLOT:
@@ -147,17 +145,17 @@ class Inbox:
         return _TO_WORKER[name](*fields)
 
 
-def send_to_keeper(link: socket.socket, message: KeeperMessage) -> None:
+def send_to_keeper(keeper_socket: socket.socket, message: KeeperMessage) -> None:
     if isinstance(message, StartWorker):
-        socket.send_fds(link, [_START], message)
+        socket.send_fds(keeper_socket, [_START], message)
     else:
-        link.send(_KILL)
+        keeper_socket.send(_KILL)
 
 
-def receive_in_keeper(link: socket.socket) -> KeeperMessage | None:
+def receive_in_keeper(keeper_socket: socket.socket) -> KeeperMessage | None:
     """Wait for the next message. Returns None once the other end has closed."""
     try:
-        tag, descriptors, _, _ = socket.recv_fds(link, 1, len(StartWorker._fields))
+        tag, descriptors, _, _ = socket.recv_fds(keeper_socket, 1, len(StartWorker._fields))
     except ConnectionError:
         return None
     if tag == _START:

@@ -82,7 +82,7 @@ def test_trials_run_on_the_main_thread_of_new_or_reused_workers(options, process
         assert trial.metrics["facts"] == [True, "", os.getcwd()]
 
 
-def test_a_hung_tree_is_killed_with_an_autopsy():
+def test_a_hung_tree_is_killed_and_its_stack_is_shown():
     def train(config):
         if config["bad"]:
             pt.report(child=subprocess.Popen(["sleep", "1000"], start_new_session=True).pid)

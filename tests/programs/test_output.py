@@ -4,27 +4,32 @@ import re
 
 import pytest
 
+import procpool_tune as pt
 from procpool_tune.model.errors import ProgramFailed
-from procpool_tune.programs.failures import failure
-from procpool_tune.programs.output_metrics import LineSplitter, StepAssembler
+from procpool_tune.programs import metric_sources
+from procpool_tune.worker.failures import program_failure
 
 LOSS, ACC, TRAIN = ({name: rf"\b{name}=([^\s,\]]+)"} for name in ("loss", "acc", "train"))
 
 
 def steps_of(output, patterns, objectives, size):
+    """Return the steps in output that arrives `size` bytes at a time, and the values left over."""
     reports = []
-    steps = StepAssembler(
-        {name: re.compile(text) for name, text in patterns.items()},
+    steps = metric_sources.StepAssembler(
         objectives,
         report=lambda metrics, checkpoint: reports.append(metrics),
         progressed=lambda: None,
     )
-    lines, data = LineSplitter(steps.take_line), output.encode()
+    compiled = {name: re.compile(text) for name, text in patterns.items()}
+    run = metric_sources.ProgramRun(pt.get_context(), objectives, compiled, steps, warn=print)
+    sources = [metric_sources.JsonLines(run), metric_sources.PatternMatches(run)]
+    lines = metric_sources.LineSplitter(lambda line: any(each.take_line(line) for each in sources))
+    data = output.encode()
     for start in range(0, len(data), size):
         lines.feed(data[start : start + size])
     lines.end()
     steps.end_step()
-    return reports, steps.open
+    return reports, steps.pending
 
 
 @pytest.mark.parametrize("size", [1, 7, 1_000])
@@ -86,7 +91,9 @@ def test_a_garbled_line_of_json_fails_the_trial():
         (143, "1%\r2%\n", "error", "code 143 (SIGTERM): 2%"),
     ],
 )
-def test_an_exit_is_named(code, output, cause, headline):
-    error = failure(code, output.encode(), killed_by_kernel=False)
+def test_an_exit_code_and_the_last_output_give_a_cause_and_a_headline(
+    code, output, cause, headline
+):
+    error = program_failure(code, output, killed_by_kernel=False)
     assert error.cause == cause
     assert headline in str(error).splitlines()[0]

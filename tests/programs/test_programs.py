@@ -69,7 +69,7 @@ def test_a_bad_command_fails_before_any_trial(argv, metrics, space, text):
     assert os.listdir() == []
 
 
-def test_what_would_be_silently_wrong_is_told_once():
+def test_an_unused_parameter_or_pattern_or_warm_start_is_warned_of_once():
     with pytest.warns(pt.SweepWarning) as caught:
         sweeps.run(shell("echo Loss: 1"), {"lr": pt.uniform(0, 1)}, num_samples=4, warm_start=True)
     unused, cold, unmatched = (str(warning.message) for warning in caught)
@@ -101,7 +101,7 @@ def test_each_way_to_end_has_its_status_and_costs_no_worker(run):
     assert {trial.metrics["loss"] for trial in results} == {1} and not recycle_reasons(results)
 
 
-def test_a_hung_python_child_gets_an_autopsy_and_keeps_its_last_step(run):
+def test_a_hung_python_child_shows_its_stack_and_keeps_its_last_step(run):
     source = """
         import ctypes, os, subprocess
         print("loss=1", subprocess.Popen(["sleep", "999"], start_new_session=True).pid)
@@ -217,7 +217,7 @@ def test_under_torchrun_each_step_counts_once_and_trials_do_not_collide():
     assert run_confined(write_script(sweep)).stderr == ""
 
 
-def test_a_change_to_the_script_s_module_is_noticed():
+def test_a_change_to_a_module_that_the_script_imports_is_noticed():
     Path("helper.py").write_text("")
     fn = script("import helper; print('loss=1'); open('helper.py', 'a').write('#')")
     with pytest.warns(pt.SweepWarning, match="the file helper.py has changed"):
@@ -244,7 +244,7 @@ def test_an_interrupted_command_runs_again():
     assert start_script(source).communicate()[0] == "completed\n"
 
 
-def test_a_function_s_clean_exit_after_a_report_is_success():
+def test_a_function_that_exits_with_0_after_a_report_has_completed():
     def train(config):
         if config["how"] != "silent":
             pt.report(loss=1)

@@ -5,17 +5,21 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import procpool_tune as pt
+from procpool_tune.programs.metric_sources import ProgramRun, StepAssembler
 from procpool_tune.programs.report_server import ReportServer
-from procpool_tune.worker.report_client import Reply, ReportClient
+from procpool_tune.worker.report_client import ReportClient
+from procpool_tune.worker.trial_api import TRIAL_VARIABLE
 
 
 def report_once():
-    """Returns the metrics that a new socket accepted from this process, and the client's error."""
+    """Return the metrics that a new socket accepted from this process, and the client's error."""
     accepted = []
-    with contextlib.closing(ReportServer()) as server, ThreadPoolExecutor(1) as thread:
-        client = ReportClient(server.facts(pt.get_context(), ("loss",)))
+    steps = StepAssembler((), report=lambda metrics, _: accepted.append(metrics), progressed=print)
+    run = ProgramRun(pt.get_context(), ("loss",), {}, steps, warn=print)
+    with contextlib.closing(ReportServer(run)) as server, ThreadPoolExecutor(1) as thread:
+        client = ReportClient(server.environment()[TRIAL_VARIABLE])
         reporting = thread.submit(client.report, {"loss": 1}, None)
-        server.take_call(lambda call: accepted.append(call.metrics) or Reply())
+        server.read()
         return accepted, reporting.exception()
 
 

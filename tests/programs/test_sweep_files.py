@@ -1,3 +1,5 @@
+"""Sweep files in the format of Weights & Biases, run from the command line."""
+
 import inspect
 import json
 import math
@@ -95,7 +97,7 @@ def test_a_distribution_means_what_it_does_to_w_and_b(parameter, kind, low, medi
         ("${envvar:WHO}/{d.e}/${now:%H}/${directory}", ["{a}/1/${now:%H}/{directory}"]),
     ],
 )
-def test_macros(macro, arguments, monkeypatch):
+def test_a_macro_expands_to_its_arguments(macro, arguments, monkeypatch):
     monkeypatch.setenv("WHO", "{a}")
     text = f"""
         command: ['${{env}}', go, '{macro}']
@@ -149,7 +151,7 @@ def test_an_error_gives_its_line_and_its_fix(text, message):
     assert [path.name for path in Path().iterdir()] == ["s.yaml"]
 
 
-def test_traps_are_warned_of():
+def test_a_file_that_probably_means_something_else_is_warned_of():
     text = """
         program: t.py
         parameters:
@@ -162,7 +164,7 @@ def test_traps_are_warned_of():
     assert "has no end" not in cli(text, "--dry-run=1", "--time-budget=8h").stderr
 
 
-def test_each_of_run_s_arguments_is_a_key_or_is_refused():
+def test_each_argument_of_run_is_a_key_or_is_refused():
     keys = {*to_options.RUN_KEYS, *to_options.REFUSED}
     assert set(inspect.signature(pt.run).parameters) - keys == {"fn", "space"}
     options = {option.name for option in main.commands["run"].params}
@@ -183,7 +185,7 @@ SWEEP = r"""
 
 
 @pytest.mark.parametrize("bands", ["min_iter: 2", "max_iter: 6, s: 1"])
-def test_bands_count_the_objective_s_values(bands):
+def test_early_terminate_counts_only_reports_of_the_objective(bands):
     cli(f"{SWEEP}    early_terminate: {{type: hyperband, {bands}}}")
     assert [trial.step for trial in pt.load("out")] == [12, 4, 12, 12]
 

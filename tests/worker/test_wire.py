@@ -1,3 +1,5 @@
+"""The messages between the supervisor, a keeper and a worker."""
+
 import math
 import os
 import socket
@@ -57,12 +59,12 @@ def test_every_message_comes_back_as_itself():
     "data",
     [b"", b"\xff", b"7", b'["Ready"]', b'["Ready", 1, 2, 3]', b"[[]]", b'["Answer", 1, 2, 3, 4]'],
 )
-def test_what_is_no_message_is_refused(data):
+def test_bytes_that_are_not_a_message_are_refused(data):
     with pytest.raises(ValueError):
         wire.decode(data)
 
 
-def test_a_worker_s_inbox_loses_none_of_several_messages_in_flight():
+def test_an_inbox_loses_none_of_several_messages_in_flight():
     ours, theirs = socket.socketpair()
     sent = [assignment(1), actions.Answer(0, 1, 1, False, math.inf), assignment(2)]
     with theirs:
@@ -77,14 +79,14 @@ def test_a_worker_s_inbox_loses_none_of_several_messages_in_flight():
             inbox.take()
 
 
-def test_orders_in_flight_keep_their_order_and_their_own_descriptors():
+def test_messages_to_a_keeper_keep_their_order_and_their_own_descriptors():
     ours, theirs = socket.socketpair()
     ends = [os.open(f"end-{number}", os.O_CREAT) for number in range(8)]
     starts = [wire.StartWorker(*ends[:4]), wire.StartWorker(*ends[4:])]
     with theirs:
         with ours:
-            for order in (starts[0], wire.KillWorker(), starts[1]):
-                wire.send_to_keeper(ours, order)
+            for message in (starts[0], wire.KillWorker(), starts[1]):
+                wire.send_to_keeper(ours, message)
         first, kill, second, end = (wire.receive_in_keeper(theirs) for _ in range(4))
     assert isinstance(kill, wire.KillWorker) and end is None
     for sent, received in zip(starts, (first, second), strict=True):

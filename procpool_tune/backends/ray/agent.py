@@ -1,6 +1,8 @@
 """What runs in each Ray actor: a local backend with one slot, in a scratch folder on its node.
 
-Moves a folder between machines in batches, so that a large one never has to fit in memory.
+The node need not share a file system with the supervisor. So a trial's output travels in the
+actor's replies, and its checkpoints and other files are pulled and pushed by calls to the actor. A
+folder moves in batches, so that a large one never has to fit in memory.
 """
 
 import contextlib
@@ -32,11 +34,12 @@ ACTOR_ENV = {"RAY_kill_child_processes_on_worker_exit": "0"}
 
 _LONG_POLL_SECONDS = 5.0
 
-Output = list[tuple[int, bytes | None]]
+TrialOutput = list[tuple[int, bytes | None]]
 """What trials have printed, by id. None ends an attempt's output."""
 
 
 def read_batches(folder: Path, skip: Collection[str] = ()) -> Iterator[Batch]:
+    """Yield a folder's contents in batches, without the top-level entries named in `skip`."""
     batch: Batch = []
     size = 0
     for path in sorted(folder.rglob("*")):
@@ -60,7 +63,7 @@ def write_batch(folder: Path, batch: Batch) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, offset, data in batch:
         path = folder / name
-        # An earlier attempt may have left the other kind under this name.
+        # An earlier attempt may have left a file where this one has a folder, or the reverse.
         if data is None:
             if not path.is_dir():
                 path.unlink(missing_ok=True)
@@ -73,15 +76,19 @@ def write_batch(folder: Path, batch: Batch) -> None:
 
 
 class ActorUpdate(NamedTuple):
-    output: Output
+    """What has happened in an actor since its last reply."""
+
+    output: TrialOutput
     events: list[events.Event]
     left_files: bool = False
     """Whether an attempt has ended with files of its own in its folder."""
 
 
 class _ForwardedLog(NamedTuple):
+    """A trial's log that collects what is written, for the actor's next reply."""
+
     trial_id: int
-    output: Output
+    output: TrialOutput
 
     def write(self, data: bytes) -> None:
         self.output.append((self.trial_id, data))
@@ -91,11 +98,12 @@ class _ForwardedLog(NamedTuple):
 
 
 class Agent:
-    """Calls come one at a time, except for `nudge`."""
+    """The actor's class. Its methods are called one at a time, except for `wake`."""
 
     def open(self, job: bytes, demand: Demand, directory: str, path: list[str]) -> events.SlotSpec:
+        """Set up the slot and return its spec. `directory` and `path` are the caller's own."""
         if not ray.get_runtime_context().runtime_env.get("working_dir"):
-            # Where the node has the caller's folders, trials find what they would at home.
+            # Where the node has the caller's folders, trials find the same modules and files there.
             sys.path += [entry for entry in path if entry not in sys.path and os.path.exists(entry)]
             with contextlib.suppress(OSError):
                 os.chdir(directory)
@@ -105,7 +113,7 @@ class Agent:
         self._root = Path(
             tempfile.mkdtemp(prefix="procpool_tune-", dir=os.environ.get("RAY_TMPDIR"))
         )
-        self._output: Output = []
+        self._output: TrialOutput = []
         self._trial: Path | None = None
         self._published: list[Path] = []
         self._reading: Iterator[Batch] | None = None
@@ -116,32 +124,34 @@ class Agent:
             str(self._root),
             lambda trial: _ForwardedLog(trial, self._output),
         )
-        # This takes its announcement of the slot, which the caller makes under another number.
+        # Drop the backend's `SlotAdded`. The supervisor announces the slot under its own number.
         self._backend.poll(0)
         return spec
 
-    def exchange(self, commands: list[actions.WorkerAction]) -> ActorUpdate:
-        """Carry out commands, and wait for news or a nudge."""
+    def exchange(self, actions_to_run: list[actions.WorkerAction]) -> ActorUpdate:
+        """Carry out the actions, and wait a few seconds at most for events or for a `wake`."""
+        # The supervisor has fetched these by now. The trial may still ask for the latest.
         while len(self._published) > 1:
             shutil.rmtree(self._published.pop(0), ignore_errors=True)
-        for command in commands:
-            if isinstance(command, actions.Assign):
-                self._begin(command.assignment)
-            self._backend.execute(command)
+        for action in actions_to_run:
+            if isinstance(action, actions.Assign):
+                self._begin(action.assignment)
+            self._backend.execute(action)
         new_events = self._backend.poll(_LONG_POLL_SECONDS)
         for event in new_events:
             if isinstance(event, events.Reported) and event.checkpoint:
                 self._published.append(self._root / event.checkpoint[0])
-        return self._news(
+        return self._update(
             new_events,
             any(isinstance(event, events.Finished | events.Exited) for event in new_events),
         )
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
+        """End the wait in `exchange`, because the supervisor has more actions to send."""
         self._backend.wake()
 
     def pull(self, folder: str, skip: tuple[str, ...]) -> Batch | None:
-        """The next part of a folder, or None after the last."""
+        """Return the next batch of a folder, or None after the last."""
         self._reading = self._reading or read_batches(self._root / folder, skip)
         if (batch := next(self._reading, None)) is None:
             self._reading = None
@@ -153,7 +163,7 @@ class Agent:
 
     def stop(self) -> ActorUpdate:
         self._backend.close()
-        return self._news([], ended=True)
+        return self._update([], ended=True)
 
     def remove_files(self) -> None:
         shutil.rmtree(self._root, ignore_errors=True)
@@ -165,7 +175,7 @@ class Agent:
             self.push([])
             os.renames(self._root / "incoming", self._root / assignment.checkpoint)
 
-    def _news(self, new_events: list[events.Event], ended: bool) -> ActorUpdate:
+    def _update(self, new_events: list[events.Event], ended: bool) -> ActorUpdate:
         output, left_files = self._output.copy(), False
         self._output.clear()
         if ended and self._trial is not None:

@@ -1,4 +1,8 @@
-"""Joins or starts Ray, and works out what to ask it for."""
+"""Joins or starts Ray, and works out how many actors to ask it for and what each needs.
+
+Ray queues a request that no node can meet, and waits for ever. So the request is compared with the
+cluster's nodes first, and is refused at once unless the user has said that the cluster grows.
+"""
 
 import contextlib
 import logging
@@ -20,6 +24,7 @@ from .options import RayBackend
 
 @contextlib.contextmanager
 def connected(backend: RayBackend) -> Iterator[None]:
+    """Have Ray initialised inside, and shut it down afterwards only if this initialised it."""
     if ray.is_initialized():
         if backend.runtime_env is not None:
             raise ValueError("Ray is initialised already, so give runtime_env to your own ray.init")
@@ -45,6 +50,7 @@ def connected(backend: RayBackend) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _undoing_changes_to_the_caller() -> Iterator[None]:
+    """Put back the variables, the SIGTERM handler and the exception hook that Ray sets."""
     env, handler, hook = dict(os.environ), signal.getsignal(signal.SIGTERM), sys.excepthook
     try:
         yield
@@ -76,7 +82,7 @@ class Demand(NamedTuple):
 
 
 def plan_demand(backend: RayBackend, asked: Resources, trials: float) -> Demand:
-    """Raises ResourceError for a request that the cluster can never meet."""
+    """Work out what to ask Ray for. Raises ResourceError if the cluster can never provide it."""
     nodes = _nodes()
     total_cpus = sum(cpu for cpu, _ in nodes)
     gpus = (
@@ -85,11 +91,11 @@ def plan_demand(backend: RayBackend, asked: Resources, trials: float) -> Demand:
         else asked.gpus_per_trial
     )
     if 0 < gpus < 1:
-        gpus = _one_of(math.floor(1 / gpus + 1e-9))
+        gpus = _fraction(math.floor(1 / gpus + 1e-9))
     grows = backend.autoscale_timeout is not None
     # As on one machine, GPUs alone set the pool's size, and `max_workers` may exceed the CPUs.
-    to_a_cpu = 1 if grows else math.ceil((asked.max_workers or 1) / max(total_cpus, 1))
-    cpu_share = asked.cpus_per_trial or (0.0 if gpus else _one_of(to_a_cpu))
+    slots_per_cpu = 1 if grows else math.ceil((asked.max_workers or 1) / max(total_cpus, 1))
+    cpu_share = asked.cpus_per_trial or (0.0 if gpus else _fraction(slots_per_cpu))
     room = _room(cpu_share, gpus)
     at_once = max(min(asked.max_workers or room, trials), 1)
     share = min([int(total_cpus // at_once), *(int(cpu) for cpu, _ in nodes if cpu)])
@@ -116,23 +122,26 @@ def plan_demand(backend: RayBackend, asked: Resources, trials: float) -> Demand:
 
 
 def resized(demand: Demand, workers: int) -> Demand:
-    """Raises ResourceError if there is no room, and the cluster does not grow."""
+    """Return the demand for that many workers. Raises ResourceError if they can never fit."""
     if not demand.least and (room := _room(demand.cpus, demand.gpus)) < workers:
         raise ResourceError(f"the Ray cluster has room for {room} worker(s) with {demand} each")
     return demand._replace(most=workers, least=workers if demand.least else 0)
 
 
-def _one_of(count: int) -> float:
+def _fraction(count: int) -> float:
+    """Return the share of a resource that lets `count` actors fit in one unit of it."""
     # Ray counts resources in ten-thousandths.
     return math.floor(10_000 / count) / 10_000
 
 
 def _nodes() -> list[tuple[float, float]]:
+    """Return the CPUs and the GPUs of each live node."""
     alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
     return [(has.get("CPU", 0), has.get("GPU", 0)) for has in alive]
 
 
 def _room(cpu_share: float, gpu_share: float) -> int:
+    """Return how many actors of this size the cluster's nodes could hold."""
     return sum(
         min(
             math.floor(has / need + 1e-9)

@@ -1,4 +1,4 @@
-"""The `backend` argument."""
+"""The `backend` argument of `run`. This module must be importable without Ray."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -40,8 +40,8 @@ class RayBackend:
         )
 
 
-def backend_for(backend: Any, resources: options.Resources) -> RayBackend | None:
-    """None stands for the local one."""
+def backend_for(backend: object, resources: options.Resources) -> RayBackend | None:
+    """Check the `backend` argument, and return its Ray settings, or None for the local backend."""
     if backend == "local":
         return None
     if backend != "ray" and not isinstance(backend, RayBackend):

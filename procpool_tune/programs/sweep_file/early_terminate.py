@@ -52,7 +52,7 @@ def scheduler_of(entry: Entry) -> WandbHyperband:
         entry["type"].one_of(("hyperband",))
     if entry.get("strict"):
         raise entry["strict"].error("it is not supported; remove it, to compare with all trials")
-    with entry.blamed():
+    with entry.locating_errors():
         if not 1 < (eta := checks.number("eta", entry.get("eta", 3))) <= 1_000:
             raise ValueError(f"eta must be above 1 and at most 1000, not {eta:g}")
         given = {

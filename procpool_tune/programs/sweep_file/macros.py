@@ -1,11 +1,13 @@
-"""What W&B's `${args}` and its kin become in a trial. This part runs in workers."""
+"""Expands W&B's `${args}` and its kin into a trial's arguments.
+
+This is the only part of the package for sweep files that runs in workers, so it imports no YAML.
+"""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ..command import Values
 
@@ -23,6 +25,8 @@ _FLOAT_WITH_NO_POINT = re.compile(r'("(?:[^"\\]|\\.)*")|(?<![\d.])(\d+)(e[-+]\d+
 
 @dataclass
 class Macro:
+    """One of `ARGUMENT_MACROS` in a command line. Calling it gives a trial's arguments."""
+
     name: str
 
     def __call__(self, values: Values) -> list[str]:
@@ -45,22 +49,26 @@ class Macro:
 
 
 def wandb_variables(values: Values) -> dict[str, str]:
-    """Many scripts ignore their arguments, and read `wandb.config`, which this file fills."""
+    """Write the config to a file, and return the variable that points W&B's client to it.
+
+    Many scripts ignore their arguments and read `wandb.config`, which the client fills from that
+    file.
+    """
     entries = {name: {"value": value} for name, value in values.config.items()}
-    # It is read as YAML 1.1, in which 1e-05 is text.
+    # W&B reads the file as YAML 1.1, in which 1e-05 is text.
     text = _FLOAT_WITH_NO_POINT.sub(
         lambda match: match[1] or f"{match[2]}.0{match[3]}", json.dumps(entries, ensure_ascii=False)
     )
     return {"WANDB_SWEEP_PARAM_PATH": _saved(values, "wandb_config.yaml", text)}
 
 
-def _for_hydra(value: Any) -> str:
+def _for_hydra(value: object) -> str:
     if isinstance(value, list):
         return f"[{','.join(repr(v) if isinstance(v, str) else _for_hydra(v) for v in value)}]"
     return "null" if value is None else str(value)
 
 
-def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(config: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     for name, value in config.items():
         if isinstance(value, Mapping) and value:
             yield from _leaves(value, f"{prefix}{name}.")
@@ -69,8 +77,9 @@ def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _saved(values: Values, name: str, text: str) -> str:
+    """Write a file into the trial's folder, and return its path."""
     directory = values.of_trial("directory")
-    # In a dry run it is only a name.
+    # In a dry run the directory is only a placeholder, and nothing is written.
     if isinstance(directory, Path):
         (directory / name).write_text(text, encoding="utf-8")
     return f"{directory}/{name}"

@@ -1,9 +1,13 @@
-"""Turns a sweep file's `parameters` into a space, with W&B's meanings."""
+"""Turns a sweep file's `parameters` into a space.
+
+A file that was written for W&B must search the same values here, so each distribution keeps W&B's
+meaning, even where that surprises. For example, the bounds of `log_uniform` are logarithms. Where a
+file seems to have fallen into such a trap, this warns and does not guess.
+"""
 
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from ...model import options
 from ...space.dimensions import multiple
@@ -11,14 +15,14 @@ from ...space.distributions import Distribution
 from ...space.space import Space
 from .yaml_reader import Entry
 
-_BOUNDS, _BELL, _SHAPE = ("min", "max"), ("mu", "sigma"), ("a", "b")
+_BOUNDS, _NORMAL, _BETA = ("min", "max"), ("mu", "sigma"), ("a", "b")
 _NUMERIC = {
     "uniform": _BOUNDS,
     "log_uniform": _BOUNDS,
     "log_uniform_values": _BOUNDS,
-    "normal": _BELL,
-    "log_normal": _BELL,
-    "beta": _SHAPE,
+    "normal": _NORMAL,
+    "log_normal": _NORMAL,
+    "beta": _BETA,
 }
 _KEYS: dict[str, tuple[str, ...]] = {
     "constant": ("value",),
@@ -30,26 +34,31 @@ _KEYS: dict[str, tuple[str, ...]] = {
     **_NUMERIC,
     **{f"q_{name}": (*keys, "q") for name, keys in _NUMERIC.items()},
 }
+"""The keys that each of W&B's distributions takes."""
 _DEFAULTS = {"mu": 0, "sigma": 1, "a": 1, "b": 1, "q": 1}
-_REMARKS = ("desc", "description")
+_COMMENT_KEYS = ("desc", "description")
 _ALL_KEYS = dict.fromkeys(
-    ["values", *sum(_KEYS.values(), ()), "distribution", "parameters", *_REMARKS]
+    ["values", *sum(_KEYS.values(), ()), "distribution", "parameters", *_COMMENT_KEYS]
 )
 _LONGEST_GRID = 100_000
 
 
-def space_of(parameters: Entry, is_grid: bool) -> dict[str, Any]:
+def space_of(parameters: Entry, is_grid: bool) -> dict[str, object]:
     return {name: _parameter(parameters[name], is_grid) for name in parameters.section().value}
 
 
-def _parameter(entry: Entry, is_grid: bool) -> Any:
+def _parameter(entry: Entry, is_grid: bool) -> object:
     if not isinstance(entry.value, dict):
         key = "values" if isinstance(entry.value, list) else "value"
         raise entry.error(f"write it as `{key}: ...`, on a line under its name")
     if "parameters" in entry.section(_ALL_KEYS):
         _allow_only(entry, ("parameters",), "a group of parameters")
         return space_of(entry["parameters"], is_grid)
-    kind = entry["distribution"].one_of(_KEYS) if "distribution" in entry else _implied(entry)
+    kind = (
+        entry["distribution"].one_of(_KEYS)
+        if "distribution" in entry
+        else _implied_distribution(entry)
+    )
     _allow_only(entry, (*_KEYS[kind], "distribution"), f"the distribution {kind}")
     for key in _KEYS[kind]:
         if key not in entry and key not in (*_DEFAULTS, "probabilities"):
@@ -71,7 +80,8 @@ def _parameter(entry: Entry, is_grid: bool) -> Any:
     return drawn
 
 
-def _implied(entry: Entry) -> str:
+def _implied_distribution(entry: Entry) -> str:
+    """Return the distribution of a parameter that names none, by the keys that it has."""
     if "value" in entry or "values" in entry:
         return "constant" if "value" in entry else "categorical"
     if not any(key in entry for key in _BOUNDS):
@@ -81,19 +91,19 @@ def _implied(entry: Entry) -> str:
 
 def _allow_only(entry: Entry, keys: tuple[str, ...], what: str) -> None:
     for key in entry.value:
-        if key not in (*keys, *_REMARKS):
+        if key not in (*keys, *_COMMENT_KEYS):
             fix = "or name a q_ distribution" if key == "q" else "or change the others"
             raise entry[key].error(f"{what} takes no `{key}`; remove it, {fix}")
 
 
 def _number(entry: Entry, key: str) -> float:
-    value = entry.get(key, _DEFAULTS.get(key))
+    value: float = entry.get(key, _DEFAULTS.get(key))
     if type(value) not in (int, float) or not -1e300 < value < 1e300:
         fix = "; write it with a decimal point, and with no quotes" * isinstance(value, str)
         raise entry[key].error(f"{value!r:.100} is not a finite number{fix}")
     if key in ("q", "sigma", "a", "b") and value <= 0:
         raise entry[key].error("it must be above 0")
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def _categorical(entry: Entry, is_grid: bool) -> Distribution:
@@ -109,7 +119,7 @@ def _categorical(entry: Entry, is_grid: bool) -> Distribution:
         raise odds.error("a grid runs every value; remove this, or use `method: random`")
     if not isinstance(odds.value, list) or len(odds.value) != len(values):
         raise odds.error(f"give one for each of the {len(values)} values")
-    with odds.blamed():
+    with odds.locating_errors():
         weights = [options.number("each", weight) for weight in odds.value]
     if min(weights) < 0 or not math.isclose(sum(weights), 1, abs_tol=0.02):
         raise odds.error(f"none may be negative, and they must add up to 1, not {sum(weights):g}")
@@ -153,6 +163,7 @@ def _numeric(entry: Entry, kind: str, numbers: list[float]) -> Distribution:
 
 
 def _from_logarithms(entry: Entry, kind: str, low: float, high: float) -> tuple[float, float]:
+    """Return the bounds whose logarithms the file gives. Warn if they look like the bounds."""
     fix = f"if `min` and `max` are the values themselves, write {kind}_values"
     if max(abs(low), abs(high)) > 700:
         raise entry.error(f"{kind} takes logarithms, and these are too large; {fix}")
@@ -164,6 +175,7 @@ def _from_logarithms(entry: Entry, kind: str, low: float, high: float) -> tuple[
 
 
 def _beta(numbers: list[float], inputs: Mapping[str, float]) -> float:
+    """Draw from a beta distribution by its inverse CDF, so that searchers see a uniform number."""
     from scipy.special import betaincinv
 
     a, b, *step = numbers

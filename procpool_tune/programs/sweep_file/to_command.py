@@ -27,7 +27,7 @@ def command_of(file: Entry, folder: Path, names: list[str]) -> Command:
             "it names no program; add `program: train.py` or `command`, or pass --program"
         )
     source = file["command"] if "command" in file else file["program"]
-    with source.blamed():
+    with source.locating_errors():
         given = file.get("command", _DEFAULT_COMMAND)
         given = split(given) if isinstance(given, str) else given
     if not isinstance(given, list) or not given:

@@ -93,7 +93,7 @@ def load(path: Path, overrides: Mapping[str, Any], program: str | None = None) -
         raise file["search"].error(f"it contradicts `method: {method}`; keep one of them")
     arguments = {key: _argument(key, file[key]) for key in RUN_KEYS if key in file}
     arguments["space"] = space_of(file["parameters"], is_grid=method == "grid")
-    with file["parameters"].blamed():
+    with file["parameters"].locating_errors():
         names = placeholder_names(Space.of(arguments["space"]))
     arguments["fn"], objective = command_of(file, path.parent, names), _objective(file)
     written = {**arguments, **objective}.get("metric")
@@ -121,7 +121,7 @@ def load(path: Path, overrides: Mapping[str, Any], program: str | None = None) -
 def _argument(key: str, entry: Entry) -> object:
     """Convert a key's value, for the options that take more than YAML can hold."""
     value = entry.value
-    with entry.blamed():
+    with entry.locating_errors():
         flag = OPTIONS[key].flag
         if flag and flag.parse is checks.duration and isinstance(value, str):
             return checks.duration(value)
@@ -151,7 +151,7 @@ def _objective(file: Entry) -> dict[str, Any]:
             raise file["mode"].error("`metric.goal` sets the same thing; keep one of them")
         found["mode"] = metric["goal"].one_of(("minimize", "maximize"))[:3]
     if "target" in metric:
-        with metric["target"].blamed():
+        with metric["target"].locating_errors():
             found["stop"] = [Target(metric.get("target")), file.get("stop")]
     return found
 
@@ -160,11 +160,11 @@ def _length(file: Entry, arguments: dict[str, Any], is_grid: bool) -> dict[str, 
     """Return the arguments that give the sweep W&B's length: `run_cap`, or the whole grid."""
     cap = None
     if "run_cap" in file:
-        with file["run_cap"].blamed():
+        with file["run_cap"].locating_errors():
             cap = checks.whole("it", file.get("run_cap"), 1)
     if not is_grid:
         return {"num_samples": cap}
-    with file["parameters"].blamed():
+    with file["parameters"].locating_errors():
         plan = Plan(space := Space.of(arguments["space"]), 1)
     if cap is None or cap >= plan.cells:
         return {"num_samples": 1 + len(arguments.get("points_to_evaluate") or ())}

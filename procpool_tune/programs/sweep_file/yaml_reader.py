@@ -1,4 +1,8 @@
-"""Reads a sweep file as plain values that know their lines. Nothing in it is executed."""
+"""Reads a sweep file as plain values that know their lines, so that every error can name one.
+
+A sweep file may come from someone else. Nothing in it is executed, since only YAML's plain tags are
+allowed. Its size, its depth and the growth of its aliases are checked before any value is built.
+"""
 
 import contextlib
 import difflib
@@ -21,11 +25,11 @@ _Path = tuple[str, ...]
 
 
 class SweepFileError(ValueError):
-    """Its message starts with the file and the line."""
+    """A mistake in a sweep file. The message starts with the file and the line."""
 
 
 class Entry:
-    """A value in the file."""
+    """A value in a sweep file, with the path of keys that leads to it."""
 
     def __init__(self, file: "_File", path: _Path, value: Any) -> None:
         self._file = file
@@ -35,14 +39,14 @@ class Entry:
     def __contains__(self, key: str) -> bool:
         return key in self.value
 
-    def __getitem__(self, key: Any) -> "Entry":
+    def __getitem__(self, key: str | int) -> "Entry":
         return Entry(self._file, (*self.path, str(key)), self.value[key])
 
-    def get(self, key: str, default: Any = None) -> Any:
+    def get(self, key: str, default: object = None) -> Any:
         return self.value.get(key, default)
 
     def section(self, known: Collection[str] | None = None) -> "Entry":
-        """Itself, once it is seen to be a mapping with no other keys than those."""
+        """Check that the value is a mapping, with no keys but the `known` ones. Returns self."""
         if not isinstance(self.value, dict):
             example = f", such as `{next(iter(known))}: ...`" if known else ""
             raise self.error(f"expected `key: value` lines{example}, not {self.value!r:.100}")
@@ -63,8 +67,8 @@ class Entry:
         self._file.warnings.append(self._located(text))
 
     @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
-        """For checks that know nothing of files."""
+    def locating_errors(self) -> Iterator[None]:
+        """Add this entry's file and line to the errors of checks that know nothing of files."""
         try:
             yield
         except SweepFileError:
@@ -79,11 +83,13 @@ class Entry:
 
 
 def nearest(word: str, known: Collection[str]) -> str:
+    """Return advice for an unknown word: the known one that is closest, or else all of them."""
     close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.6)
     return f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(known)}"
 
 
 def read(path: Path, warnings: list[str]) -> Entry:
+    """Return a file's top entry. Its warnings, and those of its entries, go to `warnings`."""
     with open(path, "rb") as stream:
         data = stream.read(limits.SWEEP_FILE_BYTES + 1)
     if len(data) > limits.SWEEP_FILE_BYTES:
@@ -95,7 +101,7 @@ def read(path: Path, warnings: list[str]) -> Entry:
     try:
         if (root := yaml.compose(data)) is None:
             raise SweepFileError(f"{path} is empty; it needs `program` and `parameters`")
-        file.survey(root, ())
+        file.check(root, ())
         return Entry(file, (), yaml.constructor.construct_document(root))
     except SweepFileError:
         raise
@@ -122,13 +128,15 @@ def _syntax_error(path: Path, error: MarkedYAMLError) -> str:
 
 
 class _File:
+    """What all the entries of one file share: its name, its warnings and the line of each path."""
+
     def __init__(self, name: str, warnings: list[str]) -> None:
         self.name = name
         self.warnings = warnings
         self.lines: dict[_Path, int] = {}
         self._nodes = 0
 
-    def survey(self, node: Node, path: _Path) -> None:
+    def check(self, node: Node, path: _Path) -> None:
         """Note the lines, and hold the file to its limits. An alias counts each time it is used."""
         self.lines.setdefault(path, node.start_mark.line + 1)
         self._nodes += 1
@@ -148,12 +156,12 @@ class _File:
                     "write true or false, or quote it"
                 )
         elif isinstance(node, MappingNode):
-            self._survey_mapping(node, path)
+            self._check_mapping(node, path)
         else:
             for index, item in enumerate(node.value):
-                self.survey(item, (*path, str(index)))
+                self.check(item, (*path, str(index)))
 
-    def _survey_mapping(self, node: MappingNode, path: _Path) -> None:
+    def _check_mapping(self, node: MappingNode, path: _Path) -> None:
         seen: dict[str, tuple[Node, Node]] = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
@@ -161,7 +169,7 @@ class _File:
             self.lines[inner := (*path, key.value)] = key.start_mark.line + 1
             if key.tag != f"{_TAG}merge":
                 key.tag = f"{_TAG}str"
-            self.survey(value, inner)
+            self.check(value, inner)
             first, earlier = seen.setdefault(key.value, (key, value))
             if earlier is not value and _content(earlier) != _content(value):
                 text = f"it has another value on line {first.start_mark.line + 1}; keep one"
@@ -169,7 +177,8 @@ class _File:
         node.value = list(seen.values())
 
 
-def _content(node: Any) -> Any:
+def _content(node: Node | tuple[Node, Node]) -> object:
+    """Return a form of a node that is equal for equal values, wherever they are in the file."""
     if isinstance(node, ScalarNode):
         return node.tag, node.value
     return list(map(_content, node.value if isinstance(node, Node) else node))

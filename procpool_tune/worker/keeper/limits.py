@@ -1,8 +1,13 @@
-"""Says when a worker has passed one of its limits.
+"""The limits for which a keeper kills its worker, and the time that does not count against them.
 
-Weighs a worker's process tree against `memory_limit`.
+While a worker lives, its keeper sleeps for as long as every `Limit` allows, and then asks each
+whether it has been passed. The answer is a `Cause`, which travels as data to the journal.
 
-Takes off a trial's clock the waits that only its keeper can see.
+To add a limit:
+
+1. Give it a `Cause` and a row in model/causes.py.
+2. Give `run` an option that sets a field of `Limits`. Every keeper receives that tuple.
+3. Write a `Limit` here, as `_MemoryLimit` is written, and list it in `_LIMITS`.
 """
 
 import contextlib
@@ -11,106 +16,142 @@ import math
 import os
 import select
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Protocol
 
 from ...model.causes import Cause
+from ...model.events import NO_ATTEMPT
 from ...model.options import Limits
 from ...system import resources, tree
-from ..shared_state import (
-    DEADLINE,
-    EXCUSED_BY_KEEPER,
-    IN_PER_WORKER,
-    OPEN,
-    OUTPUT_READS,
-    STALL_DEADLINE,
-    SharedSlotState,
-)
+from ..shared_state import SharedSlotState
 
-LOOK_EVERY_SECONDS = 0.1
+_LONGEST_SLEEP_SECONDS = 0.1
+_SHORTEST_SLEEP_SECONDS = 0.005
+_MEMORY_EVERY_SECONDS = 0.05
 _LONGEST_ORDINARY_DELAY = 1.0
+"""A keeper that oversleeps by more seconds than this is taken to have been suspended."""
 _LARGEST_PIPE_BYTES = 2**20
 
-_MEMORY_EVERY_SECONDS = 0.05
+
+class Limit(Protocol):
+    """One kind of limit. A keeper makes one instance of each, which serves all its workers."""
+
+    def seconds_to_next_check(self) -> float:
+        """Return how long the keeper may sleep. It wakes ten times a second in any case."""
+
+    def passed(self, idle_pids: Collection[int]) -> Cause | None:
+        """Return the cause for which to kill the worker now, if there is one.
+
+        The worker's processes are `tree.descendants()`, except for those in `idle_pids`: the
+        template, and the worker that it has forked in advance.
+        """
+
+
+class _Deadlines:
+    """The limits on time. The worker posts their deadlines in the shared state."""
+
+    def __init__(self, limits: Limits, state: SharedSlotState) -> None:
+        self._state = state
+        # A deadline that is posted during a sleep of this length cannot fall due before it ends.
+        shortest = min(limits.timeout, limits.stall_timeout, limits.startup_timeout)
+        self._longest_sleep = max(shortest, _SHORTEST_SLEEP_SECONDS)
+
+    def seconds_to_next_check(self) -> float:
+        state = self._state
+        left = min(state.deadline, state.stall_deadline) - state.now()
+        # While the clock is paused a deadline may seem overdue, and the keeper must not spin.
+        least = _SHORTEST_SLEEP_SECONDS if state.is_paused else 0
+        return min(self._longest_sleep, max(left, least))
+
+    def passed(self, idle_pids: Collection[int]) -> Cause | None:
+        state = self._state
+        if state.is_paused:
+            return None
+        now = state.now()
+        if state.deadline <= now:
+            if state.is_in_per_worker:
+                return Cause.STARTUP_TIMEOUT
+            return Cause.TIMEOUT if state.is_in_trial else Cause.OUTSIDE_THE_TRIAL
+        return Cause.STALL_TIMEOUT if state.stall_deadline <= now else None
+
+
+class _MemoryLimit:
+    """The `memory_limit` on the worker's whole process tree, from its first attempt on."""
+
+    def __init__(self, limits: Limits, state: SharedSlotState) -> None:
+        self._limit = limits.memory_limit
+        self._state = state
+        self._measure_at = 0.0
+
+    def seconds_to_next_check(self) -> float:
+        return _MEMORY_EVERY_SECONDS if self._limit < math.inf else math.inf
+
+    def passed(self, idle_pids: Collection[int]) -> Cause | None:
+        now = time.monotonic()
+        if self._limit == math.inf or self._state.serial == NO_ATTEMPT or now < self._measure_at:
+            return None
+        processes = [process for process in tree.descendants() if process.pid not in idle_pids]
+        used = resources.tree_usage(processes, precise_above=self._limit)
+        # Measuring a large tree is slow, so keep it to a fifth of the time.
+        self._measure_at = now + min(5 * (time.monotonic() - now), 1.0)
+        return Cause.MEMORY_LIMIT if used > self._limit else None
+
+
+_LIMITS: tuple[Callable[[Limits, SharedSlotState], Limit], ...] = (_Deadlines, _MemoryLimit)
+"""Every kind of limit. If several are passed at once, the first names the cause."""
+
+
+class LimitChecker:
+    """Checks a slot's worker against every kind of limit."""
+
+    def __init__(self, limits: Limits, state: SharedSlotState) -> None:
+        self._limits = [kind(limits, state) for kind in _LIMITS]
+
+    def seconds_to_next_check(self) -> float:
+        return min(_LONGEST_SLEEP_SECONDS, *(each.seconds_to_next_check() for each in self._limits))
+
+    def kill_reason(self, idle_pids: Collection[int]) -> Cause | None:
+        return next(filter(None, (each.passed(idle_pids) for each in self._limits)), None)
 
 
 class BlockedTime:
-    """They are a print that blocks since nobody is reading, and a suspension of the whole job."""
+    """Takes off the trial's clock the waits that only its keeper can see.
 
-    def __init__(self, shared_state: SharedSlotState) -> None:
-        self._shared_state = shared_state
+    There are two: while the trial's output pipe is full because the supervisor is not reading, so
+    that a `print` blocks, and while the whole job is suspended.
+    """
+
+    def __init__(self, state: SharedSlotState) -> None:
+        self._state = state
         self._output: int | None = None
         self._poll = select.poll()
-        self._looked_at = self._reads = 0.0
+        self._updated_at = 0.0
+        self._reads = 0
 
     def watch(self, output: int) -> None:
-        self._output, self._looked_at = os.dup(output), time.monotonic()
+        """Begin to watch a new worker's output pipe."""
+        self._output, self._updated_at = os.dup(output), time.monotonic()
         self._poll.register(self._output, select.POLLOUT)
 
-    def forget(self) -> None:
+    def stop_watching(self) -> None:
         if self._output is not None:
             self._poll.unregister(self._output)
             os.close(self._output)
             self._output = None
 
-    def look(self, slept: float) -> None:
-        """`slept` is the longest that the keeper meant to sleep since it last looked."""
-        cells, now = self._shared_state.cells, time.monotonic()
-        passed, self._looked_at = now - self._looked_at, now
-        was_read, self._reads = self._reads != cells[OUTPUT_READS], cells[OUTPUT_READS]
-        if self._output is None or self._shared_state.is_held:
+    def update(self, meant_to_sleep: float) -> None:
+        """Account for the time since the last call, in which the keeper slept once."""
+        state, now = self._state, time.monotonic()
+        elapsed, self._updated_at = now - self._updated_at, now
+        was_read, self._reads = self._reads != state.output_reads, state.output_reads
+        # While the clock is paused, the worker accounts for the time itself.
+        if self._output is None or state.is_paused:
             return
         if not (was_read or self._poll.poll(0)):
-            cells[EXCUSED_BY_KEEPER] += passed
-            # With more room, most trials go on through a suspension, and are killed if they hang.
+            state.uncharged_by_keeper += elapsed
+            # With a larger pipe, most trials can go on while the supervisor is suspended, and so
+            # are still killed if they hang.
             with contextlib.suppress(OSError, AttributeError):
                 fcntl.fcntl(self._output, fcntl.F_SETPIPE_SZ, _LARGEST_PIPE_BYTES)
-        elif passed - slept > _LONGEST_ORDINARY_DELAY:
-            cells[EXCUSED_BY_KEEPER] += passed - slept
-
-
-class MemoryGuard:
-    def __init__(self, limit: float) -> None:
-        self._limit = limit
-        self._weigh_at = 0.0
-
-    def is_over_limit(self, leaving_out: Collection[int]) -> bool:
-        now = time.monotonic()
-        if self._limit == math.inf or now < self._weigh_at:
-            return False
-        processes = [process for process in tree.descendants() if process.pid not in leaving_out]
-        used = resources.tree_usage(processes, precise_above=self._limit)
-        # Weighing a large tree is slow, so keep it to a fifth of the time.
-        self._weigh_at = now + min(5 * (time.monotonic() - now), 1.0)
-        return used > self._limit
-
-
-class LimitChecker:
-    def __init__(self, shared_state: SharedSlotState, limits: Limits) -> None:
-        self._shared_state, self._limits = shared_state, limits
-        self._memory = MemoryGuard(limits.memory_limit)
-
-    def seconds_to_next_check(self) -> float:
-        shared_state, limits = self._shared_state, self._limits
-        # A deadline that is posted during this sleep cannot fall due before it ends.
-        soonest = min(limits.timeout, limits.stall_timeout, limits.startup_timeout)
-        longest = min(max(soonest, 0.005), LOOK_EVERY_SECONDS)
-        if limits.memory_limit < math.inf:
-            longest = min(longest, _MEMORY_EVERY_SECONDS)
-        left = (
-            min(shared_state.cells[DEADLINE], shared_state.cells[STALL_DEADLINE])
-            - shared_state.now()
-        )
-        return min(longest, max(left, 0.005 if shared_state.is_held else 0))
-
-    def kill_reason(self, serial: float, idle_pids: Collection[int]) -> Cause | None:
-        """`idle_pids` are the slot's processes whose memory is not the trial's."""
-        shared_state, cells = self._shared_state, self._shared_state.cells
-        now = -math.inf if shared_state.is_held else shared_state.now()
-        if cells[DEADLINE] <= now:
-            kill_reason = Cause.TIMEOUT if cells[OPEN] else Cause.OUTSIDE_THE_TRIAL
-            return Cause.STARTUP_TIMEOUT if cells[IN_PER_WORKER] else kill_reason
-        if cells[STALL_DEADLINE] <= now:
-            return Cause.STALL_TIMEOUT
-        if serial >= 0 and self._memory.is_over_limit(leaving_out=idle_pids):
-            return Cause.MEMORY_LIMIT
-        return None
+        elif elapsed - meant_to_sleep > _LONGEST_ORDINARY_DELAY:
+            state.uncharged_by_keeper += elapsed - meant_to_sleep

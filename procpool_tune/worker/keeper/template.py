@@ -20,7 +20,7 @@ import signal
 import socket
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from ...model.options import Reuse, StartMode
 from ...script_state import seeding
@@ -29,61 +29,65 @@ from ...system import forking, internals, ipc, tree
 from ...system.ipc import Channel
 from ...system.modules import is_standard, own_file
 from .. import shutdown, wire
-from ..runner import Worker, WorkerSetup
-from ..shared_state import LEFT_NOTHING, NEXT_WORKER_PID, WORKER_PID
-from ..startup import as_in_a_new_process, become_worker, fork_worker
+from ..runner import Worker, WorkerSetup, become_worker, fork_worker, reset_after_keeper
 
-_YOUR_TURN = int(signal.SIGURG)
+if TYPE_CHECKING:
+    from weakref import finalize
+
+_WAKE_SIGNAL = int(signal.SIGURG)
 """Wakes the next worker. Processes ignore this signal by default, so a late one does no harm."""
 
 
 class Template:
-    """Make it in a new fork of the keeper, and call `serve`."""
+    """A template's main loop. Make it in a new fork of the keeper, and call `serve`."""
 
     def __init__(
         self,
-        slot: WorkerSetup,
-        link: socket.socket,
+        setup: WorkerSetup,
+        keeper_socket: socket.socket,
         mode: StartMode,
         libraries: Sequence[str],
         learns_imports: bool,
     ) -> None:
-        """`link` leads to the keeper. `libraries` is what to import in the mode of that name."""
-        self._slot = slot
-        self._link = link
+        """`libraries` is what to import if `mode` is `StartMode.LIBRARIES`."""
+        self._setup = setup
+        self._keeper_socket = keeper_socket
         self._mode = mode
         self._libraries = libraries
-        self._options = options = slot.job.options
-        self._cells = slot.shared_state.cells
+        self._options = options = setup.job.options
+        self._state = setup.shared_state
         self._forks_ahead = (
-            mode is StartMode.TEMPLATE and options.reuse is not Reuse.ALWAYS and not slot.gpus
+            mode is StartMode.TEMPLATE and options.reuse is not Reuse.ALWAYS and not setup.gpus
         )
-        self._shared: forking.SharedResources | None = None
+        self._unchecked: forking.SharedResources | None = None
         """Watches the imports that have not yet been checked."""
         self._late_imports, for_workers = ipc.nonblocking()
-        self._worker = Worker(slot, for_workers if learns_imports else None)
+        self._worker = Worker(setup, for_workers if learns_imports else None)
         self._to_import: list[str] = []
         self._seen_imports: set[str] = set()
-        self._finalizers: list[Any] = []
+        self._finalizers: list[finalize[..., object]] = []
+        """What the imports registered to run at exit. The template runs these, and no worker."""
         self._no_output = os.dup(1)
+        """The keeper's own output, which the template writes to while it has no worker."""
 
     def serve(self, keeper: int) -> NoReturn:
+        """Do the imports, and then fork workers until the keeper, whose pid this is, has gone."""
         tree.die_with_parent(keeper)
-        as_in_a_new_process(self._slot)
+        reset_after_keeper(self._setup)
         self._connect()
-        self._shared = forking.SharedResources(self._slot.job.descriptor)
+        self._unchecked = forking.SharedResources(self._setup.job.descriptor)
         try:
             if self._mode is StartMode.LIBRARIES:
                 self._import_libraries()
                 self._after_imports()
-            self._slot.script_loader.enter(self._after_imports)
+            self._setup.script_loader.enter(self._after_imports)
         except BaseException as error:
             self._give_up(f"its imports raised {type(error).__name__}")
 
     def _import_libraries(self) -> None:
-        apply_argv_and_env(self._slot.job.caller.imports)
-        with slot_variables_held(), seeding.noting_seeds(self._slot.imports):
-            import_each(list(self._libraries), self._slot.imports)
+        apply_argv_and_env(self._setup.job.caller.imports)
+        with slot_variables_held(), seeding.noting_seeds(self._setup.imports):
+            import_each(list(self._libraries), self._setup.imports)
 
     def _after_imports(self) -> NoReturn:
         # Nothing may return or raise from here into a script that is being run again.
@@ -99,14 +103,14 @@ class Template:
                 self._worker.disconnect()
                 os.dup2(self._no_output, 1)
                 os.dup2(self._no_output, 2)
-                self._tell(wire.Reaped(code))
+                self._send(wire.Reaped(code))
                 self._connect()
-                self._import_what_trials_did()
+                self._do_late_imports()
         except BaseException as error:
             self._give_up(f"its imports raised {type(error).__name__}")
 
     def _preload(self) -> None:
-        with seeding.noting_seeds(self._slot.imports):
+        with seeding.noting_seeds(self._setup.imports):
             for name in self._options.warm_start.preload:
                 # A function may try an import that it can do without.
                 with contextlib.suppress(ImportError):
@@ -114,27 +118,27 @@ class Template:
 
     def _connect(self) -> None:
         """Wait for the keeper to ask for a worker."""
-        request = wire.receive_in_keeper(self._link)
-        if not isinstance(request, wire.StartWorker):
+        start = wire.receive_in_keeper(self._keeper_socket)
+        if not isinstance(start, wire.StartWorker):
             # The sweep is over, so it is time to remove the imports' temporary folders.
-            for finalize in reversed(self._finalizers):
+            for finalizer in reversed(self._finalizers):
                 with contextlib.suppress(Exception):
-                    finalize()
+                    finalizer()
             os._exit(0)
-        self._worker.connect(request)
+        self._worker.connect(start)
 
     def _get_ready_to_fork(self) -> None:
-        """Does nothing if there has been no import since the last call."""
-        if self._shared is None:
+        """Check that the imports since the last call have left this process safe to fork."""
+        if self._unchecked is None:
             return
-        shared, self._shared = self._shared.found(), None
+        shared, self._unchecked = self._unchecked.found(), None
         if self._mode is not StartMode.TEMPLATE and self._options.warm_start.is_requested:
             # Only libraries have been imported, and the user has vouched for them.
             shared = None
         if any(map(shutdown.is_compressed, self._worker.open_files)):
             shared = "an import has left a compressed file open"
         if reason := forking.hazard() or shared:
-            self._stop_being_a_template(reason)
+            self._fall_back(reason)
         # The first worker to exit would otherwise remove a temporary folder that the next needs.
         for finalizer in internals.finalizers_due_at_exit():
             finalizer.atexit = False
@@ -143,40 +147,41 @@ class Template:
 
     def _run_workers(self) -> int:
         """Run one worker after another on the present sockets. Returns the last one's exit code."""
-        cells = self._cells
-        cells[WORKER_PID] = worker = fork_worker(self._serve_now)
-        self._tell(wire.Forked())
+        state = self._state
+        state.worker_pid = worker = fork_worker(self._serve_now)
+        self._send(wire.Forked())
         while True:
-            cells[NEXT_WORKER_PID] = waiting = self._fork_ahead() if self._forks_ahead else 0
+            state.next_worker_pid = waiting = self._fork_ahead() if self._forks_ahead else 0
             code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
             self._note_late_imports()
             if not waiting:
                 return code
-            if code or not cells[LEFT_NOTHING] or self._to_import:
+            if code or not state.left_nothing or self._to_import:
                 tree.send(waiting)
                 os.waitpid(waiting, 0)
                 return code
-            cells[LEFT_NOTHING] = False
-            cells[WORKER_PID] = worker = waiting
-            tree.send(worker, _YOUR_TURN)
+            state.left_nothing = False
+            state.worker_pid = worker = waiting
+            tree.send(worker, _WAKE_SIGNAL)
 
     def _fork_ahead(self) -> int:
+        """Fork the next worker now. It sleeps until the running one has exited."""
         # The signal is blocked from the fork's first moment, so that it cannot come too early.
-        internals.raw_signal.pthread_sigmask(signal.SIG_BLOCK, [_YOUR_TURN])
+        internals.raw_signal.pthread_sigmask(signal.SIG_BLOCK, [_WAKE_SIGNAL])
         pid = fork_worker(self._serve_in_turn)
-        internals.raw_signal.pthread_sigmask(signal.SIG_UNBLOCK, [_YOUR_TURN])
+        internals.raw_signal.pthread_sigmask(signal.SIG_UNBLOCK, [_WAKE_SIGNAL])
         return pid
 
     def _serve_now(self) -> NoReturn:
-        self._link.close()
+        self._keeper_socket.close()
         self._worker.serve()
 
     def _serve_in_turn(self) -> NoReturn:
-        self._link.close()
-        # The signal may also come from outside, so the board has the last word.
-        while self._cells[WORKER_PID] != os.getpid():
-            internals.raw_signal.sigwait([_YOUR_TURN])
-        internals.raw_signal.pthread_sigmask(signal.SIG_UNBLOCK, [_YOUR_TURN])
+        self._keeper_socket.close()
+        # The signal may also come from outside, so only the shared state can be trusted.
+        while self._state.worker_pid != os.getpid():
+            internals.raw_signal.sigwait([_WAKE_SIGNAL])
+        internals.raw_signal.pthread_sigmask(signal.SIG_UNBLOCK, [_WAKE_SIGNAL])
         self._worker.serve()
 
     def _note_late_imports(self) -> None:
@@ -193,32 +198,39 @@ class Template:
                     self._seen_imports.add(name)
                     self._to_import.append(name)
 
-    def _import_what_trials_did(self) -> None:
+    def _do_late_imports(self) -> None:
         if not self._to_import:
             return
         names, self._to_import = self._to_import, []
-        self._shared = forking.SharedResources(self._slot.job.descriptor)
+        self._unchecked = forking.SharedResources(self._setup.job.descriptor)
         with slot_variables_held(), self._worker.importing_in_template():
             for name in names:
                 # The trials that need it will meet the same error, and report it.
                 with contextlib.suppress(Exception):
                     importlib.import_module(name)
 
-    def _stop_being_a_template(self, reason: str) -> NoReturn:
+    def _fall_back(self, reason: str) -> NoReturn:
+        """Tell the keeper that forking is unsafe, and become the worker, since the imports are
+        done.
+        """
         if self._mode is StartMode.FORKED_SCRIPT:
             # Its programs will start cold, and have no use for what it has imported.
             self._give_up(reason)
-        libraries = self._slot.imports.libraries.names if self._mode is StartMode.TEMPLATE else None
-        self._tell(wire.CannotFork(reason, is_the_worker=True, libraries=libraries))
-        # The keeper closes it once it knows this process for the worker, and so heeds its exit.
-        self._link.recv(1)
+        libraries = (
+            self._setup.imports.libraries.names if self._mode is StartMode.TEMPLATE else None
+        )
+        self._send(wire.CannotFork(reason, is_the_worker=True, libraries=libraries))
+        # Wait for the keeper to close the socket. It then knows that this process is the worker,
+        # and will not miss its exit.
+        self._keeper_socket.recv(1)
         for finalizer in self._finalizers:
             finalizer.atexit = True
         become_worker(os.getppid(), self._serve_now)
 
     def _give_up(self, reason: str) -> NoReturn:
-        self._tell(wire.CannotFork(reason))
+        """Tell the keeper to start its workers without this template, and exit."""
+        self._send(wire.CannotFork(reason))
         os._exit(0)
 
-    def _tell(self, message: wire.FromTemplate) -> None:
-        Channel(self._link).send(wire.encode(message))
+    def _send(self, message: wire.FromTemplate) -> None:
+        Channel(self._keeper_socket).send(wire.encode(message))

@@ -17,28 +17,28 @@ if TYPE_CHECKING:
 
 MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 ORDER = "CUDA_DEVICE_ORDER"
-"""It decides which GPU an index means, so a trial cannot change it either."""
+"""This variable decides which GPU an index means, so a trial cannot change it either."""
 SLOT_PREFIX = "PROCPOOL_TUNE_SLOT_"
 """With this before its name, a variable holds the slot's own value."""
 
 
 def nested(written: str, own: str) -> str:
-    """The mask that takes the place of `written`, in a slot whose mask is `own`."""
+    """Return the mask that takes the place of `written`, in a slot whose mask is `own`."""
     gpus = own.split(",") if own else []
     entries = [entry.strip() for entry in written.split(",")]
     if not (entries[0].isdigit() or entries[0].startswith(("GPU-", "MIG-"))):
-        # Such as "" or "-1", which hides every GPU.
+        # A mask such as "" or "-1" hides every GPU, in a slot as anywhere.
         return written
     if all(entry in gpus for entry in entries):
         return ",".join(entries)
     if all(entry.isdecimal() and int(entry) < len(gpus) for entry in entries):
         return ",".join(gpus[int(entry)] for entry in entries)
-    # It names GPUs that the slot lacks, as a script written for a larger machine does.
+    # The mask names GPUs that the slot lacks, as a script written for a larger machine does.
     return own
 
 
 def slot_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """What to add to a slot's environment, for `keep_to_slot` to work there and in its children."""
+    """Return the variables that let `keep_to_slot` work in a slot and in its children."""
     folder = os.path.dirname(os.path.abspath(__file__))
     added = {SLOT_PREFIX + name: env[name] for name in (*MASKS, ORDER) if name in env}
     others = [entry for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry != folder]
@@ -51,19 +51,20 @@ def keep_to_slot() -> None:
         name: os.environ[SLOT_PREFIX + name] for name in MASKS if SLOT_PREFIX + name in os.environ
     }
     order = os.environ.get(SLOT_PREFIX + ORDER, "FASTEST_FIRST")
+    # Python has no hook for writes to the environment, so this patches the class of `os.environ`.
     environ: Any = type(os.environ)
     if not masks or hasattr(environ, "keeps_to_slot"):
         return
     assign, delete, putenv = environ.__setitem__, environ.__delitem__, os.putenv
 
-    def translated(key: Any, value: Any) -> Any:
+    def translated(key: object, value: object) -> Any:
         name = os.fsdecode(key) if isinstance(key, (str, bytes)) else None
         if name not in (*masks, ORDER) or not isinstance(value, (str, bytes)):
             return value
         text = order if name == ORDER else nested(os.fsdecode(value), masks[str(name)])
         return os.fsencode(text) if isinstance(value, bytes) else text
 
-    def delete_unless_a_mask(self: Any, key: Any) -> None:
+    def delete_unless_a_mask(self: object, key: str | bytes) -> None:
         delete(self, key)
         name = os.fsdecode(key)
         # With no mask, CUDA would show every GPU. Python's own copy may go, or `clear` would loop.

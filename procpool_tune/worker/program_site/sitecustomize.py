@@ -6,6 +6,7 @@ import sys
 
 
 def _start() -> None:
+    """Keep the program to its slot's GPUs, and then take this folder off its path."""
     importlib.import_module("procpool_tune_gpu_mask").keep_to_slot()
     folder = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
