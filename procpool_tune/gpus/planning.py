@@ -17,7 +17,7 @@ from ..model.events import SlotSpec
 from ..model.options import Resources, format_size
 from ..system import resources
 from ..system.cuda import has_gpu_context
-from ..system.ports import unused_ports
+from ..system.resources import unused_ports
 from . import devices, leases
 from .devices import Device, Inventory
 

@@ -25,7 +25,7 @@ from ..model.errors import ProgramFailed, StopTrial, SweepWarning
 from ..model.options import StartMode
 from ..model.records import Metrics
 from ..system import resources, tree
-from ..system.ports import unused_ports
+from ..system.resources import unused_ports
 from ..worker import failures, trial_api
 from ..worker.connection import SupervisorConnection
 from ..worker.runner import PROGRAM_STACK_DUMP_SIGNAL

@@ -1,15 +1,25 @@
-"""Asks NVIDIA's driver what this process has done with it. No call here starts it."""
+"""Asks the GPU driver what this process has done with it, without ever starting it.
+
+A process that has started the driver cannot give working forks, and one that has a context holds
+memory on a GPU. Asking a framework could cause either. So we ask NVIDIA's library directly, and
+only if something else has already loaded it. ROCm counts as started once the process has its device
+file open.
+"""
 
 import contextlib
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import ctypes
 
 _ERROR_NOT_INITIALIZED = 3
+_ROCM_DEVICE = "/dev/kfd"
 
 
 def gpu_driver_started() -> bool:
-    """Whether this process has initialised CUDA or ROCm, after which its forks cannot."""
+    """Whether this process has initialised CUDA or ROCm. If so, its forks cannot use a GPU."""
     return device_count() is not None or _uses_rocm()
 
 
@@ -20,13 +30,13 @@ def has_gpu_context() -> bool:
     flags, is_active = ctypes.c_uint(), ctypes.c_int()
     for device in range(device_count() or 0):
         state = ctypes.byref(flags), ctypes.byref(is_active)
-        if _driver().cuDevicePrimaryCtxGetState(device, *state) == 0 and is_active.value:
+        if _loaded_driver().cuDevicePrimaryCtxGetState(device, *state) == 0 and is_active.value:
             return True
     return _uses_rocm()
 
 
-def _driver() -> Any:
-    """Raises OSError unless something else has loaded it."""
+def _loaded_driver() -> "ctypes.CDLL":
+    """Return NVIDIA's library. Raises OSError unless something else has already loaded it."""
     import ctypes
 
     return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
@@ -38,15 +48,11 @@ def device_count() -> int | None:
 
     count = ctypes.c_int()
     with contextlib.suppress(OSError, AttributeError):
-        if _driver().cuDeviceGetCount(ctypes.byref(count)) != _ERROR_NOT_INITIALIZED:
+        if _loaded_driver().cuDeviceGetCount(ctypes.byref(count)) != _ERROR_NOT_INITIALIZED:
             return count.value
     return None
 
 
 def _uses_rocm() -> bool:
-    descriptors = Path("/proc/self/fd").glob("*")
-    return os.path.exists("/dev/kfd") and any(map(_leads_to_rocm, descriptors))
-
-
-def _leads_to_rocm(descriptor: Path) -> bool:
-    return os.path.realpath(descriptor) == "/dev/kfd"
+    open_files = map(os.path.realpath, Path("/proc/self/fd").glob("*"))
+    return os.path.exists(_ROCM_DEVICE) and _ROCM_DEVICE in open_files

@@ -1,8 +1,8 @@
-"""Stands in for standard streams that a daemon or cron job was started without.
+"""Low-level work on files and descriptors: durability, shared memory and standard streams.
 
-Memory that processes share through a descriptor, and that vanishes with the last of them.
-
-What a power cut would leave of files.
+What a process has written can be read back even if the process is killed, but a power cut loses
+whatever was not synced. Syncing is slow, so a sweep also records which boot of the machine it ran
+in. Files that were never synced are suspect only once `boot` has changed.
 """
 
 import contextlib
@@ -13,16 +13,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _lock = threading.Lock()
-_users = 0
+_open_blocks = 0
+"""How many `standard_descriptors_filled` blocks are open, in all threads."""
 _filled: list[int] = []
 
 
 def sync_tree(folder: Path) -> None:
+    """Flush a folder, and everything in it, to the disk."""
     for path in [*folder.rglob("*"), folder]:
         sync(path)
 
 
 def sync(path: Path) -> None:
+    """Flush a file's contents, or a folder's list of names, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -32,13 +35,16 @@ def sync(path: Path) -> None:
 
 @functools.cache
 def boot() -> str:
-    """Until this changes, whatever was written can be read back. Empty where it is not known."""
+    """Return an id that changes whenever the machine restarts, or "" if there is none."""
     path = Path("/proc/sys/kernel/random/boot_id")
     return path.read_text().strip() if path.exists() else ""
 
 
 def anonymous_file(name: str) -> int:
-    """A descriptor for a file with no path. It does not count against /dev/shm."""
+    """Return the descriptor of a new file with no path, for processes to share as memory.
+
+    The file vanishes with the last process that holds it, and does not count against /dev/shm.
+    """
     if hasattr(os, "memfd_create"):
         return os.memfd_create(name)
     import tempfile
@@ -49,17 +55,21 @@ def anonymous_file(name: str) -> int:
 
 @contextlib.contextmanager
 def standard_descriptors_filled() -> Iterator[None]:
-    """A journal or a socket would otherwise get their numbers, and with them stray output."""
-    global _users
+    """Within this block, point whichever of descriptors 0, 1 and 2 are closed at /dev/null.
+
+    A daemon or a cron job may be started without them. The journal or a socket would then be given
+    one of those numbers, and would receive stray output.
+    """
+    global _open_blocks
     with _lock:
         while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
             _filled.append(descriptor)
         os.close(descriptor)
-        _users += 1
+        _open_blocks += 1
     try:
         yield
     finally:
         with _lock:
-            _users -= 1
-            while _filled and not _users:
+            _open_blocks -= 1
+            while _filled and not _open_blocks:
                 os.close(_filled.pop())

@@ -1,7 +1,11 @@
 """Tells whether a template can be forked, so that each fork behaves as a new process would.
 
-A fork has only the thread that called it, cannot use a GPU driver that its parent started, and
-shares its parent's open files. So a template checks itself after every import, before it forks.
+A template is a process that does a trial's imports once, and then forks workers. But a fork has
+only the thread that made it, cannot use a GPU driver that its parent started, and shares its
+parent's open files. So before it forks, a template checks what its imports have done.
+
+`hazard` finds what would break a fork outright. `SharedResources` finds what would let one fork
+affect the next. Each returns its reason as text for the user.
 """
 
 import atexit
@@ -11,8 +15,9 @@ import fcntl
 import os
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 from . import tree
 from .cuda import gpu_driver_started
@@ -22,30 +27,39 @@ _OMP_PAUSE_SOFT = 1
 _FORK_SAFE_THREADS = {"jemalloc_bg_thd"}
 _THREAD_EXIT_SECONDS = 0.1
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 
 class SharedResources:
-    """Notices resources, opened from now on, that one fork could change for the next."""
+    """Watches for new resources that forks would share, so that one could change them for the next.
+
+    Make one before the imports, and call `found` after them. In between, `atexit.register` is
+    replaced, in order to see the handlers that are registered.
+    """
 
     def __init__(self, job: int) -> None:
-        """`job` is the job's descriptor. It is read only through private mappings."""
+        """`job` is the job file's descriptor, which is safe: it is read only by private mappings.
+        """
         self._job = job
         self._descriptors, self._mappings = _open_descriptors(), _shared_mappings()
         self._has_clean_up_at_exit = False
-        self._register, atexit.register = atexit.register, self._note_exit_handler
+        self._register = atexit.register
+        atexit.register = self._note_exit_handler
 
     def found(self) -> str | None:
-        """Describes the first such resource, if there is one, and stops watching."""
+        """Stop watching, and describe the first shared resource, if there is one."""
         atexit.register = self._register
         if self._has_clean_up_at_exit:
             return "an import has registered an exit handler, which the first worker would run"
         if _shared_mappings() - self._mappings:
             return "an import has made shared memory, as a multiprocessing lock does"
         for descriptor in sorted(_open_descriptors() - self._descriptors):
-            if not os.path.sameopenfile(descriptor, self._job) and _has_a_position(descriptor):
+            if not os.path.sameopenfile(descriptor, self._job) and _shares_read_position(descriptor):
                 return f"an import has left {os.readlink(f'/proc/self/fd/{descriptor}')} open"
         return None
 
-    def _note_exit_handler(self, function: Any, /, *arguments: Any, **named: Any) -> Any:
+    def _note_exit_handler(self, function: Callable[P, T], /, *arguments: P.args, **named: P.kwargs) -> Callable[P, T]:
         # A library's handler with no arguments cleans up its own process, which suits each fork.
         if arguments or named or is_users(getattr(function, "__module__", None)):
             self._has_clean_up_at_exit = True
@@ -53,7 +67,7 @@ class SharedResources:
 
 
 def hazard() -> str | None:
-    """Why a fork of this process would not work, or None if it would."""
+    """Return why a fork of this process would not work, or None if it would."""
     if not os.path.isdir("/proc/self/task"):
         return "forking is checked only on Linux"
     if gpu_driver_started():
@@ -74,6 +88,7 @@ def hazard() -> str | None:
 
 
 def _native_threads() -> list[str]:
+    """Return the names of the threads, besides the main one, that a fork would miss."""
     names = []
     for task in Path("/proc/self/task").iterdir():
         with contextlib.suppress(OSError):
@@ -89,7 +104,7 @@ def _stop_thread_pools() -> None:
     for path in (path for path in paths if os.path.basename(path).startswith("libgomp")):
         with contextlib.suppress(OSError, AttributeError):
             ctypes.CDLL(path, mode=os.RTLD_NOLOAD).omp_pause_resource_all(_OMP_PAUSE_SOFT)
-    # OpenBLAS ends its threads whenever its process forks.
+    # OpenBLAS ends its threads whenever its process forks, so make a fork that does nothing.
     if (child := os.fork()) == 0:
         os._exit(0)
     os.waitpid(child, 0)
@@ -97,7 +112,7 @@ def _stop_thread_pools() -> None:
 
 def _open_descriptors() -> set[int]:
     listed = os.listdir("/proc/self/fd") if os.path.isdir("/proc/self/fd") else []
-    # One of them was the listing's own.
+    # The listing itself used a descriptor, which is closed by now.
     return {int(name) for name in listed if os.path.exists(f"/proc/self/fd/{name}")}
 
 
@@ -110,7 +125,7 @@ def _shared_mappings() -> set[bytes]:
     return {line for line in _mappings() if line.split()[1] == b"rw-s"}
 
 
-def _has_a_position(descriptor: int) -> bool:
+def _shares_read_position(descriptor: int) -> bool:
     """Whether a fork would go on reading where the last one stopped.
 
     A file that is only written, such as a log, is meant to go on from there.

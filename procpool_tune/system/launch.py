@@ -1,10 +1,9 @@
-"""Starts a `multiprocessing` spawn-context process, without what `Process.start` does to a caller.
+"""Starts a new interpreter as `multiprocessing` would spawn it, with no effect on the caller.
 
-`start` takes no environment, runs the caller's main script again, fixes the caller's start method,
-leaves a resource tracker behind, and joins the child at exit with no timeout. So this speaks the
-spawn protocol itself. It is the only file that knows that protocol.
-
-Gives new processes one order for their sets, which Python would draw afresh in each.
+`Process.start` will not do. It takes no environment, runs the caller's main script again, fixes the
+caller's start method, leaves a resource tracker behind, and joins the child at exit with no
+timeout. So this module speaks the spawn protocol itself. That protocol is private to
+multiprocessing, and no other file knows it.
 """
 
 import contextlib
@@ -14,42 +13,47 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing import context, current_process
-from typing import Any
 
 from .internals import interpreter_flags
 
-_VARIABLE, _SEED = "PYTHONHASHSEED", "3141592653"
+_HASH_SEED_VARIABLE = "PYTHONHASHSEED"
+_HASH_SEED = "3141592653"
 
 
 def with_hash_seed(env: Mapping[str, str]) -> dict[str, str]:
-    """The user's own seed wins."""
-    return dict(env) if env.get(_VARIABLE, "").isdigit() else {**env, _VARIABLE: _SEED}
+    """Return the environment with a fixed hash seed, unless the user has set one.
+
+    Python would otherwise draw a seed in each process, and each would order its sets differently.
+    """
+    if env.get(_HASH_SEED_VARIABLE, "").isdigit():
+        return dict(env)
+    return {**env, _HASH_SEED_VARIABLE: _HASH_SEED}
 
 
 def forget_hash_seed() -> None:
-    """Python has read it by now, and the user's code should not find it."""
-    if os.environ.get(_VARIABLE) == _SEED:
-        del os.environ[_VARIABLE]
+    """Hide our hash seed from the user's code. Python has already read it, at start-up."""
+    if os.environ.get(_HASH_SEED_VARIABLE) == _HASH_SEED:
+        del os.environ[_HASH_SEED_VARIABLE]
 
 
 class Spawned:
-    """A new interpreter that calls `target(*args)`, in a session of its own.
+    """A handle on a new interpreter that calls `target(*args)`, in a POSIX session of its own.
 
-    The session keeps a terminal's Ctrl-C, and a kill of the caller's process group, from it.
-    Descriptors in `fds` keep their numbers.
+    The session shields the child from a terminal's Ctrl-C, and from a kill of the caller's process
+    group. Descriptors in `fds` keep their numbers in the child.
     """
 
     def __init__(
         self,
         target: Callable[..., None],
-        args: Sequence[Any],
+        args: Sequence[object],
         *,
         name: str,
         env: Mapping[str, str],
         fds: Sequence[int] = (),
         output: int = subprocess.DEVNULL,
     ) -> None:
-        instructions = _instructions(context.SpawnProcess(target=target, args=args, name=name))
+        spawn_data = _spawn_data(context.SpawnProcess(target=target, args=args, name=name))
         readable, writable = os.pipe()
         # The child takes this pipe's closing for its parent's death, so it stays open.
         self._pipe = open(writable, "wb")  # noqa: SIM115
@@ -73,7 +77,7 @@ class Spawned:
         finally:
             os.close(readable)
         with contextlib.suppress(BrokenPipeError):
-            self._pipe.write(instructions)
+            self._pipe.write(spawn_data)
             self._pipe.flush()
 
     def end(self, grace: float = 0.0) -> int:
@@ -90,7 +94,8 @@ class Spawned:
         return -9 if self.process.returncode is None else self.process.returncode
 
 
-def _instructions(process: context.SpawnProcess) -> bytes:
+def _spawn_data(process: context.SpawnProcess) -> bytes:
+    """Return the two pickles that `multiprocessing.spawn.spawn_main` reads from its pipe."""
     process.daemon = False
     preparation = {
         "name": process.name,

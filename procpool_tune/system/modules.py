@@ -1,4 +1,9 @@
-"""Tells the user's own code from what is installed."""
+"""Tells the user's own code from installed code.
+
+The two are treated differently when a script's state is carried to workers: a library is imported
+again there, while the user's modules are examined for what the script has changed. The test is
+where a file lies. Nothing here imports a module or runs a module's code.
+"""
 
 import functools
 import os
@@ -7,10 +12,11 @@ from types import ModuleType
 from typing import Any
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+"""The folder of procpool_tune itself."""
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_PROGRAMS = os.path.dirname(sys.executable) + os.sep
-# Debuggers and site hooks live outside site-packages, and are in a process before its script is.
-_INTRUDERS = ("pydev", "_pydev", "debugpy", "sitecustomize", "usercustomize")
+_INSTALLED_SCRIPTS = os.path.dirname(sys.executable) + os.sep
+# These live outside site-packages, but are not the user's: they load before the script does.
+_DEBUGGERS_AND_SITE_HOOKS = ("pydev", "_pydev", "debugpy", "sitecustomize", "usercustomize")
 
 
 def is_library_file(path: str) -> bool:
@@ -19,21 +25,24 @@ def is_library_file(path: str) -> bool:
 
 @functools.cache
 def is_own_file(path: str) -> bool:
-    """An editable install counts as the user's own, since it is being worked on."""
-    installed = (PACKAGE, _STANDARD_LIBRARY, _PROGRAMS, "<frozen")
+    """Whether a file is the user's own. An editable install is, since it is being worked on."""
+    installed = (PACKAGE, _STANDARD_LIBRARY, _INSTALLED_SCRIPTS, "<frozen")
     return not (is_library_file(path) or path.startswith(installed))
 
 
-def namespace_of(module: Any) -> dict[str, Any]:
-    """Unlike `vars`, this wakes no lazy module."""
+def namespace_of(module: object) -> dict[str, Any]:
+    """Return a module's globals, or an empty dict for anything that is not a module.
+
+    Unlike `vars`, this does not make a lazy module load itself.
+    """
     if not issubclass(type(module), ModuleType):
         return {}
     return object.__getattribute__(module, "__dict__")  # type: ignore[no-any-return]
 
 
 def own_file(name: object) -> str | None:
-    """The source file of a loaded module, if it is the user's own. The script is not a module."""
-    if type(name) is not str or name in ("__main__", "__mp_main__") or name.startswith(_INTRUDERS):
+    """Return a loaded module's source file, if it is the user's own and is not the script."""
+    if type(name) is not str or name in ("__main__", "__mp_main__") or name.startswith(_DEBUGGERS_AND_SITE_HOOKS):
         return None
     path = namespace_of(sys.modules.get(name)).get("__file__")
     return path if type(path) is str and path.endswith(".py") and is_own_file(path) else None
@@ -45,11 +54,12 @@ def is_users(module_name: object) -> bool:
 
 
 def is_standard(module_name: str) -> bool:
+    """Whether a module belongs to the standard library."""
     return module_name.partition(".")[0] in sys.stdlib_module_names
 
 
 def is_installed(module_name: str) -> bool:
-    """Whether it is a library's. It imports nothing."""
+    """Whether a module belongs to an installed library. This does not import it."""
     from importlib.util import find_spec
 
     try:

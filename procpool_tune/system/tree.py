@@ -1,4 +1,14 @@
-"""Keeping hold of a process tree, and ending it."""
+"""Keeps track of every process that a trial starts, so that all of them can be killed.
+
+A trial's children may daemonise or leave their process group, so killing the group is not enough.
+There are three lines of defence:
+
+- A keeper adopts orphans, so whatever a trial starts stays among the keeper's descendants.
+- If the keeper dies, what it left (its strays) is found by POSIX session, or by `MARKER` in the
+  environment.
+- If the supervisor dies too, the next run finds the strays by `MARKER`, or by a resource limit
+  that they inherit whatever their environment is. See `mark_descendants`.
+"""
 
 import contextlib
 import functools
@@ -15,7 +25,7 @@ if TYPE_CHECKING:
     import psutil
 
 MARKER = "PROCPOOL_TUNE_SLOT"
-"""In the environment of everything that a slot starts, as "SWEEP SLOT"."""
+"""The environment variable that all of a slot's processes inherit. Its value is "SWEEP SLOT"."""
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -45,12 +55,13 @@ def adopt_orphans() -> None:
 def die_with_parent(parent: int, number: int = signal.SIGKILL) -> None:
     """Have the kernel send this process a signal when its parent dies."""
     _prctl(_PR_SET_PDEATHSIG, number)
+    # No signal comes if the parent died before that call.
     if os.getppid() != parent:
         os._exit(1)
 
 
 def has_children() -> bool:
-    """Whether this process has any child, alive or not yet reaped. One system call."""
+    """Whether this process has any child, alive or not yet reaped. This is one system call."""
     if not hasattr(os, "waitid"):
         return bool(descendants())
     try:
@@ -67,9 +78,9 @@ def descendants() -> list["psutil.Process"]:
 
 
 def has_only_child(child: int) -> bool:
-    """Whether that is the only child of this process, which must have one thread.
+    """Whether `child` is the only child of this process, which must have just one thread.
 
-    It is far quicker than `descendants`. It says no wherever Linux does not list children.
+    This is far quicker than `descendants`. It returns False if the kernel does not list children.
     """
     with contextlib.suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children") as file:
         return file.read().split() == [str(child)]
@@ -77,7 +88,7 @@ def has_only_child(child: int) -> bool:
 
 
 def ancestors(pid: int) -> list[int]:
-    """The process itself, its parent, and so on. Nothing if there is no such process here."""
+    """Return `pid`, its parent, and so on. The list is empty if `pid` is not visible here."""
     found: list[int] = []
     with contextlib.suppress(OSError):
         while pid > 0 and pid not in found:
@@ -99,6 +110,7 @@ def is_resource_tracker(process: "psutil.Process") -> bool:
 
 
 def is_alive(process: "psutil.Process") -> bool:
+    """Whether a process exists and is not a zombie."""
     import psutil
 
     try:
@@ -114,9 +126,10 @@ def send(pid: int, number: int = signal.SIGKILL) -> None:
 
 
 def mark_descendants() -> None:
-    """For those that are started with an environment of their own, or that overwrite theirs.
+    """Mark this process, and all that it starts, as belonging to the sweep in `MARKER`.
 
-    The mark is the value of a limit that every process inherits, and that Linux does not enforce.
+    This identifies processes that are given an environment of their own, or that overwrite theirs.
+    The mark is the value of RLIMIT_LOCKS, which every process inherits and Linux does not enforce.
     """
     if sys.platform == "linux":
         with contextlib.suppress(OSError, ValueError):
@@ -143,10 +156,12 @@ def kill_strays_of_sweep(sweep: str) -> None:
 
 
 def _mark(sweep: str) -> int:
+    """Hash a sweep's identity to a number of 62 bits, which fits in a resource limit."""
     return zlib.crc32(sweep.encode()) << 30 | zlib.crc32(sweep[::-1].encode()) >> 2
 
 
-def _kill_all(is_wanted: Callable[["psutil.Process"], bool]) -> None:
+def _kill_all(is_stray: Callable[["psutil.Process"], bool]) -> None:
+    """Kill the strays, and look again until there are none, since one may fork meanwhile."""
     import psutil
 
     found, deadline = True, time.monotonic() + _STRAYS_SECONDS
@@ -154,7 +169,7 @@ def _kill_all(is_wanted: Callable[["psutil.Process"], bool]) -> None:
         found = False
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                if is_wanted(process) and is_alive(process):
+                if is_stray(process) and is_alive(process):
                     process.kill()
                     found = True
         time.sleep(0.005 * found)

@@ -1,3 +1,5 @@
+"""A channel delivers whole messages, and no death of the other side can make it hang."""
+
 import socket
 
 import pytest

@@ -1,3 +1,5 @@
+"""The pool is sized for the CPUs that this process may use, and not for the whole machine."""
+
 import os
 
 import pytest
@@ -13,8 +15,8 @@ def limit(monkeypatch, tmp_path):
     """A 64-CPU machine, on which `limit` sets up control groups."""
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64))
-    monkeypatch.setattr(resources, "ROOT", tmp_path)
-    monkeypatch.setattr(resources, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(resources, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(resources, "CGROUP_MEMBERSHIP", tmp_path / "membership")
 
     def limit(membership, files):
         for name, text in {"membership": membership, **files}.items():
@@ -25,6 +27,7 @@ def limit(monkeypatch, tmp_path):
 
 
 def pool(env=(), **asked):
+    """Return how many workers are planned, and how many threads each gets."""
     slots = plan_pool(Resources(gpus_per_trial=0, **asked), 1_000, dict(env)).slots
     return len(slots), slots[0].env["MKL_NUM_THREADS"]
 

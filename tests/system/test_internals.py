@@ -23,7 +23,7 @@ IMPORT = "from procpool_tune.system import internals"
 DOCUMENTED = {"_current_frames", "_exit", "_replace", "_asdict", "_fields", "_make", "_value_"}
 
 
-def test_no_other_file_uses_a_private_attribute_that_is_not_the_project_s():
+def test_no_other_file_uses_a_private_attribute_of_another_project():
     paths = [p for p in (ROOT / "procpool_tune").rglob("*.py") if p.name != "internals.py"]
     nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
@@ -33,25 +33,24 @@ def test_no_other_file_uses_a_private_attribute_that_is_not_the_project_s():
     assert used - ours - DOCUMENTED == set()
 
 
-def test_raw_signal():
+def test_raw_signal_agrees_with_the_signal_module():
     assert internals.raw_signal.getsignal(signal.SIGUSR2) == signal.getsignal(signal.SIGUSR2)
     mask = internals.raw_signal.pthread_sigmask(internals.raw_signal.SIG_BLOCK, ())
     assert mask == signal.pthread_sigmask(signal.SIG_BLOCK, ())
 
 
-def test_raw_environment(monkeypatch):
+def test_the_raw_environment_follows_later_changes(monkeypatch):
     live = internals.raw_environment()
     monkeypatch.setenv("SET_LATER", "1")
     assert live[b"SET_LATER"] == b"1"
 
 
-def test_compact_json_encoder():
+def test_to_json_gives_what_json_dumps_does_without_spaces():
     value = {"é": [math.nan, None, (1, 2.5)], "b": "\n"}
-    encoded = "".join(internals.compact_json_encoder()(value, 0))
-    assert encoded == json.dumps(value, separators=(",", ":"))
+    assert internals.to_json(value).decode() == json.dumps(value, separators=(",", ":"))
 
 
-def test_warning_filters_changed():
+def test_a_warning_is_shown_again_once_the_filters_have_changed():
     with warnings.catch_warnings(record=True, action="default") as seen:
         for round_ in range(3):
             warnings.warn("again", stacklevel=1)
@@ -60,12 +59,12 @@ def test_warning_filters_changed():
     assert len(seen) == 2
 
 
-def test_run_exit_handlers():
+def test_exit_handlers_can_be_run_before_a_hard_exit():
     source = "atexit.register(print, 'ran', flush=True); internals.run_exit_handlers(); os._exit(0)"
     assert python("-c", f"{IMPORT}; import atexit, os; {source}").stdout == "ran\n"
 
 
-def test_finalizers_due_at_exit():
+def test_a_finalizer_that_is_due_at_exit_can_be_found_and_detached():
     source = f"{IMPORT}; import weakref; weakref.finalize(internals, print, 'ran')"
     assert python("-c", source).stdout == "ran\n"
     assert not python("-c", f"{source}; internals.finalizers_due_at_exit()[-1].detach()").stdout
@@ -80,28 +79,38 @@ def test_numpy_takes_its_seeds_from_the_entropy_source(monkeypatch):
     assert numpy.random.SeedSequence().entropy == 7
 
 
-def test_interpreter_flags():
+def test_the_interpreter_flags_are_those_it_was_started_with():
     assert "'-O'" in python("-O", "-c", f"{IMPORT}; print(internals.interpreter_flags())").stdout
 
 
-def test_abstract_classes():
+def test_an_abstract_class_gives_its_registered_subclasses_and_has_its_cache():
     kind = abc.ABCMeta("Kind", (), {})
     kind.register(int)
     assert internals.virtual_subclasses(kind) == [int] and internals.ABC_STATE in vars(kind)
 
 
-def test_enum_member_type():
+def test_an_enum_gives_the_type_of_its_values():
     assert [internals.enum_member_type(kind) for kind in (enum.IntEnum, enum.Enum)] == [int, object]
 
 
-def test_torch():
+def test_torch_gives_the_gradient_hooks_of_a_tensor():
     import torch
 
     tensor = torch.ones(1, requires_grad=True)
     tensor.register_hook(abs_ := lambda gradient: gradient.abs())
     assert internals.gradient_hooks(tensor) == [abs_]
+
+
+def test_torch_counts_a_default_device_as_a_mode():
+    import torch
+
     with torch.device("cpu"):
         assert internals.torch_mode_counter(torch)() == 1
+
+
+def test_torch_precision_can_be_read_and_set():
+    import torch
+
     get, set_ = internals.torch_precision_accessors(torch)
     before = get("generic", "all")
     set_("generic", "all", "tf32")
@@ -110,27 +119,26 @@ def test_torch():
     assert seen == "tf32"
 
 
-def test_a_native_thread_s_stand_in():
+def test_a_thread_that_threading_did_not_start_is_recognised():
     seen = queue.SimpleQueue()
     _thread.start_new_thread(lambda: seen.put(threading.current_thread()), ())
     assert internals.is_stand_in_for_native_thread(seen.get())
     assert not internals.is_stand_in_for_native_thread(threading.current_thread())
 
 
-def test_where_a_pool_s_thread_idles():
+def test_an_idle_pool_thread_waits_in_the_expected_function():
     with ThreadPoolExecutor(1) as pool:
         ident = pool.submit(threading.get_ident).result()
         wait_until(lambda: sys._current_frames()[ident].f_code.co_name == internals.IDLE_IN_POOL)
 
 
-def test_threads_are_joined_and_a_module_runs_in_main():
+def test_a_module_that_is_run_as_main_leaves_its_globals_there():
     Path("app.py").write_text("answer = 42")
-    source = """if True:
-        import threading
-        from procpool_tune.system import internals
-        internals.run_module_as_main("app")
-        threading.Timer(0.05, print, [answer]).start()
-        internals.join_threads()
-        print("joined")
-    """
-    assert python("-c", source).stdout == "42\njoined\n"
+    source = f"{IMPORT}; internals.run_module_as_main('app'); print(answer)"
+    assert python("-c", source).stdout == "42\n"
+
+
+def test_join_threads_waits_for_a_running_thread():
+    start = "import threading; threading.Timer(0.05, print, ['ran']).start()"
+    source = f"{IMPORT}; {start}; internals.join_threads(); print('joined')"
+    assert python("-c", source).stdout == "ran\njoined\n"

@@ -20,7 +20,7 @@ from ...gpus import devices
 from ...gpus.planning import SHARING_ENV, PoolPlan, hidden_gpus, rendezvous
 from ...model import actions, events, layout
 from ...system.file_io import anonymous_file
-from ...system.ports import unused_ports
+from ...system.resources import unused_ports
 from ..local import LocalBackend
 from .cluster import Demand
 
