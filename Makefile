@@ -3,15 +3,25 @@ BIN := .venv/bin
 # The library must be preloaded into pytest itself, so the GPU tests have a run of their own.
 ON_SIMULATED_GPUS := PYTHONPATH=tests $(BIN)/python -m support.simulated_cuda
 PYTHONS ?= 3.12 3.13 3.14
+# Biome lints and formats the report's JavaScript. Each version gets a folder of its own.
+BIOME_VERSION := 2.6.12
+BIOME_HOME := .tools/biome-$(BIOME_VERSION)
+BIOME := $(BIOME_HOME)/node_modules/.bin/biome
 
-.PHONY: demo test test-all test-pythons test-gpu benchmarks programs
+.PHONY: demo lint-js format-js test test-all test-pythons test-gpu benchmarks programs
 
 demo: .venv/has-examples
 	$(BIN)/python examples/quickstart.py
 	@echo "Open this report in a browser:"
 	@$(BIN)/procpool-tune report "$$(ls -dt sweeps/train-* | head -n 1)"
 
-test: programs .venv/has-dev
+lint-js: $(BIOME)
+	$(BIOME) ci --error-on-warnings
+
+format-js: $(BIOME)
+	$(BIOME) check --write
+
+test: programs lint-js .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -36,6 +46,10 @@ benchmarks: programs .venv/has-dev
 
 programs:
 	PYTHON=$(PYTHON) tests/support/install_programs.sh
+
+$(BIOME): | programs
+	npm install --prefix $(BIOME_HOME) --no-save --no-package-lock --ignore-scripts \
+		--no-audit --no-fund --no-update-notifier @biomejs/biome@$(BIOME_VERSION)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -39,8 +39,7 @@ class SharedResources:
     """
 
     def __init__(self, job: int) -> None:
-        """`job` is the job file's descriptor, which is safe: it is read only by private mappings.
-        """
+        """`job` is the job file's descriptor, which is safe: it is read only by private mappings."""
         self._job = job
         self._descriptors, self._mappings = _open_descriptors(), _shared_mappings()
         self._has_clean_up_at_exit = False
@@ -55,11 +54,15 @@ class SharedResources:
         if _shared_mappings() - self._mappings:
             return "an import has made shared memory, as a multiprocessing lock does"
         for descriptor in sorted(_open_descriptors() - self._descriptors):
-            if not os.path.sameopenfile(descriptor, self._job) and _shares_read_position(descriptor):
+            if not os.path.sameopenfile(descriptor, self._job) and _shares_read_position(
+                descriptor
+            ):
                 return f"an import has left {os.readlink(f'/proc/self/fd/{descriptor}')} open"
         return None
 
-    def _note_exit_handler(self, function: Callable[P, T], /, *arguments: P.args, **named: P.kwargs) -> Callable[P, T]:
+    def _note_exit_handler(
+        self, function: Callable[P, T], /, *arguments: P.args, **named: P.kwargs
+    ) -> Callable[P, T]:
         # A library's handler with no arguments cleans up its own process, which suits each fork.
         if arguments or named or is_users(getattr(function, "__module__", None)):
             self._has_clean_up_at_exit = True

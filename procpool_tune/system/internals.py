@@ -114,7 +114,9 @@ CLASS_NAMESPACE_CELL = "__classdictcell__"
 """That variable's cell, which a NamedTuple is left with as an attribute."""
 
 
-def forward_reference_state(reference: Any, for_globals: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
+def forward_reference_state(
+    reference: Any, for_globals: Callable[[dict[str, Any]], object]
+) -> dict[str, Any]:
     """Return the slots of Python 3.14's ForwardRef, with `for_globals` applied to its globals.
 
     tests/script_state/test_annotations.py checks this and the two names above.
@@ -158,5 +160,3 @@ def torch_precision_accessors(torch: ModuleType) -> tuple[Any, Any]:
     names = ("_get_fp32_precision_getter", "_set_fp32_precision_setter")
     getter, setter = (getattr(torch._C, name, None) for name in names)
     return getter, setter
-
-

@@ -38,6 +38,7 @@ def drain(descriptor: int) -> bytes:
 
 class Poller:
     """Waits on many descriptors, and can be woken by another thread or by a signal handler."""
+
     def __init__(self) -> None:
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}

@@ -42,7 +42,11 @@ def namespace_of(module: object) -> dict[str, Any]:
 
 def own_file(name: object) -> str | None:
     """Return a loaded module's source file, if it is the user's own and is not the script."""
-    if type(name) is not str or name in ("__main__", "__mp_main__") or name.startswith(_DEBUGGERS_AND_SITE_HOOKS):
+    if (
+        type(name) is not str
+        or name in ("__main__", "__mp_main__")
+        or name.startswith(_DEBUGGERS_AND_SITE_HOOKS)
+    ):
         return None
     path = namespace_of(sys.modules.get(name)).get("__file__")
     return path if type(path) is str and path.endswith(".py") and is_own_file(path) else None

@@ -1,18 +1,23 @@
-"""How the supervisor drives a view of a running sweep."""
+"""The interface by which the supervisor drives a view of a running sweep.
+
+The supervisor calls `refresh` while the sweep runs, and `finish` at its end. It then calls `wait`
+until that returns True, or `abandon` if the user will not wait.
+"""
 
 from ..model.state import SweepState
 
 
 class View:
-    """Does its work in a thread or a process, so that it can neither slow nor stop the sweep."""
+    """A view that works in a thread or a process, so that it can neither slow nor stop the sweep."""
 
     name = "a view"
+    """What messages to the user call it."""
 
     def refresh(self, state: SweepState, now: float) -> None:
-        """Called a few times a second, when all of `state` is on disk. Must not block."""
+        """Take note of the latest state, without blocking. All of that state is already on disk."""
 
     def finish(self, state: SweepState, now: float) -> None:
-        """The journal is complete. Must not block."""
+        """Take note that the journal is complete, without blocking."""
 
     def wait(self, seconds: float) -> bool:
         """Wait that long for the view to be done, and return whether it is."""
@@ -22,5 +27,5 @@ class View:
         """Give up on whatever is left to do."""
 
     def take_problems(self) -> list[str]:
-        """What has gone wrong since the last call, to be shown as warnings."""
+        """Return what has gone wrong since the last call, to be shown as warnings."""
         return []

@@ -1,4 +1,10 @@
-"""Users' observers of a sweep."""
+"""Users' callbacks, and the view that calls their hooks.
+
+A hook is the user's code, so it may be slow, raise or hang. The supervisor therefore never calls
+one. Each callback has a thread that reads the journal into a private copy of the sweep's state, and
+calls the hooks as it goes. However far that thread lags, a hook sees the sweep as it was when the
+record was written, and nothing queues up in memory.
+"""
 
 import threading
 import time
@@ -8,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..model.metrics import with_step
-from ..model.records import Record
+from ..model.records import Metrics, Record
 from ..model.state import SweepState
 from ..model.status import FINISHED
 from ..model.trial import Trial, Trials
@@ -19,6 +25,7 @@ from ..store.reader import JournalReader
 from .base import View
 
 HUNG_SECONDS = 30.0
+"""After the sweep, a callback that makes no progress for this long is abandoned."""
 
 
 @public
@@ -34,19 +41,25 @@ class Callback:
     """
 
     def on_trial_start(self, trial: Trial) -> None:
-        """A trial has begun, or is taken up by a resumed sweep."""
+        """Called when a trial begins, or when a resumed sweep continues it."""
 
-    def on_report(self, trial: Trial, metrics: dict[str, Any]) -> None:
-        """A trial has reported, or has returned a result without ever reporting."""
+    def on_report(self, trial: Trial, metrics: Metrics) -> None:
+        """Called when a trial reports, or returns a result without ever having reported."""
 
     def on_trial_end(self, trial: Trial) -> None:
-        """A trial has finished, or the sweep has ended without finishing it."""
+        """Called when a trial finishes, or when the sweep ends without finishing it."""
 
     def on_sweep_end(self, results: Any) -> None:
-        """The sweep is over, for whatever reason. `results` is a `Results`."""
+        """Called when the sweep is over, for whatever reason. `results` is a `Results`."""
 
 
 class CallbackView(View):
+    """Follows the journal on a thread, and calls one callback's hooks.
+
+    The first `past_bytes` of the journal are from before a resume, and call no hook. `results`
+    makes a `Results`, which this layer cannot import.
+    """
+
     def __init__(
         self,
         callback: Callback,
@@ -61,21 +74,22 @@ class CallbackView(View):
         self._state = self._reader.new_state(space)
         self._trials = results(self._state, SweepFiles(folder, self._reader))
         self._past_bytes = past_bytes
-        self._open: dict[int, Trial] = {}
+        self._started: dict[int, Trial] = {}
+        """The trials that have had `on_trial_start`, but not yet `on_trial_end`."""
         self._problems: deque[str] = deque()
-        self._faulty_hooks: set[str] = set()
+        self._hooks_that_raised: set[str] = set()
         self._active_at = time.monotonic()
         self._over = self._abandoned = False
-        self._news = threading.Event()
+        self._wakeup = threading.Event()
         self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
         self._thread.start()
 
     def refresh(self, state: SweepState, now: float) -> None:
-        self._news.set()
+        self._wakeup.set()
 
     def finish(self, state: SweepState, now: float) -> None:
         self._over, self._active_at = True, time.monotonic()
-        self._news.set()
+        self._wakeup.set()
 
     def wait(self, seconds: float) -> bool:
         self._thread.join(seconds)
@@ -94,47 +108,47 @@ class CallbackView(View):
         over = False
         try:
             while not over:
-                self._news.wait()
-                self._news.clear()
+                self._wakeup.wait()
+                self._wakeup.clear()
+                # The flag is read first, so that the last pass sees the complete journal.
                 over = self._over
-                self._reader.catch_up(self._state, self._take)
+                self._reader.catch_up(self._state, self._on_record)
         except Exception as error:
             self._problems.append(f"{self.name} cannot follow the sweep: {error}")
             return
         self._state.interrupt_running()
-        for trial in self._open.values():
+        for trial in self._started.values():
             self._call("on_trial_end", trial)
         self._call("on_sweep_end", self._trials)
 
-    def _take(self, record: Record) -> None:
+    def _on_record(self, record: Record) -> None:
         self._active_at = time.monotonic()
-        if self._reader.offset <= self._past_bytes or record["event"] not in (
-            "start",
-            "report",
-            "end",
-        ):
+        if self._reader.offset <= self._past_bytes:
+            return
+        if record["event"] not in ("start", "report", "end"):
             return
         trial = self._trials[record["trial"]]
-        if trial.id not in self._open:
-            self._open[trial.id] = trial
+        if trial.id not in self._started:
+            self._started[trial.id] = trial
             self._call("on_trial_start", trial)
         if record["event"] == "report":
             self._call("on_report", trial, with_step(record["metrics"], record["step"]))
         elif "result" in record and self._state.trials[trial.id].only_returned:
             self._call("on_report", trial, trial.metrics)
         if trial.status in FINISHED and record["event"] == "end":
-            self._call("on_trial_end", self._open.pop(trial.id))
+            self._call("on_trial_end", self._started.pop(trial.id))
 
-    def _call(self, hook: str, *arguments: Any) -> None:
+    def _call(self, hook: str, *arguments: object) -> None:
+        """Call a hook. The first exception from each hook becomes a warning."""
         self._active_at = time.monotonic()
         try:
             if not self._abandoned:
                 getattr(self._callback, hook)(*arguments)
         except BaseException as error:
-            if hook not in self._faulty_hooks:
+            if hook not in self._hooks_that_raised:
                 import traceback
 
-                self._faulty_hooks.add(hook)
+                self._hooks_that_raised.add(hook)
                 frame = traceback.extract_tb(error.__traceback__)[-1]
                 where = f"{frame.filename}, line {frame.lineno}"
                 self._problems.append(f"{self.name} raised {error!r} in {hook} ({where})")

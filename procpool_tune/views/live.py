@@ -1,9 +1,14 @@
-"""The display that updates in place. Users' text goes in as `Text`, which is never markup."""
+"""The live display: a panel that is redrawn in place, in a terminal or in a notebook.
+
+Users' text always goes in as rich's `Text`, so that it is never read as markup. This module imports
+rich, and so is itself imported only when there is somewhere to draw: see progress.py.
+"""
 
 import io
 import sys
 from collections.abc import Callable
-from typing import Any, TextIO
+from types import ModuleType
+from typing import TextIO, TypeVar
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -18,9 +23,11 @@ from .text import config_text, duration_text, escape_controls, value_text
 _MOST_WORKER_ROWS = 16
 _NOTEBOOK_EVERY_SECONDS = 0.5
 
+T = TypeVar("T")
+
 
 def panel(summary: Summary) -> RenderableType:
-    """Its size depends on the number of workers alone."""
+    """Draw a summary. The panel grows with the number of workers, and never with that of trials."""
     clock = f"{fraction_text(summary)}  {duration_text(summary.seconds)}"
     if summary.seconds_left is not None:
         clock += f"  ETA {duration_text(summary.seconds_left)}"
@@ -37,11 +44,11 @@ def panel(summary: Summary) -> RenderableType:
     best, title = (summary.leader, "best so far") if summary.leader else (summary.best, "best")
     return Group(
         head,
-        _line(counts or Text("no trials yet" if summary.waiting else STARTING)),
-        _line(Text(f"{title}: {best_text(best) if best else 'none yet'}", "bold")),
-        _line(Text(f"  {config_text(best.config) if best else ''}")),
+        _one_line(counts or Text("no trials yet" if summary.waiting else STARTING)),
+        _one_line(Text(f"{title}: {best_text(best) if best else 'none yet'}", "bold")),
+        _one_line(Text(f"  {config_text(best.config) if best else ''}")),
         *([Text(summary.waiting, "yellow")] if summary.waiting else []),
-        *([_workers(summary.workers)] if summary.workers else []),
+        *([_worker_table(summary.workers)] if summary.workers else []),
     )
 
 
@@ -49,14 +56,15 @@ def print_panel(summary: Summary) -> None:
     Console().print(panel(summary))
 
 
-def _line(text: Text) -> Text:
+def _one_line(text: Text) -> Text:
     text.no_wrap, text.overflow = True, "ellipsis"
     return text
 
 
-def _workers(rows: list[WorkerRow]) -> Table:
+def _worker_table(rows: list[WorkerRow]) -> Table:
+    """Make a row for each worker, leaving out the columns that are empty for all of them."""
     shown = rows[:_MOST_WORKER_ROWS]
-    cells = list(map(_cells, shown))
+    cells = list(map(_worker_cells, shown))
     names = [name for name in cells[0] if name == "trial" or any(row[name] for row in cells)]
     columns = [Column(name, justify="right", no_wrap=True) for name in names]
     config = Column("config", no_wrap=True, overflow="ellipsis", ratio=1)
@@ -69,8 +77,8 @@ def _workers(rows: list[WorkerRow]) -> Table:
     return table
 
 
-def _cells(row: WorkerRow) -> dict[str, str]:
-    def cell(value: Any, show: Callable[[Any], str] = str) -> str:
+def _worker_cells(row: WorkerRow) -> dict[str, str]:
+    def cell(value: T | None, show: Callable[[T], str] = str) -> str:
         return "" if value is None else show(value)
 
     return {
@@ -84,6 +92,8 @@ def _cells(row: WorkerRow) -> dict[str, str]:
 
 
 class TerminalScreen:
+    """A `Screen` that redraws the panel at the bottom of a terminal, and erases it on closing."""
+
     def __init__(self, stream: TextIO) -> None:
         self._console = Console(file=stream)
         # Warnings and prints go above the display. Output that is piped away stays piped.
@@ -97,7 +107,7 @@ class TerminalScreen:
     def show(self, summary: Summary) -> None:
         if not self._live.is_started:
             self._live.start()
-            # A SIGKILL would otherwise leave the shell without one.
+            # rich hides the cursor, and a SIGKILL would leave the user's shell without one.
             self._console.show_cursor()
         self._live.update(panel(summary), refresh=True)
 
@@ -109,17 +119,17 @@ class TerminalScreen:
 
 
 class NotebookScreen:
-    """One output of the calling cell, updated in place."""
+    """A `Screen` that updates one output of the calling cell, with messages above the panel."""
 
-    def __init__(self, ipython: Any) -> None:
+    def __init__(self, ipython: ModuleType) -> None:
         self._display = ipython.display.display({"text/plain": ""}, raw=True, display_id=True)
-        self._said: list[str] = []
+        self._messages: list[str] = []
         self._panel = ""
-        self._due = 0.0
+        self._next_draw = 0.0
 
     def show(self, summary: Summary) -> None:
-        if summary.seconds >= self._due:
-            self._due = summary.seconds + _NOTEBOOK_EVERY_SECONDS
+        if summary.seconds >= self._next_draw:
+            self._next_draw = summary.seconds + _NOTEBOOK_EVERY_SECONDS
             drawing = io.StringIO()
             console = Console(file=drawing, width=88, force_jupyter=False, color_system=None)
             console.print(panel(summary))
@@ -127,7 +137,7 @@ class NotebookScreen:
             self._update()
 
     def say(self, text: str) -> None:
-        self._said.append(text + "\n")
+        self._messages.append(text + "\n")
         self._update()
 
     def close(self) -> None:
@@ -135,5 +145,5 @@ class NotebookScreen:
 
     def _update(self) -> None:
         self._display.update(
-            {"text/plain": "\n".join([*self._said, self._panel]).rstrip()}, raw=True
+            {"text/plain": "\n".join([*self._messages, self._panel]).rstrip()}, raw=True
         )

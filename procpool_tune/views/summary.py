@@ -1,8 +1,14 @@
-"""A sweep at a glance. Taking one costs the same at 10 trials and at 100,000."""
+"""A sweep at a glance, and the sentences that describe it.
+
+`summarise` takes a `Summary`, which the live display, `status`, `ls` and the report all show. The
+supervisor takes one a few times a second, so it reads only running totals and running trials: its
+cost is the same at 10 trials and at 100,000. The rest of the module turns a summary, or the state
+behind it, into text that is safe to print.
+"""
 
 import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..model.metrics import value_at
 from ..model.options import differ
@@ -14,8 +20,9 @@ from .findings import findings
 from .text import config_text, duration_text, escape_controls, value_text
 
 STARTING = "starting workers"
-_MOST_CONFIRMED, _MOST_CAUSES = 10, 8
-_ENDINGS = {
+_MOST_CONFIRMED = 10
+_MOST_CAUSES = 8
+_STOP_REASON_TEXTS = {
     "time_budget": "reached its time_budget",
     "target reached": "reached its target",
     "no progress": "stopped for making no progress",
@@ -24,6 +31,8 @@ _ENDINGS = {
 
 
 class WorkerRow(NamedTuple):
+    """What one worker is doing. The fields from `trial` on are None unless it is running a trial."""
+
     slot: int
     gpus: list[str]
     state: str
@@ -31,34 +40,46 @@ class WorkerRow(NamedTuple):
     step: int | None = None
     seconds: float | None = None
     seconds_to_deadline: float | None = None
-    value: Any = None
-    """Of the first objective, or with none of the first metric."""
-    config: Any = None
+    value: object = None
+    """The latest value of the first objective or, if there is no objective, of the first metric."""
+    config: object = None
 
 
 class Best(NamedTuple):
+    """The best trial: its id, its value for each objective, and its config."""
+
     trial: int
-    objectives: dict[str, Any]
-    config: Any
+    objectives: dict[str, object]
+    config: object
 
 
 class Summary(NamedTuple):
+    """A snapshot of a sweep, which another thread can draw while the sweep goes on."""
+
     name: str
     finished: int
     total: int | None
     counts: dict[str, int]
+    """The number of trials with each status, leaving out statuses that none has."""
     seconds: float
+    """The time since the sweep was started or last resumed."""
     seconds_left: float | None
     best: Best | None
     workers: list[WorkerRow]
     first_failures: list[tuple[int, str]]
     """The id and error of the first trial to fail in each way."""
     waiting: str = ""
+    """What the sweep is waiting for, if anything."""
     leader: Best | None = None
-    """The best of the unfinished trials that are running, while there is no `best`."""
+    """The best of the running trials. It is set only while there is no `best`."""
 
 
 def summarise(state: SweepState, now: float) -> Summary:
+    """Take a snapshot of a sweep at the time `now`.
+
+    The time left is the lesser of what remains of the time budget, and what the remaining trials
+    would take at the pace since the sweep was last started.
+    """
     seconds, finished, total, estimates = 0.0, state.finished, None, []
     if session := state.session:
         seconds, total = max(now - session["time"], 0), state.total
@@ -82,14 +103,14 @@ def summarise(state: SweepState, now: float) -> Summary:
         seconds=seconds,
         seconds_left=max(min(estimates), 0) if estimates else None,
         best=best,
-        workers=_workers(state, now),
+        workers=_worker_rows(state, now),
         first_failures=list(state.stats.first_failures.values()),
         waiting=escape_controls(state.waiting),
-        leader=None if best else _leader(state),
+        leader=None if best else _best_running(state),
     )
 
 
-def _leader(state: SweepState) -> Best | None:
+def _best_running(state: SweepState) -> Best | None:
     objective = state.objective
     losses = {t.id: objective.losses(t.ranked(objective)) for t in state.running.values()}
     if not (scored := [(found, id) for id, found in losses.items() if found]):
@@ -99,7 +120,7 @@ def _leader(state: SweepState) -> Best | None:
     return Best(trial.id, values, state.space.config(state.point(trial)))
 
 
-def _workers(state: SweepState, now: float) -> list[WorkerRow]:
+def _worker_rows(state: SweepState, now: float) -> list[WorkerRow]:
     rows = {
         slot: WorkerRow(slot, list(record.get("gpus", ())), record["change"])
         for slot, record in state.workers.items()
@@ -111,6 +132,7 @@ def _workers(state: SweepState, now: float) -> list[WorkerRow]:
             max(trial.started, trial.reported) + state.session.get("stall_timeout", math.inf),
         )
         left = max(deadline - now, 0) if deadline < math.inf else None
+        metric = next(iter(state.objective.metrics or trial.metrics), "")
         rows[trial.slot] = WorkerRow(
             slot=trial.slot,
             gpus=list(trial.gpus),
@@ -119,9 +141,7 @@ def _workers(state: SweepState, now: float) -> list[WorkerRow]:
             step=trial.step,
             seconds=now - trial.started,
             seconds_to_deadline=left,
-            value=decode(
-                value_at(trial.metrics, next(iter(state.objective.metrics or trial.metrics), ""))
-            ),
+            value=decode(value_at(trial.metrics, metric)),
             config=state.space.config(state.point(trial)),
         )
     return [rows[slot] for slot in sorted(rows)]
@@ -141,6 +161,7 @@ def best_text(best: Best) -> str:
 
 
 def progress_line(summary: Summary) -> str:
+    """Describe a summary in one line, for a file or a pipe."""
     parts = [f"{fraction_text(summary)} trials in {duration_text(summary.seconds)}"]
     if summary.seconds_left is not None:
         parts[0] += f", about {duration_text(summary.seconds_left)} left"
@@ -157,14 +178,15 @@ def failure_text(trial_id: int, error: str) -> str:
 
 
 def condition(state: SweepState, live: bool) -> str:
+    """Say whether a sweep is running or dead, or else why it ended."""
     if state.closed is None:
         return "running" if live else "dead (killed, or unable to write; it can be resumed)"
     reason: str = state.closed["reason"]
-    return escape_controls(_ENDINGS.get(reason, reason))
+    return escape_controls(_STOP_REASON_TEXTS.get(reason, reason))
 
 
 def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path) -> list[str]:
-    """How it ended, the best config, what was learnt, and the folder."""
+    """Say how a sweep ended, which config is best, what was learnt, and where its folder is."""
     lines = [
         f"{escape_controls(summary.name)}: {ending} after {duration_text(summary.seconds)}: "
         f"{counts_text(summary) or 'no trials'}"
@@ -174,9 +196,8 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
     if summary.best:
         extreme = "lowest" if state.objective.modes[0] == "min" else "highest"
         extreme += " mean" if state.stats.confirmed else ""
-        extreme += f" {escape_controls(state.objective.metrics[0])}" * (
-            len(summary.best.objectives) > 1
-        )
+        if len(summary.best.objectives) > 1:
+            extreme += f" {escape_controls(state.objective.metrics[0])}"
         lines.append(f"Best: {best_text(summary.best)}, the {extreme}")
         lines += [f"  {config_text(summary.best.config)}"] if summary.best.config else []
     lines += ranking_notes(state)
@@ -191,7 +212,7 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
 
 
 def ranking_notes(state: SweepState) -> list[str]:
-    """What a reader should know before trusting the best."""
+    """Return what a reader should know before trusting the best trial."""
     stats, objective = state.stats, state.objective
     lines = _confirmation_lines(state)
     if (best := state.best) and best.cut_short and not stats.confirmed:
@@ -201,9 +222,9 @@ def ranking_notes(state: SweepState) -> list[str]:
     if stats.infeasible:
         bounds = escape_controls(", ".join(map(str, objective.constraints)))
         lines.append(f"{stats.infeasible:,} cannot be the best, since they break or lack {bounds}")
-    if (rival := stats.overlooked) and not (objective.ranks_by_best or stats.confirmed):
+    if (peaked := stats.overlooked) and not (objective.ranks_by_best or stats.confirmed):
         lines.append(
-            f"Trial {rival.id} reached {value_text(rival.value)}, and then got worse. Trials are "
+            f"Trial {peaked.id} reached {value_text(peaked.value)}, and then got worse. Trials are "
             'ranked by their last report; with rank_by="best" it would win.'
         )
     if "learnt" in state.header:
@@ -212,6 +233,7 @@ def ranking_notes(state: SweepState) -> list[str]:
 
 
 def learnt_text(learnt: Learnt) -> str:
+    """Say what `learn_from` made of the earlier sweeps' trials."""
     return (
         f"Of the earlier sweeps' trials, {learnt['carried']:,} fit this space and are carried "
         f"over, {learnt['lessons']:,} only teach the searcher, and {learnt['unused']:,} are unused."
@@ -219,18 +241,20 @@ def learnt_text(learnt: Learnt) -> str:
 
 
 def runs_text(state: SweepState, leader: int) -> str:
+    """Describe the runs with new seeds that `confirm` has given to one leading trial."""
     values, mean, error = state.stats.confirmation(leader)
     _, runs = state.stats.confirming[leader]
     unfinished = sum(run.status not in FINISHED for run in runs)
     parts = [f"mean {value_text(mean)}"] * bool(values)
     parts += [f"standard error {error:.2g}"] * (len(values) > 1)
     parts.append(f"{len(values)} of {len(runs)} runs count")
-    if spoilt := len(runs) - len(values) - unfinished:
-        parts.append(f"{spoilt} failed, were killed or broke a constraint")
+    if discarded := len(runs) - len(values) - unfinished:
+        parts.append(f"{discarded} failed, were killed or broke a constraint")
     return ", ".join(parts + [f"{unfinished} are unfinished"] * bool(unfinished))
 
 
 def _confirmation_lines(state: SweepState) -> list[str]:
+    """List the trials that `confirm` has run again, and say whether the best is a clear winner."""
     stats = state.stats
     ranked = [trial.id for trial in stats.confirmed]
     found = {id: stats.confirmation(id) for id in dict.fromkeys([*ranked, *stats.confirming])}

@@ -1,4 +1,10 @@
-"""One row for each trial, as a data frame, CSV, JSON or HTML needs it."""
+"""Trials as the rows of a table, for a data frame, CSV, JSON, a notebook and the report.
+
+A row has the trial's id and status, its metrics, its config under `config/`, and facts such as its
+duration. Nested values get dotted names. A metric whose name would clash with another column is put
+under `metrics/`. The writers take one trial at a time, so that exporting a sweep does not need
+memory for all its rows.
+"""
 
 import csv
 import html
@@ -8,48 +14,55 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
 from ..model.metrics import STEP, with_step
+from ..model.records import Metrics
 from ..model.trial import Trial, internal_state
 from ..space.values import flatten, label
 from .text import escape_controls, value_text
 
 CONFIG = "config/"
-_FIRST = ("trial_id", "status")
-_LAST = ("duration", "attempts", "seed", "gpus", "peak_gpu_memory", "parent", "error")
+"""The prefix of the columns that hold the config."""
+_FIRST_COLUMNS = ("trial_id", "status")
+_LAST_COLUMNS = ("duration", "attempts", "seed", "gpus", "peak_gpu_memory", "parent", "error")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
+Row = dict[str, Any]
+"""One trial's values, by the names of their columns."""
 
-def config_cells(config: Any) -> dict[str, Any]:
+
+def config_cells(config: object) -> Row:
+    """Flatten a config into columns. One that is not a mapping becomes `config/value`."""
     return flatten(config if isinstance(config, Mapping) else {"value": config}, CONFIG)
 
 
-def table(trials: Iterable[Trial]) -> tuple[list[str], list[dict[str, Any]]]:
-    """The columns, and the rows. A row lacks the columns that its trial has no value for."""
+def table(trials: Iterable[Trial]) -> tuple[list[str], list[Row]]:
+    """Return the columns and the rows. A row lacks the columns that its trial has no value for."""
     rows = list(map(row_of, trials))
     return columns_of(rows), rows
 
 
-def row_of(trial: Trial) -> dict[str, Any]:
-    standing = flatten(_standing(trial))
-    taken = {*_FIRST, *_LAST, *standing}
+def row_of(trial: Trial) -> Row:
+    extra = flatten(_extra_columns(trial))
+    taken = {*_FIRST_COLUMNS, *_LAST_COLUMNS, *extra}
     metrics = {
         f"metrics/{name}" if name in taken or name.startswith(CONFIG) else name: value
         for name, value in flatten(ranked_metrics(trial)).items()
     }
-    facts = {name: getattr(trial, name) for name in _LAST} | {"gpus": ",".join(trial.gpus)}
+    facts = {name: getattr(trial, name) for name in _LAST_COLUMNS} | {"gpus": ",".join(trial.gpus)}
     first = {"trial_id": trial.id, "status": str(trial.status)}
-    return {**first, **metrics, **standing, **config_cells(trial.config), **facts}
+    return {**first, **metrics, **extra, **config_cells(trial.config), **facts}
 
 
-def ranked_metrics(trial: Trial) -> dict[str, Any]:
+def ranked_metrics(trial: Trial) -> Metrics:
+    """Return the metrics that rank a trial: its last, or its best under `rank_by="best"`."""
     state, objective = internal_state(trial)
     ranked = state.ranked(objective)
     return trial.metrics if ranked is state.metrics else with_step(ranked, ranked[STEP])
 
 
-def _standing(trial: Trial) -> dict[str, Any]:
-    """Only what applies to it."""
+def _extra_columns(trial: Trial) -> Row:
+    """Return the columns that only some trials have: from constraints, `learn_from` and `confirm`."""
     state, objective = internal_state(trial)
-    facts: dict[str, Any] = {}
+    facts: Row = {}
     if objective.constraints:
         facts["feasible"] = objective.allows(state.ranked(objective))
     if origin := trial.origin:
@@ -61,20 +74,22 @@ def _standing(trial: Trial) -> dict[str, Any]:
     return facts
 
 
-def columns_of(rows: Iterable[dict[str, Any]]) -> list[str]:
-    names: dict[str, Any] = {}
+def columns_of(rows: Iterable[Row]) -> list[str]:
+    """Return the columns of these rows, with the config after the metrics."""
+    names: Row = {}
     for row in rows:
         names |= row
-    own = (name for name in names if name not in _FIRST + _LAST)
-    return [*_FIRST, *sorted(own, key=lambda name: name.startswith(CONFIG)), *_LAST]
+    own = (name for name in names if name not in _FIRST_COLUMNS + _LAST_COLUMNS)
+    return [*_FIRST_COLUMNS, *sorted(own, key=lambda name: name.startswith(CONFIG)), *_LAST_COLUMNS]
 
 
 def write_csv(trials: Sequence[Trial], stream: TextIO) -> None:
-    """Each row is made twice, so that none has to be kept."""
+    """Write CSV. Each row is made twice, first to find the columns, so that none has to be kept."""
     write_rows(columns_of(map(row_of, trials)), map(row_of, trials), stream)
 
 
 def write_json(trials: Iterable[Trial], stream: TextIO) -> None:
+    """Write a JSON array, indented as `json.dump` would, but one trial at a time."""
     opening = "["
     for trial in trials:
         text = json.dumps(strict_json(as_json(trial)), indent=2)
@@ -83,22 +98,24 @@ def write_json(trials: Iterable[Trial], stream: TextIO) -> None:
     stream.write("[]\n" if opening == "[" else "\n]\n")
 
 
-def write_rows(columns: list[str], rows: Iterable[Mapping[str, Any]], stream: TextIO) -> None:
+def write_rows(columns: list[str], rows: Iterable[Mapping[str, object]], stream: TextIO) -> None:
+    """Write rows as CSV that is safe to print and to open in a spreadsheet."""
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(map(_csv_cell, columns))
     writer.writerows([_csv_cell(row.get(name)) for name in columns] for row in rows)
 
 
-def _csv_cell(value: Any) -> Any:
+def _csv_cell(value: object) -> object:
     if value is None or isinstance(value, int | float):
         return value
     text = escape_controls(str(value), keep="\n")
-    # A spreadsheet would take it for a formula.
+    # The quote keeps a spreadsheet from running the text as a formula.
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def as_json(trial: Trial) -> dict[str, Any]:
-    names = ("id", "status", "config", "metrics", *_LAST)
+def as_json(trial: Trial) -> Row:
+    """Return a trial with its config and metrics still nested. Pass it through `strict_json`."""
+    names = ("id", "status", "config", "metrics", *_LAST_COLUMNS)
     checkpoints = {"checkpoint": trial.checkpoint, "best_checkpoint": trial.best_checkpoint}
     ranked = (
         {"ranked_metrics": ranked_metrics(trial)} if internal_state(trial)[1].ranks_by_best else {}
@@ -107,12 +124,12 @@ def as_json(trial: Trial) -> dict[str, Any]:
         **{name: getattr(trial, name) for name in names},
         **{name: path and str(path) for name, path in checkpoints.items()},
         **ranked,
-        **_standing(trial),
+        **_extra_columns(trial),
     }
 
 
-def strict_json(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null, and has only strings for keys."""
+def strict_json(value: object) -> object:
+    """Make a value valid JSON: NaN and infinities become null, keys strings, and objects labels."""
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, Mapping):
@@ -123,10 +140,11 @@ def strict_json(value: Any) -> Any:
 
 
 def html_table(trials: Sequence[Trial], caption: str) -> str:
+    """Return the HTML by which a notebook shows `Results`."""
     columns, rows = table(trials)
-    columns = [*columns[: -len(_LAST)][:30], "duration"]
+    columns = [*columns[: -len(_LAST_COLUMNS)][:30], "duration"]
 
-    def line(tag: str, cells: Iterable[Any]) -> str:
+    def line(tag: str, cells: Iterable[object]) -> str:
         texts = ("" if cell is None else html.escape(value_text(cell)) for cell in cells)
         return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in texts) + "</tr>"
 

@@ -1,4 +1,10 @@
-"""Keeps TensorBoard's files up to date during a sweep, from a helper process."""
+"""Keeps TensorBoard's files up to date during a sweep, from a helper process.
+
+Importing tensorboardX and encoding events would take time from the supervisor, so a helper follows
+the journal and does both, with event_files.py. The two share a socket, which is used once in each
+direction. The supervisor shuts down its side to say that the journal is complete. The helper then
+answers "done", or at any time sends its error.
+"""
 
 import contextlib
 import os
@@ -17,13 +23,15 @@ _EVERY_SECONDS = 0.5
 
 
 class TensorBoard(View):
+    """The view for `tensorboard=True`. It is the supervisor's handle on the helper process."""
+
     name = "TensorBoard's files"
 
     def __init__(self, folder: Path) -> None:
-        self._link, theirs = socket.socketpair()
+        self._socket, theirs = socket.socketpair()
         with theirs:
             self._helper = Spawned(
-                follow,
+                _helper_main,
                 (str(folder), theirs.fileno(), os.getpid()),
                 name="procpool_tune-tensorboard",
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
@@ -34,20 +42,21 @@ class TensorBoard(View):
 
     def refresh(self, state: SweepState, now: float) -> None:
         if not self._done and self._helper.process.poll() is not None:
+            # The helper has exited early, so find out why.
             self.wait(0.001)
 
     def finish(self, state: SweepState, now: float) -> None:
         with contextlib.suppress(OSError):
-            self._link.shutdown(socket.SHUT_WR)
+            self._socket.shutdown(socket.SHUT_WR)
 
     def wait(self, seconds: float) -> bool:
         if not self._done:
-            self._link.settimeout(seconds)
+            self._socket.settimeout(seconds)
             try:
-                said = self._link.recv(4096).decode(errors="replace")
+                answer = self._socket.recv(4096).decode(errors="replace")
             except TimeoutError:
                 return False
-            self._end(None if said == "done" else said or "its process died")
+            self._end(None if answer == "done" else answer or "its process died")
         return True
 
     def abandon(self) -> None:
@@ -61,7 +70,7 @@ class TensorBoard(View):
     def _end(self, problem: str | None) -> None:
         self._done = True
         self._helper.end()
-        self._link.close()
+        self._socket.close()
         if problem:
             self._problems.append(
                 f"TensorBoard's files are incomplete: {problem}. "
@@ -70,7 +79,10 @@ class TensorBoard(View):
 
 
 def _import_without_torch() -> None:
-    """tensorboardX imports torch where it can, at 2 s and 640 MB, for features not used here."""
+    """Import tensorboardX while torch is hidden from it.
+
+    It imports torch if it can, which costs 2 s and 640 MB, for features that are not used here.
+    """
     hidden = "torch" not in sys.modules
     if hidden:
         sys.modules["torch"] = None  # type: ignore[assignment]
@@ -82,20 +94,20 @@ def _import_without_torch() -> None:
 
 
 def write_event_files(folder: Path) -> int:
-    """Write them all at once, and return how many runs there are."""
+    """Write a sweep's event files in this process, and return how many runs there are."""
     _import_without_torch()
     from .event_files import EventFiles
 
     return EventFiles(folder).catch_up()
 
 
-def follow(folder: str, descriptor: int, supervisor: int) -> None:
-    """The helper's whole life."""
+def _helper_main(folder: str, descriptor: int, supervisor: int) -> None:
+    """Follow the journal until the supervisor says that it is complete, and then exit."""
     tree.die_with_parent(supervisor)
     for number in JOB_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    link = socket.socket(fileno=descriptor)
-    link.settimeout(_EVERY_SECONDS)
+    connection = socket.socket(fileno=descriptor)
+    connection.settimeout(_EVERY_SECONDS)
     try:
         _import_without_torch()
         from .event_files import EventFiles
@@ -104,9 +116,9 @@ def follow(folder: str, descriptor: int, supervisor: int) -> None:
         over = False
         while not over:
             with contextlib.suppress(TimeoutError):
-                over = not link.recv(1)
+                over = not connection.recv(1)
             files.catch_up()
-        link.send(b"done")
+        connection.send(b"done")
     except Exception as error:
-        link.send(repr(error).encode(errors="replace")[:4096])
+        connection.send(repr(error).encode(errors="replace")[:4096])
     os._exit(0)

@@ -1,21 +1,23 @@
-"""The system's Chromium, headless and with no network."""
+"""A fixture that opens files in the system's Chromium, headless and with no network."""
 
 import shutil
 from pathlib import Path
 
 import pytest
 
+PROGRAMS = ["chromium", "chromium-browser", "google-chrome"]
 OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic", "--disable-sync"]
 
 
 @pytest.fixture
 def browse():
-    """Opens a file, and gives its page. An error in its scripts, or a request, fails the test."""
+    """Give a function that opens a report and returns its page, once that is drawn.
+
+    An error in the page's scripts, or a request for anything but a file, fails the test.
+    """
     from playwright.sync_api import sync_playwright
 
-    program = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
-    )
+    program = next(filter(None, map(shutil.which, PROGRAMS)))
     problems = []
 
     def open_page(file, width=1280, **options):

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Installs whichever are missing: Python's venv, git, a browser to test the report, ip and unshare
-# to confine Ray, and a C compiler to build the simulated GPUs.
+# Installs whichever are missing: Python's venv, git, a browser to test the report, npm to fetch
+# the linter of its scripts, ip and unshare to confine Ray, and a C compiler to build the simulated
+# GPUs.
 set -eu
 
 has() { command -v "$1" >/dev/null; }
@@ -9,6 +10,7 @@ missing=
 "${PYTHON:-python3}" -c "import ensurepip" 2>/dev/null || missing="$missing python3-venv"
 has git || missing="$missing git"
 has chromium || has chromium-browser || has google-chrome || missing="$missing chromium"
+has npm || missing="$missing npm"
 has ip || missing="$missing iproute2"
 has unshare || missing="$missing util-linux"
 echo '#include <stdio.h>' | cc -E - >/dev/null 2>&1 || missing="$missing gcc libc6-dev"

@@ -1,3 +1,5 @@
+"""A callback sees each trial once and in order, and can neither slow nor stop the sweep."""
+
 import os
 import threading
 
@@ -25,21 +27,27 @@ class Recording(pt.Callback):
         self.calls.append(("best", results.best.id))
 
 
-def test_hooks_come_in_order_once_for_each_trial_and_not_again_after_a_resume():
+def test_hooks_come_in_order_and_a_retried_trial_starts_and_ends_once():
     def train(config):
-        context = pt.get_context()
-        if context.trial_id == 1:
-            return 0.0
-        pt.report(value=context.attempt)
-        if context.attempt == 1:
+        attempt = pt.get_context().attempt
+        pt.report(value=attempt)
+        if attempt == 1:
             os.abort()
 
-    first, second = Recording(), Recording()
-    run(train, callbacks=[first], max_retries=1, path="out")
-    run(train, callbacks=[second], num_samples=2, path="out", resume=True)
-    ending = ("end", "completed")
-    assert first.calls == [("start", 0), ("report", 1), ("report", 2), ending, ("best", 0)]
-    assert second.calls == [("start", 1), ("report", 0), ending, ("best", 1)]
+    callback = Recording()
+    run(train, callbacks=[callback], max_retries=1)
+    reports = [("report", 1), ("report", 2)]
+    assert callback.calls == [("start", 0), *reports, ("end", "completed"), ("best", 0)]
+
+
+def test_a_resumed_sweep_calls_hooks_only_for_its_new_trials():
+    def train(config):
+        return 1.0 - pt.get_context().trial_id
+
+    callback = Recording()
+    run(train, path="out")
+    run(train, callbacks=[callback], num_samples=2, path="out", resume=True)
+    assert callback.calls == [("start", 1), ("report", 0), ("end", "completed"), ("best", 1)]
 
 
 def test_a_raising_callback_warns_once_and_harms_nothing():

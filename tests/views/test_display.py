@@ -1,3 +1,5 @@
+"""Progress is shown in the way that suits a pipe, a terminal or a notebook."""
+
 import contextlib
 import io
 import os
@@ -20,22 +22,28 @@ def test_piped_progress_shows_the_first_failure_and_a_summary(hostile, capfd):
     assert all(part in stderr for part in ("Best: ", "1 failed: ValueError: =[red]", "Folder: "))
 
 
-def test_the_panel_keeps_its_size_at_80_columns_and_takes_no_markup(text):
-    def lines(trials):
-        counts = {"completed": trials, "timed_out": trials}
-        workers = [
-            WorkerRow(n, ["GPU-" + "a" * 36], "running", trials, 5, 1, 60, 0.25, {"lr": text * 3})
-            for n in range(2)
-        ]
-        best = Best(trials, {text: 0.1}, {text: "x" * trials})
-        console = Console(file=io.StringIO(), width=80)
-        console.print(panel(Summary("train", trials, 2 * trials, counts, 9, 99, best, workers, [])))
-        return console.file.getvalue().splitlines()
+def panel_lines(trials, text):
+    """Draw the panel of a sweep with two workers at 80 columns, with `text` for every name."""
+    counts = {"completed": trials, "timed_out": trials}
+    workers = [
+        WorkerRow(n, ["GPU-" + "a" * 36], "running", trials, 5, 1, 60, 0.25, {"lr": text * 3})
+        for n in range(2)
+    ]
+    best = Best(trials, {text: 0.1}, {text: "x" * trials})
+    console = Console(file=io.StringIO(), width=80)
+    console.print(panel(Summary("train", trials, 2 * trials, counts, 9, 99, best, workers, [])))
+    return console.file.getvalue().splitlines()
 
-    small, large = lines(10), lines(100_000)
+
+def test_the_panel_keeps_its_size_however_many_trials_there_are(text):
+    small, large = panel_lines(10, text), panel_lines(100_000, text)
     assert len(small) == len(large) == 7 and max(map(len, large)) <= 80
-    assert "ETA 1m39s" in large[0] and "=[red]" in large[2] and "1m00s" in large[6]
-    assert "0.25  lr==[red]" in large[6]
+    assert "ETA 1m39s" in large[0] and "1m00s" in large[6]
+
+
+def test_the_panel_does_not_read_users_text_as_markup(text):
+    lines = panel_lines(100_000, text)
+    assert "=[red]" in lines[2] and "0.25  lr==[red]" in lines[6]
 
 
 def test_a_terminal_gets_the_live_display_and_piped_output_stays_piped():
@@ -82,10 +90,14 @@ def test_a_real_jupyter_kernel_runs_a_sweep_and_updates_one_output():
     assert "<td>2</td><td>completed</td>" in results.data["text/html"]
 
 
-def test_results_as_a_data_frame_a_line_and_html(hostile, text):
+def test_results_as_a_data_frame_have_a_column_for_each_metric_and_parameter(hostile, text):
     results = hostile()
     frame = results.to_dataframe()
     assert list(frame["trial_id"]) == list(frame["config/n"]) == list(range(8))
     assert frame[text].min() == 1 and frame["nested.a"][0] == 1
+
+
+def test_results_show_as_one_line_or_as_html_with_users_text_escaped(hostile):
+    results = hostile()
     assert repr(results).startswith("<Results of 8 trials: 7 completed, 1 failed; best ")
     assert "\x1b" not in repr(results) and "<img" not in results._repr_html_()

@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import re
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -14,7 +15,8 @@ from support.sweeps import run
 
 import procpool_tune as pt
 from procpool_tune.cli import main
-from procpool_tune.views.report import page as page_module
+from procpool_tune.views.report import contents
+from procpool_tune.views.report.page import link_modules
 
 
 def report(*folders):
@@ -27,13 +29,21 @@ def results(tmp_path_factory):
     return realistic.sweep(tmp_path_factory.mktemp("sweep") / "out")
 
 
+@pytest.fixture
+def page(results, browse):
+    """The report of a realistic sweep, open in a browser."""
+    return browse(report(results.path))
+
+
 def chart(page, title):
+    """Scroll to the chart with that title, clear of the sticky toolbar, and return its SVG."""
     found = page.locator("main section", has=page.locator("h2", has_text=title)).locator("svg")
     found.evaluate("svg => svg.scrollIntoView({block: 'start'}) || scrollBy(0, -90)")
     return found
 
 
 def ids(page):
+    """Return the ids of the trials on the table's present page."""
     return list(map(int, page.locator("tbody td:first-child").all_text_contents()))
 
 
@@ -42,42 +52,53 @@ def middle(element):
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
-def test_it_says_what_was_learnt_and_no_outlier_flattens_a_chart(results, browse):
-    page = browse(report(results.path))
+def test_the_header_has_the_best_config_and_what_was_learnt(results, page):
     header = page.inner_text("header")
     assert ast.literal_eval(page.inner_text("pre.best")) == results.best.config
-    assert "out_of_memory: all have batch_size >= 256" in header and "data loader" in header
+    assert "out_of_memory (GPU): all have batch_size >= 256" in header and "data loader" in header
     assert "at step N: all have lr > 0.4" in header and "width is at the top" in header
+
+
+def test_learning_curves_name_the_leaders_and_no_outlier_flattens_them(results, page):
     curves = chart(page, "Learning curves")
     assert max(map(float, curves.locator("text[text-anchor=end]").all_text_contents())) < 2
-    assert page.locator(".legend button").all_inner_texts() == [
-        f"● trial {t.id}" for t in results.top(5)
-    ]
+    leaders = [f"● trial {trial.id}" for trial in results.top(5)]
+    assert page.locator(".legend button").all_inner_texts() == leaders
+
+
+def test_each_parameter_has_a_chart_under_its_name_in_the_config(page):
     assert "0" in chart(page, "against warm").locator("text").all_text_contents()
-    assert "died" in chart(page, "against lr").text_content() and "opt[" not in page.inner_text(
-        "body"
-    )
+    assert "died" in chart(page, "against lr").text_content()
+    assert "opt[" not in page.inner_text("body")
+
+
+def test_another_metric_can_be_charted(page):
     page.select_option("#metric", "accuracy")
     assert chart(page, "Learning curves of accuracy").count() == 1
 
 
-def test_a_row_a_point_a_curve_and_a_brush_each_select_everywhere(results, browse):
-    page = browse(report(results.path))
-    dead = next(trial for trial in results if trial.status == "failed")
-    page.click(f"tbody tr:nth-child({dead.id + 1})")
+def test_a_click_on_a_row_shows_its_config_error_and_log(results, page):
+    failed = next(trial for trial in results if trial.status == "failed")
+    page.click(f"tbody tr:nth-child({failed.id + 1})")
     details = page.inner_text("#details")
-    assert all(part in details for part in (repr(dead.config), "Traceback", "100%|####|\nloaded"))
+    assert all(part in details for part in (repr(failed.config), "Traceback", "100%|####|\nloaded"))
     assert "10%|#  " not in details
-    for title in ("against lr", "Learning curves"):
-        page.click(".legend button")
-        at = middle(chart(page, title).locator(".focus"))
-        page.evaluate("onPick(null)")
-        expect(page.locator("#details")).to_be_hidden()
-        page.mouse.click(*at)
-        assert page.inner_text("#details h2").startswith(f"trial {results.best.id}: completed")
-        assert page.inner_text("tr[aria-selected=true] td") == str(results.best.id)
-        assert page.locator(".focus").count() > 10
-        page.click("#clear")
+
+
+@pytest.mark.parametrize("title", ["against lr", "Learning curves"])
+def test_a_click_on_a_point_or_a_curve_selects_its_trial_everywhere(results, page, title):
+    # The legend's first button rings the best trial, which shows where to click.
+    page.click(".legend button")
+    at = middle(chart(page, title).locator(".focus"))
+    page.locator("#clear").dispatch_event("click")
+    expect(page.locator("#details")).to_be_hidden()
+    page.mouse.click(*at)
+    assert page.inner_text("#details h2").startswith(f"trial {results.best.id}: completed")
+    assert page.inner_text("tr[aria-selected=true] td") == str(results.best.id)
+    assert page.locator(".focus").count() > 10
+
+
+def test_a_drag_across_a_chart_selects_the_trials_in_that_span(results, page):
     box = chart(page, "against batch_size").bounding_box()
     page.mouse.move(box["x"] + box["width"] * 0.85, box["y"] + 60)
     page.mouse.down()
@@ -87,8 +108,19 @@ def test_a_row_a_point_a_curve_and_a_brush_each_select_everywhere(results, brows
     assert "CUDA out of memory" in page.inner_text("#details")
 
 
-def test_the_filter_takes_ids_and_comparisons_and_agrees_with_the_table_after_back(results, browse):
-    page = browse(report(results.path))
+def test_a_click_on_a_cause_of_failure_selects_its_trials(results, page):
+    page.click("summary:has-text('out_of_memory (GPU)')")
+    assert ids(page) == [trial.id for trial in results if trial.status == "out_of_memory"]
+
+
+def test_the_table_shows_fifty_trials_at_a_time(page):
+    page.click("#next")
+    assert ids(page) == list(range(50, 100))
+    page.click("#previous")
+    assert ids(page) == list(range(50))
+
+
+def test_the_filter_takes_an_id_comparisons_or_any_text(results, page):
     wanted = {
         "7": [7],
         "lr > 0.5": [t.id for t in results if t.config["lr"] > 0.5],
@@ -101,16 +133,20 @@ def test_the_filter_takes_ids_and_comparisons_and_agrees_with_the_table_after_ba
         page.fill("#filter", "")
         page.type("#filter", text)
         expect(page.locator("tbody td:first-child")).to_have_text(list(map(str, matching)))
+
+
+def test_the_filter_and_the_table_agree_after_going_back(page):
+    page.fill("#filter", "7")
+    expect(page.locator("tbody td:first-child")).to_have_text(["7"])
     page.goto("about:blank")
     page.go_back()
-    assert (page.input_value("#filter"), len(ids(page))) in (("", 50), ("sigabrt", len(matching)))
+    assert (page.input_value("#filter"), len(ids(page))) in (("", 50), ("7", 1))
 
 
 @pytest.mark.parametrize("width", [1280, 390])
-def test_labels_keep_apart_and_the_page_fits_and_follows_dark_mode(results, browse, width):
-    page = browse(report(results.path), width, color_scheme="dark", has_touch=width < 400)
+def test_the_page_fits_its_window_and_labels_keep_apart(results, browse, width):
+    page = browse(report(results.path), width, has_touch=width < 400)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 28)"
     boxes = """svg => [...svg.querySelectorAll('text')].map(text => text.getBBox())
         .map(b => [b.x, b.y, b.x + b.width, b.y + b.height])"""
     for svg in page.locator("svg").all():
@@ -125,6 +161,11 @@ def test_labels_keep_apart_and_the_page_fits_and_follows_dark_mode(results, brow
     assert 0 < page.locator("tbody td").first.bounding_box()["x"] < 40
 
 
+def test_the_page_follows_dark_mode(page):
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 28)"
+
+
 def test_users_text_stays_text(hostile, browse):
     hostile()
     page = browse(report("out"))
@@ -132,6 +173,11 @@ def test_users_text_stays_text(hostile, browse):
     assert "</script><img" in page.inner_text("#details") and page.locator("img").count() == 0
     assert "</script><img" in "".join(page.locator("svg text").all_text_contents())
     assert page.evaluate("window.hit") is None
+
+
+def test_two_clicks_on_a_heading_sort_its_numbers_in_descending_order(hostile, browse):
+    hostile()
+    page = browse(report("out"))
     for _ in range(2):
         page.click("th:nth-child(3)")
     assert ids(page)[:6] == [7, 6, 5, 2, 1, 0]
@@ -156,25 +202,30 @@ def test_ten_thousand_trials_with_two_objectives_are_all_drawn(browse):
     assert page.inner_text("#range") == "1 to 50 of 10000"
 
 
-def test_sweeps_are_compared_with_no_best_invented_and_what_is_left_out_is_said(
-    results, browse, monkeypatch
-):
-    monkeypatch.setattr(page_module, "MOST_ROWS", 100)
-    run(
-        lambda config: {"loss": config["lr"], "time": 1},
-        {"lr": pt.uniform(0, 1)},
-        num_samples=3,
-        path="bare",
-    )
-    alone = browse(report("bare")).inner_text("body")
-    assert "no objective" in alone and "Best" not in alone
-    page = browse(report(results.path, "bare"))
-    assert "50 trials are left out" in page.inner_text("#left-out")
+@pytest.fixture
+def bare():
+    """The folder of a sweep with two metrics and no objective."""
+    space = {"lr": pt.uniform(0, 1)}
+    return run(lambda c: {"loss": c["lr"], "time": 1}, space, num_samples=3, path="bare").path
+
+
+def test_a_sweep_with_no_objective_has_no_best(bare, browse):
+    text = browse(report(bare)).inner_text("body")
+    assert "no objective" in text and "Best" not in text
+
+
+def test_compared_sweeps_can_be_filtered_by_folder(results, bare, browse):
+    page = browse(report(results.path, bare))
     page.fill("#filter", "sweep = bare")
     expect(page.locator("tbody td:first-child")).to_have_text(["0", "1", "2"])
 
 
-def test_none_lists_objects_and_odd_names_can_be_filtered_and_a_cause_selects(browse):
+def test_the_page_says_how_many_trials_it_leaves_out(results, browse, monkeypatch):
+    monkeypatch.setattr(contents, "MOST_ROWS", 100)
+    assert "50 trials are left out" in browse(report(results.path)).inner_text("#left-out")
+
+
+def test_none_lists_objects_and_odd_names_can_be_pasted_and_filtered(browse):
     def train(config):
         assert config["layers"][0] < 3
         return {"val": {"loss": config["layers"][1]}, "a<b": config["layers"][1]}
@@ -196,6 +247,28 @@ def test_none_lists_objects_and_odd_names_can_be_filtered_and_a_cause_selects(br
     for text, matches in wanted.items():
         page.fill("#filter", text)
         expect(shown).to_have_text([str(t.id) for t in results if matches(t)])
-    page.click("#clear")
-    page.click("header summary")
-    expect(shown).to_have_text([str(t.id) for t in results if t.error])
+
+
+def test_the_policy_lets_the_page_load_nothing(results):
+    policy = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
+    assert f'content="{policy}"' in Path(report(results.path)).read_text()
+
+
+def test_linked_modules_run_after_their_imports_and_keep_their_other_names_private(browse):
+    script = link_modules(
+        {
+            "a.js": 'import {\n  twice,\n} from "./b.js";\nconst factor = 21;\n'
+            "document.body.dataset.drawn = document.body.textContent = twice(factor);",
+            "b.js": "const factor = 2;\nexport function twice(x) { return factor * x; }",
+        }
+    )
+    Path("page.html").write_text(f'<body><script type="module">{script}</script>')
+    assert browse("page.html").inner_text("body") == "42"
+
+
+@pytest.mark.parametrize(
+    "statement", ["export let n;", "export default 1;", 'import * as b from "./b.js";']
+)
+def test_a_form_of_import_or_export_that_cannot_be_linked_is_refused(statement):
+    with pytest.raises(ValueError, match="a.js has a statement that cannot be linked"):
+        link_modules({"a.js": statement, "b.js": ""})

@@ -1,106 +1,171 @@
-// A scale gives each value a place from 0 to 1, or null if it has none, and ticks to label.
-const MARGIN = 0.04;
+// Scales, which turn the values of a column into positions along an axis.
+//
+// A position runs from 0 to 1, and plot.js turns it into pixels. One diverged trial can have a loss
+// of 1e9, which would flatten all the others into a line. So a metric's scale covers only the bulk
+// of its values, and puts the outliers at exactly 0 or 1. A margin keeps the rest off the edges.
 
-function tickText(value) {
-  const size = Math.abs(value);
-  const rounded = Number(value.toPrecision(10));
-  return size && (size < 1e-3 || size >= 1e6) ? rounded.toExponential().replace("e+", "e") : String(rounded);
+import { cellText, isConfig, isNumber, modeOf, sweeps, trials } from "./model.js";
+
+/**
+ * @typedef {object} Scale
+ * @property {(value: *) => number | null} position Gives null for a value that it cannot show.
+ * @property {(count: number) => Tick[]} ticks Gives about that many ticks.
+ * @property {number} outliers How many values are drawn at an edge.
+ * @property {number} [band] The width of each option, on a scale of options.
+ *
+ * @typedef {{position: number, text: string, fullText?: string}} Tick
+ */
+
+const MARGIN = 0.04;
+const ascending = (a, b) => a - b;
+const scales = new Map();
+
+/** Returns the scale of a column, which is the same in every chart and for every selection. */
+export function scaleOf(column) {
+  if (!scales.has(column)) scales.set(column, newScale(column));
+  return scales.get(column);
 }
 
-// How many of these ascending values to keep, so that a few huge ones do not flatten the rest.
+function newScale(column) {
+  const values = trials.map((trial) => trial.get(column));
+  const distinct = [...new Set(values)].filter((value) => value !== null);
+  const hasFewValues = distinct.length <= 6 && values.length > 2 * distinct.length;
+  if (isConfig(column) && (hasFewValues || !distinct.every(isNumber))) return optionScale(distinct);
+  return numberScale(values, {
+    prefersLog: sweeps.some((sweep) => sweep.logarithmic.includes(column)),
+    isMetric: !isConfig(column),
+    mode: modeOf(column),
+    isWhole: distinct.every(Number.isInteger),
+  });
+}
+
+/**
+ * Makes a linear or logarithmic scale for the numbers among `values`.
+ *
+ * A metric's scale leaves out outliers, and is logarithmic if the rest are skewed over more than
+ * two decades. With `isWhole`, only whole numbers get ticks.
+ * @returns {Scale}
+ */
+export function numberScale(
+  values,
+  { prefersLog = false, isMetric = false, mode, isWhole = false } = {},
+) {
+  const numbers = values.filter(isNumber).sort(ascending);
+  const kept = isMetric ? withoutOutliers(numbers, mode) : numbers;
+  const low = kept[0] ?? 0;
+  const high = kept.at(-1) ?? 1;
+  const median = kept[Math.floor(kept.length / 2)];
+  const isLog = low > 0 && (prefersLog || (isMetric && high > 100 * low && high > 10 * median));
+  const [transform, inverse] = isLog ? [Math.log, Math.exp] : [Number, Number];
+  const width = transform(high) - transform(low) || Math.abs(transform(low)) || 1;
+  const start = transform(low) - (low === high ? width / 2 : width * MARGIN);
+  const length = low === high ? width : width * (1 + 2 * MARGIN);
+  const unclamped = (value) => (transform(value) - start) / length;
+  return {
+    position(value) {
+      if (!isNumber(value)) return null;
+      if (value < low) return 0;
+      return value > high ? 1 : unclamped(value);
+    },
+    outliers: numbers.length - kept.length,
+    ticks: (count) =>
+      (isLog ? logTicks : evenTicks)(inverse(start), inverse(start + length), count)
+        .filter((tick) => !isWhole || Number.isInteger(tick))
+        .map((tick) => ({ position: unclamped(tick), text: tickText(tick) })),
+  };
+}
+
+/** Drops far-off values from an ascending list, but never from an objective's good end. */
+function withoutOutliers(sorted, mode) {
+  const trimTop = (list) => list.slice(0, countBeforeOutliers(list));
+  const mirrored = (list) => list.map((value) => -value).reverse();
+  const kept = mode === "max" ? sorted : trimTop(sorted);
+  return mode !== "min" && kept[0] < 0 ? mirrored(trimTop(mirrored(kept))) : kept;
+}
+
+/** Returns how many of these ascending values to keep, so that a few huge ones are left out. */
 function countBeforeOutliers(sorted) {
   const span = (index) => sorted[index] - sorted[0];
-  for (let index = Math.max(Math.ceil(sorted.length * 0.6) - 1, 2); index < sorted.length - 1; index++) {
+  // Look for one value, past the first 60%, that stretches the range twentyfold.
+  for (
+    let index = Math.max(Math.ceil(sorted.length * 0.6) - 1, 2);
+    index < sorted.length - 1;
+    index++
+  ) {
     if (span(index) > 0 && span(index + 1) > 20 * span(index)) return index + 1;
   }
-  const most = Math.floor(0.9 * (sorted.length - 1));
-  return sorted[0] <= 0 && most > 2 && span(most) > 0 && span(sorted.length - 1) > 50 * span(most) ? most + 1 : sorted.length;
+  // A long tail has no such jump. Positive values can go on a log scale, but others must be cut.
+  const ninetieth = Math.floor(0.9 * (sorted.length - 1));
+  const hasLongTail =
+    ninetieth > 2 && span(ninetieth) > 0 && span(sorted.length - 1) > 50 * span(ninetieth);
+  return sorted[0] <= 0 && hasLongTail ? ninetieth + 1 : sorted.length;
 }
 
-function withoutOutliers(values, mode) {
-  const flipped = (list) => list.map((value) => -value).reverse();
-  let sorted = [...values].sort((a, b) => a - b);
-  if (mode !== "max") sorted = sorted.slice(0, countBeforeOutliers(sorted));
-  if (mode !== "min" && sorted[0] < 0) sorted = flipped(flipped(sorted).slice(0, countBeforeOutliers(flipped(sorted))));
-  return sorted;
-}
-
+/** Returns about `count` values in the range, a step of 1, 2 or 5 times a power of ten apart. */
 function evenTicks(low, high, count) {
   const power = 10 ** Math.floor(Math.log10((high - low) / count));
   const step = power * [1, 2, 5, 10].find((factor) => (high - low) / (power * factor) <= count);
   const first = Math.ceil(low / step - 1e-9);
   const length = Math.min(Math.floor(high / step + 1e-9) - first + 1, 50);
+  // Adding 0 turns -0 into 0.
   return Array.from({ length }, (_, index) => (first + index) * step + 0);
 }
 
+/** Returns powers of ten in the range, and values between them if it has fewer than two. */
 function logTicks(low, high, count) {
-  const [first, last] = [Math.floor(Math.log10(low)), Math.ceil(Math.log10(high))];
+  const first = Math.floor(Math.log10(low));
+  const last = Math.ceil(Math.log10(high));
   const stride = Math.ceil((last - first) / (count + 1));
   const within = (factors) =>
     Array.from({ length: last - first + 1 }, (_, index) => first + index)
       .filter((power) => power % stride === 0)
       .flatMap((power) => factors.map((factor) => factor * 10 ** power))
       .filter((tick) => tick >= low && tick <= high);
-  return [[1], [1, 3], [1, 2, 5]].map(within).find((ticks) => ticks.length > 1) ?? evenTicks(low, high, count);
+  return (
+    [[1], [1, 3], [1, 2, 5]].map(within).find((ticks) => ticks.length > 1) ??
+    evenTicks(low, high, count)
+  );
 }
 
-function numberScale(values, { isLog = false, isMetric = false, mode, isWhole = false } = {}) {
-  const numbers = values.filter(isNumber);
-  const kept = isMetric ? withoutOutliers(numbers, mode) : numbers.sort((a, b) => a - b);
-  const [low, high] = [kept[0] ?? 0, kept.at(-1) ?? 1];
-  isLog = low > 0 && (isLog || (isMetric && high > 100 * low && high > 10 * kept[kept.length >> 1]));
-  const [there, back] = isLog ? [Math.log, Math.exp] : [Number, Number];
-  const width = there(high) - there(low) || Math.abs(there(low)) || 1;
-  const start = there(low) - (low === high ? width / 2 : width * MARGIN);
-  const length = low === high ? width : width * (1 + 2 * MARGIN);
-  const place = (value) => {
-    if (!isNumber(value)) return null;
-    return value < low ? 0 : value > high ? 1 : (there(value) - start) / length;
-  };
-  return {
-    place,
-    beyond: numbers.length - kept.length,
-    isLog,
-    ticks: (count) =>
-      (isLog ? logTicks : evenTicks)(back(start), back(start + length), count)
-        .filter((tick) => !isWhole || Number.isInteger(tick))
-        .map((tick) => ({ place: (there(tick) - start) / length, text: tickText(tick) })),
-  };
+function tickText(value) {
+  const size = Math.abs(value);
+  const rounded = Number(value.toPrecision(10));
+  return size && (size < 1e-3 || size >= 1e6)
+    ? rounded.toExponential().replace("e+", "e")
+    : String(rounded);
 }
 
-function optionScale(values) {
-  const options = [...new Set(values)].filter((value) => value !== null);
-  options.sort((a, b) => (isNumber(a) && isNumber(b) ? a - b : String(a).localeCompare(String(b))));
-  const places = new Map(options.map((option, index) => [option, (index + 0.5) / options.length]));
-  // What all of them begin with, such as a folder, would leave no room for what tells them apart.
+/**
+ * Makes a scale that gives each of these distinct values a band of the same width.
+ * @returns {Scale}
+ */
+function optionScale(distinct) {
+  const options = [...distinct].sort((a, b) =>
+    isNumber(a) && isNumber(b) ? a - b : String(a).localeCompare(String(b)),
+  );
+  const positions = new Map(
+    options.map((option, index) => [option, (index + 0.5) / options.length]),
+  );
   const texts = options.map(cellText);
+  // A shared start, such as a folder, would leave no room for what tells the options apart.
+  const isShared = (at) => texts.every((text) => text.length > at + 6 && text[at] === texts[0][at]);
   let shared = 0;
-  while (texts.length > 1 && texts.every((text) => text.length > shared + 6 && text[shared] === texts[0][shared])) shared++;
+  while (texts.length > 1 && isShared(shared)) shared++;
   const label = (text) => (shared > 5 ? `…${text.slice(shared)}` : text);
+  const areShort = texts.every((text) => text.length < 5);
   return {
-    place: (value) => places.get(value) ?? null,
-    beyond: 0,
+    position: (value) => positions.get(value) ?? null,
+    outliers: 0,
     band: 1 / options.length,
-    ticks: (count) => {
-      const stride = Math.ceil(options.length / (count * (texts.every((text) => text.length < 5) ? 2 : 1.2)));
+    ticks(count) {
+      const stride = Math.ceil(options.length / (count * (areShort ? 2 : 1.2)));
       return options
-        .map((option, index) => ({ place: places.get(option), text: label(texts[index]), whole: texts[index] }))
+        .map((option, index) => ({
+          position: positions.get(option),
+          text: label(texts[index]),
+          fullText: texts[index],
+        }))
         .filter((_, index) => index % stride === 0);
     },
   };
-}
-
-const scales = new Map();
-function scaleOf(column) {
-  if (!scales.has(column)) {
-    const values = trials.map((trial) => trial.get(column));
-    const distinct = new Set(values.filter((value) => value !== null));
-    const isParameter = column.startsWith(CONFIG);
-    const isLog = sweeps.some((sweep) => sweep.logarithmic.includes(column));
-    const areNumbers = [...distinct].every(isNumber);
-    const areOptions = isParameter && (!areNumbers || (distinct.size <= 6 && values.length > 2 * distinct.size));
-    const settings = { isLog, isMetric: !isParameter, mode: modeOf(column), isWhole: [...distinct].every(Number.isInteger) };
-    scales.set(column, areOptions ? optionScale(values) : numberScale(values, settings));
-  }
-  return scales.get(column);
 }

@@ -1,61 +1,121 @@
-// The table of the trials that match, and the details of those that are selected.
-const PAGE_ROWS = 50, MOST_DETAILS = 3;
-const find = (selector) => document.querySelector(selector);
-const table = { first: 0, column: null, sign: 1 };
+// The table of the trials that match, and the panel with the details of those that are selected.
+//
+// A report may hold 100,000 rows, so only one page of them is ever in the document.
 
-function sorted() {
-  if (table.column === null) return view.matching;
-  // Numbers come first and blanks last, in either direction.
-  const kind = (value) => (isNumber(value) ? 0 : value === null ? 2 : 1);
-  const keyed = view.matching.map((trial) => [trial.get(table.column), trial]);
-  return keyed.sort(([a], [b]) => kind(a) - kind(b) || table.sign * ((a > b) - (a < b))).map(([, trial]) => trial);
-}
+import {
+  byRank,
+  cellText,
+  columns,
+  countText,
+  isConfig,
+  isNumber,
+  objectives,
+  shortName,
+} from "./model.js";
+import { add } from "./plot.js";
+import { selection, toggleFocus } from "./selection.js";
 
-function showRows(first) {
-  const rows = sorted();
-  // Null stands for the page that has the trial in focus.
-  table.first = first ?? PAGE_ROWS * Math.floor(Math.max(rows.indexOf(view.focus), 0) / PAGE_ROWS);
-  const page = rows.slice(table.first, table.first + PAGE_ROWS);
-  find("tbody").replaceChildren();
-  for (const trial of page) {
-    const line = add(find("tbody"), "tr", "", { tabindex: 0, "aria-selected": trial === view.focus });
-    for (const column of columns) add(line, "td", cellText(trial.get(column)));
-    line.firstChild.style.color = trial.colour ?? "";
-    line.onclick = () => onPick(trial);
-    line.onkeydown = (event) => event.key === "Enter" && onPick(trial);
-  }
-  find("#range").textContent = `${table.first + Math.sign(page.length)} to ${table.first + page.length} of ${rows.length}`;
-  find("#previous").disabled = table.first === 0;
-  find("#next").disabled = table.first + PAGE_ROWS >= rows.length;
-}
+const PAGE_ROWS = 50;
+const MOST_DETAILS = 3;
 
-function addHeadings() {
+let page = 0;
+let sortColumn = null;
+let sortSign = 1;
+
+export const find = (selector) => document.querySelector(selector);
+
+/** Adds the headings, which sort the table, and makes its buttons turn the pages. */
+export function setUpTable() {
+  const headings = find("thead tr");
   for (const column of columns) {
-    const heading = add(find("thead tr"), "th");
+    const heading = add(headings, "th");
     add(heading, "button", column);
     heading.onclick = () => {
-      [table.column, table.sign] = [column, table.column === column ? -table.sign : 1];
-      for (const other of find("thead tr").children) other.ariaSort = null;
-      heading.ariaSort = table.sign > 0 ? "ascending" : "descending";
-      showRows(0);
+      sortSign = sortColumn === column ? -sortSign : 1;
+      sortColumn = column;
+      for (const other of headings.children) other.ariaSort = null;
+      heading.ariaSort = sortSign > 0 ? "ascending" : "descending";
+      showRows("first");
     };
   }
+  find("#previous").onclick = () => showRows("previous");
+  find("#next").onclick = () => showRows("next");
 }
 
-function showDetails(list) {
+/**
+ * Fills the table with one page of the trials that match.
+ * @param {"first" | "previous" | "same" | "next" | "focus"} which "focus" is the page that has the
+ *     trial in focus.
+ */
+export function showRows(which) {
+  const rows = sortedMatches();
+  const focus = Math.floor(Math.max(rows.indexOf(selection.focus), 0) / PAGE_ROWS);
+  page = { first: 0, previous: page - 1, same: page, next: page + 1, focus }[which];
+  const start = page * PAGE_ROWS;
+  const shown = rows.slice(start, start + PAGE_ROWS);
+  find("tbody").replaceChildren();
+  for (const trial of shown) addRow(trial);
+  find("#range").textContent =
+    `${start + Math.sign(shown.length)} to ${start + shown.length} of ${rows.length}`;
+  find("#previous").disabled = page === 0;
+  find("#next").disabled = start + PAGE_ROWS >= rows.length;
+}
+
+function sortedMatches() {
+  if (sortColumn === null) return selection.matching;
+  // Numbers come first and blanks last, in either direction.
+  const kind = (value) => (isNumber(value) ? 0 : value === null ? 2 : 1);
+  return selection.matching
+    .map((trial) => [trial.get(sortColumn), trial])
+    .sort(([a], [b]) => kind(a) - kind(b) || sortSign * ((a > b) - (a < b)))
+    .map(([, trial]) => trial);
+}
+
+function addRow(trial) {
+  const row = add(find("tbody"), "tr", "", {
+    tabindex: 0,
+    "aria-selected": trial === selection.focus,
+  });
+  for (const column of columns) add(row, "td", cellText(trial.get(column)));
+  row.firstChild.style.color = trial.colour ?? "";
+  row.onclick = () => toggleFocus(trial);
+  row.onkeydown = (event) => event.key === "Enter" && toggleFocus(trial);
+}
+
+/** Shows the config, error and log of the best few of these trials. An empty list hides them. */
+export function showDetails(list) {
   const holder = find("#details div");
   find("#details").hidden = !list.length;
   holder.replaceChildren();
-  if (list.length > MOST_DETAILS) add(holder, "p", `The best ${MOST_DETAILS} of the ${count(list.length)} selected.`, { class: "note" });
-  for (const trial of [...list].sort(byRank).slice(0, MOST_DETAILS)) {
-    const values = objectives.map(({ name }) => (trial.get(name) === null ? "" : `, ${name}=${trial.get(name)}`));
-    add(holder, "h2", `${trial.name}: ${trial.get("status")}${values.join("")}`);
-    const details = trial.sweep.details[trial.id];
-    const cells = columns.filter((column) => column.startsWith(CONFIG) && trial.get(column) !== null);
-    add(holder, "pre", details?.config ?? cells.map((column) => `${shortName(column)}=${trial.get(column)}`).join("\n"));
-    if (details?.error ?? trial.get("error")) add(holder, "pre", details?.error ?? trial.get("error"));
-    if (details?.log) add(holder, "p", "The end of its log:", { class: "note" });
-    if (details?.log) add(holder, "pre", details.log);
-    if (!details) add(holder, "p", `Its log is not in this report; see procpool-tune logs DIR ${trial.id}.`, { class: "note" });
+  if (list.length > MOST_DETAILS) {
+    addNote(holder, `The best ${MOST_DETAILS} of the ${countText(list.length)} selected.`);
   }
+  for (const trial of [...list].sort(byRank).slice(0, MOST_DETAILS)) addDetails(holder, trial);
+}
+
+function addDetails(holder, trial) {
+  const has = (column) => trial.get(column) !== null;
+  const values = objectives
+    .filter(({ name }) => has(name))
+    .map(({ name }) => `, ${name}=${trial.get(name)}`);
+  add(holder, "h2", `${trial.name}: ${trial.get("status")}${values.join("")}`);
+
+  // In a large sweep only some trials have details. The rest show what their rows hold.
+  const details = trial.sweep.details[trial.id];
+  const cells = columns
+    .filter((column) => isConfig(column) && has(column))
+    .map((column) => `${shortName(column)}=${trial.get(column)}`);
+  add(holder, "pre", details?.config ?? cells.join("\n"));
+  const error = details?.error ?? trial.get("error");
+  if (error) add(holder, "pre", error);
+  if (!details) {
+    addNote(holder, `Its log is not in this report; see procpool-tune logs DIR ${trial.id}.`);
+  } else if (details.log) {
+    addNote(holder, "The end of its log:");
+    add(holder, "pre", details.log);
+  }
+}
+
+function addNote(holder, text) {
+  add(holder, "p", text, { class: "note" });
 }
