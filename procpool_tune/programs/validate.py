@@ -49,7 +49,7 @@ def checked_program(command: Command, space: Space, *, is_warm: bool) -> Program
         libraries=list(dict.fromkeys(script_imports.imports_of(script).libraries))
         if script
         else [],
-        warnings=doubts,
+        warnings=warnings,
     )
 
 
