@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import run as run
     from .backends.ray.options import RayBackend as RayBackend
+    from .model.confirmation import Confirm as Confirm
     from .model.errors import ResourceError as ResourceError
     from .model.errors import SweepError as SweepError
     from .model.errors import SweepWarning as SweepWarning
     from .model.objective import Observation as Observation
-    from .model.options import Confirm as Confirm
     from .model.status import Status as Status
     from .model.trial import Trial as Trial
     from .programs.command import command as command
@@ -68,7 +68,7 @@ _MODULES = {
     "space.dimensions": "Normal Options Range",
     "space.distributions": "choice grid_search lograndint loguniform qlograndint qloguniform "
     "qrandint qrandn quniform randint randn sample_from uniform",
-    "model.options": "Confirm",
+    "model.confirmation": "Confirm",
     "model.errors": "ResourceError SweepError SweepWarning",
     "model.objective": "Observation",
     "model.status": "Status",

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from .backends.ray.options import RayBackend
-from .model.options import Confirm
+from .model.confirmation import Confirm
 from .options import checked_options, is_command
 from .results import Results
 from .schedulers.base import Scheduler

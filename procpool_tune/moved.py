@@ -54,7 +54,6 @@ MOVED = {
     "integrations.sklearn_spaces:_at": "integrations.sklearn:_quantile",
     "model.causes": "model.stats",
     "model.causes:Failures": "model.stats:FailureGroup",
-    "model.confirmation": "model.options",
     "model.constraints": "model.objective",
     "model.front": "model.pareto",
     "model.front:Front": "model.pareto:ParetoFront",

@@ -29,9 +29,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from .backends.ray.options import RayBackend, backend_for
 from .model import checks
+from .model.confirmation import Confirm
 from .model.objective import checked_constraints
 from .model.options import (
-    Confirm,
     Limits,
     Policy,
     Resources,

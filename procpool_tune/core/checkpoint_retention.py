@@ -16,7 +16,8 @@ from collections import Counter
 
 from ..model import layout
 from ..model.actions import Delete, Sync
-from ..model.options import Policy, format_size
+from ..model.checks import format_size
+from ..model.options import Policy
 from ..model.pareto import ParetoFront
 from ..model.records import Metrics
 from ..model.status import FAILURES, FINISHED

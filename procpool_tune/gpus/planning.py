@@ -12,9 +12,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..model.checks import format_size
 from ..model.errors import CALLER_ADVICE, ResourceError
 from ..model.events import SlotSpec
-from ..model.options import Resources, format_size
+from ..model.options import Resources
 from ..system import resources
 from ..system.cuda import has_gpu_context
 from ..system.resources import unused_ports

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
-from .options import Limits, format_size
+from .checks import format_size
+from .options import Limits
 from .status import Status
 
 

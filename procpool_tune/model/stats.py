@@ -18,9 +18,9 @@ from typing import NamedTuple
 from ..moved import with_new_names
 from ..space.space import Params
 from .causes import CAUSES, Cause
+from .confirmation import Confirmation
 from .metrics import RETURNED, value_at
 from .objective import Objective
-from .options import Confirmation
 from .pareto import ParetoFront
 from .status import FAILURES, FINISHED, SUCCEEDED, Status
 from .trial_state import TrialState

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, overload
 
 from ..public import public
+from .confirmation import Confirmation
 from .metrics import STEP, with_step
 from .objective import Objective
-from .options import Confirmation
 from .records import Metrics
 from .state import SweepState
 from .status import Status

@@ -7,7 +7,7 @@ stop it. That makes it gentler than ASHA: it saves less, and stops fewer slow st
 
 import math
 
-from ..model import options
+from ..model import checks
 from ..model.pareto import Losses
 from ..model.trial import Trial
 from ..public import public
@@ -27,8 +27,8 @@ class MedianStopping(Scheduler):
     """
 
     def __init__(self, *, grace_period: int = 1, min_samples: int = 3) -> None:
-        self.grace_period = options.whole("grace_period", grace_period, 1)
-        self.min_samples = options.whole("min_samples", min_samples, 1)
+        self.grace_period = checks.whole("grace_period", grace_period, 1)
+        self.min_samples = checks.whole("min_samples", min_samples, 1)
 
     def setup(self, sweep: SweepView) -> None:
         self._progress = RungTracker()

@@ -14,7 +14,7 @@ import random
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..model import options
+from ..model import checks
 from ..model.trial import Trial
 from ..public import public
 from ..space.describe import Describer, refuse_undrawn
@@ -176,17 +176,17 @@ class PBT(Scheduler):
         factors: Sequence[float] = (0.8, 1.2),
         explore: Callable[[Any], Mapping[Any, Any]] | None = None,
     ) -> None:
-        self.interval = options.whole("interval", interval, 1)
-        if not 0 < options.number("quantile", quantile) <= 0.5:
+        self.interval = checks.whole("interval", interval, 1)
+        if not 0 < checks.number("quantile", quantile) <= 0.5:
             raise ValueError(f"quantile must be above 0 and at most 0.5, not {quantile}")
-        if not 0 <= options.number("resample_probability", resample_probability) <= 1:
+        if not 0 <= checks.number("resample_probability", resample_probability) <= 1:
             raise ValueError(f"resample_probability must be 0 to 1, not {resample_probability}")
         if not factors:
             raise ValueError("factors is empty; give at least one, such as (0.8, 1.2)")
         self.mutations = mutations
         self.quantile = quantile
         self.resample_probability = resample_probability
-        self.factors = [options.positive("factors", factor) for factor in factors]
+        self.factors = [checks.positive("factors", factor) for factor in factors]
         self.explore = explore
 
     def setup(self, sweep: SweepView) -> None:

@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Mapping
 from operator import lt
 
-from ..model import options
+from ..model import checks
 from ..model.metrics import STEP, value_at
 from ..model.pareto import Losses, ParetoFront
 from ..model.records import Metrics
@@ -75,7 +75,7 @@ class Thresholds(Scheduler):
 
     def __init__(self, thresholds: Mapping[str, float]) -> None:
         self.thresholds = {
-            name: options.number(f"stop[{name!r}]", value) for name, value in thresholds.items()
+            name: checks.number(f"stop[{name!r}]", value) for name, value in thresholds.items()
         }
 
     def setup(self, sweep: SweepView) -> None:
@@ -129,8 +129,8 @@ class Plateau(Scheduler):
     """
 
     def __init__(self, patience: int = 5, *, min_delta: float = 0.0) -> None:
-        self.patience = options.whole("patience", patience, 1)
-        self.min_delta = options.number("min_delta", min_delta)
+        self.patience = checks.whole("patience", patience, 1)
+        self.min_delta = checks.number("min_delta", min_delta)
         if self.min_delta < 0:
             raise ValueError(f"min_delta must be at least 0, not {min_delta}")
 
@@ -170,7 +170,7 @@ class Target(Scheduler):
     """Ends the whole sweep once a trial's objective is `value` or better."""
 
     def __init__(self, value: float) -> None:
-        self.value = options.number("Target's value", value)
+        self.value = checks.number("Target's value", value)
 
     def setup(self, sweep: SweepView) -> None:
         require_one_objective(self, sweep)
@@ -206,7 +206,7 @@ class NoProgress(Scheduler):
     needs_metric = False
 
     def __init__(self, trials: int) -> None:
-        self.trials = options.whole("NoProgress's trials", trials, 1)
+        self.trials = checks.whole("NoProgress's trials", trials, 1)
 
     def setup(self, sweep: SweepView) -> None:
         self._front, self._seen, self._misses = ParetoFront(), set[tuple[Losses, bool]](), 0

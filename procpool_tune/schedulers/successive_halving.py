@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from ..model import options
+from ..model import checks
 from ..model.status import FINISHED
 from ..model.trial import Trial
 from ..public import public
@@ -44,10 +44,10 @@ class ASHA(Scheduler):
         reduction_factor: float = 4,
         brackets: int = 1,
     ) -> None:
-        self.max_t = math.inf if max_t is None else options.whole("max_t", max_t, 1)
+        self.max_t = math.inf if max_t is None else checks.whole("max_t", max_t, 1)
         self.grace_period = _checked_grace(grace_period, self.max_t)
         self.reduction_factor = _checked_factor(reduction_factor)
-        self.brackets = options.whole("brackets", brackets, 1)
+        self.brackets = checks.whole("brackets", brackets, 1)
 
     def setup(self, sweep: SweepView) -> None:
         self._progress = RungTracker()
@@ -92,7 +92,7 @@ class HyperBand(Scheduler):
     def __init__(
         self, *, max_t: int = 81, grace_period: int = 1, reduction_factor: float = 3
     ) -> None:
-        self.max_t = options.whole("max_t", max_t, 1)
+        self.max_t = checks.whole("max_t", max_t, 1)
         self.grace_period = _checked_grace(grace_period, self.max_t)
         self.reduction_factor = _checked_factor(reduction_factor)
 
@@ -171,12 +171,12 @@ def _next_rung(step: int, first: float, factor: float) -> int:
 
 
 def _checked_factor(factor: float) -> float:
-    if not 1.01 <= options.number("reduction_factor", factor) < math.inf:
+    if not 1.01 <= checks.number("reduction_factor", factor) < math.inf:
         raise ValueError(f"reduction_factor must be above 1 (at least 1.01), not {factor}")
     return factor
 
 
 def _checked_grace(grace_period: int, max_t: float) -> int:
-    if options.whole("grace_period", grace_period, 1) > max_t:
+    if checks.whole("grace_period", grace_period, 1) > max_t:
         raise ValueError(f"grace_period ({grace_period}) must not exceed max_t ({max_t})")
     return int(grace_period)

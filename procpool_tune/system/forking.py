@@ -39,7 +39,7 @@ class SharedResources:
     """
 
     def __init__(self, job: int) -> None:
-        """`job` is the job file's descriptor, which is safe: it is read only by private mappings."""
+        """`job` is the job file's descriptor, which is safe: only private mappings read it."""
         self._job = job
         self._descriptors, self._mappings = _open_descriptors(), _shared_mappings()
         self._has_clean_up_at_exit = False

@@ -21,7 +21,7 @@ CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 _POOL_VARIABLES = ("LOKY_MAX_CPU_COUNT", "TORCHINDUCTOR_COMPILE_THREADS")
-"""These size the process pools of joblib, which LightGBM's estimators ask too, and torch.compile."""
+"""These size the pools of joblib and torch.compile. LightGBM's estimators ask joblib too."""
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",

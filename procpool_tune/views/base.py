@@ -8,7 +8,7 @@ from ..model.state import SweepState
 
 
 class View:
-    """A view that works in a thread or a process, so that it can neither slow nor stop the sweep."""
+    """A view that works in a thread or a process, so that it cannot slow or stop the sweep."""
 
     name = "a view"
     """What messages to the user call it."""

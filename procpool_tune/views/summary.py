@@ -10,8 +10,8 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
+from ..model.confirmation import differ
 from ..model.metrics import value_at
-from ..model.options import differ
 from ..model.records import Learnt
 from ..model.state import SweepState
 from ..model.status import FAILURES, FINISHED, Status
@@ -31,7 +31,7 @@ _STOP_REASON_TEXTS = {
 
 
 class WorkerRow(NamedTuple):
-    """What one worker is doing. The fields from `trial` on are None unless it is running a trial."""
+    """What one worker is doing. The fields from `trial` on are None unless it has a trial."""
 
     slot: int
     gpus: list[str]

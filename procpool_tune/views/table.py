@@ -60,7 +60,7 @@ def ranked_metrics(trial: Trial) -> Metrics:
 
 
 def _extra_columns(trial: Trial) -> Row:
-    """Return the columns that only some trials have: from constraints, `learn_from` and `confirm`."""
+    """Return the columns that constraints, `learn_from` and `confirm` give to some trials."""
     state, objective = internal_state(trial)
     facts: Row = {}
     if objective.constraints:

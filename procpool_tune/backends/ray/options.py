@@ -5,8 +5,9 @@ from datetime import timedelta
 from importlib.util import find_spec
 from typing import Any
 
-from ...model import options
+from ...model import checks
 from ...model.errors import needs_extra
+from ...model.options import Resources
 from ...public import public
 
 
@@ -36,11 +37,11 @@ class RayBackend:
         self.autoscale_timeout = (
             None
             if autoscale_timeout is None
-            else options.seconds("autoscale_timeout", autoscale_timeout)
+            else checks.seconds("autoscale_timeout", autoscale_timeout)
         )
 
 
-def backend_for(backend: object, resources: options.Resources) -> RayBackend | None:
+def backend_for(backend: object, resources: Resources) -> RayBackend | None:
     """Check the `backend` argument, and return its Ray settings, or None for the local backend."""
     if backend == "local":
         return None

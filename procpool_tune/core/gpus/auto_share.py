@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from ...model import events
 from ...model.causes import Cause
-from ...model.options import format_size
+from ...model.checks import format_size
 from ...model.status import SUCCEEDED
 from ..attempts import Attempt
 from ..outbox import Outbox

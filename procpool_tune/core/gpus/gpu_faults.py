@@ -14,9 +14,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from ...model.causes import CAUSES, Cause
+from ...model.checks import format_size
 from ...model.errors import CALLER_ADVICE
 from ...model.events import GpuRoom
-from ...model.options import format_size
 from ...model.status import FAILURES, Status
 from ...model.trial_state import TrialState
 from ..outbox import Outbox

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import procpool_tune as pt
 
-from ...model import options
+from ...model import checks
 from ...model.records import Metrics
 from ...model.status import FAILURES
 from .trials import Trial, flat
@@ -45,7 +45,7 @@ class TimeoutStopper(Stopper):
     """Ends the sweep at the first result after `timeout`, which counts from its own creation."""
 
     def __init__(self, timeout: float | timedelta) -> None:
-        self._deadline = time.monotonic() + options.seconds("timeout", timeout)
+        self._deadline = time.monotonic() + checks.seconds("timeout", timeout)
 
     def stop_all(self) -> bool:
         return time.monotonic() >= self._deadline

@@ -9,7 +9,7 @@ import functools
 import math
 from collections.abc import Mapping
 
-from ...model import options
+from ...model import checks
 from ...space.dimensions import multiple
 from ...space.distributions import Distribution
 from ...space.space import Space
@@ -120,7 +120,7 @@ def _categorical(entry: Entry, is_grid: bool) -> Distribution:
     if not isinstance(odds.value, list) or len(odds.value) != len(values):
         raise odds.error(f"give one for each of the {len(values)} values")
     with odds.locating_errors():
-        weights = [options.number("each", weight) for weight in odds.value]
+        weights = [checks.number("each", weight) for weight in odds.value]
     if min(weights) < 0 or not math.isclose(sum(weights), 1, abs_tol=0.02):
         raise odds.error(f"none may be negative, and they must add up to 1, not {sum(weights):g}")
     possible = [pair for pair in zip(values, weights, strict=True) if pair[1]]

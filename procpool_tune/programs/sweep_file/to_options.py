@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...model import checks
-from ...model.options import Confirm
+from ...model.confirmation import Confirm
 from ...options import OPTIONS
 from ...schedulers.base import Scheduler
 from ...schedulers.median import MedianStopping

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ...model.options import format_size
+from ...model.checks import format_size
 from ...system import internals, resources, tree
 
 if TYPE_CHECKING:

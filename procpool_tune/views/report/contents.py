@@ -152,7 +152,7 @@ def _is_marked(record: Worker) -> bool:
 
 
 class Contents:
-    """One sweep, read from its folder, as the report shows it. All text has its controls escaped."""
+    """One stored sweep, as the report shows it. Control characters in its text are escaped."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._timeline = folder, Timeline()
@@ -230,7 +230,7 @@ class Contents:
         }
 
     def _ids_by_failure_group(self, listed: set[int]) -> list[list[int]]:
-        """Return the listed trials of each group of failures, in the order of the header's causes."""
+        """Return the listed trials of each group of failures, in the header's order."""
         groups = self._state.stats.failure_groups()[:_MOST_CAUSES]
         ids: dict[str, list[int]] = {name: [] for name, _ in groups}
         for trial in (self._state.trials[id] for id in self._failed if id in listed):
@@ -254,7 +254,7 @@ class Contents:
             yield dict(_spread_lists(row_of(self._trials[id]).items(), space_columns))
 
     def _columns(self, ids: Sequence[int]) -> tuple[list[str], int]:
-        """Return the table's columns, and how many there was no room for. Empty ones are dropped."""
+        """Return the table's columns, less empty ones, and how many there was no room for."""
         filled = {k: None for row in self._rows(ids) for k, v in row.items() if v not in (None, "")}
         columns = [name for name in columns_of([filled]) if name in filled]
         columns = columns or ["trial_id", "status"]
