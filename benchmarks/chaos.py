@@ -56,7 +56,8 @@ def finished_trials():
 
 def has_wrong_label(trial, victims, pids):
     expected = EXPECTED.get(fault_of(trial.config), "completed")
-    if trial.status == "crashed" and "SIGKILL" in trial.error:
+    # A planned crash may be put down to SIGKILL, if its template is killed before it can report.
+    if trial.status == "crashed" != expected and "SIGKILL" in trial.error:
         # With no pid, it was killed before it could write one down.
         return pids.get((trial.id, trial.attempts)) not in {None, *victims}
     return trial.status != expected or trial.metrics["loss"] != trial.config["x"]
@@ -76,7 +77,7 @@ def chaos(trials, restarts, seed, timeout, reuse=False):
     final, made = finished_trials(), calls()
     pids = {(trial, attempt): pid for trial, attempt, pid in made}
     results = pt.load("sweep")
-    # A standby that a killed supervisor never heard of runs again, under the same number.
+    # A prefetched trial that a killed supervisor never heard of runs again, as the same attempt.
     distinct = {(bisect(tormentor.sessions, n), *call[:2]) for n, call in enumerate(made)}
     wrong = {
         "results lost": trials - len(final) + sum(final.get(n) != v for n, v in announced.items()),

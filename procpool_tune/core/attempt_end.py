@@ -160,6 +160,9 @@ class AttemptEnds:
             status = _status_after(attempt.trial.halt)
             details = self._details(attempt, Outcome(status, 0.0))
             outbox.record_end(attempt.trial, status, outbox.now - attempt.started, details)
+        # The worker of a lost attempt may have saved a checkpoint after its trial had ended.
+        for trial_id in self._losses:
+            outbox.act(DeleteStrayCheckpoints(trial_id))
 
     def conclude(
         self, trial: TrialState, status: Status, seconds: float, details: EndDetails

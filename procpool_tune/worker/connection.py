@@ -296,7 +296,7 @@ class SupervisorConnection:
         if sum(any(draft.glob("*")) for draft in drafts(folder.parent)) == _MANY_DRAFTS:
             text = (
                 f"trial {self.assignment.trial_id} has filled {_MANY_DRAFTS} folders from "
-                "new_checkpoint() and not reported them. They stay until it descriptors, outside "
+                "new_checkpoint() and not reported them. They stay until it ends, outside "
                 "checkpoint_budget, so save only what you report."
             )
             self.send_from_trial(events.Notice(text, topic="drafts"))

@@ -48,9 +48,13 @@ def test_a_name_imported_from_a_module_that_reads_the_gpu_mask_is_computed_again
     assert sweep(source, env={**os.environ, "CUDA_VISIBLE_DEVICES": "0,1"}).stdout == "[0, 0]\n"
 
 
-def test_a_cache_that_only_its_module_uses_stays_between_trials():
+@pytest.mark.parametrize(
+    ("options", "sizes"), [("", "[1, 1]\n"), ("max_trials_per_worker=2", "[1, 2]\n")]
+)
+def test_a_cache_that_only_its_module_uses_lasts_as_long_as_the_worker(options, sizes):
     write_script("CACHE = []\ndef load():\n    CACHE.append(1)\n    return len(CACHE)", "data.py")
-    assert sweep("import data\ndef train(config):\n    return data.load()").stdout == "[1, 2]\n"
+    source = "import data\ndef train(config):\n    return data.load()"
+    assert sweep(source, options).stdout == sizes
 
 
 def test_large_globals_that_the_function_does_not_use_are_never_pickled():
@@ -89,7 +93,7 @@ def test_an_import_that_crashes_or_leaves_a_child_harms_nothing():
     """
     write_script(source, "fragile.py")
     done = sweep("import fragile\ndef train(config):\n    return 1")
-    assert done.stdout == "[1, 1]\n" and "cannot import fragile" in done.stderr
+    assert done.stdout == "[1, 1]\n" and "workers do not import fragile" in done.stderr
 
 
 def test_a_change_that_cannot_be_sent_is_a_warning_whose_fix_works():

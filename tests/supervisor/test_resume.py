@@ -183,7 +183,7 @@ def test_a_resume_kills_the_processes_left_by_its_own_folder_and_not_by_a_copy()
             if not os.path.exists("child"):
                 child = subprocess.Popen(["/bin/sleep", "1000"], env={}, start_new_session=True)
                 with open("part", "w") as file:
-                    print(child.pid, os.getppid(), file=file)
+                    print(child.pid, file=file)
                 os.rename("part", "child")
                 time.sleep(1000)
 
@@ -191,8 +191,8 @@ def test_a_resume_kills_the_processes_left_by_its_own_folder_and_not_by_a_copy()
     """
     script = start_script(source, "out")
     wait_for_file("child")
-    child, keeper = map(int, Path("child").read_text().split())
-    stray = psutil.Process(child)
+    stray = psutil.Process(child := int(Path("child").read_text()))
+    (keeper,) = (parent.pid for parent in stray.parents() if parent.ppid() == script.pid)
     try:
         os.kill(keeper, signal.SIGSTOP)
         script.kill()

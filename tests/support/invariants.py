@@ -126,11 +126,16 @@ def check_everything(
     assert done.disk.keys() == {c.path for trial in done.state.trials for c in trial.on_disk}
     if done.state.closed["reason"] != "finished":
         return
+    last_events = {r["trial"]: r for r in done.journal if r["event"] == "report" or "parent" in r}
+    restarted = {id for id, record in last_events.items() if "parent" in record}
     for trial in done.state.trials:
         assert len(trial.on_disk) <= checkpoints_per_trial + 1
         if done.checkpoint_every == 1 and trial.step and not lost_some:
             view, keeps_all = done.trials[trial.id], checkpoint_budget == math.inf
-            assert view.checkpoint or not (keeps_all or trial.id in leaders)
+            # Under a budget, a trial that PBT restarts loses its own checkpoint. If it then has no
+            # step left to run, it gets no new one, though it may yet take the lead.
+            is_protected = trial.id in leaders and trial.id not in restarted
+            assert view.checkpoint or not (keeps_all or is_protected)
             assert view.best_checkpoint or not (keeps_all and view.best_metrics)
     if 10 * len(done.disk) > checkpoint_budget:
         holders = {trial.id for trial in done.state.trials if trial.on_disk}

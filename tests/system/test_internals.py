@@ -21,6 +21,7 @@ from procpool_tune.system import internals
 
 IMPORT = "from procpool_tune.system import internals"
 DOCUMENTED = {"_current_frames", "_exit", "_replace", "_asdict", "_fields", "_make", "_value_"}
+DOCUMENTED |= {"_fields_"}
 
 
 def test_no_other_file_uses_a_private_attribute_of_another_project():
