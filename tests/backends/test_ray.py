@@ -14,6 +14,7 @@ from benchmarks.loopback import confined
 
 
 @pytest.mark.timeout(500)
+@pytest.mark.slow
 def test_the_contract_holds_on_ray():
     suite = Path(__file__).with_name("test_backend_contract.py")
     done = run_confined(

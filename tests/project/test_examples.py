@@ -11,7 +11,7 @@ import procpool_tune as pt
     ("command", "low", "high"),
     [
         ("quickstart.py", 0.95, 1),
-        ("mnist_torch.py --trials 6", 0.95, 1),
+        slow("mnist_torch.py --trials 6", 0.95, 1),
         slow("torchvision_script/train.py --trials 4 --epochs 5", 0.94, 1),
         slow("mnist_lightning.py --trials 3", 0.94, 1),
         ("hyperopt_10k.py --trials 100 --step-seconds 0", -10, -5),
