@@ -25,6 +25,7 @@ TRIAL_NAMES = ("checkpoint", "directory", "seed")
 ABSENT = object()
 """The value of a placeholder whose entry is not in this trial's config."""
 
+_QUOTED = re.compile(r"""\\[^\r\n]|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_OPERATORS = {"|", "||", "&&", ";", "&", ">", ">>", "<", "2>", "2>&1", "&>"}
 
 
@@ -138,7 +139,8 @@ def _formatted(field: Field, value: object) -> str:
 
 
 def _is_option(word: Word) -> bool:
-    return (word.text or "").startswith("-") and "=" not in (word.text or "")
+    """Return whether an argument is an option with no value. A negative number is not one."""
+    return re.fullmatch(r"-(?!\.?\d[\d.eE+-]*$)[^=]*", word.text or "") is not None
 
 
 def _includes_option(word: Word) -> bool:
@@ -206,7 +208,8 @@ def split(line: str) -> list[str]:
         words = shlex.split(re.sub(r"\\\r?\n", "", line))
     except ValueError as error:
         raise ValueError(f"command: cannot split {line!r}: {error}") from None
-    if operator := next((w for w in shlex.split(line, posix=False) if w in _SHELL_OPERATORS), None):
+    unquoted = _QUOTED.sub("x", line).split()
+    if operator := next((word for word in unquoted if word in _SHELL_OPERATORS), None):
         raise ValueError(
             f"command: {operator} needs a shell, and there is none; put the line in a script, and "
             "pass values as its arguments"

@@ -12,8 +12,11 @@ the class in `METRIC_SOURCES` in runner.py. This one reads a file that the progr
         poll_seconds = 0.5
 
         def poll(self) -> None:
-            for row in new_rows(self.run.trial.directory / "metrics.csv"):
+            for row in new_rows(unmade_directory(self.run.trial) / "metrics.csv"):
                 self.run.steps.add_step(row)
+
+The program knows that folder as `{directory}`. All of a trial's attempts share it, so a source must
+skip what an earlier attempt wrote. `parse_value` turns a piece of text into a metric's value.
 """
 
 import contextlib
@@ -203,7 +206,7 @@ class MetricSource(Protocol):
         return
 
     def check(self, output: str) -> None:
-        """After a successful run, warn of metrics that went astray. `output` is how it ended."""
+        """After a successful run, warn of missed metrics. `output` is the end of the output."""
         return
 
 
@@ -247,7 +250,7 @@ class PatternMatches(MetricSource):
             self._latest.update(found)
             if line.is_drawn_over:
                 self._latest_in_a_bar.update(found)
-            self.run.steps.add_values({name: _value(found[name]) for name in found}, repeated)
+            self.run.steps.add_values({name: parse_value(found[name]) for name in found}, repeated)
         return False
 
     def check(self, output: str) -> None:
@@ -279,7 +282,7 @@ class PatternMatches(MetricSource):
         for name, pattern in self.run.patterns.items():
             if (taken := _search(pattern, text)) is None:
                 continue
-            if not isinstance(_value(taken), str):
+            if not isinstance(parse_value(taken), str):
                 self._numeric.add(name)
             elif name in self._numeric:
                 self._not_numbers.setdefault(name, taken)
@@ -304,7 +307,8 @@ def _search(pattern: re.Pattern[str], text: str) -> str | None:
     return None
 
 
-def _value(text: str) -> int | float | str:
+def parse_value(text: str) -> int | float | str:
+    """Return the number that a text spells, or else the text."""
     for kind in (int, float):
         with contextlib.suppress(ValueError):
             return kind(text)

@@ -192,7 +192,6 @@ class ProgramRunner:
         self._pid = 0
         self._exit_code: int | None = None
         self._is_waiting = self._is_stopped = False
-        self._ranks: set[int] = set()
 
     def run(
         self,

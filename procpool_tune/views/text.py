@@ -108,8 +108,11 @@ class Terminal:
             lines_below = len(self._lines) - 1 - self._row
             self._held_back = min(max(self._held_back, lines_below, count), _SCREEN_HEIGHT)
         elif control.endswith(_ERASE_LINE):
-            kept = 0 if argument == "2" else self._column
-            self._lines[self._row] = self._lines[self._row][:kept]
+            line = self._lines[self._row]
+            if argument == "1":
+                self._lines[self._row] = " " * (self._column + 1) + line[self._column + 1 :]
+            else:
+                self._lines[self._row] = line[: 0 if argument == "2" else self._column]
 
 
 def final_screen(data: bytes) -> str:

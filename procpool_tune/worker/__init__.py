@@ -1,6 +1,7 @@
 """The processes that run trials, and the functions that a trial calls.
 
-The supervisor is the process that called `run`. Each of its slots has three processes of its own:
+The supervisor is the process that called `run`. Each slot has a keeper, a worker and, usually, a
+template:
 
     +------------------------------------------------------------------------+
     | supervisor                                            backends/slot.py |

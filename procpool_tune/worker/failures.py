@@ -161,6 +161,11 @@ def program_failure(code: int, output: str, killed_by_kernel: bool) -> ProgramFa
     if killed_by_kernel and code in (-signal.SIGKILL, 128 + signal.SIGKILL):
         headline = "out of memory: the kernel killed the program; set memory_limit to act sooner"
         cause = Cause.KERNEL
+    if any("EADDRINUSE" in line for line in lines):
+        headline += (
+            "\nIts port was in use, perhaps by another trial. Have each choose a free one, as with "
+            "`accelerate launch --main_process_port 0`."
+        )
     text = "\n".join([headline, *["End of its output:"] * bool(lines), *lines[-_LINES_SHOWN:]])
     return ProgramFailed(limits.shorten(text, limits.ERROR_CHARACTERS), cause)
 

@@ -6,7 +6,7 @@ trial gets a new process by default. A worker is reused in two cases. One is tha
 finds nothing loaded that could keep state. `Reset` then undoes each trial's changes, or finds a
 reason to replace the worker. It serves those two cases, and is not meant to gain rules.
 
-Imports and `per_worker` calls are the exception, since they do not happen again for the next trial.
+What imports and `per_worker` calls change is not undone, since they do not happen a second time.
 `OncePerWorker` keeps what they change, and keeps their random draws apart from those of the trial
 that happened to come first. It keeps the draws apart in a worker that is never reused too, so that
 a result does not depend on what the template had imported.

@@ -19,6 +19,7 @@ from support.sweeps import recycle_reasons, statuses
 from support.waiting import hang
 
 import procpool_tune as pt
+from procpool_tune.model.events import NEW_PROCESS
 
 
 def values(results):
@@ -100,7 +101,8 @@ def test_its_memory_files_threads_and_variables_stay_and_are_not_taken_for_leaks
         return int(os.environ.get("SET_ONCE", 0))
 
     results = run(train, num_samples=4, max_workers=1)
-    assert (values(results), recycle_reasons(results)) == ([0, 1, 1, 1], [])
+    # The first trial never called it, so its worker ended in the usual way.
+    assert values(results) == [0, 1, 1, 1] and set(recycle_reasons(results)) <= {NEW_PROCESS}
 
 
 def test_its_gpu_memory_is_not_taken_for_a_leak():

@@ -167,9 +167,9 @@ def first_values() -> dict[str, str | None]:
 def refuse_accidental_rerun() -> None:
     if MARKER in os.environ and trial_api.current is None and loader.awaiting_run is None:
         raise SweepError(
-            "a trial has started this script again, which would start a second sweep. Lightning's "
-            'default launcher and spawned children do that: pass strategy="ddp_fork" to the '
-            'Trainer, use the "fork" start method, or guard run() with if __name__ == "__main__".'
+            "a trial has started this script again, which would start a second sweep. If Lightning "
+            'did that, pass strategy="ddp_fork" to the Trainer. If multiprocessing did, use the '
+            '"fork" start method, or guard run() with if __name__ == "__main__".'
         )
 
 

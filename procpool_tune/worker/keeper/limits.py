@@ -6,7 +6,7 @@ whether it has been passed. The answer is a `Cause`, which travels as data to th
 To add a limit:
 
 1. Give it a `Cause` and a row in model/causes.py.
-2. Give `run` an option that sets a field of `Limits`. Every keeper receives that tuple.
+2. If users set it, give `run` an option with a field in `Limits`, which every keeper receives.
 3. Write a `Limit` here, as `_MemoryLimit` is written, and list it in `_LIMITS`.
 """
 
