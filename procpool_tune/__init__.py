@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from .model.errors import ResourceError as ResourceError
     from .model.errors import SweepError as SweepError
     from .model.errors import SweepWarning as SweepWarning
+    from .model.objective import MeanOfLast as MeanOfLast
     from .model.objective import Observation as Observation
     from .model.status import Status as Status
     from .model.trial import Trial as Trial
     from .programs.command import command as command
+    from .results import Hints as Hints
     from .results import Results as Results
     from .results import load as load
     from .results import replay as replay
@@ -70,10 +72,10 @@ _MODULES = {
     "qrandint qrandn quniform randint randn sample_from uniform",
     "model.confirmation": "Confirm",
     "model.errors": "ResourceError SweepError SweepWarning",
-    "model.objective": "Observation",
+    "model.objective": "MeanOfLast Observation",
     "model.status": "Status",
     "model.trial": "Trial",
-    "results": "Results load replay",
+    "results": "Hints Results load replay",
     "schedulers.base": "Decision Restart Scheduler",
     "schedulers.median": "MedianStopping",
     "schedulers.pbt": "PBT",

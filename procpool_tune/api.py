@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from .backends.ray.options import RayBackend
 from .model.confirmation import Confirm
+from .model.objective import MeanOfLast
 from .options import checked_options, is_command
-from .results import Results
+from .results import Hints, Results
 from .schedulers.base import Scheduler
 from .script_state.capture import script
 from .search.base import Searcher
@@ -52,12 +53,13 @@ def run(
     backend: str | RayBackend = "local",
     rerun_script: bool = False,
     take_turns: bool = True,
-    rank_by: Literal["last", "best"] = "last",
+    rank_by: Literal["last", "best"] | MeanOfLast = "last",
     constraints: Sequence[str] | None = None,
     where: Callable[[Any], bool] | None = None,
-    learn_from: Sequence[str | os.PathLike[str] | Results] | None = None,
+    learn_from: Sequence[str | os.PathLike[str] | Results | Hints] | None = None,
     rerun: Sequence[int | str] | None = None,
     confirm: Confirm | None = None,
+    step_by: str | None = None,
 ) -> Results:
     """Run `fn(config)` for configs from `space`, each in a worker process, and return the results.
 

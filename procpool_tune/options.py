@@ -30,7 +30,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 from .backends.ray.options import RayBackend, backend_for
 from .model import checks
 from .model.confirmation import Confirm
-from .model.objective import checked_constraints
+from .model.metrics import STEP
+from .model.objective import MeanOfLast, checked_constraints
 from .model.options import (
     Limits,
     Policy,
@@ -40,8 +41,10 @@ from .model.options import (
     WarmStart,
     resources,
 )
+from .model.records import RankBy
+from .model.spelling import spelled, uses_flags
 from .model.state import checked_rerun
-from .results import Results
+from .results import Hints, Results
 from .schedulers.base import Scheduler
 from .schedulers.pbt import PBT
 from .schedulers.registry import rules_for, scheduler_for
@@ -139,8 +142,17 @@ def _trials_per_worker(name: str, value: object) -> float:
 
 
 def _rank_by(name: str, value: object) -> object:
+    if isinstance(value, MeanOfLast):
+        return {"mean_of_last": value.n}
     if value not in ("last", "best"):
-        raise ValueError(f'rank_by must be "last" or "best", not {value!r}')
+        mean = "{mean_of_last: n}" if uses_flags() else "a MeanOfLast(n)"
+        raise ValueError(f'rank_by must be "last" or "best", or {mean}, not {value!r}')
+    return value
+
+
+def _step_by(name: str, value: object) -> object:
+    if not (isinstance(value, str) and value):
+        raise TypeError(f'step_by must name a reported number, such as "epoch", not {value!r:.100}')
     return value
 
 
@@ -156,13 +168,23 @@ def _confirm(name: str, value: object) -> Confirm:
     return value
 
 
-def _earlier_sweeps(name: str, value: object) -> list[Path]:
-    paths = []
+class EarlierSweep(NamedTuple):
+    """One entry of `learn_from`."""
+
+    path: Path
+    is_hints: bool
+
+
+def _earlier_sweeps(name: str, value: object) -> list[EarlierSweep]:
+    sweeps = []
     for entry in _as_list(value):
-        if not isinstance(entry, str | os.PathLike | Results) or entry == "":
-            raise TypeError(f"learn_from must be a list of sweeps' paths or Results, not {entry!r}")
-        paths.append(entry.path if isinstance(entry, Results) else Path(entry))
-    return [path.expanduser().absolute() for path in paths]
+        if not isinstance(entry, str | os.PathLike | Results | Hints) or entry == "":
+            raise TypeError(
+                f"learn_from must be a list of sweeps' paths or Results, or Hints, not {entry!r}"
+            )
+        path = entry.path if isinstance(entry, Results | Hints) else Path(entry)
+        sweeps.append(EarlierSweep(path.expanduser().absolute(), isinstance(entry, Hints)))
+    return sweeps
 
 
 def _callbacks(name: str, value: object) -> list[object]:
@@ -213,13 +235,16 @@ class RunOptions:
     points_to_evaluate: Sequence[object] | None = _option(None)
     scheduler: Scheduler | None = _option(_unnamed(scheduler_for), Flag(str, "asha or median."))
     stop: list[Scheduler] = _option(_unnamed(rules_for))
-    rank_by: str = _option(_rank_by, Flag(("last", "best")))
+    step_by: str | None = _option(
+        _or_none(_step_by), Flag(str, "The metric that measures progress, such as epoch.", "NAME")
+    )
+    rank_by: RankBy = _option(_rank_by, Flag(("last", "best")))
     constraints: list[str] = _option(
         _unnamed(checked_constraints), Flag(str, "Such as 'latency <= 5'.", multiple=True)
     )
     where: Where | None = _option(_or_none(_where), needs_python=True)
     confirm: Confirm | None = _option(_or_none(_confirm))
-    learn_from: list[Path] = _option(
+    learn_from: list[EarlierSweep] = _option(
         _earlier_sweeps, Flag(str, "An earlier sweep to build on.", "DIR", multiple=True)
     )
     rerun: list[int | str] = _option(
@@ -320,14 +345,25 @@ def is_command(fn: object) -> "TypeGuard[Command]":
 def _check_together(options: RunOptions) -> None:
     """Refuse, by name, the options that cannot work with each other."""
     if options.resume and options.path is None:
-        raise ValueError("resume=True needs the path of the sweep to continue")
+        raise ValueError(f"{spelled(resume=True)} needs the path of the sweep to continue")
     if options.rerun and not options.resume:
-        raise ValueError("rerun is for a sweep that has run, so it needs its path and resume=True")
+        raise ValueError(
+            f"rerun is for a sweep that has run, so it needs its path and {spelled(resume=True)}"
+        )
     if options.program and options.rerun_script:
         raise ValueError("rerun_script has no use with a command, which runs its own script")
     has_pbt = any(isinstance(scheduler, PBT) for scheduler in options.schedulers)
     if options.where is not None and has_pbt:
         raise ValueError("where cannot hold PBT's changes; keep them in bounds with its explore")
+    if options.step_by not in (None, STEP):
+        if not options.metric:
+            raise ValueError(f"step_by needs {spelled(metric=...)}, since trials report two names")
+        if options.step_by in options.metric:
+            raise ValueError("step_by names the objective; name a counter, such as the epoch")
+    if isinstance(options.rank_by, dict) and len(options.mode) > 1:
+        raise ValueError(
+            f"rank_by=MeanOfLast needs one objective, and metric names {len(options.mode)}"
+        )
     ranking = {'rank_by="best"': options.rank_by == "best", "confirm": options.confirm is not None}
     for name in (name for name, is_used in ranking.items() if is_used):
         if len(options.mode) > 1:

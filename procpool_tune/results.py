@@ -48,8 +48,8 @@ class Results(Trials):
     def best(self) -> Trial:
         """The completed or stopped trial with the best finite value of the metric.
 
-        That is its last, or its best under `rank_by="best"`, or its mean under `confirm`. It keeps
-        to the constraints. Trials that a scheduler cut short count only when there is no other.
+        That is its last value, unless `rank_by` or `confirm` says otherwise. It keeps to the
+        constraints. Trials that a scheduler cut short count only when there is no other.
         Raises SweepError, saying why, when there is none or no single objective.
         """
         self._require_one_objective()
@@ -72,11 +72,12 @@ class Results(Trials):
     def importances(self, metric: str | None = None) -> dict[str, float]:
         """Each dimension's share in what explains the trials' ranks, the largest first.
 
-        `metric` is by default the first objective. Any other is taken to have that one's mode.
+        The shares allow for chance, so with few trials they are all alike. `metric` is by default
+        the first objective. Any other is taken to have that one's mode.
         """
         from .search.importance import importances
 
-        return importances(self._state, metric)
+        return importances(self._state, metric).shares
 
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with a row for each trial: its last metrics, and `config/` columns."""
@@ -114,6 +115,23 @@ class Results(Trials):
 
         leaders = heapq.nsmallest(_ROWS_IN_A_NOTEBOOK, self._state.trials, key=rank)
         return html_table([self[trial.id] for trial in leaders], repr(self)[1:-1])
+
+
+@public
+class Hints:
+    """For `learn_from`: an earlier sweep that only guides the searcher.
+
+    None of its trials is carried over or competes. Use it when the training length, the data or the
+    code has changed, so that the old values no longer hold. `path` may also be its `Results`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | Results) -> None:
+        if not isinstance(path, str | os.PathLike | Results) or path == "":
+            raise TypeError(f"Hints takes one sweep's path or Results, not {path!r:.200}")
+        self.path = path.path if isinstance(path, Results) else Path(path)
+
+    def __repr__(self) -> str:
+        return f"Hints({str(self.path)!r})"
 
 
 def load(path: str | os.PathLike[str], space: object = None) -> Results:

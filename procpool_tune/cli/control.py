@@ -11,6 +11,7 @@ import click
 
 from ..model.checks import duration
 from ..model.errors import SweepError
+from ..model.spelling import spelled
 from ..store import control_files
 from ..store.lock import is_live
 from ..store.reader import JournalReader
@@ -18,11 +19,12 @@ from ..views.text import escape_controls
 from .inspect_sweep import folder_command
 
 
-def _ask(folder: Path, request: dict[str, object], otherwise: str) -> None:
-    """Send a request. `otherwise` says what to do instead if the sweep is not running."""
-    # This raises if the folder holds no sweep.
-    JournalReader(folder)
+def _ask(folder: Path, request: dict[str, object], otherwise: str, **options: object) -> None:
+    """Send a request. If the sweep is not running, advise `otherwise`, with those options."""
+    header = JournalReader(folder).header
     if not is_live(folder):
+        named = [spelled(header, **{name: value}) for name, value in options.items()]
+        otherwise = otherwise.format(*named)
         raise SweepError(f"{folder} is not running; {otherwise}")
     answer = control_files.send(folder, request)
     if not answer["done"]:
@@ -40,8 +42,8 @@ def add(folder: Path, config: str) -> None:
         raise click.BadParameter(
             f'{error}. Write it as \'{{"lr": 0.01, "bias": true}}\'', param_hint="JSON"
         ) from None
-    how = "resume it first, or begin a sweep with learn_from= and points_to_evaluate="
-    _ask(folder, {"add": parsed}, how)
+    how = "resume it first, or begin a sweep with {} and points_to_evaluate"
+    _ask(folder, {"add": parsed}, how, learn_from=...)
 
 
 @folder_command
@@ -57,7 +59,7 @@ def rerun(folder: Path, trials: tuple[str, ...]) -> None:
     """Queue finished trials again, by id or by status."""
     words = [word for given in trials for word in given.split(",") if word]
     which = [int(word) if re.fullmatch("[0-9]{1,18}", word) else word for word in words]
-    _ask(folder, {"rerun": which}, f"run its script again with resume=True and rerun={which}")
+    _ask(folder, {"rerun": which}, "run it again with {} and {}", resume=True, rerun=which)
 
 
 @folder_command
@@ -72,7 +74,7 @@ def set(folder: Path, **options: object) -> None:
     changes = {name: value for name, value in options.items() if value is not None}
     if not changes:
         raise click.UsageError("give one of --max-workers, --gpus, --num-samples, --time-budget")
-    _ask(folder, {"set": changes}, "run its script again with resume=True and the new arguments")
+    _ask(folder, {"set": changes}, "run it again with {} and the new values", resume=True)
 
 
 COMMANDS = [add, kill, rerun, set]

@@ -21,6 +21,7 @@ import click
 
 from ..model import layout
 from ..model.errors import SweepError
+from ..model.spelling import spelled
 from ..model.state import SweepState
 from ..model.stats import kind_of
 from ..model.status import FINISHED
@@ -88,7 +89,7 @@ def status(folder: Path, watch: bool, as_json: bool) -> None:
     state = cache.state
     summary = summaries.summarise(state, time.time() if live else cache.reader.time)
     if not live:
-        summary = summary._replace(workers=[], seconds_left=None, leader=None, waiting="")
+        summary = summary._replace(workers=[], seconds_left=None, best_running=None, waiting="")
     if as_json:
         return _print_json(_status_json(state, summary, live), indent=None if watch else 2)
     condition = summaries.condition(state, live)
@@ -126,7 +127,7 @@ def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> d
         "seconds": summary.seconds,
         "seconds_left": summary.seconds_left,
         "best": summary.best and summary.best._asdict(),
-        "leader": summary.leader and summary.leader._asdict(),
+        "leader": summary.best_running and summary.best_running._asdict(),
         "workers": [row._asdict() for row in summary.workers],
         "waiting": summary.waiting or None,
         "failures": by_kind,
@@ -219,7 +220,8 @@ def stop(folder: Path) -> None:
                 f"it was asked to stop, and is still running after {_STOP_SECONDS:g} s"
             )
         time.sleep(0.05)
-    click.echo("Stopped. To continue, run it again with this path and resume=True.")
+    resume = spelled(JournalReader(folder).header, resume=True)
+    click.echo(f"Stopped. To continue, run it again with this path and {resume}.")
 
 
 COMMANDS = [status, best, export, report, tensorboard, stop]
@@ -307,7 +309,7 @@ def _row(folder: Path) -> dict[str, Any]:
     except (SweepError, OSError) as error:
         return {"path": str(folder), "started": 0, "state": "unreadable", "problem": str(error)}
     summary = summaries.summarise(state := cache.state, cache.reader.time)
-    best = summary.best or summary.leader
+    best = summary.best or summary.best_running
     return {
         "path": str(folder),
         "started": state.header["time"],

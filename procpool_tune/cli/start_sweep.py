@@ -11,8 +11,10 @@ from typing import Any
 import click
 
 from ..model.errors import SweepError, SweepWarning
+from ..model.spelling import on_command_line
 from ..model.status import SUCCEEDED
 from ..options import OPTIONS, Flag, checked_options
+from ..results import Hints
 from ..views.text import escape_controls
 
 _SECONDS = click.FloatRange(min=0, min_open=True)
@@ -61,11 +63,18 @@ def from_ray(script: str, arguments: tuple[str, ...], is_module: bool, **options
     help="Print N command lines, and run nothing.",
 )
 @click.option("--program", metavar="SCRIPT", help="For a file that names none.")
-def run(file: Path, dry_run: int | None, program: str | None, **options: Any) -> None:
+@click.option(
+    "--hints", metavar="DIR", multiple=True, help="An earlier sweep that only guides the searcher."
+)
+@on_command_line()
+def run(
+    file: Path, dry_run: int | None, program: str | None, hints: tuple[str, ...], **options: Any
+) -> None:
     """Run a sweep file, in the format of Weights & Biases. Options override its keys."""
     from .. import api
     from ..programs.sweep_file.to_options import load
 
+    options["learn_from"] += tuple(map(Hints, filter(None, hints)))
     overrides = {name: value for name, value in options.items() if value not in (None, ())}
     # One --mode holds for every --metric.
     if len(overrides.get("mode", ())) == 1:
@@ -81,7 +90,6 @@ def run(file: Path, dry_run: int | None, program: str | None, **options: Any) ->
                 return _print_commands(inspect.signature(api.run).bind(**sweep.arguments), dry_run)
             results = api.run(**sweep.arguments)
     except KeyboardInterrupt:
-        click.echo("From the command line, that is --path and --resume.", err=True)
         raise SystemExit(130) from None
     except BrokenPipeError:
         raise

@@ -20,6 +20,7 @@ from ..model.causes import Cause
 from ..model.errors import SweepError
 from ..model.options import Reuse
 from ..model.records import EndDetails, RetryReason, StopDecision
+from ..model.spelling import spelled
 from ..model.status import FAILURES, FINISHED, Status
 from ..model.trial_state import TrialState
 from ..schedulers.base import Decision
@@ -63,11 +64,12 @@ class AttemptEnds:
     def finished(self, event: events.Finished) -> None:
         if (attempt := self._attempts.running.get(event.slot)) is None:
             return
-        # A worker gives this status for one reason alone.
+        # A worker gives this status only when the disk is full.
         if event.status == Status.INTERRUPTED:
             raise SweepError(
                 f"cannot write trial {attempt.trial.id}'s files: the disk is full. Earlier results "
-                "are whole; free some space, then run again with the same path and resume=True."
+                "are whole; free some space, then run again with the same path and "
+                f"{spelled(resume=True)}."
             )
         slot, pool, policy = attempt.slot, self._context.pool, self._context.policy
         if event.is_last and policy.reuse is Reuse.AUTOMATIC:
@@ -175,7 +177,7 @@ class AttemptEnds:
         """Queue a trial whose end has been recorded, or tell everyone that it has finished."""
         context = self._context
         context.pauses.needs_review = True
-        # The worker of a lost attempt may have written more after the last such deletion.
+        # The worker of a lost attempt may have gone on writing checkpoints.
         if trial.status is not Status.COMPLETED or trial.id in self._losses:
             self._outbox.act(DeleteStrayCheckpoints(trial.id))
         context.retention.attempt_ended(trial)
@@ -185,6 +187,7 @@ class AttemptEnds:
         context.searcher.finished(trial)
         context.schedulers.on_end(trial)
         context.checks.finished(trial)
+        context.first_trials.finished(trial)
 
     def _end(self, slot: Slot, outcome: Outcome) -> None:
         """End a slot's attempt with this outcome, either now or after holding it."""
@@ -240,7 +243,10 @@ class AttemptEnds:
             elif self._losses[trial.id] < _MOST_LOSSES:
                 self.conclude(trial, Status.INTERRUPTED, duration, {"again": RetryReason.LOST})
             else:
-                why = f"its machine or GPU was lost in {_MOST_LOSSES} attempts, so it is the cause"
+                why = (
+                    f"its machine or GPU was lost in {_MOST_LOSSES} attempts, so the trial is "
+                    "probably at fault"
+                )
                 self.conclude(trial, Status.CRASHED, duration, {"error": why, "cause": Cause.LOST})
 
     def _settle(self, attempt: Attempt, outcome: Outcome) -> None:
@@ -279,7 +285,7 @@ class AttemptEnds:
 
 
 def _status_after(halt: StopDecision | None) -> Status:
-    """Return the status of a trial whose attempt was ended for it, by that decision if by any."""
+    """Return a trial's status after a stop or a pause, or `interrupted` if there was neither."""
     if halt is None:
         return Status.INTERRUPTED
     return Status.PAUSED if halt is StopDecision.PAUSE else Status.STOPPED

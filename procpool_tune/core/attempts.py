@@ -137,6 +137,7 @@ class Attempts:
                 record["unsynced"] = context.retention.boot
         self._outbox.record(record)
         context.checks.reported()
+        context.first_trials.reported(trial, event.metrics)
         self._report_in_scheduler = record
         decision = context.schedulers.on_report(trial, event.metrics)
         self._report_in_scheduler = None

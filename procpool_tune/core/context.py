@@ -8,6 +8,7 @@ whole context, so a new shared part is added here, and changes no constructor.
 
 from ..model.options import Policy
 from .checkpoint_retention import CheckpointRetention
+from .first_trials import FirstTrialChecks
 from .gpus.gpu_faults import GpuFaultDetector
 from .outbox import Outbox
 from .pool import Pool
@@ -35,6 +36,7 @@ class Context:
         self.pool = Pool(outbox, policy.limits)
         self.queue = TrialQueue(self.pool)
         self.checks = SanityChecks(outbox, searcher.learns, schedulers.names_in_thresholds)
+        self.first_trials = FirstTrialChecks(outbox, policy, schedulers)
         self.retention = CheckpointRetention(outbox, policy, boot)
         self.pauses = PausedTrials(outbox, schedulers, self.queue, self.retention)
         self.gpu_faults = GpuFaultDetector(outbox, self.pool)

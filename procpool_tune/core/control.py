@@ -7,6 +7,7 @@ reading the journal. A request to add a trial needs the searcher, and is handled
 
 from ..model import events
 from ..model.actions import Forget
+from ..model.spelling import spelled
 from ..model.state import to_rerun
 from ..model.status import FINISHED, Status
 from ..space.values import encode, has_label
@@ -104,6 +105,6 @@ class LiveControl:
             if has_label(encode(state.point(trial).given, lambda value: None)):
                 raise ValueError(
                     f"trial {trial.id}'s config has an object from an earlier run; stop the sweep, "
-                    "and pass rerun= with resume=True"
+                    f"and pass {spelled(rerun=...)} with {spelled(resume=True)}"
                 )
         return trial_ids

@@ -17,6 +17,7 @@ from ..model.errors import SweepError
 from ..model.metrics import STEP
 from ..model.objective import Objective
 from ..model.records import Metrics, Record, Report, Resume, StopDecision, StopReason
+from ..model.spelling import spelled
 from ..model.state import SweepState
 from ..model.status import FINISHED, Status
 from ..model.trial import Files, Trial, Trials
@@ -51,6 +52,10 @@ class SchedulerGroup:
         self.is_in_a_call = self._is_abandoned = False
         self.name = type(schedulers[-1]).__name__ if schedulers else ""
         """The name of the scheduler's class, for messages. It comes after the stop rules."""
+        self.first_rung: float | None = getattr(
+            schedulers[-1] if schedulers else None, "grace_period", None
+        )
+        """The progress at which the scheduler first judges a trial, if it says."""
         rules = [rule for rule in schedulers if isinstance(rule, Thresholds)]
         self.names_in_thresholds = {name for rule in rules for name in rule.thresholds} - {STEP}
         self._state = state
@@ -63,9 +68,7 @@ class SchedulerGroup:
         self._set_up()
 
     def start_over(self) -> None:
-        """Set the schedulers up anew and replay every trial, since none can take back an
-        outcome.
-        """
+        """Set the schedulers up anew and replay every trial, since none can forget an outcome."""
         self._set_up()
         for trial in self._state.trials if self._schedulers else ():
             # The trial itself is at its last step, so a stand-in goes through them for it.
@@ -170,9 +173,11 @@ class SchedulerGroup:
         if self._needs_objective and metrics and not self._reported.metrics:
             raise SweepError(
                 f"{type(self._needs_objective[0]).__name__} needs one metric to compare, and "
-                f"trials report {self._reported.names_seen()}; name one with metric="
+                f"trials report {self._reported.names_seen()}; name one with {spelled(metric=...)}"
             )
         view, loss = Trial(trial, self._state, self._files), self._reported.loss(metrics)
+        if loss is not None and trial.progress.window:
+            loss = self._reported.signed(trial.progress.mean)
         for scheduler in schedulers:
             its_decision = self._call(scheduler.on_report, view, loss)
             if not isinstance(its_decision, Decision):

@@ -37,6 +37,7 @@ from ..model import actions, events
 from ..model.errors import SweepError
 from ..model.options import Policy
 from ..model.records import Record, StopReason
+from ..model.spelling import spelled
 from . import resume
 from .attempt_end import AttemptEnds
 from .attempts import Attempts
@@ -182,8 +183,8 @@ class Sweep:
             ends.handle_overdue()
         # This is a loop because a review that only stops trials leads to no event, and so nothing
         # would prompt the next one.
-        while context.queue.paused and (context.pauses.needs_review or self._is_stalled()):
-            context.pauses.review(self._is_stalled(), ends.after_end)
+        while context.queue.paused and (context.pauses.needs_review or self._has_nothing_to_run()):
+            context.pauses.review(self._has_nothing_to_run(), ends.after_end)
         is_told_to_end = self.state.is_told_to_end
         early = StopReason.TARGET_REACHED if is_told_to_end else context.schedulers.stop_reason
         self._factory.search_is_over = early is not None
@@ -222,20 +223,22 @@ class Sweep:
         fill = self._fill_gpu_slots if self._gpus.is_needed else self._fill_slots
         fill()
         # Filling the slots may have shown that the searcher has nothing more to suggest.
-        while self._is_stalled() and (context.queue.paused or self._factory.confirm_leaders()):
+        while self._has_nothing_to_run() and (
+            context.queue.paused or self._factory.confirm_leaders()
+        ):
             if context.queue.paused:
                 context.pauses.review(True, self._ends.after_end)
             fill()
         self._factory.record_total()
-        if self._is_stalled():
+        if self._has_nothing_to_run():
             self.stop_reason = reason_if_done
         elif not context.pool.slots and context.pool.why_empty:
             raise SweepError(
                 f"no worker slot is left: {context.pool.why_empty}\n"
-                "Once that is mended, run again with the same path and resume=True."
+                f"Once that is mended, run again with the same path and {spelled(resume=True)}."
             )
 
-    def _is_stalled(self) -> bool:
+    def _has_nothing_to_run(self) -> bool:
         """Return whether no trial is running or can start, though some may be paused."""
         return self._factory.is_exhausted and not (
             self._attempts.running or self._ends.held or self._placement.waiting

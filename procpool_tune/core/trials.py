@@ -15,6 +15,7 @@ from collections.abc import Callable
 
 from ..model import actions, events
 from ..model.actions import Tell
+from ..model.confirmation import REPEATS_TO_TELL
 from ..model.events import Add
 from ..model.options import Policy
 from ..model.records import NewTrial
@@ -25,6 +26,12 @@ from ..search.plan import trial_seed
 from ..space.space import Point, encode_point
 from .outbox import Outbox
 from .pool import Pool
+
+_SEEDS_UNUSED = (
+    "confirm: the seeds had no effect, since every run with a new seed gave exactly the same value "
+    "again. No more are run. If the training fixes its own seed, use get_context().seed in its "
+    "place, or {seed} in a command. Otherwise the metric may be too coarse to show their effect."
+)
 
 
 class TrialQueue:
@@ -150,17 +157,34 @@ class TrialFactory:
 
         Call this when nothing else is left to run, since only then are the leaders known.
         """
-        state, before = self._state, len(self._state.trials)
-        leaders = state.leaders(self._policy.confirm_top) if self._policy.confirm_top else []
+        state, policy, before = self._state, self._policy, len(self._state.trials)
+        if not (leaders := state.leaders(policy.confirm_top) if policy.confirm_top else []):
+            return False
+        made = {id: len(state.stats.confirming.get(id, (None, ()))[1]) for id in leaders}
+        # A few runs come first, since they may show that the rest would be wasted.
+        # Leaders that tie may tie on a shared seed too, so they count as one.
+        values = {state.trials[id].score(state.objective) for id in leaders}
+        wanted = min(math.ceil(REPEATS_TO_TELL / len(values)), policy.confirm_seeds)
+        if min(made.values()) >= wanted:
+            if state.stats.seeds_have_no_effect:
+                self._outbox.warn(_SEEDS_UNUSED)
+                return False
+            wanted = policy.confirm_seeds
         with self._outbox.all_or_none():
             for leader in map(state.trials.__getitem__, leaders):
-                _, runs = state.stats.confirming.get(leader.id, (None, []))
                 point = state.point(leader)
-                for _ in range(self._policy.confirm_seeds - len(runs)):
-                    self._create(
-                        {**self._new_record(point, leader.tries), "confirms": leader.id}, point
-                    )
+                for index in range(made[leader.id], wanted):
+                    record = self._new_record(point, leader.tries)
+                    record["seed"], record["confirms"] = self._confirming_seed(index), leader.id
+                    self._create(record, point)
         return len(state.trials) > before
+
+    def _confirming_seed(self, index: int) -> int:
+        """Return the seed of every leader's run with this index, and of no other trial."""
+        # Runs that `learn_from` carried over had another sweep's seeds, which new ones must match.
+        made = (runs for _, runs in self._state.stats.confirming.values() if index < len(runs))
+        runs = next(made, None)
+        return runs[index].seed if runs else trial_seed(self._state.header["seed"], -1 - index)
 
     def record_total(self) -> None:
         """Record the number of trials that the sweep expects to have, if it has changed."""

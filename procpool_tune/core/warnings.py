@@ -1,22 +1,28 @@
 """Notices signs that a sweep is not doing what its author meant.
 
-A sweep can run for hours on a misspelt metric, on code that was edited half-way, or with most of
+A sweep can run for hours on a misspelt metric, on code that was changed half-way, or with most of
 its time going on starting processes. Nothing fails in any of these, so the core looks for them, and
 warns once about each. It stops the sweep only when going on would be useless: when the first trials
-all fail, or when a searcher that learns cannot tell which metric to learn from.
+all fail, or when a searcher that learns cannot tell which metric to learn from. first_trials.py
+looks at what the trials report.
 """
 
 from collections import Counter
 
-from ..model.errors import SweepError
+from ..model.errors import HopelessSweepError, SweepError
 from ..model.events import Finished
+from ..model.records import SHOWN
+from ..model.spelling import spelled, uses_flags
 from ..model.status import FINISHED, SUCCEEDED, Status
 from ..model.trial_state import TrialState
+from .first_trials import HOW_TO_GIVE_A_METRIC
 from .outbox import Outbox
 from .pool import Slot
 
 HOPELESS_TRIALS = 20
 """If this many trials at the start all raise or crash, the sweep is stopped."""
+
+_MOST_CHANGES_NAMED = 10
 
 _LARGE_SHARE = 0.3
 _FEWEST_SECONDS_A_SLOT = 10.0
@@ -26,9 +32,7 @@ _WARM_UP_TRIALS = 2
 
 
 class SanityChecks:
-    """Checks the metrics' names, the first trials' outcomes, and the checksums of the
-    user's code.
-    """
+    """Checks the metrics' names, the first trials' outcomes, and the user's code."""
 
     def __init__(self, outbox: Outbox, searcher_learns: bool, stop_names: set[str]) -> None:
         self._outbox = outbox
@@ -37,10 +41,12 @@ class SanityChecks:
         self._unseen = {
             *self._state.objective.named,
             *self._state.objective.constrained,
+            *filter(None, [self._state.objective.counter]),
             *stop_names,
         }
-        """The names that `metric`, `constraints` or `stop` use, and that no trial has reported."""
+        """The names that the sweep's options use, and that no trial has reported."""
         self._names_checked = 0
+        self._changes_told: set[tuple[str, str]] = set()
         counts = self._state.counts
         self._any_worked = self._state.finished > counts[Status.FAILED] + counts[Status.CRASHED]
         """Whether any trial has finished in some other way than by raising or crashing."""
@@ -52,9 +58,7 @@ class SanityChecks:
         )
 
     def reported(self) -> None:
-        """Warn at once of a name that looks misspelt. Any other may simply come later in a
-        trial.
-        """
+        """Warn at once of a name that looks misspelt. Any other may come later in the trial."""
         seen = self._state.objective.seen
         if self._unseen and len(seen) > self._names_checked:
             import difflib
@@ -68,25 +72,26 @@ class SanityChecks:
 
     def finished(self, trial: TrialState) -> None:
         objective = self._state.objective
+        if self._unseen and trial.status in (*SUCCEEDED, Status.TIMED_OUT):
+            self._forget_those_seen()
+            # A trial that timed out may have hung before its first report, which says nothing.
+            for name in sorted(self._unseen) if trial.step or trial.status in SUCCEEDED else ():
+                self._warn_unseen(name)
         if trial.status in SUCCEEDED:
-            if self._unseen:
-                self._forget_those_seen()
-                for name in sorted(self._unseen):
-                    self._warn_unseen(name)
             if self._searcher_learns and not objective.seen:
                 text = f"trial {trial.id} gave no metric, so the searcher takes it for a failure"
                 self._outbox.warn(text, topic="no metric")
             elif self._searcher_learns and not objective.metrics:
                 raise SweepError(
                     "the searcher needs one metric to learn from, and the names that trials "
-                    f"report are: {objective.names_seen()}; name one with metric="
+                    f"report are: {objective.names_seen()}; name one with {spelled(metric=...)}"
                 )
         if self._any_worked:
             return
         self._any_worked = trial.status not in (Status.FAILED, Status.CRASHED)
         self._first_unfinished.discard(trial.id)
         if not (self._any_worked or self._first_unfinished):
-            raise SweepError(
+            raise HopelessSweepError(
                 f"the first {HOPELESS_TRIALS} trials all raised or crashed, so the sweep was "
                 f"stopped. Trial {trial.id}: {trial.error}"
             )
@@ -96,14 +101,26 @@ class SanityChecks:
         known = self._state.code
         if new := {name: checksum for name, checksum in checksums.items() if name not in known}:
             self._outbox.record({"event": "code", "digests": new})
-        since = "an earlier sweep" if "learnt" in self._state.header else "this sweep first"
-        for name, checksum in checksums.items():
-            if known[name] != checksum:
-                self._outbox.warn(
-                    f"{name} has changed since {since} ran it, so later "
-                    "trials may not be comparable with earlier ones",
-                    topic=f"{name} {checksum}",
-                )
+        changed = [item for item in checksums.items() if known[item[0]] != item[1]]
+        if not (changed := [item for item in changed if item not in self._changes_told]):
+            return
+        self._changes_told.update(changed)
+        (name, how), *others = ((name, _change(known[name], now)) for name, now in changed)
+        learnt = self._state.header.get("learnt")
+        is_learnt = learnt and learnt["sweeps"] != learnt.get("hints")
+        since = "an earlier sweep" if is_learnt else "this sweep first"
+        text = (
+            f"{name} has changed{how} since {since} ran it, so later trials may not be comparable "
+            "with earlier ones"
+        )
+        if others:
+            listed = ", ".join(name + how for name, how in others[:_MOST_CHANGES_NAMED])
+            text += f". Also changed: {listed}" + ", ..." * (len(others) > _MOST_CHANGES_NAMED)
+        hints = "--hints DIR" if uses_flags() else "learn_from=[Hints(path)]"
+        self._outbox.warn(
+            f"{text}. To have them only guide the searcher, begin a new sweep with {hints}.",
+            topic=str(changed),
+        )
 
     def _forget_those_seen(self) -> None:
         self._unseen = {name for name in self._unseen if not self._state.objective.has_seen(name)}
@@ -111,9 +128,15 @@ class SanityChecks:
     def _warn_unseen(self, name: str) -> None:
         self._outbox.warn(
             f"no trial has reported {name!r} so far; the names seen are: "
-            f"{self._state.objective.names_seen()}",
+            f"{self._state.objective.names_seen()}. {HOW_TO_GIVE_A_METRIC}",
             topic=f"metric {name}",
         )
+
+
+def _change(was: str, now: str) -> str:
+    """Say how a value has changed, if its digests show the value itself."""
+    are_shown = was.startswith(SHOWN) and now.startswith(SHOWN)
+    return f" from {was.removeprefix(SHOWN)} to {now.removeprefix(SHOWN)}" if are_shown else ""
 
 
 class StartupCost:

@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from ..model import actions, events
+from ..model.spelling import spelled
 from . import leases
 from .leases import Claim, Group, Move, fair_moves
 from .planning import FULL, PoolPlan, in_tenths
@@ -238,7 +239,7 @@ class LeaseClient:
         is_idle = not self._held and now - self._claim.waiting_since > _WARN_AFTER_SECONDS
         is_stuck = any(holders[gpu].is_silent(now) for gpu in awaited if gpu in holders)
         if text and (is_idle or is_stuck):
-            self._warn(f"{text}. With take_turns=False it would not wait")
+            self._warn(f"{text}. With {spelled(take_turns=False)} it would not wait")
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:

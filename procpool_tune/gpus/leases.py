@@ -23,6 +23,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import quote
 
+from ..model.spelling import spelled
+
 Group = tuple[str, ...]
 """The GPUs of one slot, by their machine-wide names."""
 
@@ -137,7 +139,7 @@ def why_not(error: OSError) -> str:
     return (
         f"cannot take turns with other sweeps, so GPUs are used regardless of them: {folder()}: "
         f"{error}. Set {FOLDER_VARIABLE} to a folder that they can all write to, or pass "
-        "take_turns=False"
+        f"{spelled(take_turns=False)}"
     )
 
 

@@ -16,6 +16,7 @@ from ..model.checks import format_size
 from ..model.errors import CALLER_ADVICE, ResourceError
 from ..model.events import SlotSpec
 from ..model.options import Resources
+from ..model.spelling import spelled, uses_flags
 from ..system import resources
 from ..system.cuda import has_gpu_context
 from ..system.resources import unused_ports
@@ -31,10 +32,6 @@ _MOST_PACKED = 16
 """The most trials that share one GPU under `gpus_per_trial="auto"`."""
 _WORTH_A_WARNING = 0.1
 """The share of a GPU's memory that the script may hold without being told so."""
-_ADVICE = (
-    "Pass gpus_per_trial=0 to run on CPUs. `procpool-tune doctor` shows more. Where NVML is "
-    "unavailable, gpus=[0] or CUDA_VISIBLE_DEVICES names the devices to take on trust."
-)
 SHARING_ENV = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 """These keep JAX and TensorFlow from taking most of a shared GPU's memory at their first call."""
 
@@ -113,11 +110,14 @@ def _gpu_slots(
         )
     if (asked.max_workers or 0) > len(groups) and not asked.packs:
         assert asked.max_workers is not None
-        fraction = f"1/{math.ceil(asked.max_workers / len(usable))}".removesuffix("/1")
+        on_each = math.ceil(asked.max_workers / len(usable))
+        fraction = f"gpus_per_trial=1/{on_each}".removesuffix("/1")
+        if uses_flags():
+            fraction = spelled(gpus_per_trial=math.floor(100 / on_each) / 100)
         raise ResourceError(
             f"max_workers={asked.max_workers}, but {len(usable)} GPU(s) hold {len(groups)} "
             f"trial(s) at gpus_per_trial={share:g}.\n{inventory.describe()}\nShare them with a "
-            f"fraction such as gpus_per_trial={fraction}, pass gpus_per_trial=0 to run on CPUs, "
+            f"fraction such as {fraction}, pass {spelled(gpus_per_trial=0)} to run on CPUs, "
             "or lower max_workers."
         )
     chosen = groups[: asked.max_workers]
@@ -161,9 +161,18 @@ def _has_gpus_to_offer(inventory: Inventory) -> bool:
     if listing.problem or not inventory.devices:
         raise ResourceError(
             f"there is an NVIDIA driver, but no GPU was found.\n{inventory.describe()}\n"
-            f"{_ADVICE} That also needs gpus_per_trial=1."
+            f"{_advice()} That also needs {spelled(gpus_per_trial=1)}."
         )
     return True
+
+
+def _advice() -> str:
+    named = "--gpus 0" if uses_flags() else "gpus=[0]"
+    return (
+        f"Pass {spelled(gpus_per_trial=0)} to run on CPUs. `procpool-tune doctor` shows more. "
+        f"Where NVML is unavailable, {named} or CUDA_VISIBLE_DEVICES names the devices to take on "
+        "trust."
+    )
 
 
 def _usable_devices(
@@ -176,7 +185,7 @@ def _usable_devices(
         given = '"auto"' if asked.packs else f"{share:g}"
         raise ResourceError(
             f"gpus_per_trial={given} needs {math.ceil(share)} GPU(s), and {len(usable)} can be "
-            f"used.\n{inventory.describe()}\n{_ADVICE}"
+            f"used.\n{inventory.describe()}\n{_advice()}"
         )
     if (problem := inventory.listing.problem) and not inventory.is_rocm:
         entries = ",".join(device.entry for device in usable)
@@ -247,7 +256,7 @@ def _whole_groups(usable: tuple[Device, ...], size: int) -> list[tuple[Device, .
         if len(usable) < size:
             raise ResourceError(
                 f"gpus_per_trial={size}, but a process can use only one MIG instance; "
-                "pass gpus_per_trial=1"
+                f"pass {spelled(gpus_per_trial=1)}"
             )
     return [usable[first : first + size] for first in range(0, len(usable) - size + 1, size)]
 

@@ -1,10 +1,12 @@
 """A callback that reports from a Lightning `Trainer`.
 
 At the end of an epoch, a `Trainer` calls ordinary callbacks before the module's own hook, so they
-miss the values that the hook logs. It calls an `EarlyStopping` callback after the hook.
-`ReportCallback` therefore derives from `EarlyStopping`, and replaces all of its behaviour.
-Lightning comes as two packages, and each recognises only its own class, so the callback derives
-from that of each package that is installed.
+miss the values that the hook logs. It calls `EarlyStopping` callbacks after the hook. But if
+`ReportCallback` were one of those, `trainer.early_stopping_callback` could name it in place of the
+user's. So it is an ordinary callback, and adds an `_AfterModuleHook` for just that moment.
+
+Lightning comes as two packages, and each recognises only its own classes, so both callbacks derive
+from the class of each package that is installed.
 """
 
 from __future__ import annotations
@@ -13,10 +15,10 @@ import contextlib
 import importlib
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .. import new_checkpoint, report
 from ..model.errors import StopTrial, needs_extra
@@ -34,8 +36,8 @@ _FILE = "checkpoint.ckpt"
 _HOOKS = ("train_epoch_end", "validation_end")
 
 
-def _early_stopping_classes() -> list[type]:
-    """Returns the `EarlyStopping` class of each Lightning package that the script might use.
+def _callback_classes(class_name: str) -> list[type]:
+    """Returns the class of that name in each Lightning package that the script might use.
 
     A package that is too old is skipped, unless the script has imported it or there is no other.
     """
@@ -54,14 +56,32 @@ def _early_stopping_classes() -> list[type]:
                 f"ReportCallback needs Lightning 1.9 or later, and {package.__name__} is "
                 f"{package.__version__}; upgrade it, or call report from a hook of your own"
             )
-    return [importlib.import_module(f"{p.__name__}.callbacks").EarlyStopping for p in packages]
+    modules = (importlib.import_module(f"{package.__name__}.callbacks") for package in packages)
+    return [getattr(module, class_name) for module in modules]
 
 
 def _version(package: ModuleType) -> tuple[int, ...]:
     return tuple(map(int, re.findall("[0-9]+", package.__version__)[:2]))
 
 
-class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
+class _AfterModuleHook(*_callback_classes("EarlyStopping")):  # type: ignore[misc]
+    """Calls a function once, after the module's `on_train_epoch_end`, and leaves the trainer."""
+
+    def __init__(self, function: Callable[[Trainer], None]) -> None:
+        # The constructors of the bases cannot be chained. Lightning needs only these two
+        # attributes, from which it makes a callback's name.
+        self.monitor, self.mode = "procpool_tune", "min"
+        self._function = function
+
+    def state_dict(self) -> dict[str, object]:
+        return {}
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.callbacks.remove(self)  # type: ignore[attr-defined]
+        self._function(trainer)
+
+
+class ReportCallback(*_callback_classes("Callback")):  # type: ignore[misc]
     """Reports what the module has logged, and ends `fit` cleanly when the sweep stops the trial.
 
     Each value is reported once, so an epoch with no validation has no validation metrics.
@@ -84,9 +104,6 @@ class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
         checkpoint: bool = False,
         on: str = "train_epoch_end",
     ) -> None:
-        # The constructors of the bases cannot be chained. Lightning needs only these two
-        # attributes, from which it makes the key of a callback's state in a checkpoint.
-        self.monitor, self.mode = f"procpool_tune {on} {metrics}", "min"
         if on not in _HOOKS:
             raise ValueError(f"on must be one of {_HOOKS}, not {on!r}")
         self._names = metrics or None
@@ -94,21 +111,17 @@ class ReportCallback(*_early_stopping_classes()):  # type: ignore[misc]
         self._on = on
         self._reported: dict[str, Tensor] = {}
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        pass
-
-    def state_dict(self) -> dict[str, object]:
-        return {}
-
-    def load_state_dict(self, state_dict: Mapping[str, object]) -> None:
-        pass
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: object) -> None:
+        # If the module's hook raised, the helper is still there, and must not join the next fit.
+        own: Any = trainer
+        own.callbacks = [c for c in own.callbacks if not isinstance(c, _AfterModuleHook)]
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         wind_down()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._on == "train_epoch_end":
-            self._report(trainer)
+            trainer.callbacks.append(_AfterModuleHook(self._report))  # type: ignore[attr-defined]
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._on == "validation_end" and not trainer.sanity_checking:

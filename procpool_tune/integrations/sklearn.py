@@ -28,7 +28,7 @@ from scipy.stats import rankdata
 import procpool_tune as pt
 
 from ..model import layout
-from ..model.errors import needs_extra
+from ..model.errors import HopelessSweepError, needs_extra
 from ..model.status import FAILURES, SUCCEEDED
 from ..model.trial import internal_state
 from ..space.distributions import Distribution
@@ -69,12 +69,21 @@ _OPTIONS_THAT_NEED_DIMENSIONS = {"search", "points_to_evaluate", "learn_from", "
 """With any of these, the space must reach `run` as it is, and not as a list of drawn configs."""
 _REFUSED_OPTIONS = {
     **dict.fromkeys(["metric", "mode", "rank_by"], "it maximises the mean of `scoring`"),
+    "step_by": "each fold is one step",
     "n_iter": "use num_samples",
     "n_jobs": "use max_workers",
     "random_state": "use seed",
     "verbose": "use progress",
     "error_score": "a config that fails scores NaN",
 }
+
+
+class _AllFitsFailedError(pt.SweepError, ValueError, TypeError):
+    """No config could be fitted.
+
+    `GridSearchCV` raises a ValueError then. If only some folds fail it goes on to refit, and bad
+    data may raise a TypeError. scikit-learn's checks expect both, so this is both.
+    """
 
 
 class SearchCV(_BaseSearchCV):  # type: ignore[misc]
@@ -186,12 +195,18 @@ class SearchCV(_BaseSearchCV):  # type: ignore[misc]
             else:
                 options["path"] = _folder_for(problem, Path(path).expanduser(), resume)
             fn = functools.partial(folds, **problem)
-            return pt.run(fn, space, metric=f"mean_test_{objective}", mode="max", **options)
+            try:
+                return pt.run(fn, space, metric=f"mean_test_{objective}", mode="max", **options)
+            except HopelessSweepError as error:
+                raise _AllFitsFailedError(f"All the fits failed: {error}") from None
 
     def _set_fitted_attributes(self, objective: str, n_splits: int) -> None:
         """Derives `cv_results_`, `best_params_` and the like from `results_`."""
         trials = [trial for trial in self.results_ if trial.confirms is None]
-        best = self.results_.best
+        try:
+            best = self.results_.best
+        except pt.SweepError as error:
+            raise _AllFitsFailedError(f"All the fits failed, so {error}") from None
         names = [name.removeprefix("test_") for name in best.metrics if name.startswith("test_")]
         if failed := [trial for trial in trials if trial.status in FAILURES]:
             text = (

@@ -7,12 +7,18 @@ from typing import NamedTuple
 from ..public import public
 from .checks import whole
 
+REPEATS_TO_TELL = 3
+"""If this many runs with new seeds exactly repeat a value, the seeds are taken to have no effect.
+One or two may be a coincidence, with a metric such as accuracy that has few possible values."""
+_FALSE_WIN_CHANCE = 0.05
+
 
 @public
 class Confirm:
     """After the search, trains its `top` trials in full with `seeds` new seeds each.
 
-    `best` is then the one with the best mean.
+    Every leader gets the same seeds, and `best` is then the one with the best mean. If the first
+    runs show that seeds change nothing, the rest are not made.
     """
 
     def __init__(self, top: int = 3, seeds: int = 5) -> None:
@@ -44,9 +50,16 @@ class Confirmation(NamedTuple):
         return cls(list(values), mean, error)
 
 
-def differ(a: Confirmation, b: Confirmation) -> bool:
-    """Return whether two means differ, by a two-sided t-test at 5%."""
-    freedom = max(len(a.values) + len(b.values) - 2, 1)
-    # Within 1% of Student's quantile from 2 degrees of freedom on.
-    quantile = 1.96 + 2.37 / freedom + 2.8 / freedom**2 + 3.6 / freedom**3
-    return abs(a.mean - b.mean) > quantile * math.hypot(a.standard_error, b.standard_error)
+def is_ahead(leads: Sequence[float], leaders: int) -> bool:
+    """Return whether a trial's lead over another is more than chance would give.
+
+    `leads` has the difference between the two for each seed. Pairing the runs removes whatever a
+    seed does to both, such as an easy split of the data. This is a one-sided t-test. Any of the
+    leaders could have come first by luck, so they share its level of 5% (Bonferroni's correction).
+    """
+    from scipy.special import stdtr
+
+    _, mean, error = Confirmation.of(leads)
+    if len(leads) < 2 or not mean > 0:
+        return False
+    return error == 0 or bool(stdtr(len(leads) - 1, -mean / error) < _FALSE_WIN_CHANCE / leaders)

@@ -23,6 +23,10 @@ class ResourceError(SweepError):
     """The GPUs or CPUs that were asked for can never be had."""
 
 
+class HopelessSweepError(SweepError):
+    """The sweep was stopped because its first trials all failed."""
+
+
 @public
 class SweepWarning(UserWarning):
     """Something is off, and the sweep carries on."""

@@ -18,10 +18,12 @@ from typing import Any, NamedTuple
 from .. import limits
 from ..moved import with_new_names
 from ..public import public
-from .metrics import RETURNED, names_in, value_at
-from .records import Metrics
+from .checks import whole
+from .metrics import RETURNED, STEP, names_in, value_at
+from .records import Header, Metrics, RankBy
 
 _MOST_CONSTRAINTS = 16
+_LONGEST_MEAN = 1_000
 _EXAMPLE = 'such as ["latency <= 5"]'
 
 _LARGEST = sys.float_info.max
@@ -73,6 +75,25 @@ def checked_constraints(given: object) -> list[str]:
     return [str(Constraint.parse(text)) for text in texts]
 
 
+@public
+class MeanOfLast:
+    """For `rank_by`: a trial is worth the mean of its last `n` values of the objective.
+
+    It suits a noisy objective, such as an episode's return. A trial with fewer values is worth the
+    mean of those that it has.
+    """
+
+    def __init__(self, n: int) -> None:
+        self.n = whole("MeanOfLast's n", n, 1)
+        if self.n > _LONGEST_MEAN:
+            raise ValueError(
+                f"MeanOfLast's n must be at most {_LONGEST_MEAN:,}, not {n}; report less often"
+            )
+
+    def __repr__(self) -> str:
+        return f"MeanOfLast({self.n})"
+
+
 class Objective:
     """The metrics to optimise, whether named or inferred, with their modes and the constraints."""
 
@@ -80,10 +101,17 @@ class Objective:
         self,
         metrics: list[str],
         modes: list[str],
-        rank_by: str = "last",
+        rank_by: RankBy = "last",
         constraints: Sequence[str] = (),
+        step_by: str | None = STEP,
     ) -> None:
         self.ranks_by_best = rank_by == "best"
+        self.mean_of_last = 0 if isinstance(rank_by, str) else rank_by["mean_of_last"]
+        """How many of a trial's last values are averaged to rank it, or 0."""
+        self.step_by = step_by
+        """The scale of a trial's progress. progress.py explains the three kinds."""
+        self.counter = None if step_by == STEP else step_by
+        """The name of the trials' own counter, if `step_by` is one."""
         self.constraints = tuple(map(Constraint.parse, constraints))
         self.constrained = tuple(constraint.name for constraint in self.constraints)
         self.named = tuple(metrics)
@@ -94,6 +122,17 @@ class Objective:
         """The names that trials have reported, as an ordered set of bounded size."""
         self._signs = [1 if mode == "min" else -1 for mode in modes]
         self._returns_number = self._returns_hyperopt_dict = False
+
+    @classmethod
+    def of(cls, header: Header) -> "Objective":
+        """Return a sweep's objective. A header from before an option existed has its old rule."""
+        return cls(
+            header["metrics"],
+            header["modes"],
+            header.get("rank_by", "last"),
+            header.get("constraints", ()),
+            header.get("step_by", STEP),
+        )
 
     def __setstate__(self, state: dict[str, object]) -> None:
         # A pickle from f47d4ea lacks what was added since, such as constraints.
@@ -155,9 +194,7 @@ class Objective:
         return not self.constraints or max(self.violations(metrics)) <= 0
 
     def is_broken_by(self, metrics: Metrics) -> bool:
-        """Return whether a constraint is broken. An unfinished trial may yet give a missing
-        value.
-        """
+        """Return whether a constraint is broken. A missing value may yet come, and breaks none."""
         return bool(self.constraints) and any(0 < v < math.inf for v in self.violations(metrics))
 
     def names_seen(self) -> str:
@@ -181,6 +218,7 @@ class Observation(_Observed):
 
     Attributes:
         losses: The objectives, signed so that lower is better. None after a failure or a NaN.
+        step: Its `progress`, rounded up to a whole number.
         cut_short: A scheduler stopped it for being poor, so `losses` are not those of a full run.
         violations: For each constraint: above 0 if it is broken, and infinite with no value.
         is_related: It is from an earlier sweep with another space, so some `params` are stand-ins,

@@ -15,10 +15,13 @@ from ..space.space import Params, StoredPoint
 from .causes import Cause
 from .status import Status
 
-FORMAT = 2
+FORMAT = 3
 
 Metrics = dict[str, Any]
 """The values of one report, by name. They are whatever the user's function gave."""
+
+RankBy = str | dict[str, int]
+"""The `rank_by` option, as it is stored: "last", "best" or `{"mean_of_last": n}`."""
 
 
 class RetryReason(StrEnum):
@@ -74,6 +77,8 @@ class Learnt(TypedDict):
     """A summary of what `learn_from` took from earlier sweeps."""
 
     sweeps: list[str]
+    hints: NotRequired[list[str]]
+    """Those of `sweeps` that were given as `Hints`."""
     carried: int
     """How many trials were copied into this sweep."""
     lessons: int
@@ -98,6 +103,8 @@ class Origin(TypedDict):
     trial: int
     checkpoint: str | None
     best_checkpoint: str | None
+    began: NotRequired[float]
+    """The time in that sweep's header, which tells it from a later sweep at the same path."""
 
 
 class Header(TypedDict):
@@ -112,9 +119,12 @@ class Header(TypedDict):
     modes: list[str]
     points: list[StoredPoint]
     space: Description
-    rank_by: NotRequired[str]
+    rank_by: NotRequired[RankBy]
+    step_by: NotRequired[str | None]
     constraints: NotRequired[list[str]]
     learnt: NotRequired[Learnt]
+    command_line: NotRequired[bool]
+    """Whether `procpool-tune run` began the sweep, so that advice should name its flags."""
 
 
 class _Stamped(TypedDict):
@@ -299,8 +309,12 @@ class WaitingRecord(_Stamped):
     """Which GPUs the sweep waits for and who has them. It is empty when the wait is over."""
 
 
+SHOWN = "="
+"""A digest that starts with this is a number's own text, and not a checksum."""
+
+
 class Code(_Stamped):
-    """The sweep has run some of the user's code for the first time, which has these checksums."""
+    """The sweep has first run some of the user's code, or used some values, with these digests."""
 
     event: Literal["code"]
     digests: dict[str, str]

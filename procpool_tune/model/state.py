@@ -59,12 +59,7 @@ class SweepState:
     ) -> None:
         self.header = header
         self.space = space or Space(header["space"])
-        self.objective = Objective(
-            header["metrics"],
-            header["modes"],
-            header.get("rank_by", "last"),
-            header.get("constraints", ()),
-        )
+        self.objective = Objective.of(header)
         self.trials: TrialTable = InMemory() if table is None else table
         self.stats = SweepStats(self.objective)
         self.counts = dict.fromkeys(Status, 0)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from ..moved import with_new_names
 from ..space.space import Params
 from .causes import CAUSES, Cause
-from .confirmation import Confirmation
+from .confirmation import REPEATS_TO_TELL, Confirmation, is_ahead
 from .metrics import RETURNED, value_at
 from .objective import Objective
 from .pareto import ParetoFront
@@ -78,8 +78,8 @@ class SampledTrial(NamedTuple):
     id: int
     params: Params
     given: Mapping[str, object]
-    cut_at: int
-    """The step at which the trial was cut short, or 0."""
+    cut_at: float
+    """The progress at which the trial was cut short, or 0."""
     metric: str | None
     """The objective's name, as far as that was known when the trial ended."""
     loss: float | None
@@ -191,15 +191,44 @@ class SweepStats:
         return [self.confirming[n][0] for n in sorted(ranks, key=ranks.__getitem__)]
 
     def confirmation(self, trial_id: int) -> Confirmation:
-        """Summarise those of a leader's runs that ended well, in full and within the
-        constraints.
-        """
-        objective, (_, runs) = self._objective, self.confirming[trial_id]
-        whole = (r.ranked(objective) for r in runs if r.status in SUCCEEDED and not r.cut_short)
-        good = (
-            metrics for metrics in whole if objective.losses(metrics) and objective.allows(metrics)
-        )
-        return Confirmation.of([value_at(metrics, objective.metrics[0]) for metrics in good])
+        """Summarise those of a leader's runs that count."""
+        return Confirmation.of([value for value in self._run_values(trial_id) if value is not None])
+
+    def is_clearly_ahead(self, trial_id: int, other_id: int) -> bool:
+        """Return whether one leader beats another by more than the noise between seeds."""
+        ours, theirs = self._run_values(trial_id), self._run_values(other_id)
+        pairs = [(a, b) for a, b in zip(ours, theirs, strict=False) if not (a is None or b is None)]
+        if len(set(pairs)) < 2:
+            # No noise has been seen, so there is nothing to measure the gap against.
+            return False
+        sign = 1 if self._objective.modes[0] == "min" else -1
+        return is_ahead([sign * (b - a) for a, b in pairs], len(self.confirming))
+
+    @property
+    def seeds_have_no_effect(self) -> bool:
+        """Whether each leader's runs all gave one value, often enough to be no coincidence."""
+        repeats = 0
+        for trial_id, (leader, _) in self.confirming.items():
+            values = self.confirmation(trial_id).values
+            # The leader's own run may differ for another reason, such as a change in the code.
+            if len(set(values)) > 1 or (len(values) == 1 and self._value_of(leader) not in values):
+                return False
+            repeats += len(values) if self._value_of(leader) in values else max(len(values) - 1, 0)
+        runs = sum(len(runs) for _, runs in self.confirming.values())
+        return repeats >= min(REPEATS_TO_TELL, runs) > 0
+
+    def _run_values(self, trial_id: int) -> list[float | None]:
+        """Return the value of each of a leader's runs, in the order of their seeds."""
+        return list(map(self._value_of, self.confirming[trial_id][1]))
+
+    def _value_of(self, run: TrialState) -> float | None:
+        """Return a run's value, if it ended well, in full and within the constraints."""
+        objective, metrics = self._objective, run.ranked(self._objective)
+        counts = run.status in SUCCEEDED and not run.cut_short and objective.allows(metrics)
+        if not (counts and objective.losses(metrics)):
+            return None
+        value: float = value_at(metrics, objective.metrics[0])
+        return value
 
     @property
     def overlooked(self) -> BestIntermediate | None:
@@ -257,7 +286,7 @@ class SweepStats:
                 id=trial.id,
                 params=trial.params,
                 given=trial.given,
-                cut_at=max(trial.step, 1) * trial.cut_short,
+                cut_at=max(trial.trained(objective), 1) * trial.cut_short,
                 metric=next(iter(objective.metrics), None),
                 loss=objective.loss(trial.ranked(objective)),
             )

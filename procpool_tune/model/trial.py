@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, overload
 
 from ..public import public
+from . import layout, records
 from .confirmation import Confirmation
 from .metrics import STEP, with_step
 from .objective import Objective
+from .progress import Progress
 from .records import Metrics
 from .state import SweepState
 from .status import Status
@@ -28,7 +30,8 @@ class Files(Protocol):
 
     def reports(self, trial_id: int) -> list[Metrics]: ...
     def stored_reports(self, trial_id: int) -> list[tuple[int, Metrics]]: ...
-    def log(self, trial_id: int) -> str: ...
+    def log(self, trial_id: int, folder: Path | None = None) -> str: ...
+    def folder_of(self, origin: records.Origin, carried_at: float) -> Path | None: ...
     def directory(self, trial_id: int) -> Path: ...
     def checkpoint(self, path: str) -> Path | None: ...
 
@@ -71,6 +74,15 @@ class Trial:
         return self._state.step
 
     @property
+    def progress(self) -> float:
+        """How far it has trained: its reports that had the objective, or what `step_by` names."""
+        return self._state.trained(self._sweep.objective)
+
+    @property
+    def _progress(self) -> Progress:
+        return self._state.progress
+
+    @property
     def metrics(self) -> Metrics:
         """The last report, with what the function returned and the objective's last value."""
         return with_step(self._state.metrics, self.step) if self.step else {}
@@ -95,6 +107,8 @@ class Trial:
     @property
     def log(self) -> str:
         """What it and its children wrote to stdout and stderr."""
+        if origin := self._state.origin:
+            return self._files.log(origin["trial"], home) if (home := self._home) else ""
         return self._files.log(self.id)
 
     @property
@@ -106,14 +120,14 @@ class Trial:
     def checkpoint(self) -> Path | None:
         """Its latest checkpoint."""
         if origin := self._state.origin:
-            return _if_still_there(origin["checkpoint"])
+            return _if_still_there(origin["checkpoint"]) if self._home else None
         return self._path(self._state.checkpoints[-1] if self._state.checkpoints else None)
 
     @property
     def best_checkpoint(self) -> Path | None:
         """The checkpoint that came with `best_metrics`. None if that had none, or it is gone."""
         if origin := self._state.origin:
-            return _if_still_there(origin["best_checkpoint"])
+            return _if_still_there(origin["best_checkpoint"]) if self._home else None
         return self._path(self._best()[1]) if self._state.checkpoints else None
 
     @property
@@ -122,9 +136,21 @@ class Trial:
         return self._state.seed
 
     @property
-    def directory(self) -> Path:
-        """Its own folder, which exists once something has used it."""
+    def directory(self) -> Path | None:
+        """Its own folder, which exists once something has used it.
+
+        That of a trial which `learn_from` carried over is in the sweep that ran it. Only there can
+        it be None, if that sweep has gone.
+        """
+        if origin := self._state.origin:
+            return home / layout.trial(int(origin["trial"])) if (home := self._home) else None
         return self._files.directory(self.id)
+
+    @property
+    def _home(self) -> Path | None:
+        """The folder of the sweep that ran a carried trial, unless it has gone or been replaced."""
+        assert self._state.origin is not None
+        return self._files.folder_of(self._state.origin, self._sweep.header["time"])
 
     @property
     def attempts(self) -> int:
@@ -211,6 +237,11 @@ def _if_still_there(checkpoint: str | None) -> Path | None:
 def internal_state(trial: Trial) -> tuple[TrialState, Objective]:
     """Return what is behind a trial, for our own schedulers and views, which need more of it."""
     return trial._state, trial._sweep.objective
+
+
+def progress_of(trial: Trial) -> Progress:
+    """Return all of a trial's progress. Ray's `time_attr` gives our schedulers another."""
+    return trial._progress
 
 
 def sweep_of(trial: Trial) -> SweepState:

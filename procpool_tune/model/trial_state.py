@@ -18,11 +18,13 @@ from . import layout, records
 from .causes import Cause, stored_cause
 from .metrics import ABSENT, RETURNED, STEP, value_at
 from .objective import Objective
+from .progress import NO_PROGRESS, Progress
 from .records import Metrics, RetryReason, StopDecision
 from .status import FINISHED, SUCCEEDED, Status
 
 _EMPTY: Metrics = {}
 """The default that all trials share for their dicts. It must never be changed in place."""
+_ONE_EVALUATION = Progress(value=1, evaluations=1)
 Lineage = tuple[tuple[int, int], ...]
 """The step and the parent's id, for each time that a trial took over another's checkpoint."""
 _KEPT_BY_A_RERUN = (
@@ -47,6 +49,7 @@ class Checkpoint(NamedTuple):
     metrics: Metrics
     size: int
     earlier_best: Metrics | None = None
+    progress: Progress = NO_PROGRESS
 
 
 class TrialState:
@@ -58,6 +61,8 @@ class TrialState:
     retries = 0
     """How many of the attempts count against `max_retries`."""
     step = 0
+    """How many times the trial has reported."""
+    progress = NO_PROGRESS
     metrics: Metrics = _EMPTY
     """The last report as JSON, with the latest value of each objective and constrained metric."""
     last: Metrics = _EMPTY
@@ -114,7 +119,14 @@ class TrialState:
 
     def ranked(self, objective: Objective) -> Metrics:
         """Return the metrics by which the trial is ranked, according to `rank_by`."""
+        progress = self.progress
+        if objective.mean_of_last and (progress.window_metric,) == objective.metrics:
+            return {**self.metrics, progress.window_metric: progress.mean, STEP: self.step}
         return (objective.ranks_by_best and self.earlier_best) or self.metrics
+
+    def trained(self, objective: Objective) -> float:
+        """Return how far the trial has trained, on the scale that `step_by` sets."""
+        return self.step if objective.step_by == STEP else self.progress.value
 
     def score(self, objective: Objective) -> tuple[float, ...] | None:
         """Return the trial's losses, or None if it cannot be the best or on the front."""
@@ -138,6 +150,7 @@ class TrialState:
             self.step = checkpoint.step if checkpoint else 0
             self.metrics = self.last = checkpoint.metrics if checkpoint else _EMPTY
             self.earlier_best = checkpoint.earlier_best if checkpoint else None
+            self.progress = checkpoint.progress if checkpoint else NO_PROGRESS
             self.error = self.cause = self.halt = None
             self._go_back_to(self.step)
         self.attempts += 1
@@ -150,20 +163,23 @@ class TrialState:
         if record["step"] <= self.step:
             # The function has begun again from the start, ignoring its checkpoint.
             self.metrics, self.earlier_best, self.resume_from = _EMPTY, None, None
+            self.progress = NO_PROGRESS
             self._go_back_to(record["step"] - 1)
         self.last = _EMPTY
         if self.untried_since:
             # The earlier reports were made under another config.
             self.earlier_best = None
+            self.progress = self.progress._replace(window=(), window_metric="")
         elif self.metrics and not self.earlier_best:
             self.earlier_best = {**self.metrics, STEP: self.step}
         self.step, self.reported = record["step"], record["time"]
         self._merge(record["metrics"], objective)
+        self.progress = self.progress.after(record["metrics"], self.step, objective)
         if "checkpoint" in record:
             path, size = record["checkpoint"]
             if layout.is_checkpoint(path, self.id):
                 self.resume_from = Checkpoint(
-                    path, self.step, self.metrics, int(size), self.earlier_best
+                    path, self.step, self.metrics, int(size), self.earlier_best, self.progress
                 )
                 self.checkpoints += (self.resume_from,)
         if "halt" in record:
@@ -201,8 +217,12 @@ class TrialState:
             self.params, self.given = record["params"], record.get("given", _EMPTY)
         if "parent" in record:
             assert inherited is not None
+            progress, theirs = self.progress, inherited.progress
+            if theirs.counter is not None:
+                # The trial will go on counting from where its parent had got to.
+                progress = progress._replace(value=theirs.value, counter=theirs.counter)
             self.resume_from = inherited._replace(
-                step=self.step, metrics=self.metrics, earlier_best=None
+                step=self.step, metrics=self.metrics, earlier_best=None, progress=progress
             )
             self.lineage += ((self.step, record["parent"]),)
 
@@ -229,15 +249,23 @@ class TrialState:
     def _take_result(self, result: object, objective: Objective) -> None:
         if self.step == 0:
             self.step, self.only_returned = 1, True
+        last_report = self.last
         if type(result) is dict:
-            before = self.metrics
+            before, returned = self.metrics, result
             self._merge(result, objective)
             if not self.earlier_best and _rank(before, objective) < _rank(self.metrics, objective):
                 self.earlier_best = {**before, STEP: self.step}
         elif self.only_returned and len(objective.named) == 1:
-            self._merge({RETURNED: result, objective.named[0]: result}, objective, True)
+            self._merge(returned := {RETURNED: result, objective.named[0]: result}, objective, True)
         else:
-            self._merge({RETURNED: result}, objective, True)
+            self._merge(returned := {RETURNED: result}, objective, True)
+        if self.only_returned:
+            # A single value is its own mean, and 100,000 quick trials need keep no `Progress`.
+            self.progress = _ONE_EVALUATION
+        elif objective.mean_of_last:
+            # What is returned joins the last report, and so replaces that report's value.
+            replaces_last = objective.loss(last_report) is not None
+            self.progress = self.progress.with_value(returned, objective, replaces_last)
 
     def _merge(self, metrics: Metrics, objective: Objective, returned_number: bool = False) -> None:
         """Add a report, or what the function returned, to the metrics of the present step."""

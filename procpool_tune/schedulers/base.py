@@ -57,7 +57,9 @@ class Scheduler:
 
     Methods are called on the supervisor's thread and must be quick. If one raises, the sweep stops
     with `SweepError`. A `loss` is the objective, signed so that lower is better: None where the
-    report lacks it, and infinity where it is not finite.
+    report lacks it, and infinity where it is not finite. Under `MeanOfLast` it is that mean.
+
+    Compare trials at equal `trial.progress`. Their `trial.step` counts every report, of any metric.
 
     A scheduler stores nothing. A resumed sweep calls `setup`, and replays each `on_report` and
     `on_end`, ignoring the answers. After a retry, a trial's steps may come again.
@@ -70,7 +72,7 @@ class Scheduler:
         """Forget any earlier sweep. Raise ValueError if the new one cannot be handled."""
 
     def next_decision(self, trial: Trial) -> float:
-        """Return the next step at which the trial must wait for a decision, and not run on."""
+        """Return the next `trial.step` at which the trial must wait for a decision."""
         return trial.step + 1
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:

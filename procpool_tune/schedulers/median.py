@@ -9,10 +9,10 @@ import math
 
 from ..model import checks
 from ..model.pareto import Losses
-from ..model.trial import Trial
+from ..model.trial import Trial, progress_of
 from ..public import public
 from .base import Decision, Scheduler, SweepView
-from .rungs import RungTracker, Standings
+from .rungs import Standings, next_report_to_judge, rung_reached
 
 _EVERY_STEP_UNTIL_BITS = 7
 """Every step is a rung until its number needs more than this many bits."""
@@ -22,8 +22,8 @@ _EVERY_STEP_UNTIL_BITS = 7
 class MedianStopping(Scheduler):
     """Stops a trial whose best value is worse than the median of the others' running averages.
 
-    It judges from report `grace_period` on, where at least `min_samples` others have got as far.
-    Several objectives are compared by non-dominated rank.
+    It judges once `trial.progress` is `grace_period`, where at least `min_samples` others have got
+    as far. Several objectives are compared by non-dominated rank.
     """
 
     def __init__(self, *, grace_period: int = 1, min_samples: int = 3) -> None:
@@ -31,19 +31,17 @@ class MedianStopping(Scheduler):
         self.min_samples = checks.whole("min_samples", min_samples, 1)
 
     def setup(self, sweep: SweepView) -> None:
-        self._progress = RungTracker()
         self._standings = Standings(sweep)
         self._curves: dict[int, tuple[Losses, Losses, int]] = {}
         """Each running trial's best losses, their means, and how many went into those."""
 
     def next_decision(self, trial: Trial) -> float:
-        return self._rung_after(self._progress.last(trial))
+        return next_report_to_judge(trial, self._rung_after)
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
         if not (losses := self._standings.losses(trial, loss)):
             return Decision.CONTINUE
-        before = self._progress.advance(trial)
-        if before == 0:
+        if progress_of(trial).evaluations <= 1:
             # A retry that starts from the beginning also starts a new curve.
             self._curves.pop(trial.id, None)
         best, means, count = self._curves.get(trial.id, (losses, (0.0,) * len(losses), 0))
@@ -51,7 +49,7 @@ class MedianStopping(Scheduler):
             best, count = tuple(map(min, best, losses)), count + 1
             means = tuple(m + x / count - m / count for m, x in zip(means, losses, strict=True))
             self._curves[trial.id] = best, means, count
-        if (rung := self._rung_after(before)) > trial.step:
+        if (rung := rung_reached(trial, self._rung_after)) is None:
             return Decision.CONTINUE
         if losses[0] == math.inf:
             return Decision.STOP
@@ -64,7 +62,8 @@ class MedianStopping(Scheduler):
         self._curves.pop(trial.id, None)
         return Decision.CONTINUE
 
-    def _rung_after(self, step: int) -> int:
+    def _rung_after(self, progress: float) -> int:
+        step = math.floor(progress)
         # Rungs thin out to 64 for each doubling, so a flood of reports costs little memory.
         gap = 1 << max(step.bit_length() - _EVERY_STEP_UNTIL_BITS, 0)
         return max((step // gap + 1) * gap, self.grace_period)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..model import checks
-from ..model.trial import Trial
+from ..model.trial import Trial, progress_of
 from ..public import public
 from ..space.describe import Describer, refuse_undrawn
 from ..space.dimensions import Normal, Range
@@ -24,7 +24,7 @@ from ..space.seeded_call import seeded_generators
 from ..space.space import Choice, Group, Node, Number, Space
 from ..space.values import unwrap_scalar
 from .base import Decision, Restart, Scheduler, SweepView, require_one_objective
-from .rungs import RungTracker, breaks_a_constraint
+from .rungs import breaks_a_constraint, next_report_to_judge
 
 _Path = tuple[Hashable, ...]
 """The keys that lead to an entry of a nested config."""
@@ -151,13 +151,13 @@ def _given_mutations(entry: object, node: Node, path: _Path) -> Iterator[tuple[_
 
 @public
 class PBT(Scheduler):
-    """Every `interval` reports, the worst trials take over the checkpoints of the best.
+    """At intervals, the worst trials take over the checkpoints of the best.
 
     The population is all of the sweep's trials. They pause for one another, so there may be more
     of them than workers. It needs checkpoints.
 
     Args:
-        interval: Reports between two comparisons.
+        interval: How far `trial.progress` moves between two comparisons.
         mutations: What may change, nested as the config is. Each entry is a distribution, a list
             of values, or a function that draws one. By default, the space's continuous ranges.
         quantile: The share that is replaced, and the share that is copied.
@@ -199,17 +199,19 @@ class PBT(Scheduler):
         if not (self._mutations.entries or self.explore):
             raise ValueError("PBT has nothing to change; give it mutations={...}")
         self._seed = sweep.seed
-        self._progress = RungTracker()
         self._losses: dict[int, float] = {}
 
     def next_decision(self, trial: Trial) -> float:
-        return (self._progress.last(trial) // self.interval + 1) * self.interval
+        return next_report_to_judge(trial, self._comparison_after)
+
+    def _comparison_after(self, progress: float) -> float:
+        return (progress // self.interval + 1) * self.interval
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
         if loss is None:
             return Decision.CONTINUE
-        self._losses[trial.id] = loss
-        due = self._progress.advance(trial) // self.interval < trial.step // self.interval
+        self._losses[trial.id], progress = loss, progress_of(trial)
+        due = self._comparison_after(progress.previous) <= progress.value
         return Decision.PAUSE if due else Decision.CONTINUE
 
     def review(self, paused: Sequence[Trial], stalled: bool) -> Mapping[int, Decision | Restart]:

@@ -1,42 +1,50 @@
 """Compares the trials that have reached the same rung.
 
-A rung is a step at which a scheduler judges trials. Losses from different steps are not comparable,
-so each rung keeps the losses that trials had when they passed it. With one objective, a trial is
-compared with a quantile of those. With several, it is compared by non-dominated rank: the number of
-Pareto fronts that lie ahead of it.
+A rung is an amount of progress at which a scheduler judges trials. Losses after different amounts
+of training are not comparable, so each rung keeps the losses that trials had when they passed it.
+With one objective, a trial is compared with a quantile of those. With several, it is compared by
+non-dominated rank: the number of Pareto fronts that lie ahead of it.
 
 A retry repeats steps. It must be judged again there, but never against its own earlier attempt.
 """
 
 import bisect
 import math
+from collections.abc import Callable
 
+from ..model.metrics import STEP
 from ..model.pareto import Losses
-from ..model.trial import Trial, internal_state, reported_losses
+from ..model.trial import Trial, internal_state, progress_of, reported_losses
 from .base import SweepView
 
 _MOST_PEERS = 128
 
+RungAfter = Callable[[float], float]
+"""Returns a scheduler's first rung that lies beyond some progress."""
 
-class RungTracker:
-    """Remembers the last step at which each trial gave its objective.
 
-    A trial may give its objective only every few steps, and so miss a rung. It is then judged at
-    its first value past that rung.
+def rung_reached(trial: Trial, rung_after: RungAfter) -> float | None:
+    """Return the rung at which the trial's latest report is to be judged, if there is one.
+
+    A trial is judged at its first evaluation at or past a rung. If that passes several rungs, the
+    highest is used, since the peers there have trained most nearly as long.
     """
+    progress = progress_of(trial)
+    if (rung := rung_after(progress.previous)) > progress.value:
+        return None
+    # Sweeps that count every report have always used the lowest, and must resume as they began.
+    if internal_state(trial)[1].step_by != STEP:
+        while (higher := rung_after(rung)) <= progress.value:
+            rung = higher
+    return rung
 
-    def __init__(self) -> None:
-        self._last_step: dict[int, int] = {}
 
-    def last(self, trial: Trial) -> int:
-        """Return the step of the trial's last value, or its current step if a retry set it back."""
-        return min(self._last_step.get(trial.id, 0), trial.step)
-
-    def advance(self, trial: Trial) -> int:
-        """Note a value at the trial's step, and return the step of the one before it."""
-        before = min(self._last_step.get(trial.id, 0), trial.step - 1)
-        self._last_step[trial.id] = trial.step
-        return before
+def next_report_to_judge(trial: Trial, rung_after: RungAfter, max_t: float = math.inf) -> float:
+    """Return the number of the first report that could take a trial to a rung, or to `max_t`."""
+    if internal_state(trial)[1].counter is not None:
+        # The trial's own counter may jump by any amount.
+        return trial.step + 1
+    return trial.step + min(rung_after(progress_of(trial).value), max_t) - trial.progress
 
 
 def breaks_a_constraint(trial: Trial) -> bool:

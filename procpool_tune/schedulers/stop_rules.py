@@ -18,7 +18,7 @@ from ..model.metrics import STEP, value_at
 from ..model.pareto import Losses, ParetoFront
 from ..model.records import Metrics
 from ..model.status import SUCCEEDED
-from ..model.trial import Trial, internal_state
+from ..model.trial import Trial, internal_state, progress_of
 from ..public import public
 from .base import Decision, Scheduler, SweepView, require_one_objective
 from .rungs import Standings
@@ -125,7 +125,8 @@ class Predicate(Scheduler):
 class Plateau(Scheduler):
     """Finishes a trial when `patience` values in a row fail to beat its best by `min_delta`.
 
-    With several objectives, a report fails if an earlier one is as good on all of them.
+    If `step_by` names a counter, `patience` is measured on that. With several objectives, a report
+    fails if an earlier one is as good on all of them.
     """
 
     def __init__(self, patience: int = 5, *, min_delta: float = 0.0) -> None:
@@ -137,25 +138,25 @@ class Plateau(Scheduler):
     def setup(self, sweep: SweepView) -> None:
         self._standings = Standings(sweep)
         self._worst = (math.inf,) * len(sweep.modes)
-        self._curves: dict[int, list[tuple[int, list[Losses], int]]] = {}
+        self._curves: dict[int, list[tuple[int, list[Losses], float]]] = {}
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
         if not (losses := self._standings.losses(trial, loss)):
             return Decision.CONTINUE
-        # Each entry is a step, the best values until then, and how many have come since those.
+        # Each entry is a step, the best values until then, and when the last of those came.
         # Earlier entries are kept so that a retry can go back to the step of its checkpoint.
         curve = self._curves.setdefault(trial.id, [(0, [self._worst], 0)])
         while curve[-1][0] >= trial.step:
             curve.pop()
-        _, front, stale = curve[-1]
-        if any(all(map(self._fails_to_beat, losses, best)) for best in front):
-            stale += 1
-        else:
+        _, front, improved_at = curve[-1]
+        has_counter = internal_state(trial)[1].counter is not None
+        now = trial.progress if has_counter else progress_of(trial).evaluations
+        if not any(all(map(self._fails_to_beat, losses, best)) for best in front):
             kept = [best for best in front[-_LARGEST_FRONT:] if any(map(lt, best, losses))]
-            front, stale = [*kept, losses], 0
-        curve.append((trial.step, front, stale))
+            front, improved_at = [*kept, losses], now
+        curve.append((trial.step, front, improved_at))
         del curve[1:-1_000]
-        return Decision.FINISH if stale >= self.patience else Decision.CONTINUE
+        return Decision.FINISH if now - improved_at >= self.patience else Decision.CONTINUE
 
     def _fails_to_beat(self, loss: float, best: float) -> bool:
         return loss >= best - self.min_delta
@@ -183,6 +184,9 @@ class Target(Scheduler):
             if not self._only_name.is_objective:
                 return Decision.CONTINUE
         state, objective = internal_state(trial)
+        if len(state.progress.window) < objective.mean_of_last:
+            # A mean of too few values is the very luck that `MeanOfLast` is meant to remove.
+            return Decision.CONTINUE
         return self._judge(loss if objective.allows(state.metrics) else None)
 
     def on_end(self, trial: Trial, loss: float | None) -> Decision:

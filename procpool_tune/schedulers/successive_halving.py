@@ -16,6 +16,7 @@ then promotes exactly the best. It needs checkpoints to free their workers meanw
 import math
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..model import checks
@@ -23,17 +24,17 @@ from ..model.status import FINISHED
 from ..model.trial import Trial
 from ..public import public
 from .base import Decision, Scheduler, SweepView, require_one_objective
-from .rungs import RungTracker, Standings, breaks_a_constraint
+from .rungs import Standings, breaks_a_constraint, next_report_to_judge, rung_reached
 
 
 @public
 class ASHA(Scheduler):
     """Stops a trial that is outside the best `1 / reduction_factor` of those before it at a rung.
 
-    Rungs are at `grace_period` times each power of `reduction_factor`, in reports. Trials are dealt
-    in turn to `brackets` brackets, each of which starts one rung later than the last, which gives
-    slow starters a chance. A trial that reaches `max_t` is finished. Several objectives are
-    compared by non-dominated rank.
+    Rungs are where `trial.progress` is `grace_period` times a power of `reduction_factor`. Trials
+    are dealt in turn to `brackets` brackets, each of which starts one rung later than the last,
+    which gives slow starters a chance. A trial that reaches `max_t` is finished. Several objectives
+    are compared by non-dominated rank.
     """
 
     def __init__(
@@ -50,28 +51,25 @@ class ASHA(Scheduler):
         self.brackets = checks.whole("brackets", brackets, 1)
 
     def setup(self, sweep: SweepView) -> None:
-        self._progress = RungTracker()
         self._standings = Standings(sweep)
 
     def next_decision(self, trial: Trial) -> float:
-        return min(self._rung_after(trial, self._progress.last(trial)), self.max_t)
+        return next_report_to_judge(trial, partial(self._rung_after, trial), self.max_t)
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
-        if trial.step >= self.max_t:
+        if trial.progress >= self.max_t:
             return Decision.FINISH
-        if losses := self._standings.losses(trial, loss):
-            rung = self._rung_after(trial, self._progress.advance(trial))
-            if rung <= trial.step:
-                peers = self._standings.at((trial.id % self.brackets, rung), trial)
-                lags = peers.lags(trial.id, losses, 1 / self.reduction_factor)
-                peers.enter(trial.id, losses)
-                if lags:
-                    return Decision.STOP
-        return Decision.CONTINUE
+        losses = self._standings.losses(trial, loss)
+        if not losses or (rung := rung_reached(trial, partial(self._rung_after, trial))) is None:
+            return Decision.CONTINUE
+        peers = self._standings.at((trial.id % self.brackets, rung), trial)
+        lags = peers.lags(trial.id, losses, 1 / self.reduction_factor)
+        peers.enter(trial.id, losses)
+        return Decision.STOP if lags else Decision.CONTINUE
 
-    def _rung_after(self, trial: Trial, step: int) -> int:
+    def _rung_after(self, trial: Trial, progress: float) -> int:
         first = self.grace_period * self.reduction_factor ** (trial.id % self.brackets)
-        return _next_rung(step, first, self.reduction_factor)
+        return _next_rung(progress, first, self.reduction_factor)
 
 
 class _Bracket(NamedTuple):
@@ -85,8 +83,9 @@ class _Bracket(NamedTuple):
 class HyperBand(Scheduler):
     """Waits for a whole bracket at each rung, and continues its best `1 / reduction_factor`.
 
-    The first bracket has many trials and starts at about `grace_period` reports. Each later one has
-    fewer, and starts a rung later. A trial that reaches `max_t` is finished. It needs checkpoints.
+    The first bracket has many trials, and starts where `trial.progress` is about `grace_period`.
+    Each later one has fewer, and starts a rung later. A trial that reaches `max_t` is finished. It
+    needs checkpoints.
     """
 
     def __init__(
@@ -99,10 +98,9 @@ class HyperBand(Scheduler):
     def setup(self, sweep: SweepView) -> None:
         require_one_objective(self, sweep)
         self._sweep = sweep
-        self._progress = RungTracker()
-        self._losses: dict[tuple[range, int], dict[int, tuple[bool, float]]] = defaultdict(dict)
+        self._losses: dict[tuple[range, float], dict[int, tuple[bool, float]]] = defaultdict(dict)
         """For each bracket and rung, the key by which each trial that has arrived is ranked."""
-        self._rung_of: dict[int, int] = {}
+        self._rung_of: dict[int, float] = {}
         """The rung at which each trial last paused."""
         factor = self.reduction_factor
         most = math.floor(math.log(self.max_t / self.grace_period, factor) + 1e-9)
@@ -114,14 +112,14 @@ class HyperBand(Scheduler):
             self._round.append(_Bracket(range(start, start + size), self.max_t / factor**halvings))
 
     def next_decision(self, trial: Trial) -> float:
-        return min(self._rung_after(trial, self._progress.last(trial)), self.max_t)
+        return next_report_to_judge(trial, partial(self._rung_after, trial), self.max_t)
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
-        if trial.step >= self.max_t:
+        if trial.progress >= self.max_t:
             return Decision.FINISH
         if loss is None or trial.confirms is not None:
             return Decision.CONTINUE
-        if (rung := self._rung_after(trial, self._progress.advance(trial))) > trial.step:
+        if (rung := rung_reached(trial, partial(self._rung_after, trial))) is None:
             return Decision.CONTINUE
         self._losses[self._bracket(trial).ids, rung][trial.id] = (
             loss == math.inf or breaks_a_constraint(trial),
@@ -158,14 +156,14 @@ class HyperBand(Scheduler):
         offset = trial.id - position
         return _Bracket(range(offset + ids.start, offset + ids.stop), first_rung)
 
-    def _rung_after(self, trial: Trial, step: int) -> int:
-        return _next_rung(step, self._bracket(trial).first_rung, self.reduction_factor)
+    def _rung_after(self, trial: Trial, progress: float) -> int:
+        return _next_rung(progress, self._bracket(trial).first_rung, self.reduction_factor)
 
 
-def _next_rung(step: int, first: float, factor: float) -> int:
-    """Return the first of `first`, `first * factor` and so on, rounded up, that exceeds `step`."""
+def _next_rung(progress: float, first: float, factor: float) -> int:
+    """Return the first of `first`, `first * factor` and so on, rounded up, past `progress`."""
     # The margin keeps 81 / 27 * 3 from being rounded up to 10.
-    while math.ceil(first - 1e-9) <= step:
+    while math.ceil(first - 1e-9) <= progress:
         first *= factor
     return math.ceil(first - 1e-9)
 

@@ -77,7 +77,8 @@ class ReplayableSearcher(Searcher):
 def observe(trial: TrialState, objective: Objective) -> Observation:
     """Return what a searcher is told of a finished trial."""
     metrics = trial.ranked(objective) if trial.status in SUCCEEDED else None
-    observation = Observation(trial.id, dict(trial.params), None, trial.step, trial.cut_short)
+    step = math.ceil(trial.trained(objective))
+    observation = Observation(trial.id, dict(trial.params), None, step, trial.cut_short)
     return _with_outcome(observation, metrics, objective)
 
 
@@ -101,12 +102,11 @@ def wants_progress(searcher: Searcher | None) -> bool:
 def is_milestone(step: int, step_before: int) -> bool:
     """Return whether a searcher should see the report at `step`, given the last step that it saw.
 
-    Milestones are steps 1 to 8, and then four for each doubling. A step that comes again after a
-    retry is one too. They go by steps and not by time, so that the curves of different trials line
-    up, and a resumed sweep chooses the same reports.
+    Milestones are steps 1 to 8, and then four for each doubling. They go by steps and not by time,
+    so that the curves of different trials line up, and a resumed sweep chooses the same reports.
     """
     shift = max(step.bit_length() - _MILESTONE_BITS, 0)
-    return step <= step_before or step >> shift != step_before >> shift
+    return step >> shift != step_before >> shift
 
 
 class IntermediateResults:
@@ -114,25 +114,27 @@ class IntermediateResults:
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self._last_step: dict[int, int] = {}
+        self._last_seen: dict[int, tuple[int, int]] = {}
+        """For each running trial, the last report that the searcher saw, and its step."""
 
     def reported(self, trial: TrialState) -> Observation | None:
         """Return the observation for a trial's latest report, or None to leave that report out."""
         objective = self._objective
-        if trial.confirms is not None or not is_milestone(
-            trial.step, self._last_step.get(trial.id, 0)
-        ):
+        step = math.ceil(trial.trained(objective))
+        last_report, last_step = self._last_seen.get(trial.id, (0, 0))
+        is_a_retry = trial.step <= last_report
+        if trial.confirms is not None or not (is_a_retry or is_milestone(step, last_step)):
             return None
         # An objective may be carried over from an earlier report, and then says nothing new.
         if all(objective.loss(trial.last, n) is None for n in range(len(objective.modes))):
             return None
-        self._last_step[trial.id] = trial.step
-        observation = Observation(trial.id, dict(trial.params), None, trial.step)
+        self._last_seen[trial.id] = trial.step, step
+        observation = Observation(trial.id, dict(trial.params), None, step)
         observation = _with_outcome(observation, trial.ranked(objective), objective)
         return observation if observation.losses else None
 
     def finished(self, trial: TrialState) -> None:
-        self._last_step.pop(trial.id, None)
+        self._last_seen.pop(trial.id, None)
 
 
 def worst_losses(objectives: int) -> list[float]:

@@ -7,14 +7,15 @@ mismatch, since the config comes from an earlier sweep whose space may have been
 """
 
 import contextlib
+import functools
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from .describe import refuse_undrawn
 from .dimensions import Range
-from .space import Choice, Computed, Group, Node, Number, Params, Point, Space
+from .space import Choice, Computed, Group, Node, Number, Params, Point, Space, walk
 from .values import Label, encode, has_label, label, unwrap_scalar
 
 _NEAR_FRACTION = 0.25
@@ -192,10 +193,14 @@ class MappedConfig:
 
     def _map_option(self, node: Choice, value: object) -> None:
         """Maps a value onto the option with the fewest mismatches, unless that is ambiguous."""
-        candidates = [MappedConfig(option, value) for option in node.options]
-        index = min(range(len(candidates)), key=lambda n: candidates[n].flaws)
-        nearest = candidates[index]
-        ties = sum(candidate.flaws == nearest.flaws for candidate in candidates)
+        fixed, varying = _options_by_value(node)
+        indices = sorted([*fixed.get(_key(value), ()), *varying])
+        candidates = {index: MappedConfig(node.options[index], value) for index in indices}
+        if not candidates:
+            self.flaws += 1
+            return
+        index, nearest = min(candidates.items(), key=lambda item: item[1].flaws)
+        ties = sum(candidate.flaws == nearest.flaws for candidate in candidates.values())
         # Any of several perfect matches will do, unless they match by a label: two different
         # lambdas have the same label.
         is_unambiguous = ties == 1 or not (nearest.flaws or has_label(encode(value)))
@@ -216,6 +221,31 @@ class MappedConfig:
         self.flaws += nearest != value
         if not isinstance(dimension, Range) or _is_near(dimension, value):
             self.params[node.name] = nearest
+
+
+@functools.lru_cache(maxsize=256)
+def _options_by_value(node: Choice) -> tuple[dict[Hashable, list[int]], list[int]]:
+    """Returns the indices of the options that are fixed, by their values, and those of the others.
+
+    Trying every option for every config would be quadratic in the size of a grid.
+    """
+    fixed: dict[Hashable, list[int]] = {}
+    varying = []
+    for index, option in enumerate(node.options):
+        if any(isinstance(part, Number | Choice | Computed) for part in walk(option)):
+            varying.append(index)
+        else:
+            fixed.setdefault(_key(option.build({}, {}, ())), []).append(index)
+    return fixed, varying
+
+
+def _key(value: object) -> Hashable:
+    """Returns a key that is equal for any two values that could be the same."""
+    if isinstance(value, Mapping):
+        return frozenset((key, _key(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_key, value))
+    return value if isinstance(value, int | float | str) and value == value else repr(value)
 
 
 def _is_near(dimension: Range, value: float) -> bool:

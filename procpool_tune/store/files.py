@@ -7,9 +7,11 @@ disk, so `TrialLog` keeps only its start and its end.
 """
 
 import contextlib
+import functools
 import io
 import json
 import math
+import stat
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,8 +19,10 @@ from typing import BinaryIO, Protocol
 
 from .. import limits
 from ..model import layout
+from ..model.errors import SweepError
 from ..model.metrics import with_step
-from ..model.records import Metrics, Record, Report
+from ..model.records import Metrics, Origin, Record, Report
+from ..model.state import SweepState
 from .paths import has_no_symlink
 from .reader import JournalReader, parse_lines
 
@@ -64,8 +68,26 @@ class TrialLog:
 class Writer(Protocol):
     """A holder of records that have not reached the journal yet, such as the core's outbox."""
 
+    state: SweepState
+
     @property
     def unwritten(self) -> Sequence[Record]: ...
+
+
+def began_at(folder: Path) -> float | None:
+    """Return when the sweep that is now in a folder began, or None if there is none."""
+    try:
+        status = (folder / layout.JOURNAL).stat()
+        is_file = stat.S_ISREG(status.st_mode)
+        return _header_time(folder, status.st_ino, status.st_mtime_ns) if is_file else None
+    except (OSError, SweepError, KeyError):
+        return None
+
+
+@functools.lru_cache
+def _header_time(folder: Path, *version: int) -> float:
+    """Read a header once for each version of its journal, since it holds the whole space."""
+    return JournalReader(folder).header["time"]
 
 
 class SweepFiles:
@@ -98,6 +120,8 @@ class SweepFiles:
     def keep_up_with(self, writer: Writer) -> None:
         """From now on, see the whole journal and the records that are on their way to it."""
         self._reader, self._writer = None, writer
+        self._running: dict[int, tuple[int, list[Metrics]]] = {}
+        """For running trials whose history was read: the last report's index, and that history."""
 
     def freeze(self, end: int) -> None:
         """Ignore the records after byte `end`.
@@ -110,21 +134,32 @@ class SweepFiles:
                 self._copy = file.read(end)
 
     def reports(self, trial_id: int) -> list[Metrics]:
-        return [with_step(metrics, step) for step, metrics in self.stored_reports(trial_id)]
+        if self._writer is None or trial_id not in self._writer.state.running:
+            return [with_step(metrics, step) for step, metrics in self.stored_reports(trial_id)]
+        # A `stop` function may ask at every report, so only the new ones are read each time.
+        if trial_id not in self._running:
+            still_running = self._running.keys() & self._writer.state.running
+            self._running = {id: self._running[id] for id in still_running}
+        last_read, history = self._running.get(trial_id, (-1, []))
+        _extend(history, self._written_reports(trial_id, after=last_read))
+        self._running[trial_id] = self._last_index(trial_id), history
+        _extend(history := history.copy(), self._unwritten_reports(trial_id))
+        return history
 
     def stored_reports(self, trial_id: int) -> list[tuple[int, Metrics]]:
         """Return the step and the metrics of each of a trial's reports, as the journal has them."""
         history: list[tuple[int, Metrics]] = []
-        for record in self._reports(trial_id):
+        for record in (*self._written_reports(trial_id), *self._unwritten_reports(trial_id)):
             # A retry goes over the steps after its checkpoint again.
             del history[record["step"] - 1 :]
             history.append((record["step"], record["metrics"]))
         return history
 
-    def log(self, trial_id: int) -> str:
-        path = layout.log(trial_id)
-        if has_no_symlink(self.path, path) and (self.path / path).is_file():
-            return (self.path / path).read_bytes().decode(errors="replace")
+    def log(self, trial_id: int, folder: Path | None = None) -> str:
+        """Return a trial's output, from this sweep's folder or from another's."""
+        folder, path = folder or self.path, layout.log(trial_id)
+        if has_no_symlink(folder, path) and (folder / path).is_file():
+            return (folder / path).read_bytes().decode(errors="replace")
         return ""
 
     def directory(self, trial_id: int) -> Path:
@@ -133,19 +168,33 @@ class SweepFiles:
     def checkpoint(self, path: str) -> Path | None:
         return self.path / path if has_no_symlink(self.path, path) else None
 
+    def folder_of(self, origin: Origin, carried_at: float) -> Path | None:
+        """Return the folder of the sweep that ran a carried trial, if that sweep is still there."""
+        began = began_at(folder := Path(origin["path"]))
+        if began is None:
+            return None
+        # An older journal has no `began`, but a sweep that began after the carrying is another.
+        is_the_same = began == origin["began"] if "began" in origin else began <= carried_at
+        return folder if is_the_same else None
+
     def _open(self) -> BinaryIO:
         return io.BytesIO(self._copy) if self._copy else open(self.path / layout.JOURNAL, "rb")
 
-    def _reports(self, trial_id: int) -> Iterator[Report]:
+    def _last_index(self, trial_id: int) -> int:
+        return self._latest[trial_id] if trial_id < len(self._latest) else -1
+
+    def _written_reports(self, trial_id: int, after: int = -1) -> Iterator[Report]:
         with self._open() as file:
             self._index(file)
-            offsets, index = [], self._latest[trial_id] if trial_id < len(self._latest) else -1
-            while index >= 0:
+            offsets, index = [], self._last_index(trial_id)
+            while index > after:
                 offsets.append(self._offsets[index])
                 index = self._earlier[index]
             for offset in reversed(offsets):
                 file.seek(offset)
                 yield json.loads(file.readline())
+
+    def _unwritten_reports(self, trial_id: int) -> Iterator[Report]:
         for record in self._writer.unwritten if self._writer else ():
             if record["event"] == "report" and record["trial"] == trial_id:
                 yield record
@@ -162,3 +211,9 @@ class SweepFiles:
                 self._latest[record["trial"]] = len(self._offsets)
                 self._offsets.append(self._indexed)
             self._indexed += len(line)
+
+
+def _extend(history: list[Metrics], reports: Iterator[Report]) -> None:
+    """Add reports to a history. A retry's reports replace those from their step on."""
+    for record in reports:
+        history[record["step"] - 1 :] = [with_step(record["metrics"], record["step"])]

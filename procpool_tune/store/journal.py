@@ -17,6 +17,7 @@ from pathlib import Path
 from ..model import layout
 from ..model.errors import SweepError
 from ..model.records import Header, Record
+from ..model.spelling import spelled
 from ..system.internals import to_json
 
 _SYNC_EVERY_SECONDS = 1.0
@@ -86,12 +87,14 @@ class JournalWriter:
         if self._is_lost:
             raise SweepError(
                 f"{self._path} was moved, replaced or deleted while the sweep ran, so it has "
-                "stopped. If the folder was moved, run again with its new path and resume=True."
+                "stopped. If the folder was moved, run again with its new path and "
+                f"{spelled(resume=True)}."
             )
         if self._failure is not None:
             raise SweepError(
                 f"cannot write {self._path}: {self._failure.strerror}. Earlier results are whole; "
-                f"fix that, then run again with path={str(self._path.parent)!r}, resume=True."
+                f"fix that, then run again with "
+                f"{spelled(path=str(self._path.parent), resume=True)}."
             ) from self._failure
 
     def _keep_synced(self) -> None:

@@ -20,6 +20,7 @@ from typing import Any
 from ..model import layout
 from ..model.causes import stored_cause
 from ..model.pareto import ParetoFront
+from ..model.progress import Progress
 from ..model.state import SweepState
 from ..model.stats import BestIntermediate, FailureGroup, SampledTrial
 from ..model.status import Status
@@ -31,7 +32,7 @@ from .reader import ForgottenError, JournalReader, UnfinishedOnly
 
 WORTH_SAVING_BYTES = 2**20
 """The cache is written again once the journal has grown by this much."""
-_VERSION = 5
+_VERSION = 6
 _CHECKED_BYTES = 64 * 1024
 _STATE_FIELDS = ("session", "closed", "workers", "waiting", "warnings", "total", "settings")
 _STATS_FIELDS = ("first_failures", "infeasible", "has_pbt_clones")
@@ -149,7 +150,13 @@ def _restore_trial(fields: dict[str, Any]) -> TrialState:
     vars(trial).update(fields)
     trial.status = Status(trial.status)
     trial.cause = stored_cause(trial.cause)
-    trial.checkpoints = tuple(Checkpoint(*checkpoint) for checkpoint in trial.checkpoints)
+    trial.progress = Progress(*trial.progress)
+    trial.checkpoints = tuple(map(_restore_checkpoint, trial.checkpoints))
     trial.abandoned = ()
-    trial.resume_from = trial.resume_from and Checkpoint(*trial.resume_from)
+    trial.resume_from = trial.resume_from and _restore_checkpoint(trial.resume_from)
     return trial
+
+
+def _restore_checkpoint(fields: tuple[Any, ...]) -> Checkpoint:
+    checkpoint = Checkpoint(*fields)
+    return checkpoint._replace(progress=Progress(*checkpoint.progress))

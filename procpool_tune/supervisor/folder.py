@@ -23,7 +23,9 @@ from ..core.scheduling import SchedulerGroup
 from ..model import layout
 from ..model.actions import Tell
 from ..model.errors import SweepError
+from ..model.metrics import STEP
 from ..model.records import FORMAT, Header, Record, Rerun
+from ..model.spelling import spelled, uses_flags
 from ..model.state import SweepState, to_rerun
 from ..model.status import FINISHED
 from ..options import RunOptions
@@ -47,7 +49,7 @@ def function_name(fn: Callable[..., object]) -> str:
 
 def choose_folder(options: RunOptions) -> Path:
     if options.path is not None:
-        for source in map(Path.resolve, options.learn_from):
+        for source in (sweep.path.resolve() for sweep in options.learn_from):
             if options.path.resolve().is_relative_to(source):
                 raise ValueError(
                     f"learn_from never writes to {source}, so choose a path outside it"
@@ -70,6 +72,8 @@ def new_header(options: RunOptions) -> Header:
         "space": options.space.description,
         "rank_by": options.rank_by,
         "constraints": options.constraints,
+        "step_by": options.step_by,
+        "command_line": uses_flags(),
     }
 
 
@@ -138,7 +142,7 @@ def earlier_sweep(folder: Path, options: RunOptions) -> JournalReader | None:
         return None
     if not options.resume:
         raise ValueError(
-            f"path: {folder} already holds a sweep; pass resume=True to continue it, "
+            f"path: {folder} already holds a sweep; pass {spelled(resume=True)} to continue it, "
             "or choose another path"
         )
     reader = JournalReader(folder)
@@ -147,7 +151,7 @@ def earlier_sweep(folder: Path, options: RunOptions) -> JournalReader | None:
         raise ValueError(
             f"cannot resume {folder}, which was started with other arguments:{listed}\n"
             "Put them back, or begin a sweep that builds on it: a new path, with "
-            f"learn_from=[{str(folder)!r}]."
+            f"{spelled(learn_from=[str(folder)])}."
         )
     return reader
 
@@ -159,10 +163,15 @@ def _differences(old: Header, new: Header, options: RunOptions) -> list[str]:
     if options.seed is not None:
         names["seed"] = "seed"
     # Earlier sweeps are compared by name alone. They are not read again, so they may have moved.
-    learnt = [Path(path).name for path in old["learnt"]["sweeps"]] if "learnt" in old else []
-    if (given := [path.resolve().name for path in options.learn_from]) and given != learnt:
+    sweeps = old["learnt"]["sweeps"] if "learnt" in old else []
+    learnt = [_name_of(Path(path), path in old["learnt"].get("hints", ())) for path in sweeps]
+    given = [_name_of(path.resolve(), is_hints) for path, is_hints in options.learn_from]
+    if given and given != learnt:
         lines.append(f"learn_from: was {learnt}, is now {given}")
-    defaults = {"rank_by": "last", "constraints": []}
+    # A sweep from before `step_by` existed counts every report, and by default goes on doing so.
+    if "step_by" in old or options.step_by is not None:
+        names["step_by"] = "step_by"
+    defaults = {"rank_by": "last", "constraints": [], "step_by": STEP}
     for key, name in names.items():
         was, now = (
             json.dumps(header.get(key, defaults.get(key)), sort_keys=True) for header in (old, new)
@@ -170,6 +179,10 @@ def _differences(old: Header, new: Header, options: RunOptions) -> list[str]:
         if was != now:
             lines.append(f"{name}: was {was}, is now {now}")
     return lines
+
+
+def _name_of(sweep: Path, is_hints: bool) -> str:
+    return f"Hints({sweep.name})" if is_hints else sweep.name
 
 
 class InitialState(NamedTuple):

@@ -21,10 +21,12 @@ from ..gpus.borrowing import gpus_for_import
 from ..model import events, layout
 from ..model.options import Resources
 from ..model.records import StopReason
+from ..model.spelling import spelled
 from ..options import RunOptions
 from ..results import Results
 from ..script_state.capture.build_job import BuiltJob, build_job, build_program_job
 from ..script_state.capture.bytecode import fingerprint, object_fingerprints
+from ..script_state.capture.used_values import used_values
 from ..script_state.job import JobOptions
 from ..search.base import wants_progress
 from ..space.describe import bound_arguments, find_undrawn, has_scipy_distribution
@@ -48,7 +50,7 @@ from .folder import (
     new_header,
     open_sweep,
 )
-from .learn_from import PriorTrials
+from .learn_from import PriorTrials, sample_from_digests
 from .loop import Clock, Loop
 from .signals import Signals
 from .watchdog import Watchdog
@@ -74,7 +76,8 @@ def run_sweep(options: RunOptions) -> Results:
         trials = max(options.plan.total, policy.confirm_top * policy.confirm_seeds, 1)
         wanted = (options.resources, trials, policy.limits, lock.identity)
         open_backend, notices = stack.enter_context(prepared(options.backend, *wanted))
-        run.run_to_end(open_backend, job, [*notices, *job_warnings, *_undrawn_warnings(options)])
+        notices = [*notices, *job_warnings, *_undrawn_warnings(options), *_hints_warnings(options)]
+        run.run_to_end(open_backend, job, notices)
         files = SweepFiles(folder)
         files.freeze((folder / layout.JOURNAL).stat().st_size)
     return Results(run.state, files)
@@ -186,7 +189,7 @@ class _Run:
 
     def _say_how_to_continue(self) -> None:
         if self._signals.received:
-            how = f"run again with path={str(self._folder)!r}, resume=True"
+            how = f"run again with {spelled(path=str(self._folder), resume=True)}"
             self._console.say(f"Stopped. To continue, {how}.")
 
     @contextlib.contextmanager
@@ -262,16 +265,24 @@ def _job_options(options: RunOptions) -> JobOptions:
 
 
 def _code_checksums(options: RunOptions) -> events.CodeChecksums:
-    """Return checksums of the code that trials run, by which a resume notices an edit."""
+    """Return digests of the code and the values that trials use, for a resume to compare."""
+    drawing = sample_from_digests(options.space)
     if options.program:
-        return events.CodeChecksums({"the command": options.program.fingerprint})
+        return events.CodeChecksums({"the command": options.program.fingerprint, **drawing})
     objects = [value for _, value in options.space.objects_in_order()]
     inner = options.fn.func if isinstance(options.fn, partial) else options.fn
     if str(getattr(inner, "__module__", "")).startswith("procpool_tune.integrations."):
         # An integration's own function changes with our releases, and not with the user's edits.
         return events.CodeChecksums(object_fingerprints(objects))
     name = f"the function {function_name(options.fn)}"
-    return events.CodeChecksums({name: fingerprint(options.fn), **object_fingerprints(objects)})
+    code = {name: fingerprint(options.fn), **object_fingerprints(objects), **drawing}
+    return events.CodeChecksums(code | used_values(options.fn))
+
+
+def _hints_warnings(options: RunOptions) -> list[str]:
+    if options.search is None and any(sweep.is_hints for sweep in options.learn_from):
+        return [f"Hints cannot guide random search; pass {spelled(search='auto')}"]
+    return []
 
 
 def _undrawn_warnings(options: RunOptions) -> list[str]:

@@ -72,7 +72,7 @@ class EventFiles:
         if record["event"] == "start" or (record["event"] == "trial" and trial.origin):
             self._begin_attempt(trial, time)
         elif record["event"] == "report":
-            self._add(trial, _scalars_event(record["metrics"], trial.step, time))
+            self._add(trial, _scalars_event(record["metrics"], self._step(trial), time))
         elif record["event"] == "end" and trial.status in FINISHED:
             if not (trial.attempts or trial.origin):
                 # The trial ended without ever starting, so it has no run yet.
@@ -80,7 +80,7 @@ class EventFiles:
             if (result := record.get("result")) is not None:
                 named = trial.last if trial.only_returned else None
                 values = named or (result if isinstance(result, dict) else {"value": result})
-                self._add(trial, _scalars_event(values, trial.step, time))
+                self._add(trial, _scalars_event(values, self._step(trial), time))
             data = plugin_hparams_pb2.HParamsPluginData()
             succeeded = trial.status in SUCCEEDED
             data.session_end_info.status = (
@@ -89,11 +89,15 @@ class EventFiles:
             data.session_end_info.end_time_secs = time
             self._add(trial, _hparams_event("session_end_info", data, time))
 
+    def _step(self, trial: TrialState) -> int:
+        """Return the counter that `step_by` names, or else the number of the latest report."""
+        return int(trial.progress.counter or 0) if self._state.objective.counter else trial.step
+
     def _begin_attempt(self, trial: TrialState, time: float) -> None:
         if trial.id in self._trials_with_files or trial.id in self._buffered:
             # This tells TensorBoard to forget the steps that the new attempt does again.
             restart = SessionLog(status=SessionLog.START)
-            self._add(trial, Event(wall_time=time, step=trial.step + 1, session_log=restart))
+            self._add(trial, Event(wall_time=time, step=self._step(trial) + 1, session_log=restart))
         else:
             self._add(trial, Event(wall_time=time, file_version="brain.Event:2"))
             # TensorBoard's reader does not count a run's first start as a restart.

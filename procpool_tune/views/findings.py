@@ -2,26 +2,22 @@
 
 The closing summary, `status` and the report all show the result of `findings`. It has two parts.
 Failures are grouped, and each group gets the *region* of the space that it lies in, if there is
-one, as in "all have lr > 0.5". Advice says that the best value is at the edge of its range, that a
-parameter has no effect, or that the sweep was still improving.
+one, as in "all have lr > 0.5". Then comes the advice of advice.py, if there are trials enough.
 
-A false claim is worse than silence, so each must pass a statistical test. `python -m
-benchmarks.findings` measures how often they are wrong; run it after changing a threshold. The work
-is done on the bounded sample in model/stats.py, so that its cost does not grow with the sweep.
+A false claim is worse than silence, so a region must pass a statistical test. `python -m
+benchmarks.claims` measures how often one is wrong; run it after changing a threshold. The work is
+done on the bounded sample in model/stats.py, so that its cost does not grow with the sweep.
 """
 
 import bisect
 import math
-import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..model.state import SweepState
 from ..model.stats import SUCCESS, SampledTrial
-from ..search import importance
-from ..space.dimensions import Range
-from ..space.space import Choice, Constant, Node, Number, Params, Point, Space, by_place
+from ..space.space import Point
 from ..space.values import decode
 from .table import CONFIG, config_cells
 from .text import escape_controls, value_text
@@ -38,12 +34,7 @@ _LEAST_FAILURE_RATE = 0.4
 """A region is worth naming only if at least this share of its trials fail."""
 
 _FEWEST_FOR_ADVICE = 15
-_FEWEST_FOR_NO_EFFECT = 40
 _MOST_DIMENSIONS = 40
-_EDGE = 0.06
-"""A value is at the edge if it is within this share of its range from either end."""
-_EDGE_STANDARD_ERRORS = 3.0
-"""How clearly trials must get better towards that edge."""
 
 _FlatConfig = Mapping[str, Any]
 """A trial's config, with dotted names for what is nested."""
@@ -83,12 +74,18 @@ def findings(state: SweepState) -> Findings:
     # Under PBT a trial has had many configs, and under constraints its rank says too little.
     if state.best is None or len(objective.modes) > 1 or stats.has_pbt_clones or stats.infeasible:
         return Findings(causes, lines)
-    scored = [t for t in comparable if t.loss is not None]
+    scored = [t for t in comparable if t.loss not in (None, math.inf)]
+    varying = sum(dimension.size != 1 for dimension in state.space.dimensions.values())
+    if not 0 < varying <= _MOST_DIMENSIONS:
+        return Findings(causes, lines)
+    if len(scored) < _FEWEST_FOR_ADVICE:
+        too_few = "The trials are too few to tell which parameter matters most."
+        return Findings(causes, lines + [too_few] * (varying > 1))
+    # The model needs numpy, which a small sweep should not wait for.
+    from .advice import advice
+
     regions = " ".join(finding.region or "" for finding in (*causes, *unscored))
-    return Findings(causes, [*lines, *_advice(state.space, scored, state.best.params, regions)])
-
-
-# Where trials fail.
+    return Findings(causes, [*lines, *advice(state, scored, regions)])
 
 
 def _failure_findings(state: SweepState) -> list[FailureFinding]:
@@ -234,177 +231,3 @@ def _roundest_between(low: float, high: float) -> float:
     """Round the midpoint to the fewest digits that keep it in `[low, high)`."""
     rounded = (float(f"{(low + high) / 2:.{digits}g}") for digits in range(1, 12))
     return next((number for number in rounded if low <= number < high), low)
-
-
-# What to try next. Below, a "row" is an index into the list of scored trials.
-
-
-class _Parameter(NamedTuple):
-    """A dimension of the space that has more than one value."""
-
-    name: str
-    """The name that the user knows from a config, which may differ from the node's."""
-    node: Number | Choice
-    numbers: list[float] | None
-    """A choice's options, if all of them are numbers."""
-
-    def position(self, params: Params) -> float | None:
-        """Return where a trial's value lies, from 0 at the bottom of the range to 1 at the top.
-
-        It is None if the trial has no value, or if the values have no order or number under three.
-        """
-        value, dimension = params.get(self.node.name), self.node.dimension
-        if value is not None and self.numbers and len(ordered := sorted(set(self.numbers))) > 2:
-            return ordered.index(self.numbers[value]) / (len(ordered) - 1)
-        if value is None or not isinstance(dimension, Range) or (dimension.size or 3) < 3:
-            return None
-        low, high = dimension.position(dimension.low), dimension.position(dimension.high)
-        return (dimension.position(value) - low) / (high - low)
-
-    def bounds(self) -> tuple[float, float]:
-        """Return the lowest and the highest value of a parameter that has positions."""
-        dimension = self.node.dimension
-        values = (dimension.low, dimension.high) if isinstance(dimension, Range) else self.numbers
-        return min(values or ()), max(values or ())
-
-
-def _parameters(root: Node) -> Iterator[_Parameter]:
-    for name, node in by_place(root):
-        if isinstance(node, Number | Choice) and node.dimension.size != 1:
-            options = list(node.children())
-            values = [o.build({}, {}, ()) for o in options if isinstance(o, Constant)]
-            are_numbers = len(values) == len(options) and {*map(type, values)} <= {int, float}
-            yield _Parameter(name or "the config", node, values if are_numbers else None)
-
-
-def _advice(
-    space: Space, scored: Sequence[SampledTrial], best: Params, failure_regions: str
-) -> Iterator[str]:
-    """Yield sentences on what to try next.
-
-    A parameter that is named in `failure_regions` does matter, whatever it does to the metric.
-    """
-    parameters = list({p.node.name: p for p in _parameters(space.root)}.values())
-    if len(scored) < _FEWEST_FOR_ADVICE or not 0 < len(parameters) <= _MOST_DIMENSIONS:
-        return
-    # Trials that ran to their end rank first, and then those that were cut short latest.
-    keys = [(t.cut_at > 0, -t.cut_at, t.loss) for t in scored]
-    model = importance.fit(space.dimensions, [t.params for t in scored], keys)
-    ranks = importance.ranks(keys)
-    for parameter in parameters:
-        if text := _edge_advice(parameter, scored, best, model, ranks):
-            yield text
-    whole = [t for t in scored if not t.cut_at]
-    has_enough = len(whole) >= _FEWEST_FOR_NO_EFFECT
-    unimportant = _names_without_effect(parameters, scored, model, ranks) if has_enough else set()
-    if unimportant and len(whole) < len(scored):
-        # A parameter that acts late, as weight decay does, shows only in trials that ran in full.
-        losses = [t.loss for t in whole]
-        model = importance.fit(space.dimensions, [t.params for t in whole], losses)
-        unimportant &= _names_without_effect(parameters, whole, model, importance.ranks(losses))
-    if names := [
-        escape_controls(n) for n in sorted(unimportant) if f" {n} " not in failure_regions
-    ]:
-        which = "it" if len(names) == 1 else "they"
-        yield f"{', '.join(names)} made little difference; {which} could be fixed."
-    if _was_improving(scored, ranks):
-        yield "The sweep was still improving at its end; resume it with a larger num_samples."
-
-
-def _edge_advice(
-    parameter: _Parameter,
-    scored: Sequence[SampledTrial],
-    best: Params,
-    model: importance.AdditiveModel,
-    ranks: list[float],
-) -> str | None:
-    """Suggest a wider range, if the best value is at an edge and trials get better towards it."""
-    if (position := parameter.position(best)) is None or _EDGE < position < 1 - _EDGE:
-        return None
-    is_top, (low, high) = position > 0.5, parameter.bounds()
-    if _is_natural_limit(low, high, is_top):
-        return None
-    fitted = model.effects[parameter.node.name].fitted
-    edge = 1 if is_top else 0
-    distance = {row: abs(edge - (parameter.position(scored[row].params) or 0)) for row in fitted}
-    near = [row for row in fitted if distance[row] <= 0.5]
-    # These are the ranks with the other parameters' effects taken out. A lower one is better.
-    own_effect = [fitted[row] + model.residuals[row] for row in near]
-    if _trend([distance[row] for row in near], own_effect) < _EDGE_STANDARD_ERRORS:
-        return None
-    leaders = sorted(fitted, key=ranks.__getitem__)[:3]
-    if any(distance[row] > 0.5 for row in leaders):
-        return None
-    end, bound, way = ("top", high, "higher") if is_top else ("bottom", low, "lower")
-    return (
-        f"The best {escape_controls(parameter.name)} is at the {end} of its range, "
-        f"{value_text(bound)}; try {way} values."
-    )
-
-
-def _is_natural_limit(low: float, high: float, is_top: bool) -> bool:
-    """Whether no value beyond that end is likely: a share of 1, a weight of 0 or a count of 1."""
-    if is_top:
-        return high == 1 and low >= 0
-    return low == 0 or (type(low) is int and low == 1)
-
-
-def _names_without_effect(
-    parameters: list[_Parameter],
-    scored: Sequence[SampledTrial],
-    model: importance.AdditiveModel,
-    ranks: list[float],
-) -> set[str]:
-    """Return the names of the parameters that do not matter.
-
-    Several options of a choice may have a parameter of the same name, and then none may matter.
-    """
-    matter = {p.name for p in parameters if not _has_no_effect(p, scored, model, ranks)}
-    return {p.name for p in parameters} - matter
-
-
-def _has_no_effect(
-    parameter: _Parameter,
-    scored: Sequence[SampledTrial],
-    model: importance.AdditiveModel,
-    ranks: list[float],
-) -> bool:
-    """Whether there is good evidence that a parameter does not matter. Thin data is not enough."""
-    node, effect = parameter.node, model.effects[parameter.node.name]
-    if len(effect.fitted) < _FEWEST_FOR_NO_EFFECT or model.unexplained > 0.2:
-        return False
-    if any(option.children() for option in node.children()):
-        return False
-    variance_where_active = effect.variance * len(scored) / len(effect.fitted)
-    if variance_where_active > 0.01 or effect.variance > 1.3 * effect.noise:
-        return False
-    # It may matter only where the others are right, or the searcher may have kept to a part of its
-    # range. So the best quarter of the trials must be spread over all of that range.
-    leaders = sorted(effect.fitted, key=ranks.__getitem__)[: len(effect.fitted) // 4]
-    values = [scored[row].params[node.name] for row in leaders]
-    if isinstance(node, Choice):
-        return len(set(values)) == node.dimension.size
-    thirds = [min(int(node.dimension.position(value) * 3), 2) for value in values]
-    possible = (0, 2) if node.dimension.size == 2 else (0, 1, 2)
-    return all(thirds.count(third) >= 0.1 * len(thirds) for third in possible)
-
-
-def _was_improving(scored: Sequence[SampledTrial], ranks: list[float]) -> bool:
-    """Whether the last quarter clearly improved the best, and the last half kept getting better."""
-    by_age = sorted(range(len(scored)), key=lambda row: scored[row].id)
-    whole = [(n, scored[row].loss or 0.0) for n, row in enumerate(by_age) if not scored[row].cut_at]
-    before = [loss for n, loss in whole if n < 0.75 * len(by_age) and loss < math.inf]
-    if len(before) < 5:
-        return False
-    best = min(loss for _, loss in whole)
-    has_gained = min(before) - best > 0.1 * (statistics.median(before) - best) > 0
-    later = by_age[len(by_age) // 2 :]
-    return has_gained and _trend([-n for n in range(len(later))], [ranks[row] for row in later]) > 2
-
-
-def _trend(xs: Sequence[float], ys: Sequence[float]) -> float:
-    """Return Spearman's rank correlation, in standard errors."""
-    if len(set(xs)) < 2 or len(set(ys)) < 2:
-        return 0.0
-    correlation = statistics.correlation(importance.ranks(xs), importance.ranks(ys))
-    return correlation * math.sqrt(len(xs) - 1)

@@ -41,7 +41,9 @@ def panel(summary: Summary) -> RenderableType:
         Text(f"{n:,} {status}", "red" if status in FAILURES else "green" * (status in SUCCEEDED))
         for status, n in summary.counts.items()
     )
-    best, title = (summary.leader, "best so far") if summary.leader else (summary.best, "best")
+    best, title = (
+        (summary.best_running, "best so far") if summary.best_running else (summary.best, "best")
+    )
     return Group(
         head,
         _one_line(counts or Text("no trials yet" if summary.waiting else STARTING)),

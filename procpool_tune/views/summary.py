@@ -1,7 +1,7 @@
 """A sweep at a glance, and the sentences that describe it.
 
-`summarise` takes a `Summary`, which the live display, `status`, `ls` and the report all show. The
-supervisor takes one a few times a second, so it reads only running totals and running trials: its
+`summarise` returns a `Summary`, which the live display, `status`, `ls` and the report all show. The
+supervisor makes one a few times a second, so it reads only running totals and running trials: its
 cost is the same at 10 trials and at 100,000. The rest of the module turns a summary, or the state
 behind it, into text that is safe to print.
 """
@@ -10,9 +10,9 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.confirmation import differ
 from ..model.metrics import value_at
-from ..model.records import Learnt
+from ..model.records import Learnt, StopReason
+from ..model.spelling import spelled
 from ..model.state import SweepState
 from ..model.status import FAILURES, FINISHED, Status
 from ..space.values import decode
@@ -21,12 +21,12 @@ from .text import config_text, duration_text, escape_controls, value_text
 
 STARTING = "starting workers"
 _MOST_CONFIRMED = 10
-_MOST_CAUSES = 8
-_STOP_REASON_TEXTS = {
-    "time_budget": "reached its time_budget",
-    "target reached": "reached its target",
-    "no progress": "stopped for making no progress",
-    "error": "stopped by an error",
+_MOST_GROUPS = 8
+_STOP_REASON_TEXTS: dict[str, str] = {
+    StopReason.TIME_BUDGET: "reached its time_budget",
+    StopReason.TARGET_REACHED: "reached its target",
+    StopReason.NO_PROGRESS: "stopped for making no progress",
+    StopReason.ERROR: "stopped by an error",
 }
 
 
@@ -37,7 +37,7 @@ class WorkerRow(NamedTuple):
     gpus: list[str]
     state: str
     trial: int | None = None
-    step: int | None = None
+    step: float | None = None
     seconds: float | None = None
     seconds_to_deadline: float | None = None
     value: object = None
@@ -70,7 +70,7 @@ class Summary(NamedTuple):
     """The id and error of the first trial to fail in each way."""
     waiting: str = ""
     """What the sweep is waiting for, if anything."""
-    leader: Best | None = None
+    best_running: Best | None = None
     """The best of the running trials. It is set only while there is no `best`."""
 
 
@@ -106,7 +106,7 @@ def summarise(state: SweepState, now: float) -> Summary:
         workers=_worker_rows(state, now),
         first_failures=list(state.stats.first_failures.values()),
         waiting=escape_controls(state.waiting),
-        leader=None if best else _best_running(state),
+        best_running=None if best else _best_running(state),
     )
 
 
@@ -138,7 +138,7 @@ def _worker_rows(state: SweepState, now: float) -> list[WorkerRow]:
             gpus=list(trial.gpus),
             state="running",
             trial=trial.id,
-            step=trial.step,
+            step=trial.progress.counter or 0 if state.objective.counter else trial.step,
             seconds=now - trial.started,
             seconds_to_deadline=left,
             value=decode(value_at(trial.metrics, metric)),
@@ -168,8 +168,8 @@ def progress_line(summary: Summary) -> str:
     parts += [text for text in (counts_text(summary), summary.waiting) if text] or [STARTING]
     if summary.best:
         parts.append(f"best {best_text(summary.best)}")
-    elif summary.leader:
-        parts.append(f"best so far {best_text(summary.leader)}")
+    elif summary.best_running:
+        parts.append(f"best so far {best_text(summary.best_running)}")
     return f"{escape_controls(summary.name)}: " + " | ".join(parts)
 
 
@@ -195,19 +195,23 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
         lines.append(f"Pareto front: {len(state.stats.front):,} trials, among them")
     if summary.best:
         extreme = "lowest" if state.objective.modes[0] == "min" else "highest"
-        extreme += " mean" if state.stats.confirmed else ""
+        if state.stats.confirmed:
+            extreme += " mean"
+        elif state.objective.mean_of_last:
+            extreme += f" mean of the last {state.objective.mean_of_last}"
         if len(summary.best.objectives) > 1:
             extreme += f" {escape_controls(state.objective.metrics[0])}"
         lines.append(f"Best: {best_text(summary.best)}, the {extreme}")
         lines += [f"  {config_text(summary.best.config)}"] if summary.best.config else []
     lines += ranking_notes(state)
-    causes, advice = findings(state)
-    lines += [*advice, *map(str, causes[:_MOST_CAUSES])]
-    if others := sum(cause.trials for cause in causes[_MOST_CAUSES:]):
+    groups, advice = findings(state)
+    lines += [*advice, *map(str, groups[:_MOST_GROUPS])]
+    if others := sum(group.trials for group in groups[_MOST_GROUPS:]):
         lines.append(f"{others:,} failed in other ways")
-    if causes:
+    if groups:
         failed = [str(status) for status in Status if status in FAILURES and state.counts[status]]
-        lines.append(f"Once that is mended, resume=True with rerun={failed} runs them again.")
+        how = f"{spelled(state.header, resume=True)} with {spelled(state.header, rerun=failed)}"
+        lines.append(f"Once that is mended, {how} runs them again.")
     return [*lines, f"Folder: {escape_controls(str(folder))}"]
 
 
@@ -217,15 +221,18 @@ def ranking_notes(state: SweepState) -> list[str]:
     lines = _confirmation_lines(state)
     if (best := state.best) and best.cut_short and not stats.confirmed:
         lines.append(
-            f"It was cut short at step {best.step}, and wins only for want of a whole trial."
+            f"It was cut short at {escape_controls(objective.counter or 'step')} "
+            f"{value_text(best.trained(objective))}, and wins only for want of a whole trial."
         )
     if stats.infeasible:
         bounds = escape_controls(", ".join(map(str, objective.constraints)))
         lines.append(f"{stats.infeasible:,} cannot be the best, since they break or lack {bounds}")
-    if (peaked := stats.overlooked) and not (objective.ranks_by_best or stats.confirmed):
+    ranks_by_last = not (objective.ranks_by_best or objective.mean_of_last or stats.confirmed)
+    if ranks_by_last and (peaked := stats.overlooked):
         lines.append(
             f"Trial {peaked.id} reached {value_text(peaked.value)}, and then got worse. Trials are "
-            'ranked by their last report; with rank_by="best" it would win.'
+            f"ranked by their last report; with {spelled(state.header, rank_by='best')} it would "
+            "win."
         )
     if "learnt" in state.header:
         lines.append(learnt_text(state.header["learnt"]))
@@ -259,7 +266,9 @@ def _confirmation_lines(state: SweepState) -> list[str]:
     ranked = [trial.id for trial in stats.confirmed]
     found = {id: stats.confirmation(id) for id in dict.fromkeys([*ranked, *stats.confirming])}
     lines = [f"  trial {id}: {runs_text(state, id)}" for id in list(found)[:_MOST_CONFIRMED]]
-    if alike := [str(id) for id in ranked[1:] if not differ(found[ranked[0]], found[id])]:
+    if ranked and stats.seeds_have_no_effect:
+        lines.append("The seeds had no effect, so this says nothing about the noise between runs.")
+    elif alike := [str(id) for id in ranked[1:] if not stats.is_clearly_ahead(ranked[0], id)]:
         others = " or ".join(alike[:_MOST_CONFIRMED])
         lines.append(
             f"Trial {ranked[0]} cannot be told apart from trial {others}: the gap is within the "

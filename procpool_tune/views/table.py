@@ -53,7 +53,7 @@ def row_of(trial: Trial) -> Row:
 
 
 def ranked_metrics(trial: Trial) -> Metrics:
-    """Return the metrics that rank a trial: its last, or its best under `rank_by="best"`."""
+    """Return the metrics that rank a trial: its last, unless `rank_by` says otherwise."""
     state, objective = internal_state(trial)
     ranked = state.ranked(objective)
     return trial.metrics if ranked is state.metrics else with_step(ranked, ranked[STEP])
@@ -117,9 +117,9 @@ def as_json(trial: Trial) -> Row:
     """Return a trial with its config and metrics still nested. Pass it through `strict_json`."""
     names = ("id", "status", "config", "metrics", *_LAST_COLUMNS)
     checkpoints = {"checkpoint": trial.checkpoint, "best_checkpoint": trial.best_checkpoint}
-    ranked = (
-        {"ranked_metrics": ranked_metrics(trial)} if internal_state(trial)[1].ranks_by_best else {}
-    )
+    _, objective = internal_state(trial)
+    ranks_by_last = not (objective.ranks_by_best or objective.mean_of_last)
+    ranked = {} if ranks_by_last else {"ranked_metrics": ranked_metrics(trial)}
     return {
         **{name: getattr(trial, name) for name in names},
         **{name: path and str(path) for name, path in checkpoints.items()},

@@ -10,6 +10,7 @@ from support.sweeps import records, run, statuses
 
 import procpool_tune as pt
 from procpool_tune.cli import main
+from procpool_tune.model.confirmation import is_ahead
 
 
 @pytest.mark.filterwarnings("ignore::procpool_tune.SweepWarning")
@@ -17,7 +18,7 @@ from procpool_tune.cli import main
 def test_a_mean_counts_only_if_most_of_its_further_runs_ended_well(good_runs, winner):
     def train(config):
         if config["kind"] == "steady":
-            return 1.0
+            return 1 + random.random()
         Path(f"fragile-{pt.get_context().trial_id}").touch()
         # The first call is the search's own, and not a further run.
         if len(list(Path().glob("fragile-*"))) > 1 + good_runs:
@@ -46,7 +47,7 @@ def test_a_target_ends_each_confirming_run_as_it_ended_the_first():
 def lucky_once(config):
     """Report the config's true loss with a little noise, but much lower in trial 1."""
     context = pt.get_context()
-    luck = -1 if context.trial_id == 1 else random.gauss(0, 0.01)
+    luck = -1 if context.trial_id == 1 else random.Random(context.trial_id).gauss(0, 0.01)
     for _ in range(3):
         pt.report(loss=config["true"] + luck)
 
@@ -74,8 +75,46 @@ def confirmed(gap, tmp_path_factory):
 
 
 def test_each_leader_runs_in_full_with_new_seeds_and_a_resume_adds_no_runs(confirmed):
-    assert [trial.confirms for trial in confirmed] == [None] * 3 + [1] * 4 + [0] * 4
-    assert statuses(confirmed[3:]) == ["completed"] * 8 and len({t.seed for t in confirmed}) == 11
+    assert [trial.confirms for trial in confirmed] == [None] * 3 + [1, 1, 0, 0] * 2
+    assert statuses(confirmed[3:]) == ["completed"] * 8 and len({t.seed for t in confirmed}) == 7
+
+
+def test_all_leaders_get_the_same_seeds(confirmed):
+    first, second = ([t.seed for t in confirmed if t.confirms == leader] for leader in (0, 1))
+    assert first == second
+
+
+def verdict(train, gaps, **options):
+    results = run(train, {"gap": pt.grid_search(gaps)}, seed=0, **options)
+    return results, cli("status", str(results.path))
+
+
+def test_a_small_steady_lead_shows_through_noise_that_the_seeds_share():
+    def train(config):
+        shared = random.random()
+        return shared + config["gap"] * (1 + shared / 10)
+
+    assert "is ahead" in verdict(train, [0, 0.001], confirm=pt.Confirm(2, 4))[1]
+
+
+def test_a_lead_must_be_clearer_the_more_leaders_there_are():
+    leads = [1.0, 2.0, 3.0, 4.0]
+    assert is_ahead(leads, leaders=2) and not is_ahead(leads, leaders=5)
+
+
+def test_seeds_that_change_nothing_are_named_and_get_no_more_runs():
+    with pytest.warns(pt.SweepWarning, match="the seeds had no effect"):
+        results, said = verdict(lambda c: c["gap"], [0, 1e-9, 1], confirm=pt.Confirm(3, 50))
+    assert len(results) == 6 and results.best.id == 0
+    assert "The seeds had no effect" in said and "is ahead" not in said
+
+
+def test_runs_that_differ_only_from_their_leader_show_no_noise_either():
+    def train(config):
+        return config["gap"] + (pt.get_context().trial_id > 1)
+
+    results, said = verdict(train, [0, 1e-9], confirm=pt.Confirm(2, 3))
+    assert "The seeds had no effect" in said and len(results) == 8
 
 
 def test_a_confirmation_has_the_further_values_their_mean_and_its_error(confirmed):
@@ -108,3 +147,9 @@ def test_no_progress_ends_the_search_and_confirm_still_follows():
         results = run(lambda config: config["loss"], space, confirm=pt.Confirm(1, 2), **options)
     assert [trial.confirms for trial in results[5:]] == [2, 2]
     assert {record["reason"] for record in records("out", "close")} == {"no progress"}
+
+
+def test_leaders_that_tie_are_given_three_seeds_before_seeds_are_said_to_have_no_effect():
+    with pytest.warns(pt.SweepWarning, match="the seeds had no effect"):
+        results, _ = verdict(lambda config: 1, [0, 1, 2], confirm=pt.Confirm(3, 5))
+    assert len(results[0].confirmation.values) == 3

@@ -86,9 +86,11 @@ def sweeps(draw):
     pauses = scheduler in ("hyperband", "pbt")
     every = one_of(1, 1, 2) if pauses else one_of(0, 1, 1, 3)
     is_plain = not several and scheduler != "pbt"
-    ranking = one_of({}, {}, {"constraints": ["cost <= 0.5"]})
+    ranking = dict(one_of({}, {}, {"constraints": ["cost <= 0.5"]}))
+    ranking["step_by"] = one_of(None, "epoch", "training_iteration")
+    ways_to_rank = ["last", *["best"] * is_plain, *[{"mean_of_last": 2}] * (not several)]
     return {
-        "ranking": ranking | {"rank_by": one_of("last", "best") if is_plain else "last"},
+        "ranking": ranking | {"rank_by": one_of(*ways_to_rank)},
         "where": one_of(None, None, is_wanted),
         "confirm_top": one_of(0, 0, 2) if is_plain else 0,
         "confirm_seeds": 2,
@@ -131,12 +133,14 @@ def simulate(options, **more):
     """Run a simulated sweep, check the invariants that every sweep has, and return it."""
     options = {**options, **more}
     evaluate_every = options.pop("evaluate_every", 1)
+    has_counter = options.get("ranking", {}).get("step_by") == "epoch"
 
     def curve(config, step):
         x = config["x"]
         if step % evaluate_every == 0:
             loss = math.nan if x > 0.9 else round(x + 1 / step + math.sin(90 * x * step) / 5, 1)
-            return {"loss": loss, "cost": round(math.cos(9 * x), 1)}
+            counter = {"epoch": 1.5 * (step - 1)} if has_counter else {}
+            return {"loss": loss, "cost": round(math.cos(9 * x), 1), **counter}
 
     schedulers = [*rules_for(STOPS[options.pop("stop")]()), *SCHEDULERS[options.pop("scheduler")]()]
     done = Simulation({"x": pt.uniform(0, 1)}, curve, schedulers=schedulers, **options).run()
@@ -236,12 +240,16 @@ def decisions(done):
 
 @pytest.mark.parametrize("stop", STOPS)
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
-@pytest.mark.parametrize(("checkpoint_every", "evaluate_every"), [slow(1, 1), (3, 2)])
+@pytest.mark.parametrize(
+    ("checkpoint_every", "evaluate_every", "ranking"),
+    [slow(1, 1, {"step_by": "epoch", "rank_by": {"mean_of_last": 2}}), (3, 2, {"step_by": None})],
+)
 def test_with_one_slot_a_cut_after_any_record_changes_no_decision(
-    scheduler, stop, checkpoint_every, evaluate_every
+    scheduler, stop, checkpoint_every, evaluate_every, ranking
 ):
     options = {"scheduler": scheduler, "stop": stop, "trials": 6, "steps": 6, "runs_inline": True}
     options |= {"checkpoint_every": checkpoint_every, "evaluate_every": evaluate_every}
+    options["ranking"] = ranking
     if evaluate_every > 1 and scheduler != "pbt":
         options |= {"confirm_top": 1, "confirm_seeds": 2, "where": is_wanted}
     whole = simulate(options)

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from support.marks import slow
+from support.processes import run_script
 from support.sweeps import run
 
 import procpool_tune as pt
@@ -100,7 +101,20 @@ def test_each_value_is_reported_once_in_its_epoch_and_work_after_fit_counts(pack
         time.sleep(2.5)
         return {"tested": 0.75}
 
-    (trial,) = run(train, metric="checked", mode="max", scheduler=pt.ASHA(max_t=4))
+    (trial,) = run(train, metric="checked", mode="max", scheduler=pt.ASHA(max_t=2))
     seen = [(r["done"], r["same"], r.get("checked")) for r in trial.history]
     assert seen == [(1, 1, None), (2, 1, 2), (3, 1, None), (4, 1, 4)], trial.error
     assert (trial.status, trial.metrics["tested"]) == ("stopped", 0.75)
+
+
+def test_the_callback_is_not_taken_for_an_early_stopping_callback():
+    source = """
+        import lightning
+        from lightning.pytorch.callbacks import EarlyStopping
+        from procpool_tune.integrations.lightning import ReportCallback
+
+        for own in ([], [EarlyStopping("loss")]):
+            trainer = lightning.Trainer(callbacks=[ReportCallback(), *own], logger=False)
+            assert trainer.early_stopping_callbacks == own
+    """
+    assert run_script(source).returncode == 0

@@ -10,12 +10,14 @@ from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from support.sweeps import records
 
+import procpool_tune as pt
 from procpool_tune.integrations.sklearn import SearchCV
 
 X, Y = load_iris(return_X_y=True)
@@ -109,3 +111,11 @@ def test_an_option_of_scikit_learn_is_refused_with_the_name_of_ours():
     search = SearchCV(SVC(), {"C": [1]}, cv=2)
     with pytest.raises(ValueError, match="n_jobs: use max_workers"):
         search.set_params(n_jobs=2).fit(X, Y)
+
+
+@pytest.mark.parametrize("configs", [1, 25], ids=["few", "enough to stop the sweep"])
+def test_when_every_fit_fails_the_error_is_a_value_error_and_a_sweep_error(configs):
+    search = SearchCV(Ridge(), {"alpha": list(range(configs))}, cv=2)
+    with pytest.raises(ValueError, match="(?s)All the fits failed.*NaN") as raised:
+        search.fit(np.full((4, 2), np.nan), np.ones(4))
+    assert isinstance(raised.value, pt.SweepError)

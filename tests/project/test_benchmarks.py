@@ -9,8 +9,8 @@ from support.processes import ROOT, python
 
 TINY = [
     "chaos --trials 60 --restarts 1 --timeout 4 --scheduled 0",
+    "claims made-up --seeds 1 --trials 16 --samples 100 --processes 1",
     "commands --trials 2 --rounds 1",
-    "findings --sweeps 1",
     "growth --trials 5",
     "kill_latency --kills 2",
     "long_run --trials 40 --step-seconds 0.02 --sample-seconds 0.2",

@@ -67,3 +67,10 @@ def test_format_2_opens_whole():
     assert [trial.id for trial in results.top(9)] == [0, 3, 2] and results[1].attempts == 2
     assert results.best.origin.id == 1 and results.best.confirmation == ([2, 2], 2, 0)
     assert [report["loss"] for report in results.best.history] == [2, 3]
+
+
+def test_format_3_opens_whole():
+    results = pt.load(FIXTURES / "format-3")
+    assert [(trial.step, trial.progress, trial.origin) for trial in results] == [(6, 30, None)] * 2
+    # Trial 0 has the better last value, and the worse mean of its last two.
+    assert [trial.metrics["loss"] for trial in results.top(2)] == [2, 1]

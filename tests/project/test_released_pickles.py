@@ -137,7 +137,7 @@ def test_loaded_results_lack_no_attribute_that_new_results_have():
     old = attributes_by_class(load("results"))
     new = attributes_by_class(pickle.loads(pickle.dumps(pt.load("sweep"))))
     # Earlier releases did not keep these for a trial, and each has a default on the class.
-    added = {"earlier_best", "cause"}
+    added = {"earlier_best", "cause", "progress"}
     lacking = {kind: new[kind] - old.get(kind, new[kind]) - added for kind in new}
     assert not any(lacking.values()), lacking
 

@@ -85,6 +85,12 @@ def ranked_losses(done, trial):
     report = trial.metrics
     if reports and done.ranking.get("rank_by") == "best":
         report = min(reports, key=lambda report: report["loss"])
+    if isinstance(rank_by := done.ranking.get("rank_by"), dict):
+        # The values from before PBT last changed the trial's config do not count.
+        since = max((step for step, _ in trial.lineage), default=0)
+        window = [r["loss"] for r in trial.history[since:] if "loss" in r]
+        if window := window[-rank_by["mean_of_last"] :]:
+            report = {**report, "loss": sum(window) / len(window)}
     is_allowed = "constraints" not in done.ranking or report.get("cost", math.inf) <= 0.5
     return losses(report, done.metrics) if trial.status in SUCCEEDED and is_allowed else None
 

@@ -1,15 +1,13 @@
 """Findings are true of sweeps whose answers are known, and are withheld when in doubt."""
 
-import itertools
 import math
 import random
 import re
-from collections import Counter
 
+from support.scored_sweeps import simulate
 from support.sweeps import run
 
 import procpool_tune as pt
-from benchmarks.findings import judge, simulate
 from procpool_tune.search.importance import importances
 from procpool_tune.store.reader import JournalReader
 from procpool_tune.views.findings import findings
@@ -55,7 +53,7 @@ def loss_without_beta(config):
 
 def test_an_unused_parameter_inside_a_choice_is_said_to_have_no_effect():
     state = simulate(SPACE, loss_without_beta, 200)
-    assert importances(state)["opt[0].beta"] < 0.01
+    assert importances(state).shares["opt[0].beta"] < 0.01
     assert "opt.beta made little difference; it could be fixed." in findings(state).advice
 
 
@@ -64,20 +62,31 @@ def test_a_best_value_at_the_edge_of_its_range_is_pointed_out():
     assert advice[0] == "The best x is at the top of its range, 2; try higher values."
 
 
-def test_ten_trials_are_too_few_for_advice():
-    assert findings(simulate(SPACE, lambda config: config["x"], 10)).advice == []
+def test_ten_trials_are_said_to_be_too_few_for_advice():
+    advice = findings(simulate(SPACE, lambda config: config["x"], 10)).advice
+    assert advice == ["The trials are too few to tell which parameter matters most."]
 
 
-def test_a_sweep_with_steady_gains_is_said_to_be_still_improving():
-    losses = itertools.count(0, -1.0)
-    assert "still improving" in findings(simulate(SPACE, lambda _: next(losses), 40)).advice[-1]
+def test_a_parameter_that_clearly_matters_most_is_named():
+    state = simulate(SPACE, lambda config: abs(config["x"] - 1.5) + 0.1 / config["n"], 50)
+    assert "x matters most." in findings(state).advice
 
 
-def test_false_alarms_are_rare():
-    counts = sum((judge(60, "random", seed) for seed in range(100)), Counter())
-    for kind in ("region", "edge", "no effect", "improving"):
-        assert counts[kind, "false"] < 5
-    assert counts["region", "found"] > 0.8 * counts["region", "due"]
+def test_two_parameters_that_matter_only_together_are_not_said_to_have_no_effect():
+    space = {name: pt.uniform(-1, 1) for name in "abc"}
+    state = simulate(space, lambda c: c["a"] / 3 + c["b"] * c["c"], 400)
+    assert not any("little" in line for line in findings(state).advice)
+
+
+def test_results_that_are_only_noise_seldom_give_a_claim():
+    claims = 0
+    for seed in range(40):
+        rng = random.Random(seed)
+        causes, advice = findings(
+            simulate(SPACE, lambda _: rng.choice([*range(9), "OSError"]), 40, seed=seed)  # noqa: B023
+        )
+        claims += len(advice) > 1 or "too noisy" not in advice[0] or any(c.region for c in causes)
+    assert claims <= 2
 
 
 def test_trials_that_end_with_no_usable_value_are_counted_and_get_a_region():
@@ -103,8 +112,33 @@ def test_a_parameter_that_acts_late_is_not_said_to_have_no_effect_under_a_schedu
     assert not any("little" in line for line in findings_of(results).advice)
 
 
-def test_where_nothing_has_an_effect_nothing_is_important():
-    for seed in range(5):
+def test_a_chance_effect_among_few_trials_does_not_take_every_share():
+    space = {name: pt.uniform(0, 1) for name in "abcde"}
+    for seed in range(30):
         rng = random.Random(seed)
-        shares = importances(simulate(SPACE, lambda _: rng.random(), 150, seed=seed))  # noqa: B023
-        assert max(shares.values()) < 0.26
+        shares, _ = importances(simulate(space, lambda _: rng.random(), 21, seed=seed))  # noqa: B023
+        assert max(shares.values()) < 0.7 and min(shares.values()) > 0.03
+
+
+def test_what_decides_only_the_first_rung_is_not_said_to_matter_most():
+    def train(config):
+        pt.report(loss=9 + config["early"] / 100)
+        for _ in range(3):
+            pt.report(loss=config["late"])
+
+    space = {"early": pt.uniform(0, 1), "late": pt.uniform(0, 1)}
+    results = run(train, space, scheduler="asha", num_samples=60, seed=0, max_workers=1)
+    assert "early matters most." not in findings_of(results).advice
+
+
+def test_an_optimum_just_inside_a_range_is_no_reason_to_move_it():
+    space = {"x": pt.uniform(0.001, 1), "unused": pt.uniform(0, 1)}
+    for seed in range(5):
+        state = simulate(space, lambda config: (config["x"] - 0.05) ** 2, 100, seed=seed)
+        assert not any("of its range" in line for line in findings(state).advice)
+
+
+def test_nothing_matters_most_if_what_sample_from_draws_could_matter_more():
+    space = {"a": pt.uniform(0, 1), "b": pt.uniform(0, 1), "lr": pt.sample_from(random.random)}
+    state = simulate(space, lambda config: 3 * config["lr"] + config["a"], 300)
+    assert "a matters most." not in findings(state).advice

@@ -26,6 +26,7 @@ from ...model import actions, events, layout
 from ...model.causes import Cause
 from ...model.errors import ResourceError, SweepError
 from ...model.options import Resources
+from ...model.spelling import spelled
 from ...script_state.capture.pickling import pickle_given
 from ...store.files import TrialLog
 from ...system.ipc import Poller
@@ -350,7 +351,7 @@ class RayPool:
         elif now - self._had_slots_at > self._most_wait:
             raise ResourceError(
                 f"Ray had no room for a worker with {demand} in {self._most_wait:g} s. Free or add "
-                "a node, then run again with resume=True."
+                f"a node, then run again with {spelled(resume=True)}."
             )
         elif (
             now - self._had_slots_at > min(_NOTICE_SECONDS, self._most_wait / 2)

@@ -144,6 +144,7 @@ class _CallbackAdapter(pt.Callback):
     def on_trial_start(self, trial: pt.Trial) -> None:
         self._unfinished[trial.id] = view = Trial(self._naming, trial)
         self._trials.append(view)
+        assert trial.directory is not None
         trial.directory.mkdir(parents=True, exist_ok=True)
         self._call("on_trial_start", trial=view)
 

@@ -82,6 +82,7 @@ def run_experiment(
         "points_to_evaluate": points,
         "seed": searcher.seed,
         "scheduler": scheduler.scheduler,
+        "step_by": "training_iteration",
         "stop": StopRule(run_config.stop, bool(failures.fail_fast), as_ray_trial),
         "max_retries": _UNLIMITED if failures.max_failures == -1 else failures.max_failures,
         "max_trials_per_worker": math.inf if tune_config.reuse_actors else 1,

@@ -1,10 +1,9 @@
 """Lets a scheduler measure progress by any reported number, as Ray's `time_attr` does.
 
-procpool_tune's schedulers measure a trial's progress in steps, which count its reports. Ray's use
-whichever metric `time_attr` names, such as an epoch or a number of seconds. `TimedScheduler` wraps
-one of our schedulers, and shows it each trial with that metric in place of its step. Steps are
-integers, so any metric but `training_iteration` is counted in thousandths, and the scheduler's own
-limits are scaled alike.
+Ray gives each scheduler a measure of its own, whichever metric `time_attr` names, such as an epoch
+or a number of seconds. `TimedScheduler` wraps one of our schedulers, and shows it each trial with
+that metric in place of its progress. Our schedulers' limits are integers, so any metric but
+`training_iteration` is counted in thousandths, and the limits are scaled alike.
 """
 
 import bisect
@@ -16,6 +15,7 @@ from typing import NamedTuple, cast
 
 import procpool_tune as pt
 
+from ...model.progress import Progress
 from ...schedulers.base import SweepView
 from .object_metrics import REPORTED_STEP
 from .trials import flat
@@ -59,10 +59,11 @@ class TimeAttr:
 
 
 class _AtStep:
-    """A view of a trial in which only `step` differs."""
+    """A view of a trial in which only the step and the progress differ."""
 
-    def __init__(self, trial: pt.Trial, step: int) -> None:
-        self._trial, self.step = trial, step
+    def __init__(self, trial: pt.Trial, step: int, previous: int) -> None:
+        self._trial, self.step, self.progress = trial, step, step
+        self._progress = Progress(value=step, previous=previous)
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._trial, name)
@@ -83,8 +84,10 @@ class TimedScheduler(pt.Scheduler):
         # A scheduler takes a repeated step for a retry, so skip a report whose time has not moved.
         if time is None or self._time.steps(time) == self._steps.get(trial.id, 0):
             return pt.Decision.CONTINUE
-        self._steps[trial.id] = self._time.steps(time)
-        return self._scheduler.on_report(self._shown(trial), loss)
+        before, self._steps[trial.id] = self._steps.get(trial.id, 0), self._time.steps(time)
+        # After a retry the time has gone back, and a rung at this very time is judged again.
+        shown = self._shown(trial, previous=min(before, self._steps[trial.id] - 1))
+        return self._scheduler.on_report(shown, loss)
 
     def on_end(self, trial: pt.Trial, loss: float | None) -> pt.Decision:
         return self._scheduler.on_end(self._shown(trial), loss)
@@ -94,8 +97,8 @@ class TimedScheduler(pt.Scheduler):
     ) -> Mapping[int, pt.Decision | pt.Restart]:
         return self._scheduler.review(list(map(self._shown, paused)), stalled)
 
-    def _shown(self, trial: pt.Trial) -> pt.Trial:
-        return cast(pt.Trial, _AtStep(trial, self._steps.get(trial.id, 0)))
+    def _shown(self, trial: pt.Trial, previous: int = 0) -> pt.Trial:
+        return cast(pt.Trial, _AtStep(trial, self._steps.get(trial.id, 0), previous))
 
 
 class _Point(NamedTuple):

@@ -93,6 +93,9 @@ class Trial(TrialIdentity):
 
     def __init__(self, naming: Naming, trial: pt.Trial) -> None:
         self.ours = trial
+        # Only a trial that `learn_from` carried over can lack a folder, and Ray has no such trials.
+        assert trial.directory is not None
+        self.directory = trial.directory
         self.path = self.local_path = self.logdir = str(trial.directory)
         super().__init__(naming, trial.id, naming.in_written_order(trial.config))
 
@@ -107,12 +110,12 @@ class Trial(TrialIdentity):
     def error(self) -> Exception | None:
         if self.status != self.ERROR:
             return None
-        return object_metrics.rebuild_error(self.ours.directory, self.ours.error or "", TuneError)
+        return object_metrics.rebuild_error(self.directory, self.ours.error or "", TuneError)
 
     def result(self, metrics: Metrics) -> Metrics:
         """Returns one of this trial's reports as a Ray result, with its objects and its config."""
         given = {k: v for k, v in metrics.items() if k != "config"}
-        result = object_metrics.unpack(given, self.ours.directory)
+        result = object_metrics.unpack(given, self.directory)
         where = {
             "hostname": platform.node(),
             "node_ip": "127.0.0.1",
@@ -131,7 +134,7 @@ class Trial(TrialIdentity):
 
     @property
     def checkpoint(self) -> Checkpoint | None:
-        final = self.ours.directory / FINAL_FOLDER
+        final = self.directory / FINAL_FOLDER
         folder = final if final.exists() else self.ours.checkpoint
         return Checkpoint(str(folder)) if folder else None
 
@@ -141,7 +144,7 @@ class Trial(TrialIdentity):
         folders = Path(self.path, layout.CHECKPOINTS).glob("step-*")
         by_step = sorted((int(folder.name.split("-")[1]), str(folder)) for folder in folders)
         results = self.results
-        if (final := self.ours.directory / FINAL_FOLDER).exists():
+        if (final := self.directory / FINAL_FOLDER).exists():
             by_step.append((len(results), str(final)))
         return [
             (Checkpoint(path), results[step - 1]) for step, path in by_step if step <= len(results)

@@ -5,10 +5,8 @@ steps, which W&B calls bands, a trial stops unless it is among the best `1 / eta
 there.
 """
 
-from collections import defaultdict
-
 from ...model import checks
-from ...model.trial import Trial
+from ...model.trial import Trial, internal_state, progress_of
 from ...schedulers.base import Decision, Scheduler, SweepView
 from ...schedulers.rungs import Standings
 from .yaml_reader import Entry
@@ -17,33 +15,27 @@ _MOST_BANDS = 100
 
 
 class WandbHyperband(Scheduler):
-    """ASHA with given rungs. A rung counts the reports that have the objective, and no others."""
+    """ASHA with given rungs. They count evaluations, unless `step_by` names a counter."""
 
     def __init__(self, bands: set[int], eta: float) -> None:
         self._bands = bands
         self._eta = eta
+        self.grace_period = min(bands)
 
     def setup(self, sweep: SweepView) -> None:
         self._standings = Standings(sweep)
-        self._steps = defaultdict[int, list[int]](list)
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
-        steps = self._steps[trial.id]
-        # A retry repeats steps, which must not count twice.
-        while steps and steps[-1] >= trial.step:
-            steps.pop()
-        if losses := self._standings.losses(trial, loss):
-            steps.append(trial.step)
-            if len(steps) in self._bands:
-                peers = self._standings.at(len(steps), trial)
-                lags = peers.lags(trial.id, losses, 1 / self._eta)
-                peers.enter(trial.id, losses)
-                return Decision.STOP if lags else Decision.CONTINUE
-        return Decision.CONTINUE
-
-    def on_end(self, trial: Trial, loss: float | None) -> Decision:
-        self._steps.pop(trial.id, None)
-        return Decision.CONTINUE
+        value, previous, evaluations, *_ = progress_of(trial)
+        if internal_state(trial)[1].counter is None and value > previous:
+            value, previous = evaluations, evaluations - 1
+        band = max((band for band in self._bands if previous < band <= value), default=None)
+        if band is None or not (losses := self._standings.losses(trial, loss)):
+            return Decision.CONTINUE
+        peers = self._standings.at(band, trial)
+        lags = peers.lags(trial.id, losses, 1 / self._eta)
+        peers.enter(trial.id, losses)
+        return Decision.STOP if lags else Decision.CONTINUE
 
 
 def scheduler_of(entry: Entry) -> WandbHyperband:

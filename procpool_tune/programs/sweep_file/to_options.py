@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 
 from ...model import checks
 from ...model.confirmation import Confirm
+from ...model.objective import MeanOfLast
 from ...options import OPTIONS
+from ...results import Hints
 from ...schedulers.base import Scheduler
 from ...schedulers.median import MedianStopping
 from ...schedulers.stop_rules import Target
@@ -127,6 +129,10 @@ def _argument(key: str, entry: Entry) -> object:
             return checks.duration(value)
         if key == "confirm":
             return Confirm(**entry.section(("top", "seeds")).value)
+        if key == "rank_by" and isinstance(value, dict):
+            return MeanOfLast(entry.section(("mean_of_last",)).get("mean_of_last"))
+        if key == "learn_from":
+            return list(map(_earlier_sweep, value if isinstance(value, list) else [value]))
         if key == "scheduler" and isinstance(value, dict):
             if "type" not in entry:
                 raise ValueError(f"it needs a `type`: {', '.join(_SCHEDULERS)}")
@@ -134,6 +140,14 @@ def _argument(key: str, entry: Entry) -> object:
             entry.section(["type", *inspect.signature(kind).parameters])
             return kind(**{name: given for name, given in value.items() if name != "type"})
     return [value] if key == "gpus" and type(value) is int else value
+
+
+def _earlier_sweep(given: object) -> object:
+    if not isinstance(given, dict):
+        return given
+    if list(given) != ["hints"]:
+        raise ValueError("each entry must be a sweep's path, or {hints: PATH}")
+    return Hints(given["hints"])
 
 
 def _objective(file: Entry) -> dict[str, Any]:

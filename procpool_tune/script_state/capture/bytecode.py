@@ -8,6 +8,7 @@ ignores comments, line numbers and the file's name, none of which changes a resu
 import dis
 import functools
 import itertools
+import time
 import types
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from ...space.values import SCALARS, label
 from ..introspection import Namespace
 
 _MOST_OBJECTS = 1_000
+_MINUTE, _DAY = 60, 86_400
 
 
 class Names(NamedTuple):
@@ -107,9 +109,18 @@ def _parts(value: Any, module: str, seen: set[int]) -> Iterator[str]:
         for name in code.co_names:
             used = value.__globals__.get(name)
             # Lower-case globals are often paths and timestamps, which differ on every run.
-            if name.isupper() and type(used) in SCALARS - {str}:
+            if name.isupper() and type(used) in SCALARS - {str} and not is_clock_reading(used):
                 yield repr(used)
             yield from _parts(used, module, seen)
+
+
+def is_clock_reading(value: Any) -> bool:
+    """Returns whether a number was read from a clock lately, and so differs on every run."""
+    if type(value) not in (int, float) or not _MINUTE < value < 1e12 or value % 1_000 == 0:
+        return False
+    # `perf_counter` and `monotonic` are the same clock, which counts from the machine's start.
+    is_uptime = round(value, 3) != value and 0 <= time.monotonic() - value < _DAY
+    return bool(is_uptime or 0 <= time.time() - value < 30 * _DAY)
 
 
 def _code_parts(code: types.CodeType) -> Iterator[str]:

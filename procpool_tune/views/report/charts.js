@@ -141,7 +141,7 @@ function curvesChart() {
 
   const steps = points.map(([step]) => step);
   const values = points.map(([, value]) => value);
-  const xScale = numberScale(steps, { isWhole: true });
+  const xScale = numberScale(steps, { isWhole: steps.every(Number.isInteger) });
   const yScale = numberScale(values, { isMetric: true, mode: modeOf(metric) });
   const stored = sweeps.reduce((sum, sweep) => sum + Object.keys(sweep.curves).length, 0);
   const note =
@@ -149,7 +149,7 @@ function curvesChart() {
     `Shows ${countText(shown.length)} of ${countText(trials.length)}: the best, and a sample.`;
   const holder = card("half", `Learning curves of ${metric}`, [outliersNote(yScale), note]);
   const plot = new Plot(holder, 260);
-  plot.axes(xScale, "step", yScale);
+  plot.axes(xScale, [...new Set(sweeps.map((sweep) => sweep.step_name))].join(" or "), yScale);
   const pixelsOf = (trial) =>
     curveOf(trial)
       .filter(([, value]) => isNumber(value))
@@ -276,11 +276,11 @@ function importancesChart(sweep) {
   const shares = Object.entries(sweep.importances).sort((a, b) => b[1] - a[1]);
   if (shares.length < 2) return;
   const shown = shares.slice(0, MOST_IMPORTANCES);
-  const [largest, smallest] = [shares[0][1], shares.at(-1)[1]];
+  const largest = shares[0][1];
   const holder = card("small", isComparison ? `Importances in ${sweep.label}` : "Importances", [
     `For ${sweep.objectives[0].name}.`,
     shown.length < shares.length && `The first ${shown.length} of ${shares.length}.`,
-    largest < 1.02 * smallest && "None stands out.",
+    "They allow for chance, so with few trials they are all alike.",
     sweep.cut_short.length && "Trials that were cut short tell only of their first steps.",
   ]);
   const plot = new Plot(holder, 16 * shown.length + 8, { left: 110, right: 36 });

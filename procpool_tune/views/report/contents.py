@@ -21,6 +21,7 @@ from ...model import layout
 from ...model.errors import SweepError
 from ...model.events import NEW_PROCESS
 from ...model.metrics import STEP
+from ...model.progress import counter_in
 from ...model.records import Record, Worker, WorkerChange
 from ...model.stats import group_of, headline
 from ...model.status import FAILURES
@@ -222,6 +223,7 @@ class Contents:
                 and node.dimension.log
             ],
             "importances": self._importances(),
+            "step_name": escape_controls(state.objective.counter or "step"),
             "curves": curves,
             "details": {
                 id: self._details(self._trials[id]) for id in self._choose_ids(_MOST_DETAILS)
@@ -268,26 +270,30 @@ class Contents:
         return [name for name in columns if name in kept], len(columns) - len(kept)
 
     def _importances(self) -> dict[str, float]:
-        """Return the importance of each column of the config, or nothing if there are too few
-        trials.
+        """Return the importance of each column of the config, or nothing with too few trials.
 
         Parameters that have one name, in different options of a choice, add up to one column.
         """
         names = {node.name: name for name, node in by_place(self._state.space.root)}
         shares: dict[str, float] = {}
         with contextlib.suppress(SweepError):
-            for name, share in importances(self._state).items():
+            for name, share in importances(self._state).shares.items():
                 column = escape_controls(CONFIG + (names.get(name, name) or "value"))
                 shares[column] = shares.get(column, 0) + share
         return shares
 
-    def _curves(self, trial: Trial) -> dict[str, list[tuple[int, float]]]:
+    def _curves(self, trial: Trial) -> dict[str, list[tuple[float, float]]]:
         """Return the steps and values of each numeric metric, with the objectives first."""
-        curves: dict[str, list[tuple[int, float]]] = {}
+        objective, counter = self._state.objective, 0.0
+        curves: dict[str, list[tuple[float, float]]] = {}
         for report in trial.history:
+            counter = max(counter, counter_in(report, objective) or 0)
             for name, value in flatten(dict(report)).items():
                 if type(value) in (int, float) and name != STEP:
-                    curves.setdefault(name, []).append((report[STEP], value))
+                    curve = curves.setdefault(name, [])
+                    # By default, a curve's steps count the values of its own metric.
+                    step = counter if objective.counter else len(curve) + 1
+                    curve.append((report[STEP] if objective.step_by == STEP else step, value))
         objectives = {_column_for(name, list(curves)) for name in self._state.objective.metrics}
         names = sorted(curves, key=lambda name: escape_controls(name) not in objectives)
         return {escape_controls(name): _thinned(curves[name]) for name in names[:_MOST_METRICS]}

@@ -21,6 +21,7 @@
  * @property {number[]} front The trials on the Pareto front.
  * @property {string[]} logarithmic The columns that were sampled on a log scale.
  * @property {Object<string, number>} importances Each parameter's share, by its column.
+ * @property {string} step_name What the curves' steps count: `step_by`, or else "step".
  * @property {Object<number, object>} curves For some trials, [step, value] pairs by metric.
  * @property {Object<number, object>} details For some trials, their config, error and log.
  * @property {object} timeline See `Timeline` in contents.py.
