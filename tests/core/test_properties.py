@@ -16,6 +16,8 @@ from procpool_tune.model.events import SlotSpec
 from procpool_tune.model.options import Reuse
 from procpool_tune.schedulers.registry import rules_for
 
+pytestmark = pytest.mark.long_simulation
+
 
 class Counting(pt.Scheduler):
     """A user's scheduler, which answers late and would be misled by a report that came twice."""

@@ -6,6 +6,8 @@ from support.processes import ROOT, python
 
 import procpool_tune as pt
 
+pytestmark = pytest.mark.needs_extras
+
 
 @pytest.mark.parametrize(
     ("command", "low", "high"),

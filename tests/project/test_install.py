@@ -7,6 +7,8 @@ import sys
 import pytest
 from support.processes import ROOT, python
 
+pytestmark = pytest.mark.needs_extras
+
 SWEEP = """
 import importlib.resources, importlib.util, procpool_tune as pt
 assert importlib.util.find_spec("torch") is None

@@ -1,5 +1,7 @@
 from support.processes import python
 
+pytestmark = pytest.mark.long_simulation
+
 
 def test_the_digest_of_the_simulated_journals_is_the_same_in_every_process(monkeypatch):
     outputs = []

@@ -18,6 +18,7 @@ PUBLIC_CLASSES = [name for name in pt.__all__ if isinstance(getattr(pt, name), t
 
 
 @pytest.mark.parametrize("new", moved.MOVED.values())
+@pytest.mark.needs_extras
 def test_each_line_of_the_table_leads_somewhere(new):
     module, _, name = new.partition(":")
     assert hasattr(importlib.import_module(f"procpool_tune.{module}"), name or "__name__")

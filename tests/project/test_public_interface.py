@@ -1,7 +1,10 @@
 """The public names, their signatures and the command line's help change only on purpose."""
 
+import pytest
 from support.processes import python
 from support.public_interface import RECORD
+
+pytestmark = pytest.mark.needs_extras
 
 
 def test_the_public_interface_is_the_recorded_one():

@@ -72,6 +72,7 @@ def test_results_say_of_each_trial_what_they_said():
 
 
 @every_release
+@pytest.mark.needs_extras
 def test_results_rank_and_show_their_trials():
     results = load("results")
     assert results.best.id == 1 and [trial.id for trial in results.top(3)] == [1, 0]
@@ -206,6 +207,7 @@ def test_a_command_runs():
 
 @releases_with("search_cv.pkl")
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.needs_extras
 def test_a_fitted_search_cv_predicts_and_can_be_fitted_again():
     search, best = load("search_cv"), expected("best_params")
     assert search.best_params_ == search.results_.best.config == best

@@ -8,6 +8,8 @@ import procpool_tune as pt
 from procpool_tune.schedulers.pbt import Mutations
 from procpool_tune.space.space import Space
 
+pytestmark = pytest.mark.long_simulation
+
 
 @pytest.mark.parametrize(
     ("source", "value", "moves"),

@@ -8,12 +8,18 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
-from support.marks import slow
 from support.processes import python, run_confined, write_script
 
 SCRIPTS = Path(__file__).with_name("scripts")
 NAMES = sorted(path.stem for path in SCRIPTS.glob("*.py"))
 SLOW = ("torch_seed_everything", "torch_model_at_the_top")
+NEED_EXTRAS = (
+    "environment_registered_by_an_import",
+    "library_patched",
+    "library_settings",
+    "names_looked_up_by_a_library",
+    "torch",
+)
 REUSE = {"max_trials_per_worker": 9}
 ENDING = """
 
@@ -61,9 +67,13 @@ def check_that_all_agree():
     assert in_trials and in_trials == [direct] * len(in_trials)
 
 
-@pytest.mark.parametrize(
-    "name", [slow(name) if name in SLOW else name for name in NAMES if not name.startswith("rerun")]
-)
+def case(name):
+    marks = [pytest.mark.slow] * (name in SLOW)
+    marks += [pytest.mark.needs_extras] * name.startswith(NEED_EXTRAS)
+    return pytest.param(name, marks=marks)
+
+
+@pytest.mark.parametrize("name", [case(name) for name in NAMES if not name.startswith("rerun")])
 def test_from_a_script_in_new_processes_and_in_a_reused_one(name):
     python(write_script(source(name, {}, {"warm_start": False, **REUSE})))
     check_that_all_agree()
@@ -76,6 +86,7 @@ def test_from_cells(name):
     check_that_all_agree()
 
 
+@pytest.mark.needs_extras
 def test_from_a_notebook_kernel():
     cells = source("torch_model_at_the_top", {}).split("\n\n\n")
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])

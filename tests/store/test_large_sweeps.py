@@ -40,6 +40,7 @@ def command(*arguments):
 pytestmark = pytest.mark.filterwarnings("ignore::procpool_tune.SweepWarning")
 
 
+@pytest.mark.needs_extras
 def test_trials_kept_on_disk_read_the_same(journal, monkeypatch):
     def read():
         results = pt.load("out")

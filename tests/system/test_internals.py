@@ -14,6 +14,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from support.processes import ROOT, python
 from support.waiting import wait_until
 
@@ -94,6 +95,7 @@ def test_an_enum_gives_the_type_of_its_values():
     assert [internals.enum_member_type(kind) for kind in (enum.IntEnum, enum.Enum)] == [int, object]
 
 
+@pytest.mark.needs_extras
 def test_torch_gives_the_gradient_hooks_of_a_tensor():
     import torch
 
@@ -102,6 +104,7 @@ def test_torch_gives_the_gradient_hooks_of_a_tensor():
     assert internals.gradient_hooks(tensor) == [abs_]
 
 
+@pytest.mark.needs_extras
 def test_torch_counts_a_default_device_as_a_mode():
     import torch
 
@@ -109,6 +112,7 @@ def test_torch_counts_a_default_device_as_a_mode():
         assert internals.torch_mode_counter(torch)() == 1
 
 
+@pytest.mark.needs_extras
 def test_torch_precision_can_be_read_and_set():
     import torch
 

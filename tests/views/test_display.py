@@ -8,6 +8,7 @@ import sys
 
 import nbclient
 import nbformat
+import pytest
 from rich.console import Console
 from support.processes import write_script
 
@@ -75,6 +76,7 @@ def test_a_terminal_gets_the_live_display_and_piped_output_stays_piped():
     assert b"\x1b[2K" in shown and b"Best: loss=1" in shown
 
 
+@pytest.mark.needs_extras
 def test_a_real_jupyter_kernel_runs_a_sweep_and_updates_one_output():
     cells = [
         "import procpool_tune as pt\nclass Model:\n    scale = 2\n"
@@ -90,6 +92,7 @@ def test_a_real_jupyter_kernel_runs_a_sweep_and_updates_one_output():
     assert "<td>2</td><td>completed</td>" in results.data["text/html"]
 
 
+@pytest.mark.needs_extras
 def test_results_as_a_data_frame_have_a_column_for_each_metric_and_parameter(hostile, text):
     results = hostile()
     frame = results.to_dataframe()

@@ -18,6 +18,8 @@ from procpool_tune.cli import main
 from procpool_tune.views.report import contents
 from procpool_tune.views.report.page import link_modules
 
+pytestmark = pytest.mark.needs_extras
+
 
 def report(*folders):
     done = CliRunner().invoke(main, ["report", *map(str, folders)], catch_exceptions=False)

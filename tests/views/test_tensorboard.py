@@ -14,6 +14,8 @@ from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_g
 
 import procpool_tune as pt
 
+pytestmark = pytest.mark.needs_extras
+
 
 def read(folder):
     runs = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory(f"{folder}/tensorboard")

@@ -10,6 +10,8 @@ from ..processes import python, run_script
 from . import Machine
 from .building import compile_library
 
+pytestmark = pytest.mark.needs_extras
+
 PRELUDE = """
 import ctypes, os, uuid, pynvml
 from support import simulated_cuda
