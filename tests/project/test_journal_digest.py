@@ -1,3 +1,4 @@
+import pytest
 from support.processes import python
 
 pytestmark = pytest.mark.long_simulation

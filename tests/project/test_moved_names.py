@@ -96,5 +96,7 @@ def test_a_public_class_has_help_type_hints_and_the_source_of_its_methods(name):
     assert inspect.getdoc(kind).splitlines()[0] in pydoc.plain(pydoc.render_doc(kind))
     typing.get_type_hints(kind)
     for method in filter(inspect.isfunction, vars(kind).values()):
-        if method.__code__.co_filename.startswith(str(ROOT / "procpool_tune")):
+        # From 3.14, Python itself makes a method of a class's annotations.
+        is_ours = method.__code__.co_filename.startswith(str(ROOT / "procpool_tune"))
+        if is_ours and method.__name__ != "__annotate__":
             assert f"def {method.__name__}" in inspect.getsource(method)
