@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import heapq
+import math
 import time
 from statistics import median
 
@@ -13,6 +14,11 @@ from procpool_tune.supervisor import sweep
 from .common import print_setting, print_table, scratch
 from .timing import seconds
 
+ON_RAY = {
+    "Ray Tune, reuse_actors=True": (500, {"reuse_actors": True}),
+    "ours, reusing workers": (5_000, {"ours": True, "max_trials_per_worker": math.inf}),
+    "ours, a new process for each trial": (500, {"ours": True}),
+}
 SLOTS = 1_000
 SIMULATED = [(100_000, 0, 0), (20_000, 0, 20), (10_000, 1, 10)]
 """For each simulated sweep: its trials, and each trial's seconds and reports."""
@@ -38,7 +44,7 @@ class SimulatedSlots:
                 self._post(now + self._seconds * step / self._reports, report)
             self._post(
                 now + self._seconds,
-                events.Finished(slot, "completed", self._seconds, {"loss": 0.0}),
+                events.Finished(slot, "completed", self._seconds, {"loss": now}),
             )
 
     def _post(self, due, event):
@@ -59,6 +65,10 @@ class SimulatedSlots:
     close = wake
 
 
+def rate_on_ray(trials, options):
+    return trials / seconds("with_ray", trials, after_init=True, **options)
+
+
 def simulate(trials, trial_seconds, reports):
     slots = SimulatedSlots(trial_seconds, reports)
     sweep.prepared = lambda *_: contextlib.nullcontext((lambda *_: slots, []))
@@ -75,19 +85,17 @@ if __name__ == "__main__":
         "--scale", type=float, default=1, help="multiplies the numbers of trials and rounds"
     )
     scale = parser.parse_args().scale
-    for_us, for_tune = max(round(5_000 * scale), 1), max(round(1_000 * scale), 1)
     print_setting("ray")
     rounds = [
-        (
-            for_us / seconds("with_ray", for_us, after_init=True, ours=True),
-            for_tune / seconds("with_ray", for_tune, after_init=True, reuse_actors=True),
-        )
+        [rate_on_ray(max(round(trials * scale), 1), options) for trials, options in ON_RAY.values()]
         for _ in range(max(round(3 * scale), 1))
     ]
-    ours, tune = map(median, zip(*rounds, strict=True))
     print_table(
-        ['backend="ray", trials a second', "Ray Tune, reuse_actors=True", "ratio"],
-        [[round(ours), tune, median(a / b for a, b in rounds)]],
+        ["runner", "trials a second", "to the first row"],
+        [
+            [name, median(one[row] for one in rounds), median(one[row] / one[0] for one in rounds)]
+            for row, name in enumerate(ON_RAY)
+        ],
     )
     print_table(
         ["seconds a trial", "reports a trial", "trials a second", "reports a second", "slots busy"],

@@ -63,8 +63,10 @@ class SharedResources:
     def _note_exit_handler(
         self, function: Callable[P, T], /, *arguments: P.args, **named: P.kwargs
     ) -> Callable[P, T]:
-        # A library's handler with no arguments cleans up its own process, which suits each fork.
-        if arguments or named or is_users(getattr(function, "__module__", None)):
+        # A library's handler that is given no resource cleans up its own process, which suits each
+        # fork. A flag, such as the one that Ray's handler takes, is not a resource.
+        has_resource = any(type(value) is not bool for value in (*arguments, *named.values()))
+        if has_resource or is_users(getattr(function, "__module__", None)):
             self._has_clean_up_at_exit = True
         return self._register(function, *arguments, **named)
 

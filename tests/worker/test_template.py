@@ -76,6 +76,12 @@ def test_libraries_stay_warm_when_a_user_module_makes_a_fork_unsafe(unsafe):
     assert ["importing your own modules in each worker" in text for text in warnings] == [True]
 
 
+def test_a_library_stays_warm_when_its_exit_handler_takes_only_a_flag():
+    module("site-packages/library/__init__.py", "import atexit; atexit.register(print, flush=True)")
+    _, warnings = sweep("import library", "library", "warm_start=True")
+    assert (warnings, imports_of("library")) == ([], 1)
+
+
 def test_workers_start_cold_when_a_library_makes_a_fork_unsafe():
     module("site-packages/library/__init__.py", THREAD)
     seen, warnings = sweep(
