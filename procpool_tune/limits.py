@@ -12,6 +12,10 @@ LOG_TAIL_BYTES = 64 * 2**10
 ERROR_CHARACTERS = 20_000
 LABEL_CHARACTERS = 200
 METRIC_NAMES = 1_000
+HELD_STEPS = 100_000
+"""How many of a trial's logged steps are kept, while it may yet give its objective itself."""
+CODE_FILE_BYTES = 4 * 2**20
+"""How much of one of the user's files is read, to checksum or to search it."""
 SWEEP_FILE_BYTES = 256 * 2**10
 EXIT_SECONDS = 5.0
 """How long a worker's exit handlers may take."""

@@ -4,8 +4,6 @@ command:
   - ${interpreter}
   - ${program}
   - ${args_no_hyphens}
-  # Hydra names its folder by the second, so trials that start together would share one.
-  - hydra.run.dir='${directory}'
 method: grid
 metric:
   name: accuracy

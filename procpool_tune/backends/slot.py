@@ -27,6 +27,7 @@ from ..system.ipc import Channel, Poller
 from ..system.launch import Spawned, with_hash_seed
 from ..worker import keeper, wire
 from ..worker.program_site import procpool_tune_gpu_mask as mask
+from ..worker.program_site import procpool_tune_hooks as hooks
 from ..worker.shared_state import SharedSlotState
 
 _TAIL_BYTES = 2_000
@@ -278,7 +279,8 @@ class SlotProcess:
         """Return the environment variables for the slot's processes."""
         env = {**self._shared.env, **self.spec.env, tree.MARKER: self._marker}
         # Drop the variables of an outer sweep's slot, in case a trial runs a sweep of its own.
-        env = {name: value for name, value in env.items() if not name.startswith(mask.SLOT_PREFIX)}
+        outer = (mask.SLOT_PREFIX, hooks.ADDRESS_VARIABLE, hooks.ARGUMENTS_VARIABLE)
+        env = {name: value for name, value in env.items() if not name.startswith(outer)}
         if any(name in env for name in mask.MASKS):
             env |= mask.slot_variables(env)
             # With this, `torch.cuda.is_available()` starts no driver, so a template can be forked.

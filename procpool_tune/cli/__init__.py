@@ -3,10 +3,11 @@
 import click
 
 from .. import __version__
-from . import control, doctor, inspect_sweep, start_sweep
+from . import check, control, doctor, inspect_sweep, start_sweep
 
 main = click.Group(
     commands=[
+        check.check,
         start_sweep.run,
         inspect_sweep.ls,
         inspect_sweep.logs,
@@ -14,6 +15,7 @@ main = click.Group(
         *control.COMMANDS,
         doctor.doctor,
         start_sweep.from_ray,
+        start_sweep.from_wandb,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
     help="Run a sweep file, look at a sweep, steer a running one, or check this machine.",

@@ -1,20 +1,24 @@
-"""The commands that start a sweep: `run` for a sweep file, and `from-ray` for a Ray Tune script."""
+"""The commands that start a sweep: `run` for a sweep file, and `from-ray` and `from-wandb`."""
 
+import contextlib
 import inspect
 import runpy
 import shlex
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ..core.first_trials import HOW_TO_GIVE_A_METRIC
 from ..model.errors import SweepError, SweepWarning
 from ..model.spelling import on_command_line
 from ..model.status import SUCCEEDED
 from ..options import OPTIONS, Flag, checked_options
-from ..results import Hints
+from ..results import Hints, Results
+from ..space.space import Config
 from ..views.text import escape_controls
 
 _SECONDS = click.FloatRange(min=0, min_open=True)
@@ -43,8 +47,36 @@ def from_ray(script: str, arguments: tuple[str, ...], is_module: bool, **options
 
     runtime.overrides.update({k: v for k, v in options.items() if v is not None and v is not False})
     # Workers inherit this path, so `import ray` finds the shim there too.
+    _run_script(script, arguments, is_module, [str(Path(import_shim.__file__).parent)])
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for python -m.")
+@click.argument("script")
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+@on_command_line()
+def from_wandb(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
+    """Run a script that calls wandb.sweep and wandb.agent, unchanged, without W&B's service.
+
+    Options go before SCRIPT. Everything after it is the script's own.
+    """
+    from ..integrations.wandb_agent import LocalAgent
+
+    (agent := LocalAgent(overrides_of(options))).install()
+    with showing_warnings():
+        _run_script(script, arguments, is_module, [])
+    if not agent.results:
+        raise click.ClickException(
+            "the script never called wandb.agent; for a sweep file, use `procpool-tune run`"
+        )
+    for results in agent.results.values():
+        _require_success(results, needs_metric=agent.names_a_metric)
+
+
+def _run_script(script: str, arguments: tuple[str, ...], is_module: bool, path: list[str]) -> None:
+    """Run a script here as `python` would, with more folders at the start of `sys.path`."""
     own = Path.cwd() if is_module else Path(script).resolve().parent
-    sys.path[:1] = [str(Path(import_shim.__file__).parent), str(own)]
+    sys.path[:1] = [*path, str(own)]
     sys.argv = [script, *arguments]
     if is_module:
         runpy.run_module(script, run_name="__main__", alter_sys=True)
@@ -75,37 +107,56 @@ def run(
     from ..programs.sweep_file.to_options import load
 
     options["learn_from"] += tuple(map(Hints, filter(None, hints)))
+    with reporting_errors():
+        sweep = load(file, overrides_of(options), program)
+        for text in sweep.warnings:
+            warn(text)
+        with sweep.locating_errors(), showing_warnings():
+            if dry_run:
+                return _print_commands(sweep.arguments, dry_run)
+            results = api.run(**sweep.arguments)
+    _require_success(results, needs_metric="metric" in sweep.arguments)
+
+
+def overrides_of(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments of `run` that the flags have set."""
     overrides = {name: value for name, value in options.items() if value not in (None, ())}
     # One --mode holds for every --metric.
     if len(overrides.get("mode", ())) == 1:
         overrides["mode"] = overrides["mode"][0]
+    return overrides
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    """End the command with a message, and no traceback, if the sweep is refused or interrupted."""
     try:
-        sweep = load(file, overrides, program)
-        for text in sweep.warnings:
-            _warn(text)
-        with sweep.locating_errors(), warnings.catch_warnings():
-            warnings.simplefilter("always", SweepWarning)
-            warnings.showwarning = lambda message, *_, **__: _warn(str(message))
-            if dry_run:
-                return _print_commands(inspect.signature(api.run).bind(**sweep.arguments), dry_run)
-            results = api.run(**sweep.arguments)
+        yield
     except KeyboardInterrupt:
         raise SystemExit(130) from None
     except BrokenPipeError:
         raise
     except (ValueError, TypeError, SweepError, ImportError, OSError) as error:
         raise click.ClickException(escape_controls(str(error), keep="\n")) from error
+
+
+@contextlib.contextmanager
+def showing_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", SweepWarning)
+        warnings.showwarning = lambda message, *_, **__: warn(str(message))
+        yield
+
+
+def _require_success(results: Results, needs_metric: bool) -> None:
     if results and not any(trial.status in SUCCEEDED for trial in results):
         how = f"procpool-tune logs {shlex.quote(str(results.path))} 0"
         raise click.ClickException(escape_controls(f"no trial succeeded; see why with: {how}"))
-    if results and "metric" in sweep.arguments and not any(t.best_metrics for t in results):
-        raise click.ClickException(
-            "no trial gave a value of the metric. Add a pattern for it under `metrics`, or call "
-            "procpool_tune.report in the script: wandb.log does not reach the sweep"
-        )
+    if results and needs_metric and not any(trial.best_metrics for trial in results):
+        raise click.ClickException(f"no trial gave a value of the metric. {HOW_TO_GIVE_A_METRIC}")
 
 
-def _click_option(name: str, flag: Flag) -> click.Option:
+def click_option(name: str, flag: Flag) -> click.Option:
     word = name.replace("_", "-")
     if flag.parse is bool:
         # Its default is None, so that a flag that is not given leaves the file's key in force.
@@ -120,22 +171,33 @@ def _click_option(name: str, flag: Flag) -> click.Option:
     )
 
 
-run.params += [_click_option(name, option.flag) for name, option in OPTIONS.items() if option.flag]
+for command in (run, from_wandb):
+    command.params += [click_option(name, each.flag) for name, each in OPTIONS.items() if each.flag]
 
 
-def _warn(text: str) -> None:
+def warn(text: str) -> None:
     click.echo("Warning: " + escape_controls(text, keep="\n"), err=True)
 
 
-def _print_commands(bound: inspect.BoundArguments, count: int) -> None:
-    """Print the first trials' command lines. With no results yet, they are random draws."""
-    from ..programs.command import Values, expand
+def first_configs(arguments: dict[str, Any], count: int) -> Iterator[Config]:
+    """Yield a sweep's first configs. With no results yet, they are random draws."""
+    from .. import api
     from ..search.proposer import Proposer
 
+    bound = inspect.signature(api.run).bind(**arguments)
     bound.apply_defaults()
     options = checked_options(**bound.arguments)
     proposer = Proposer(options.space, options.plan, None, options.seed or 0)
     for trial_id in range(int(min(count, options.plan.total))):
         if point := proposer.propose(trial_id):
-            values = Values(options.space.config(point), lambda name: f"{{{name}}}")
-            click.echo(escape_controls(shlex.join(expand(bound.arguments["fn"].words, values))))
+            yield options.space.config(point)
+
+
+def _print_commands(arguments: dict[str, Any], count: int) -> None:
+    from ..programs.command import Values, expand, shell_line
+
+    command = arguments["fn"]
+    for config in first_configs(arguments, count):
+        values = Values(config, lambda name: f"{{{name}}}")
+        line = shell_line(expand(command.words, values), command.users_variables(values))
+        click.echo(escape_controls(line))

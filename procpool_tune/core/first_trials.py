@@ -31,8 +31,8 @@ _CONFIGS_WITH_ONE_VALUE = 5
 _TRIALS_WITH_ONE_STEP = 3
 
 HOW_TO_GIVE_A_METRIC = (
-    "A function must pass it to report, or return it. A program needs a pattern for it under "
-    "`metrics`, or a call of procpool_tune.report."
+    "A trial must log it to W&B, TensorBoard or MLflow, pass it to procpool_tune.report, or return "
+    "it. A program may print it instead, with a pattern for it under `metrics`."
 )
 
 

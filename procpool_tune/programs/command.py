@@ -11,11 +11,15 @@ import re
 import shlex
 import string
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ..model.errors import ProgramFailed
 from ..model.records import Metrics
+from ..space.values import is_plain
 from ..worker import trial_api
+from ..worker.program_site import procpool_tune_hooks as hooks
+from ..worker.program_site.procpool_tune_gpu_mask import MASKS
+from ..worker.program_site.procpool_tune_hooks import link
 from . import script_imports
 from .metric_sources import Patterns as Patterns
 from .runner import ProgramRunner, current_parent
@@ -24,6 +28,9 @@ TRIAL_NAMES = ("checkpoint", "directory", "seed")
 """The placeholders that stand for facts about the trial, and not for entries of its config."""
 ABSENT = object()
 """The value of a placeholder whose entry is not in this trial's config."""
+
+_LONGEST_VARIABLE = 100_000
+"""Linux refuses to start a program with a variable of over 128 KiB."""
 
 _QUOTED = re.compile(r"""\\[^\r\n]|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_OPERATORS = {"|", "||", "&&", ";", "&", ">", ">>", "<", "2>", "2>&1", "&>"}
@@ -63,8 +70,23 @@ class Word(NamedTuple):
         return None if self.fields else "".join(map(str, self.parts))
 
 
-Expansion = Callable[[Values], list[str]]
-"""A part of a command line that becomes any number of arguments, as W&B's `${args}` does."""
+class Swept(NamedTuple):
+    """An argument that carries one whole value of the config, as `option=text` or `option text`.
+
+    The hooks in a Python program get these, to give its parser the value that the text stands for.
+    """
+
+    name: str
+    option: str
+    text: str
+    value: object
+
+
+class Expansion(Protocol):
+    """A part of a command line that becomes any number of arguments, as W&B's `${args}` does."""
+
+    def __call__(self, values: Values) -> list[str]: ...
+    def swept(self, values: Values) -> list[Swept]: ...
 
 
 def parse_word(text: str) -> Word:
@@ -102,6 +124,22 @@ def expand(words: Sequence[Word | Expansion], values: Values) -> list[str]:
         elif not _includes_option(word) and isinstance(before, Word) and _is_option(before):
             argv.pop()
     return argv
+
+
+def swept_arguments(words: Sequence[Word | Expansion], values: Values) -> Iterator[Swept]:
+    for before, word in zip([None, *words], words, strict=False):
+        if not isinstance(word, Word):
+            yield from word.swept(values)
+            continue
+        match word.parts:
+            case [str(start), Field(name, "")] if start.endswith("="):
+                option = start[:-1]
+            case [Field(name, "")] if isinstance(before, Word) and _is_option(before):
+                option = before.text or ""
+            case _:
+                continue
+        if is_plain(value := _value(name, values._replace(of_trial=lambda _: ABSENT))):
+            yield Swept(name, option, as_text(value), value)
 
 
 def as_text(value: object) -> str:
@@ -151,6 +189,10 @@ def _includes_option(word: Word) -> bool:
 class Command:
     """A program as a function of a config. `command` makes one, and each call runs it once."""
 
+    # A command that an earlier release pickled has neither of these.
+    env: Mapping[str, Word] = {}
+    on_resume: Sequence[Word | Expansion] = ()
+
     def __init__(
         self,
         words: Sequence[Word | Expansion],
@@ -158,48 +200,107 @@ class Command:
         *,
         name: str | None = None,
         variables: Callable[[Values], dict[str, str]] | None = None,
+        env: Mapping[str, Word] | None = None,
+        on_resume: Sequence[Word | Expansion] = (),
     ) -> None:
-        """`variables` returns what to add to a trial's environment."""
+        """`variables` returns what to add to a trial's environment, besides the user's `env`."""
         self.words = list(words)
         self.patterns = patterns
         self.texts = [word.text if isinstance(word, Word) else None for word in words]
         """The arguments that are the same in every trial, and None for the others."""
         self._variables = variables
         self.has_variables = variables is not None
+        self.env = dict(env or {})
+        self.on_resume = list(on_resume)
         self.__name__ = name or _name(self.texts)
 
     def __call__(self, config: Any) -> Metrics | None:
         parent, values = current_parent(), Values(config, _of_trial)
-        argv = expand(self.words, values)
+        words = [*self.words, *(self.on_resume if self._is_resuming() else ())]
+        argv, env = expand(words, values), self.users_variables(values)
+        link.note("command", "", shell_line(argv, env))
+        variables = {
+            **(self._variables(values) if self._variables else {}),
+            **env,
+            hooks.ARGUMENTS_VARIABLE: _as_variable(list(swept_arguments(words, values))),
+        }
         # Unlike a function, a script is read again for each trial.
         parent.note_checksums(script_imports.checksums(self.texts))
-        return ProgramRunner(parent, self.patterns).run(
+        runner = ProgramRunner(parent, self.patterns, lambda: script_imports.may_report(self.texts))
+        return runner.run(
             argv,
-            self._variables(values) if self._variables else {},
+            variables,
             is_python=script_imports.is_python(argv[0]),
             script=script_imports.python_script(self.texts) if parent.forks_scripts else None,
         )
+
+    @property
+    def placeholders(self) -> list[str]:
+        """The names in braces, in its arguments, `env` and `on_resume`."""
+        return _placeholders([*self.words, *self.env.values(), *self.on_resume])
+
+    @property
+    def has_macros(self) -> bool:
+        """Whether something such as W&B's `${args}` gives the program every entry of the config."""
+        return not all(isinstance(word, Word) for word in self.words)
+
+    def users_variables(self, values: Values) -> dict[str, str]:
+        """Return `env` for one trial. A variable that needs an absent entry is left out."""
+        return {name: text for name, word in self.env.items() for text in expand([word], values)}
+
+    def _is_resuming(self) -> bool:
+        """Return whether to add `on_resume`, because this attempt continues an earlier one."""
+        if not self.on_resume:
+            return False
+        if trial_api.get_checkpoint() is not None:
+            return True
+        # A program that keeps its own checkpoints gives us none, and continues all the same.
+        needs_ours = "checkpoint" in _placeholders(self.on_resume)
+        return trial_api.get_context().attempt > 1 and not needs_ours
 
 
 def command(
     argv: str | Sequence[str | os.PathLike[str] | float],
     *,
     metrics: Mapping[str, str | re.Pattern[str]] | None = None,
+    env: Mapping[str, str | os.PathLike[str] | float] | None = None,
+    on_resume: str | Sequence[str | os.PathLike[str] | float] | None = None,
 ) -> Command:
     """An `fn` for `run` that runs a program, such as `"python train.py --lr={lr}"`.
 
     `argv` is a list, or a string that is split as a shell would and never given to one. `{lr}` and
     `{optimizer.name}` stand for entries of the config, and `{checkpoint}`, `{directory}` and
-    `{seed}` for the trial's. `metrics` maps names to regular expressions with one group, which are
-    applied to each line of its output. docs/commands.md has the rest.
+    `{seed}` for the trial's. What a Python program logs to W&B, TensorBoard or MLflow is heard.
+    `metrics` maps names to regular expressions with one group, which are applied to each line of
+    its output. `env` maps variables to text with placeholders. `on_resume` is more arguments, for
+    an attempt that continues an earlier one. docs/commands.md has the rest.
     """
-    if isinstance(argv, str):
-        argv = split(argv)
-    if not isinstance(argv, list | tuple):
-        raise TypeError(f"command takes a string or a list of arguments, not {argv!r:.100}")
-    if not argv:
+    if not (words := _words("command", argv)):
         raise ValueError("command is empty; name a program, as in 'python train.py --lr={lr}'")
-    return Command(list(map(_word, argv)), checked_patterns(metrics))
+    return Command(
+        words,
+        checked_patterns(metrics),
+        env={name: _word(value) for name, value in checked_env(env).items()},
+        on_resume=_words("on_resume", [] if on_resume is None else on_resume),
+    )
+
+
+def shell_line(argv: Sequence[str], env: Mapping[str, str]) -> str:
+    """Return a line that would run the same program in a shell."""
+    return " ".join([*(f"{n}={shlex.quote(text)}" for n, text in env.items()), shlex.join(argv)])
+
+
+def checked_env(env: object) -> Mapping[str, object]:
+    if not isinstance(env, Mapping | None):
+        raise TypeError(f"env must map names to text, such as {{'LR': '{{lr}}'}}, not {env!r:.100}")
+    for name, value in (env or {}).items():
+        if not (isinstance(name, str) and re.fullmatch(r"[^=\0]+", name)):
+            raise ValueError(f"env: {name!r:.100} cannot be the name of a variable")
+        if not isinstance(value, str | int | float | os.PathLike):
+            raise TypeError(f"env: {name} must be text, a number or a path, not {value!r:.100}")
+        if name in MASKS:
+            raise ValueError(f"env: the sweep sets {name}; choose with gpus and gpus_per_trial")
+    return env or {}
 
 
 def split(line: str) -> list[str]:
@@ -237,6 +338,26 @@ def checked_patterns(metrics: object) -> Patterns:
                 "the value alone, and write any other group as (?:...)"
             )
     return patterns
+
+
+def _words(name: str, given: object) -> list[Word]:
+    if isinstance(given, str):
+        given = split(given)
+    if not isinstance(given, list | tuple):
+        raise TypeError(f"{name} takes a string or a list of arguments, not {given!r:.100}")
+    return list(map(_word, given))
+
+
+def _placeholders(words: Sequence[Word | Expansion]) -> list[str]:
+    return [field.name for word in words if isinstance(word, Word) for field in word.fields]
+
+
+def _as_variable(arguments: list[Swept]) -> str:
+    """Return the arguments as JSON. If that is too long, the longest are left as plain text."""
+    arguments.sort(key=lambda argument: len(argument.text))
+    while len(text := json.dumps(arguments, skipkeys=True)) > _LONGEST_VARIABLE:
+        arguments.pop()
+    return text
 
 
 def _word(given: object) -> Word:

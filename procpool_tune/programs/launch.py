@@ -18,6 +18,8 @@ from typing import NamedTuple, NoReturn
 
 from ..system import internals
 from ..worker import shutdown, trial_api
+from ..worker.program_site import procpool_tune_hooks as hooks
+from ..worker.program_site.procpool_tune_hooks import link
 
 _TERMINAL_SIZE = (50, 200)
 _LAUNCHERS = (__file__, internals.__file__, runpy.__file__, "<frozen runpy>")
@@ -94,7 +96,9 @@ def start_warm(
         os.environ.update(variables)
         signal.set_wakeup_fd(-1)
         faulthandler.enable(2)
-        trial_api.current = trial_api.once_in_worker = None
+        trial_api.current = trial_api.once_in_worker = link.in_this_process = None
+        # A new interpreter would do this in our sitecustomize.py.
+        hooks.install_in_program()
         _run_as_main(script, argv[script.first_argument :])
     except BaseException:
         traceback.print_exc()

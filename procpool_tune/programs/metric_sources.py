@@ -2,8 +2,9 @@
 
 A program may be written in any language, and need not know that it is being tuned. So its metrics
 can come in several ways, each of which is a `MetricSource`: lines of JSON that it prints with a
-mark, patterns that match its ordinary output, and calls of `report` over a socket. A source may
-deliver a whole step, or single values. One `StepAssembler` for each run puts them all in order.
+mark, patterns that match its ordinary output, and calls of `report` or of a logger, over a socket.
+A source may deliver a whole step, or single values. One `StepAssembler` for each run puts them all
+in order.
 
 To add a source, subclass `MetricSource` in a new file, override the hooks that it needs, and list
 the class in `METRIC_SOURCES` in runner.py. This one reads a file that the program writes:
@@ -29,8 +30,11 @@ from typing import NamedTuple, Protocol
 
 from .. import limits
 from ..model.errors import ProgramFailed
+from ..model.metrics import names_in, value_at
 from ..model.records import Metrics
 from ..worker.failures import last_lines
+from ..worker.logged_steps import Memory
+from ..worker.program_site.procpool_tune_hooks import link
 from ..worker.trial_api import Context
 
 Patterns = dict[str, re.Pattern[str]]
@@ -38,10 +42,22 @@ Patterns = dict[str, re.Pattern[str]]
 
 MARK = "procpool_tune:"
 _JSON_LINE = re.compile(rf"^\s*{MARK}(.*)|{MARK}\s*(\{{.*\}})\s*$")
-_LINE_END = re.compile(rb"(\r*\n|[\r\x08]+)")
+_LINE_END = re.compile(rb"(\r*\n|[\r\x08]+|\x1b\[\d{0,3}A)")
+"""The last of these moves the cursor up, as a nested progress bar does after each drawing."""
+_LONGEST_ESCAPE = 6
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _EXPONENT = re.compile(r"[eE][-+]?\d+")
 _NOT_FINITE = re.compile(r"-?\b(?:nan|inf|infinity)\b", re.IGNORECASE)
+_MINUS = re.compile(r"(?<![\w-])-(?=\.?\d)")
+_PUNCTUATED = re.compile(
+    r"""(?:[\w.]+\()?[({'"]*(\[)?"""
+    r"([-+]?(?:(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?|nan|inf))\.?"
+    r"""(?(1)\])[)}\]'",;:.|%]*""",
+    re.IGNORECASE,
+)
+"""One number amid punctuation, as in `3.1,`, `(85%)` or `tensor([0.5],`."""
+_MOST_GUESSES = 20
+_COLUMNS = 500
 _STAND_IN = "909090.909"
 """A number that any pattern for digits matches. It tests whether a `nan` is in a value's place."""
 
@@ -62,7 +78,7 @@ class Line(NamedTuple):
 
 
 class LineSplitter:
-    """Cuts a stream into lines, at newlines, carriage returns and backspaces."""
+    """Cuts a stream into lines, at newlines and wherever the cursor goes back."""
 
     def __init__(self, take: Callable[[Line], None]) -> None:
         self._take = take
@@ -70,6 +86,9 @@ class LineSplitter:
         self._draws_over = False
 
     def feed(self, data: bytes) -> None:
+        # An escape sequence may have been cut in two by the last read.
+        data = bytes(self._rest[-_LONGEST_ESCAPE:]) + data
+        del self._rest[-_LONGEST_ESCAPE:]
         *parts, rest = _LINE_END.split(data)
         for part, end in zip(parts[::2], parts[1::2], strict=True):
             line = Line(
@@ -104,13 +123,15 @@ class StepAssembler:
         """`report` takes a step and its checkpoint. `progressed` puts off `stall_timeout`."""
         self._named_objectives = objectives
         self._report = report
-        self._progressed = progressed
+        self.progressed = progressed
         self._expected: set[str] = set()
         self._objectives: set[str] = set()
         """The expected names that make a step. All of them do, if the sweep names no objective."""
         self._seen: set[str] = set()
         self.pending: Metrics = {}
         """The values that are in no step yet."""
+        self.given: set[str] = set()
+        """The names that have come in any way but from a logger."""
         self.given_twice: set[str] = set()
         """The objectives that have come both as single values and in whole steps."""
 
@@ -129,17 +150,24 @@ class StepAssembler:
         if not new:
             return
         self._seen.update(new)
+        self.given.update(new)
         if not new.keys().isdisjoint(self.pending):
             self.end_step()
         self.pending.update(new if self._objectives.isdisjoint(new) else values)
         if len(self.pending) == len(self._expected):
             self.end_step()
         if self._has_objective:
-            self._progressed()
+            self.progressed()
 
     def add_step(self, metrics: Metrics, checkpoint: str | None = None) -> None:
         """Report a whole step. Pending values that make no step of their own go with it."""
         self.given_twice |= self._objectives & self._seen & metrics.keys()
+        self.given.update(itertools.islice(names_in(metrics), limits.METRIC_NAMES))
+        self.given.update(n for n in self._named_objectives if value_at(metrics, n) is not None)
+        self.add_logged_step(metrics, checkpoint)
+
+    def add_logged_step(self, metrics: Metrics, checkpoint: str | None = None) -> None:
+        """Like `add_step`, for a source that yields to the others, and so is not in `given`."""
         self.end_step()
         gathered, self.pending = self.pending, {}
         self._report({**gathered, **metrics}, checkpoint)
@@ -165,6 +193,10 @@ class ProgramRun(NamedTuple):
     steps: StepAssembler
     warn: Callable[[str, str], None]
     """Takes a text and a topic. A sweep shows one warning for each topic."""
+    step_by: str | None
+    memory: Memory
+    may_report: Callable[[], bool]
+    """Says whether the program's code has our name, as it must to report or print a JSON line."""
 
 
 class MetricSource(Protocol):
@@ -201,6 +233,10 @@ class MetricSource(Protocol):
         """Look for new metrics. The last call comes when the program has ended, or is killed."""
         return
 
+    def end(self, has_succeeded: bool) -> None:
+        """Pass on what has been held back, since the program has ended or is being killed."""
+        return
+
     def close(self) -> None:
         """Release whatever the source holds, however the program ended."""
         return
@@ -217,8 +253,11 @@ class JsonLines(MetricSource):
         if MARK not in line.text or not (match := _JSON_LINE.search(line.text)):
             return False
         metrics = _parsed(match[1] or match[2] or "")
+        checkpoint = metrics.pop("checkpoint", None)
+        for name in metrics:
+            link.note("metric", name, "a line of JSON")
         try:
-            self.run.steps.add_step(metrics, metrics.pop("checkpoint", None))
+            self.run.steps.add_step(metrics, checkpoint)
         except (TypeError, ValueError, NotADirectoryError) as error:
             raise ProgramFailed(f"{error}\nThe program printed: {line.text:.500}") from None
         return True
@@ -236,8 +275,14 @@ class PatternMatches(MetricSource):
         self._not_numbers: dict[str, str] = {}
         """The first text that came in place of a number. It fails no trial at once, since it may
         be a traceback that quotes the program's `print`."""
+        self._warned: set[str] = set()
+        self._last_digits: dict[str, str] = {}
         self._latest: dict[str, str] = {}
         self._latest_in_a_bar: dict[str, str] = {}
+
+    def environment(self) -> dict[str, str]:
+        # rich would otherwise wrap its lines at 80 columns, between a name and its value.
+        return {"COLUMNS": str(_COLUMNS)} if self.run.patterns else {}
 
     def take_line(self, line: Line) -> bool:
         if found := self._matches(line.text):
@@ -247,7 +292,10 @@ class PatternMatches(MetricSource):
             repeated = [
                 name for name in found if line.draws_over and known.get(name) == found[name]
             ]
+            for name in found.keys() - self._latest.keys():
+                link.note("metric", name, f"its pattern, in the line: {line.text.strip():.200}")
             self._latest.update(found)
+            self._last_digits.update({n: text for n, text in found.items() if text[-1:].isdigit()})
             if line.is_drawn_over:
                 self._latest_in_a_bar.update(found)
             self.run.steps.add_values({name: parse_value(found[name]) for name in found}, repeated)
@@ -257,14 +305,10 @@ class PatternMatches(MetricSource):
         run = self.run
         trial = f"trial {run.trial.trial_id}"
         never_matched = [name for name in run.patterns if name not in self._latest]
-        for name, text in self._not_numbers.items():
-            problem = (
-                f"the pattern for {name!r} took {text!r:.100}, which is not a number; narrow its "
-                r"group, as in (-?[\d.]+)"
-            )
+        for name in self._not_numbers:
             if name in never_matched:
-                raise ProgramFailed(problem)
-            run.warn(f"in {trial}, {problem}", f"pattern {name}")
+                raise ProgramFailed(self._not_a_number(name))
+            run.warn(f"in {trial}, {self._not_a_number(name)}", f"pattern {name}")
         for name in never_matched:
             ending = "".join(f"\n  {line}" for line in last_lines(output, 8))
             printed = f"whose output ends:{ending}" if ending else "which printed nothing"
@@ -277,34 +321,64 @@ class PatternMatches(MetricSource):
             text = f"{name!r} comes by its pattern and by reports, so steps count twice; keep one"
             run.warn(text, f"twice {name}")
 
+    def _not_a_number(self, name: str) -> str:
+        return (
+            f"the pattern for {name!r} took {self._not_numbers[name]!r:.100}, which is not a "
+            r"number; narrow its group, as in (-?[\d.]+)"
+        )
+
     def _matches(self, text: str) -> dict[str, str]:
         found = {}
         for name, pattern in self.run.patterns.items():
-            if (taken := _search(pattern, text)) is None:
+            if (taken := _search(pattern, text, self._last_digits.get(name))) is None:
                 continue
+            if number := _PUNCTUATED.fullmatch(taken):
+                taken = number[2]
             if not isinstance(parse_value(taken), str):
                 self._numeric.add(name)
             elif name in self._numeric:
-                self._not_numbers.setdefault(name, taken)
+                if self._not_numbers.setdefault(name, taken) != taken:
+                    # Two such texts are no traceback, so the warning need not wait for the end.
+                    problem = f"in trial {self.run.trial.trial_id}, {self._not_a_number(name)}"
+                    self._warn_once(problem, f"pattern {name}")
                 continue
             found[name] = taken
         return found
 
+    def _warn_once(self, text: str, topic: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            self.run.warn(text, topic)
 
-def _search(pattern: re.Pattern[str], text: str) -> str | None:
-    """Return the text that a pattern takes from a line, if any.
+
+def _search(pattern: re.Pattern[str], text: str, earlier: str | None) -> str | None:
+    """Return the text that a pattern takes from a line, if any. `earlier` is what it last took.
 
     People write patterns such as `([0-9.]+)`. One like that must not cut the exponent off 3e-05,
-    nor overlook the `nan` of a run that has diverged.
+    lose a minus sign, nor overlook the `nan` of a run that has diverged.
     """
-    if (match := pattern.search(text)) and match[1] is not None:
-        exponent = _EXPONENT.match(text, match.end(1)) if match[1][-1:].isdigit() else None
-        return match[1] + (exponent[0] if exponent else "")
-    for word in itertools.islice(_NOT_FINITE.finditer(text), 20):
-        match = pattern.search(text[: word.start()] + _STAND_IN + text[word.end() :])
-        if match and match[1] == _STAND_IN:
-            return word[0]
+    match = pattern.search(text)
+    for minus in itertools.islice(_MINUS.finditer(text), _MOST_GUESSES):
+        if match and match.start(1) != minus.end():
+            continue
+        # If the pattern matches there without the sign, then the sign belongs to the number.
+        without = pattern.search(unsigned := text[: minus.start()] + text[minus.end() :])
+        if without and without.start(1) == minus.start():
+            return "-" + _with_exponent(without, unsigned)
+    if match and match[1] is not None:
+        return _with_exponent(match, text)
+    for word in itertools.islice(_NOT_FINITE.finditer(text), _MOST_GUESSES):
+        # A pattern may want a certain number of digits, which its last value had.
+        for stand_in in (_STAND_IN, (earlier or _STAND_IN).lstrip("-")):
+            match = pattern.search(text[: word.start()] + stand_in + text[word.end() :])
+            if match and match.start(1) == word.start():
+                return word[0]
     return None
+
+
+def _with_exponent(match: re.Match[str], text: str) -> str:
+    exponent = _EXPONENT.match(text, match.end(1)) if match[1][-1:].isdigit() else None
+    return match[1] + (exponent[0] if exponent else "")
 
 
 def parse_value(text: str) -> int | float | str:

@@ -17,6 +17,7 @@ import select
 import signal
 import threading
 import time
+import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -28,8 +29,11 @@ from ..system import resources, tree
 from ..system.resources import unused_ports
 from ..worker import failures, trial_api
 from ..worker.connection import SupervisorConnection
+from ..worker.logged_steps import Memory, Source
+from ..worker.program_site.procpool_tune_gpu_mask import with_this_folder
 from ..worker.runner import PROGRAM_STACK_DUMP_SIGNAL
 from . import launch
+from .hook_server import HookServer
 from .metric_sources import (
     JsonLines,
     Line,
@@ -43,7 +47,7 @@ from .metric_sources import (
 )
 from .report_server import ReportServer
 
-METRIC_SOURCES: list[type[MetricSource]] = [JsonLines, PatternMatches, ReportServer]
+METRIC_SOURCES: list[type[MetricSource]] = [JsonLines, PatternMatches, ReportServer, HookServer]
 """Every way in which a program can give metrics. They see each line of output in this order."""
 
 _MOST_STACK_BYTES = 60_000
@@ -69,8 +73,12 @@ class ProgramParent:
     """
 
     objectives: tuple[str, ...] = ()
+    step_by: str | None = None
     forks_scripts = False
     """Whether a Python script may run in a fork of this process, which has its libraries loaded."""
+
+    def __init__(self) -> None:
+        self.memory: Memory = types.SimpleNamespace(objective_source=Source.UNKNOWN)
 
     def warn(self, text: str, topic: str) -> None:
         warnings.warn(text, SweepWarning, stacklevel=2)
@@ -99,6 +107,8 @@ class _WorkerParent(ProgramParent):
     def __init__(self, connection: SupervisorConnection) -> None:
         self._connection = connection
         self.objectives = connection.options.objectives
+        self.step_by = connection.options.step_by
+        self.memory = connection.state
         self.forks_scripts = connection.start_mode is StartMode.FORKED_SCRIPT
 
     def warn(self, text: str, topic: str) -> None:
@@ -177,8 +187,11 @@ def stacks_of_descendants(read_output: Callable[[], bytes]) -> bytes:
 class ProgramRunner:
     """Runs a program once, from its start until its output has ended."""
 
-    def __init__(self, parent: ProgramParent, patterns: Patterns) -> None:
+    def __init__(
+        self, parent: ProgramParent, patterns: Patterns, may_report: Callable[[], bool]
+    ) -> None:
         self._parent = parent
+        self._may_report = may_report
         self._patterns = patterns
         self._steps = StepAssembler(
             parent.objectives, report=self._report, progressed=parent.progressed
@@ -212,6 +225,8 @@ class ProgramRunner:
             variables = {**_default_variables(), **variables}
             for source in self._sources:
                 variables |= source.environment()
+            python_path = variables.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+            variables["PYTHONPATH"] = with_this_folder(python_path)
             # One stream for stdout and stderr keeps their order.
             self._output, theirs = launch.open_output(through_terminal=not is_python)
             stack.callback(os.close, self._output)
@@ -235,7 +250,16 @@ class ProgramRunner:
 
     def _open_sources(self, stack: contextlib.ExitStack) -> None:
         parent, trial = self._parent, trial_api.get_context()
-        run = ProgramRun(trial, parent.objectives, self._patterns, self._steps, parent.warn)
+        run = ProgramRun(
+            trial=trial,
+            objectives=parent.objectives,
+            patterns=self._patterns,
+            steps=self._steps,
+            warn=parent.warn,
+            step_by=parent.step_by,
+            memory=parent.memory,
+            may_report=self._may_report,
+        )
         for kind in METRIC_SOURCES:
             self._sources.append(stack.enter_context(contextlib.closing(kind(run))))
 
@@ -303,6 +327,8 @@ class ProgramRunner:
         self._lines.end()
         self._poll_sources()
         self._steps.end_step()
+        for source in self._sources:
+            source.end(has_succeeded=self._exit_code == 0)
 
     def _poll_sources(self) -> None:
         for source in self._sources:
@@ -346,7 +372,9 @@ class ProgramRunner:
 def _default_variables() -> dict[str, str]:
     # torchrun takes its options' defaults from PET_ variables, and each slot needs its own port.
     port = os.environ.get("PET_MASTER_PORT") or str(unused_ports(1)[0])
-    return {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "PET_MASTER_PORT": port}
+    # Hydra would otherwise catch the program's error, and end with a hint in its place.
+    flags = dict.fromkeys(("PYTHONUNBUFFERED", "PYTHONFAULTHANDLER", "HYDRA_FULL_ERROR"), "1")
+    return {**flags, "PET_MASTER_PORT": port}
 
 
 def _read(descriptor: int) -> bytes | None:

@@ -1,8 +1,9 @@
 """Finds a command's code and its imports by reading files, and runs none of them.
 
-There are two uses. The libraries are what a template can import in advance for a warm start. The
-user's own files are checksummed for each trial, because a program is read from disk every time, and
-an edit in the middle of a sweep would make its trials incomparable.
+The libraries are what a template can import in advance for a warm start. The user's own files are
+checksummed for each trial, because a program is read from disk every time, and an edit in the
+middle of a sweep would make its trials incomparable. They also show whether the program could call
+`report`.
 """
 
 import ast
@@ -17,12 +18,14 @@ from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 from typing import NamedTuple
 
+from .. import limits
 from ..system.modules import is_own_file
+from ..worker.logged_steps import mentions_us
 from .launch import PythonScript
 
 _CODE = re.compile(r".*\.(py|sh|bash|r|jl|js|lua|m|pl|rb|ya?ml|toml|gin|cfg|ini)", re.IGNORECASE)
+_SETTINGS = re.compile(r".*\.(ya?ml|toml|gin|cfg|ini)", re.IGNORECASE)
 _AFFECTS_IMPORTS = re.compile(r"environ|putenv|sys\.path|load_dotenv|chdir|monkey_patch")
-_LARGEST_BYTES = 4 * 2**20
 
 
 class Imports(NamedTuple):
@@ -77,9 +80,16 @@ def checksums(texts: Sequence[str | None]) -> dict[str, str]:
     for path in _code_files(tuple(texts)):
         with contextlib.suppress(OSError), open(path, "rb") as file:
             found[f"the file {os.path.relpath(path)}"] = (
-                f"{zlib.crc32(file.read(_LARGEST_BYTES)):08x}"
+                f"{zlib.crc32(file.read(limits.CODE_FILE_BYTES)):08x}"
             )
     return found
+
+
+def may_report(texts: Sequence[str | None]) -> bool:
+    """Return whether a command's code, in its files or in an argument, has our name."""
+    code = (text for text in texts if text and not os.path.exists(text))
+    scripts = (path for path in _code_files(tuple(texts)) if not _SETTINGS.fullmatch(path))
+    return any("procpool_tune" in text for text in code) or mentions_us(scripts)
 
 
 @functools.cache

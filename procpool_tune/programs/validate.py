@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ..space.space import Choice, Computed, Constant, Node, Number, Space, by_place
 from . import script_imports
-from .command import TRIAL_NAMES, Command, Word, entries
+from .command import TRIAL_NAMES, Command, entries
 
 
 class Program(NamedTuple):
@@ -44,11 +44,17 @@ def checked_program(command: Command, space: Space, *, is_warm: bool) -> Program
             "warm_start has no effect on this command; it needs `python SCRIPT` or `python -m "
             f"MODULE`, with this interpreter: {sys.executable}"
         )
+    if script and command.env:
+        raise ValueError(
+            "warm_start cannot go with env, since libraries read variables as they are imported; "
+            "export the fixed ones before the sweep, and pass the others as arguments"
+        )
+    libraries = script_imports.imports_of(script).libraries if script else []
+    # The last two count only if they are used, so that a stored sweep keeps its checksum.
+    parts = [command.words, command.patterns, *filter(None, (command.env, command.on_resume))]
     return Program(
-        fingerprint=f"{zlib.crc32(ascii([command.words, command.patterns]).encode()):08x}",
-        libraries=list(dict.fromkeys(script_imports.imports_of(script).libraries))
-        if script
-        else [],
+        fingerprint=f"{zlib.crc32(ascii(parts).encode()):08x}",
+        libraries=list(dict.fromkeys(libraries)),
         warnings=warnings,
     )
 
@@ -99,8 +105,7 @@ def _check_placeholders(command: Command, space: Space) -> Iterator[str]:
     names = placeholder_names(space)
     # What a `sample_from` returns is not known yet, so any name beneath one may exist.
     opaque = tuple(f"{name}." if name else "" for name, node in known if isinstance(node, Computed))
-    words = [word for word in command.words if isinstance(word, Word)]
-    used = [field.name for word in words for field in word.fields]
+    used = command.placeholders
     for name in used:
         if name not in names and not name.startswith(opaque):
             near = difflib.get_close_matches(name, names, n=1)
@@ -112,7 +117,7 @@ def _check_placeholders(command: Command, space: Space) -> Iterator[str]:
                 "it twice"
             )
     # A macro, or a file that a variable names, may give the program every entry.
-    if len(words) < len(command.words) or command.has_variables or opaque:
+    if command.has_macros or command.has_variables or opaque:
         return
     for name in dict.fromkeys(name for name, node in known if name and _varies(node)):
         if not any(f"{a}.".startswith(f"{b}.") for u in used for a, b in ((name, u), (u, name))):

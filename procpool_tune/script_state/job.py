@@ -36,6 +36,9 @@ class JobOptions(NamedTuple):
     reuse: Reuse
     is_program: bool = False
     """Whether `fn` is a command, which needs nothing of the caller's script."""
+    step_by: str | None = None
+    may_return: bool = True
+    """Whether `fn` could return or yield anything but None."""
 
 
 class Imports(NamedTuple):

@@ -25,7 +25,7 @@ from ..model.spelling import spelled
 from ..options import RunOptions
 from ..results import Results
 from ..script_state.capture.build_job import BuiltJob, build_job, build_program_job
-from ..script_state.capture.bytecode import fingerprint, object_fingerprints
+from ..script_state.capture.bytecode import fingerprint, may_return, object_fingerprints
 from ..script_state.capture.used_values import used_values
 from ..script_state.job import JobOptions
 from ..search.base import wants_progress
@@ -261,6 +261,8 @@ def _job_options(options: RunOptions) -> JobOptions:
         warm_start=options.warm_start,
         reuse=options.policy.reuse,
         is_program=options.program is not None,
+        step_by=options.step_by,
+        may_return=may_return(options.fn),
     )
 
 

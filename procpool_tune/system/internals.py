@@ -4,7 +4,8 @@ A private name can change in any release. With all of them here, and a test for 
 tests/system/test_internals.py, such a change fails one small test and is mended in one place.
 Another test there fails if a private attribute is used anywhere else.
 
-The one exception is multiprocessing's spawn protocol, which is in launch.py.
+There are two exceptions: multiprocessing's spawn protocol, which is in launch.py, and the hooks in
+worker/program_site/, which cannot import this file.
 """
 
 import _signal  # type: ignore[import-not-found]

@@ -23,6 +23,7 @@ from pathlib import Path
 from .. import limits
 from ..model import actions, events, layout
 from ..model.errors import StopTrial
+from ..model.metrics import value_at
 from ..model.options import StartMode
 from ..script_state.import_watch import ImportWatch
 from ..script_state.job import JobOptions
@@ -111,6 +112,7 @@ class SupervisorConnection:
         """The pipe to the keeper that takes a dump of the stacks before a kill."""
         self._imports = imports
         self.options = options
+        self._all_objectives = 2 ** len(options.objectives) - 1
         self.start_mode = StartMode.COLD
         """How this worker was in fact started."""
         self._root = root
@@ -178,6 +180,7 @@ class SupervisorConnection:
         state.step = assignment.step
         state.next_decision = assignment.next_decision
         state.is_stopped = state.is_disk_full = state.has_reported = False
+        state.reported_objectives = 0
         return assignment
 
     def finish(self, outcome: events.Finished) -> None:
@@ -230,6 +233,12 @@ class SupervisorConnection:
     def has_steps(self) -> bool:
         return self.state.step > 0
 
+    @property
+    def reported_objectives(self) -> list[str]:
+        """The objectives that this attempt, or a child that it forked, has passed to `report`."""
+        bits = self.state.reported_objectives
+        return [name for index, name in enumerate(self.options.objectives) if bits >> index & 1]
+
     def hit_a_full_disk(self, error: str) -> bool:
         """Return whether the sweep's own disk, and not the trial, is to blame for this error."""
         if os.strerror(errno.ENOSPC) in error:
@@ -243,11 +252,16 @@ class SupervisorConnection:
         self.report_plain(plain_metrics(metrics, self.options.objectives), checkpoint, began)
 
     def report_plain(
-        self, metrics: dict[str, object], checkpoint: object = None, began: float | None = None
+        self,
+        metrics: dict[str, object],
+        checkpoint: object = None,
+        began: float | None = None,
+        is_logged: bool = False,
     ) -> None:
         """Report metrics that are plain values already. `began` is when their conversion began.
 
-        Raises StopTrial if the supervisor has told the trial to stop.
+        `is_logged` says that they were heard from a logger. Raises StopTrial if the supervisor has
+        told the trial to stop.
         """
         state, clock = self.state, self.clock
         converting = 0.0 if began is None else time.monotonic() - began
@@ -259,6 +273,9 @@ class SupervisorConnection:
                 # The trial never asked for its checkpoint, so it has started from the beginning.
                 state.step = state.next_decision = 0
             state.has_reported, step = True, state.step + 1
+            if state.reported_objectives != self._all_objectives and not is_logged:
+                for index, name in enumerate(self.options.objectives):
+                    state.reported_objectives |= (value_at(metrics, name) is not None) << index
             if step > limits.REPORTS_PER_TRIAL:
                 raise ValueError(f"over {limits.REPORTS_PER_TRIAL:,} reports; report less often")
             published, is_durable = (

@@ -50,6 +50,10 @@ _EXCEPTION = re.compile(
     r"(\[rank\d+\]: )?([\w.]*(?:Error|Exception|Interrupt)\b(?:: .*\S|$))", re.ASCII
 )
 _AT_EXIT = re.compile(r"(\[rank\d+\]: )?Exception ignored ")
+_TRACEBACK = "Traceback (most recent call last)"
+_CHILD_FAILED = re.compile(r"(subprocess\.)?CalledProcessError: ")
+_BOX_TOPS, _BOX_BOTTOMS = tuple("╭┌┏╔"), tuple("╰└┗╚")
+_BOX_LINES = re.compile(r"[\u2500-\u257f]")
 _LINES_SEARCHED = 20
 """How many of a program's last lines are searched for the reason that it failed."""
 _LINES_SHOWN = 60
@@ -172,16 +176,38 @@ def program_failure(code: int, output: str, killed_by_kernel: bool) -> ProgramFa
 
 def _find_reason(lines: list[str]) -> tuple[str, list[str]]:
     """Return the one line that best says why a program failed, and the lines that may say more."""
-    from_launcher = any("ChildFailedError" in line for line in lines)
+    lines = _without_launchers_traceback(lines)
+    from_torchrun = any("ChildFailedError" in line for line in lines)
     # What `__del__` and exit handlers raise comes afterwards, and is only a consequence.
     end = next((n for n in range(len(lines))[-100:] if _AT_EXIT.match(lines[n])), len(lines))
     follows_exception = any(map(_EXCEPTION.match, lines[:end][-_LINES_SEARCHED:]))
-    lines = (
-        lines if from_launcher else (lines[:end] if follows_exception else lines)[-_LINES_SEARCHED:]
+    searched = (
+        lines if from_torchrun else (lines[:end] if follows_exception else lines)[-_LINES_SEARCHED:]
     )
-    raised = [(n, match[2]) for n, line in enumerate(lines) if (match := _EXCEPTION.match(line))]
+    raised = [(n, match[2]) for n, line in enumerate(searched) if (match := _EXCEPTION.match(line))]
     if not raised:
-        return "".join(lines[-1:]), lines[-_LINES_SEARCHED:]
+        return _boxed_text(lines) or "".join(lines[-1:]), lines[-_LINES_SEARCHED:]
     # Once one rank has died, the others fail for want of it.
-    at, reason = raised[0 if from_launcher else -1]
-    return reason, lines[at:]
+    at, reason = raised[0 if from_torchrun else -1]
+    if reason.endswith(":"):
+        reason = " ".join([reason, *searched[at + 1 : at + 2]])
+    return reason, searched[at:]
+
+
+def _without_launchers_traceback(lines: list[str]) -> list[str]:
+    """Drop the traceback of a process that says only that its child has failed, if any."""
+    while any(_CHILD_FAILED.match(line) for line in lines[-_LINES_SEARCHED:]):
+        starts = [n for n, line in enumerate(lines) if _TRACEBACK in line]
+        if not starts or starts[-1] == 0:
+            break
+        lines = lines[: starts[-1]]
+    return lines
+
+
+def _boxed_text(lines: list[str]) -> str:
+    """Return the start of the message, if the output ends with one in a box, as typer's does."""
+    tops = [n for n, line in enumerate(lines) if line.lstrip().startswith(_BOX_TOPS)]
+    if not (tops and lines[-1].lstrip().startswith(_BOX_BOTTOMS)):
+        return ""
+    inside = (_BOX_LINES.sub(" ", line).split() for line in lines[tops[-1] + 1 :])
+    return " ".join(word for words in inside for word in words)

@@ -1,20 +1,17 @@
 """Carries a Python program's calls of `report` and its kin to the worker that runs the program.
 
-Each call is a connection of its own, with one line of JSON in each direction. So threads, forks and
-a launcher's children can all make calls, and share no state. programs/report_server.py is the other
-end.
+Each call is one line of JSON in each direction. programs/report_server.py is the other end.
 """
 
 import builtins
 import json
 import os
-import socket
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from .metrics import plain_metrics
+from .program_site.procpool_tune_hooks import link
 
 
 class TrialInfo(NamedTuple):
@@ -58,7 +55,7 @@ class ReportClient:
     ) -> None:
         plain = plain_metrics(metrics, self.trial.objectives)
         folder = None if checkpoint is None else os.path.abspath(checkpoint)
-        self._ask(Call("report", plain, folder, _rank()))
+        self._ask(Call("report", plain, folder, link.rank()))
 
     def checkpoint(self) -> Path | None:
         folder = self._ask(Call("get_checkpoint")).checkpoint
@@ -68,27 +65,13 @@ class ReportClient:
         return Path(self._ask(Call("new_checkpoint")).checkpoint or "")
 
     def _ask(self, call: Call) -> Reply:
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(None)
-            try:
-                connection.connect(f"\0{self.trial.address}")
-                connection.sendall(json.dumps(call._asdict()).encode() + b"\n")
-                with connection.makefile("rb") as stream:
-                    reply = Reply(**json.loads(stream.readline()))
-            except (ConnectionError, ValueError):
-                raise RuntimeError(
-                    "this program cannot reach its trial, which has ended or runs outside this "
-                    "container; print its metrics in place of calling report"
-                ) from None
+        try:
+            reply = Reply(**link.exchange(self.trial.address, call._asdict()))
+        except (ConnectionError, ValueError):
+            raise RuntimeError(
+                "this program cannot reach its trial, which has ended or runs outside this "
+                "container; print its metrics in place of calling report"
+            ) from None
         if reply.error:
             raise getattr(builtins, reply.error[0], OSError)(reply.error[1])
         return reply
-
-
-def _rank() -> int:
-    """Return this process's rank in distributed training, or 0 if it has none."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return int(distributed.get_rank())
-    ranks = (os.environ.get(name) for name in ("LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"))
-    return int(next(filter(None, ranks), 0))

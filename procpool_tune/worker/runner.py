@@ -44,6 +44,7 @@ from ..system import resources, tree
 from ..system.internals import to_json
 from . import shutdown, trial_api, wire
 from .connection import SupervisorConnection
+from .function_loggers import FunctionLoggers
 from .metrics import check_size, is_small, plain_result
 from .multiprocessing_children import share_script_with_children
 from .reuse import OncePerWorker, Reset, SlowResetHint, StatelessCheck
@@ -141,6 +142,9 @@ class Worker:
             root=setup.root,
             gpus=setup.gpus,
         )
+        self._loggers = FunctionLoggers(self._connection, setup.job)
+        if not self._options.is_program:
+            self._loggers.install()
         self._exception: BaseException | None = None
         self._stateless = StatelessCheck(setup.job)
         self._slow_reset = SlowResetHint()
@@ -280,7 +284,8 @@ class Worker:
         self._setup.imports.seconds = 0.0
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         try:
-            result = self._call_function(assignment)
+            self._loggers.begin()
+            result = self._loggers.with_logged(self._call_function(assignment))
             if type(result) is dict and result.get("status") == _HYPEROPT_FAIL:
                 status, cause = Status.FAILED, Cause.ERROR
                 error = f"it returned hyperopt's STATUS_FAIL\n{result!r:.2000}"
@@ -288,6 +293,7 @@ class Worker:
             status = Status.STOPPED
         except BaseException as exception:
             self._exit_if_forked(exception)
+            self._loggers.keep_last_step()
             # Lightning, for one, answers SIGTERM with an exit that looks like success.
             if (signalled := self._take_job_signal()) or not self._is_a_clean_exit(exception):
                 status, error, cause = self._failure(exception)

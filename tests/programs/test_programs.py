@@ -266,10 +266,15 @@ def test_both_streams_keep_their_order_to_the_last_line():
     assert [report["loss"] for report in trial.history] == [1, 2, 3, 4, 5, 6]
 
 
+def test_a_line_that_rich_prints_is_not_wrapped_before_its_value():
+    fn = script("import rich; rich.print('word ' * 15 + 'loss 1')", metrics={"loss": r"loss (\S+)"})
+    assert sweeps.run(fn)[0].metrics["loss"] == 1
+
+
 def test_a_match_that_is_no_number_does_not_hide_a_crash():
     crashes, garbles = sweeps.run(
-        script("import sys; print(f'loss={1 / int(sys.argv[1])}%')", "{x}"),
+        script("import sys; print(f'loss={1 / int(sys.argv[1])}x')", "{x}"),
         {"x": pt.grid_search([0, 1])},
     )
     assert "ZeroDivisionError" in crashes.error.splitlines()[0]
-    assert "took '1.0%', which is not a number" in garbles.error
+    assert "took '1.0x', which is not a number" in garbles.error

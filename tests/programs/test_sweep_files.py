@@ -135,7 +135,12 @@ X = "parameters:\n  x:\n"
         (f"{X}    value: 1\ntimeout: -1", "line 6: timeout: timeout must be above 0"),
         (f"{X}    value: 1\nwhere: x", "line 6: where: it needs Python"),
         (f"{X}    value: 1\nnum_samples: 3", "line 6: num_samples: `run_cap` sets the same"),
-        (f"{X}    value: 1\nmetric: {{name: a, impute: best}}", "metric.impute: it is not"),
+        (f"{X}    value: 1\n    when: {{y: 1}}", "line 6: parameters.x.when.y: there is no such"),
+        (f"{X}    value: 1\n    when: {{x: 2}}", "x is never 2; it is one of [1]"),
+        (f"{X}    value: 1\n    when: {{x: 1}}", "`when` goes in a circle: x -> x"),
+        (f"{X}    value: 1\n    when: y", "write it as `when: {optimizer: sgd}`"),
+        (f"{X}    min: 1\n    max: 2\n    when: {{x: 1}}", "only a parameter that lists its"),
+        (f"{X}    value: 1\nenv: {{A: [1]}}", "line 6: env: A must be text"),
         (f"{X}    value: 1\nmetrics:\n  a: b", "line 7: metrics.a: the pattern for 'a' has 0"),
         (f"{X}    value: 1\nscheduler: {{type: asha, maxt: 3}}", "did you mean `max_t`?"),
         (f"{X}    min: 0.5\n    max: 1\nmethod: grid", "line 4: parameters.x: a grid cannot"),
@@ -164,6 +169,75 @@ def test_a_file_that_probably_means_something_else_is_warned_of():
     assert "has no end" not in cli(text, "--dry-run=1", "--time-budget=8h").stderr
 
 
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("metric: {name: a, impute: best}", "metric.impute: it is ignored"),
+        ("metric: {name: a, impute_while_running: best}", "impute_while_running: it is ignored"),
+        ("count: 30", "count: unknown key; it is ignored"),
+        ("job: team/job:latest", "job: it is for W&B's service"),
+        ("method: custom\nscheduler: {engine: optuna}", "scheduler: it is for W&B's service"),
+        ("  y: {values: [(64,64), (8,8)]}", "YAML has no tuples"),
+        ("  y: {distribution: q_uniform, min: 0, max: 2}\nmethod: grid", "though W&B's does not"),
+    ],
+)
+def test_a_file_that_is_valid_for_w_and_b_runs_with_a_warning(text, warning):
+    assert warning in cli(f"{HEAD}{X}    value: 1\n{text}", "--dry-run=1").stderr
+
+
+def test_metrics_as_a_list_are_objectives():
+    Path("s.yaml").write_text(
+        f"{HEAD}{X}    value: 1\nmetrics: [{{name: a, goal: maximize}}, name: b]"
+    )
+    arguments = to_options.load(Path("s.yaml"), {}).arguments
+    assert (arguments["metric"], arguments["mode"]) == (["a", "b"], ["max", "min"])
+
+
+CONDITIONAL = """
+    command: [echo, '${args_no_hyphens}']
+    parameters:
+      nesterov: {values: [true, false], when: {momentum: 0.9}}
+      optimizer: {values: [sgd, adam, lion]}
+      momentum: {values: [0, 0.9], when: {optimizer: sgd}}
+      betas:
+        when: {optimizer: [adam, lion]}
+        parameters: {first: {value: 0.9}}
+"""
+CONDITIONAL_CONFIGS = [
+    "optimizer=sgd momentum=0",
+    "nesterov=True optimizer=sgd momentum=0.9",
+    "nesterov=False optimizer=sgd momentum=0.9",
+    "optimizer=adam betas.first=0.9",
+    "optimizer=lion betas.first=0.9",
+]
+
+
+def test_a_conditional_parameter_exists_only_when_its_condition_holds():
+    def configs(more):
+        return [" ".join(argv[1:]) for argv in lines(f"{CONDITIONAL}    {more}")]
+
+    assert configs("method: grid") == CONDITIONAL_CONFIGS
+    assert configs("method: grid\n    run_cap: 3") == CONDITIONAL_CONFIGS[:3]
+    assert set(configs("run_cap: 200")) == set(CONDITIONAL_CONFIGS)
+
+
+@pytest.mark.parametrize("search", ["auto", "tpe"])
+def test_a_searcher_sees_one_dimension_for_each_parameter_despite_conditions(search):
+    text = f"""{CONDITIONAL}      lr: {{min: 0.0, max: 1.0}}
+    metric: {{name: lr}}
+    metrics: {{lr: 'lr=(\\S+)'}}
+    """
+    cli(text, f"--search={search}", "--num-samples=24", "--path=out", "--gpus-per-trial=0")
+    results = pt.load("out")
+    assert set(results.importances()) == {"lr", "optimizer", "momentum", "nesterov"}
+    assert all(("momentum" in t.config) == (t.config["optimizer"] == "sgd") for t in results)
+
+
+def test_a_file_s_env_is_shown_before_its_command():
+    text = f"{HEAD}{X}    value: a b\nenv: {{X: '${{x}}', N: 1}}\non_resume: --resume"
+    assert lines(text, 1) == [["X=a b", "N=1", sys.executable, "t.py", "--x=a b"]]
+
+
 def test_each_argument_of_run_is_a_key_or_is_refused():
     keys = {*to_options.RUN_KEYS, *to_options.REFUSED}
     assert set(inspect.signature(pt.run).parameters) - keys == {"fn", "space"}
@@ -188,6 +262,23 @@ SWEEP = r"""
 def test_early_terminate_counts_only_reports_of_the_objective(bands):
     cli(f"{SWEEP}    early_terminate: {{type: hyperband, {bands}}}")
     assert [trial.step for trial in pt.load("out")] == [12, 4, 12, 12]
+
+
+@pytest.mark.parametrize(("strict", "status"), [("true", "stopped"), ("false", "completed")])
+def test_early_terminate_judges_the_best_value_so_far_unless_it_is_strict(strict, status):
+    cli(
+        f"""
+        command: [sh, -c, 'for n in $0; do echo loss=$n; done', '{{x}}']
+        method: grid
+        metric: {{name: loss}}
+        metrics: {{loss: 'loss=(\\S+)'}}
+        parameters: {{x: {{values: [2 2 2, 1 3 1]}}}}
+        early_terminate: {{type: hyperband, min_iter: 2, strict: {strict}}}
+    """,
+        "--max-workers=1",
+        "--path=out",
+    )
+    assert pt.load("out")[1].status == status
 
 
 def test_a_sweep_ends_at_its_target_and_options_override_keys():

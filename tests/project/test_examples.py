@@ -57,7 +57,7 @@ def test_each_trial_of_the_hydra_app_has_its_own_folder():
     results = sweep_file("hydra_app", "--warm-start")
     assert len(results) == 4 and results.best.metrics["accuracy"] > 0.96
     for trial in results:
-        logged = (trial.directory / "train.log").read_text()
+        logged = (trial.directory / "hydra/train.log").read_text()
         assert logged.count("accuracy") == 1 and f"{trial.metrics['accuracy']:.4f}" in logged
 
 

@@ -27,6 +27,8 @@ DOCUMENTED |= {"_fields_"}
 
 def test_no_other_file_uses_a_private_attribute_of_another_project():
     paths = [p for p in (ROOT / "procpool_tune").rglob("*.py") if p.name != "internals.py"]
+    # The hooks run in programs that lack our package, and have their own tests on real libraries.
+    paths = [path for path in paths if path.parent.name != "procpool_tune_hooks"]
     nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     ours = {node.attr for node in attributes if ast.unparse(node.value) == "self"}

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..command import Values
+from ...worker.program_site.procpool_tune_hooks import WANDB_CONFIG_VARIABLE
+from ..command import Swept, Values
 
 _PREFIXES = {
     "args": "--",
@@ -34,18 +35,21 @@ class Macro:
             return [json.dumps(values.config)]
         if self.name == "args_json_file":
             return [_saved(values, "config.json", json.dumps(values.config))]
-        prefix, argv = _PREFIXES[self.name], list[str]()
-        # Hydra has no way to read a section that is written as Python writes a dict.
-        for name, value in values.config.items() if prefix == "--" else _leaves(values.config):
+        argv: list[str] = []
+        for _, option, text, value in self.swept(values):
             if self.name == "args_no_boolean_flags" and isinstance(value, bool):
-                argv += [f"--{name}"] * value
-            elif self.name == "args_no_equals":
-                argv += [f"--{name}", str(value)]
-            elif self.name.endswith("hydra"):
-                argv.append(f"{prefix}{name}={_for_hydra(value)}")
+                argv += [option] * value
             else:
-                argv.append(f"{prefix}{name}={value}")
+                argv += [option, text] if self.name == "args_no_equals" else [f"{option}={text}"]
         return argv
+
+    def swept(self, values: Values) -> list[Swept]:
+        if (prefix := _PREFIXES.get(self.name)) is None:
+            return []
+        # Hydra has no way to read a section that is written as Python writes a dict.
+        pairs = values.config.items() if prefix == "--" else _leaves(values.config)
+        as_text = _for_hydra if self.name.endswith("hydra") else str
+        return [Swept(name, f"{prefix}{name}", as_text(value), value) for name, value in pairs]
 
 
 def wandb_variables(values: Values) -> dict[str, str]:
@@ -59,7 +63,7 @@ def wandb_variables(values: Values) -> dict[str, str]:
     text = _FLOAT_WITH_NO_POINT.sub(
         lambda match: match[1] or f"{match[2]}.0{match[3]}", json.dumps(entries, ensure_ascii=False)
     )
-    return {"WANDB_SWEEP_PARAM_PATH": _saved(values, "wandb_config.yaml", text)}
+    return {WANDB_CONFIG_VARIABLE: _saved(values, "wandb_config.yaml", text)}
 
 
 def _for_hydra(value: object) -> str:

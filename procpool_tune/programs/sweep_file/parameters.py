@@ -13,6 +13,7 @@ from ...model import checks
 from ...space.dimensions import multiple
 from ...space.distributions import Distribution
 from ...space.space import Space
+from .conditions import with_conditions
 from .yaml_reader import Entry
 
 _BOUNDS, _NORMAL, _BETA = ("min", "max"), ("mu", "sigma"), ("a", "b")
@@ -38,12 +39,16 @@ _KEYS: dict[str, tuple[str, ...]] = {
 _DEFAULTS = {"mu": 0, "sigma": 1, "a": 1, "b": 1, "q": 1}
 _COMMENT_KEYS = ("desc", "description")
 _ALL_KEYS = dict.fromkeys(
-    ["values", *sum(_KEYS.values(), ()), "distribution", "parameters", *_COMMENT_KEYS]
+    ["values", *sum(_KEYS.values(), ()), "distribution", "parameters", "when", *_COMMENT_KEYS]
 )
 _LONGEST_GRID = 100_000
 
 
-def space_of(parameters: Entry, is_grid: bool) -> dict[str, object]:
+def space_of(parameters: Entry, is_grid: bool) -> object:
+    return with_conditions(_group(parameters, is_grid), parameters)
+
+
+def _group(parameters: Entry, is_grid: bool) -> dict[str, object]:
     return {name: _parameter(parameters[name], is_grid) for name in parameters.section().value}
 
 
@@ -53,7 +58,7 @@ def _parameter(entry: Entry, is_grid: bool) -> object:
         raise entry.error(f"write it as `{key}: ...`, on a line under its name")
     if "parameters" in entry.section(_ALL_KEYS):
         _allow_only(entry, ("parameters",), "a group of parameters")
-        return space_of(entry["parameters"], is_grid)
+        return _group(entry["parameters"], is_grid)
     kind = (
         entry["distribution"].one_of(_KEYS)
         if "distribution" in entry
@@ -91,7 +96,7 @@ def _implied_distribution(entry: Entry) -> str:
 
 def _allow_only(entry: Entry, keys: tuple[str, ...], what: str) -> None:
     for key in entry.value:
-        if key not in (*keys, *_COMMENT_KEYS):
+        if key not in (*keys, "when", *_COMMENT_KEYS):
             fix = "or name a q_ distribution" if key == "q" else "or change the others"
             raise entry[key].error(f"{what} takes no `{key}`; remove it, {fix}")
 
@@ -110,6 +115,11 @@ def _categorical(entry: Entry, is_grid: bool) -> Distribution:
     values = entry.get("values")
     if not isinstance(values, list) or not values:
         raise entry["values"].error(f"expected a list, such as [1, 2], not {values!r:.100}")
+    if any(isinstance(v, str) and v.startswith("(") and ")" not in v for v in values):
+        entry["values"].warn(
+            "YAML has no tuples, so it has cut this at every comma, into pieces of text; "
+            "write each as a list, as in [[64, 64], [128, 128]]"
+        )
     if "probabilities" not in entry:
         # A repeat doubles a value's odds in a draw, but is one cell of a grid.
         once = list({repr(value): value for value in values}.values())
@@ -133,6 +143,8 @@ def _grid_values(entry: Entry, kind: str, numbers: list[float]) -> list[float]:
     low, high, step = [*(_whole(entry, numbers) if kind == "int_uniform" else numbers), 1][:3]
     if (count := math.floor((high - low) / step + 1e-9) + 1) > _LONGEST_GRID:
         raise entry.error(f"a grid takes at most {_LONGEST_GRID:,} values; use `method: random`")
+    if kind == "q_uniform" and math.isclose(low + (count - 1) * step, high):
+        entry["max"].warn("the grid includes it, though W&B's does not; lower it to leave it out")
     values = (low + n * step for n in range(count))
     return [value if type(value) is int else float(f"{value:.12g}") for value in values]
 

@@ -1,4 +1,4 @@
-"""Turns a sweep file's `program`, `command` and `metrics` into a command.
+"""Turns a sweep file's `program`, `command`, `env`, `on_resume` and `metrics` into a command.
 
 W&B's `command` is a list of arguments, with macros such as `${program}` and `${args}`. We also
 accept our own placeholders, such as `{lr}`. Braces that name neither are left as text, since
@@ -11,7 +11,16 @@ import re
 import sys
 from pathlib import Path
 
-from ..command import Command, Expansion, Field, Patterns, Word, checked_patterns, split
+from ..command import (
+    Command,
+    Expansion,
+    Field,
+    Patterns,
+    Word,
+    checked_env,
+    checked_patterns,
+    split,
+)
 from .macros import ARGUMENT_MACROS, Macro, wandb_variables
 from .yaml_reader import Entry, nearest
 
@@ -27,8 +36,33 @@ def command_of(file: Entry, folder: Path, names: list[str]) -> Command:
             "it names no program; add `program: train.py` or `command`, or pass --program"
         )
     source = file["command"] if "command" in file else file["program"]
+    texts = _arguments(source, file.get("command", _DEFAULT_COMMAND))
+    if texts[0] == "${env}" and not re.match(r"-|\w+=", "".join(texts[1:2])) and len(texts) > 1:
+        # Here `env` would only look the program up, and would hide it from our checks.
+        del texts[0]
+    texts[0] = os.path.expanduser(texts[0])
+    words = [_word(text, source, file, folder, names) for text in texts]
+    env = {}
+    if "env" in file:
+        with file["env"].locating_errors():
+            given = checked_env(file["env"].section().value)
+        for key, value in given.items():
+            env[key] = word = _word(str(value), file["env"][key], file, folder, names)
+            if not isinstance(word, Word):
+                raise file["env"][key].error(f"{value} is several arguments; use it in `command`")
+    on_resume = _arguments(file["on_resume"], file.get("on_resume")) if "on_resume" in file else []
+    return Command(
+        words,
+        _patterns(file),
+        name=None if file.get("name") is None else str(file.get("name")),
+        variables=wandb_variables,
+        env={key: word for key, word in env.items() if isinstance(word, Word)},
+        on_resume=[_word(text, file["on_resume"], file, folder, names) for text in on_resume],
+    )
+
+
+def _arguments(source: Entry, given: object) -> list[str]:
     with source.locating_errors():
-        given = file.get("command", _DEFAULT_COMMAND)
         given = split(given) if isinstance(given, str) else given
     if not isinstance(given, list) or not given:
         raise source.error("expected a list of arguments, each on a line that starts with `- `")
@@ -36,21 +70,15 @@ def command_of(file: Entry, folder: Path, names: list[str]) -> Command:
         raise source.error(
             "each entry must be one argument; quote one that has `: ` or starts with a brace"
         )
-    texts = list(map(str, given))
-    if texts[0] == "${env}" and not re.match(r"-|\w+=", "".join(texts[1:2])) and len(texts) > 1:
-        # Here `env` would only look the program up, and would hide it from our checks.
-        del texts[0]
-    texts[0] = os.path.expanduser(texts[0])
-    words = [_word(text, source, file, folder, names) for text in texts]
-    if all(isinstance(word, Word) and word.text is not None for word in words):
-        source.warn("it has no ${args}, so the program gets parameters only from wandb.config")
-    name = None if file.get("name") is None else str(file.get("name"))
-    return Command(words, _patterns(file), name=name, variables=wandb_variables)
+    return list(map(str, given))
 
 
 def _patterns(file: Entry) -> Patterns:
+    # As a list, this key is W&B's, and names objectives.
+    if "metrics" not in file or isinstance(file.get("metrics"), list):
+        return {}
     patterns: Patterns = {}
-    for name, given in file["metrics"].section().value.items() if "metrics" in file else ():
+    for name, given in file["metrics"].section().value.items():
         try:
             patterns |= checked_patterns({name: given})
         except (TypeError, ValueError) as error:

@@ -6,6 +6,7 @@ adds the file's line to the message.
 """
 
 import contextlib
+import difflib
 import inspect
 import math
 import re
@@ -32,14 +33,17 @@ from .to_command import command_of
 from .yaml_reader import Entry, read
 
 _NEEDS_PYTHON = "it needs Python; call procpool_tune.run(procpool_tune.command(...), ...)"
-_NEEDS_WANDB = "it needs W&B's service; remove it"
-REFUSED = {
-    **{name: _NEEDS_PYTHON for name, option in OPTIONS.items() if option.needs_python},
-    **dict.fromkeys(("job", "launch", "launch_scheduler"), _NEEDS_WANDB),
-}
+REFUSED = {name: _NEEDS_PYTHON for name, option in OPTIONS.items() if option.needs_python}
 RUN_KEYS = [name for name in OPTIONS if name not in (*REFUSED, "fn", "space")]
 _WANDB_KEYS = ("program", "command", "method", "parameters", "run_cap", "early_terminate")
 _IGNORED_KEYS = ("name", "description", "project", "entity", "controller", "apiVersion", "kind")
+_COMMAND_KEYS = ("metrics", "env", "on_resume")
+_SERVICE_KEYS = ("job", "launch", "launch_scheduler", "docker_image_uri", "image_uri")
+"""These say how W&B's service starts a run, which here is always on this machine."""
+_WANDB_SCHEDULER_KEYS = {"engine", "source", "optimizer", "search_space", "job", "num_workers"}
+_WANDB_SCHEDULER_KEYS |= {"settings", "resource", "resource_args", "docker_image", "name"}
+_IMPUTE_KEYS = ("impute", "impute_while_running", "imputewhilerunning")
+_GOALS = ("minimize", "maximize")
 _LARGEST_CAP = 10_000
 _SAME_THING = {"run_cap": "num_samples", "early_terminate": "scheduler"}
 _SCHEDULERS: dict[str, Callable[..., Scheduler]] = {
@@ -74,13 +78,24 @@ class SweepFile(NamedTuple):
 
 
 def load(path: Path, overrides: Mapping[str, Any], program: str | None = None) -> SweepFile:
-    warnings: list[str] = []
-    file = read(path, warnings).section()
+    file = read(path, []).section()
     if program is not None:
         file.value["program"] = program
+    return sweep_of(file, path.parent, overrides)
+
+
+def sweep_of(file: Entry, folder: Path, overrides: Mapping[str, Any]) -> SweepFile:
+    """Convert a file that is in `folder`. If `overrides` has an `fn`, it needs no program."""
     for key in filter(file.__contains__, REFUSED):
         raise file[key].error(REFUSED[key])
-    file.section((*_WANDB_KEYS, "metrics", *RUN_KEYS, *_IGNORED_KEYS))
+    _drop_service_keys(file)
+    known = (*_WANDB_KEYS, *_COMMAND_KEYS, *RUN_KEYS, *_IGNORED_KEYS)
+    # W&B runs a file that has keys of the user's own. One that looks misspelt is still an error.
+    for key in list(file.value):
+        if "parameters" in file and not difflib.get_close_matches(key.lower(), known):
+            file[key].warn("unknown key; it is ignored, as W&B ignores it")
+            del file.value[key]
+    file.section(known)
     for theirs, ours in _SAME_THING.items():
         if theirs in file and ours in file:
             raise file[ours].error(f"`{theirs}` sets the same thing; keep one of them")
@@ -97,9 +112,11 @@ def load(path: Path, overrides: Mapping[str, Any], program: str | None = None) -
     arguments["space"] = space_of(file["parameters"], is_grid=method == "grid")
     with file["parameters"].locating_errors():
         names = placeholder_names(Space.of(arguments["space"]))
-    arguments["fn"], objective = command_of(file, path.parent, names), _objective(file)
+    arguments["fn"] = overrides.get("fn") or command_of(file, folder, names)
+    objective = _objective(file)
     written = {**arguments, **objective}.get("metric")
-    if written and list(overrides.get("metric", [written])) != [written]:
+    written = [written] if isinstance(written, str) else written
+    if written and list(overrides.get("metric", written)) != written:
         if "mode" not in overrides:
             raise ValueError("--metric names another objective than the file does, so give --mode")
     else:
@@ -113,11 +130,26 @@ def load(path: Path, overrides: Mapping[str, Any], program: str | None = None) -
         arguments |= _length(file, arguments, is_grid=method == "grid")
     if arguments["num_samples"] is None and arguments.get("time_budget") is None:
         arguments["time_budget"] = math.inf
-        warnings.append(
+        file.warnings.append(
             "this sweep has no end: it runs until Ctrl-C or `procpool-tune stop`. To give it one, "
             "set run_cap, or pass --num-samples or --time-budget"
         )
-    return SweepFile(arguments, warnings, file, frozenset(overrides))
+    return SweepFile(arguments, file.warnings, file, frozenset(overrides))
+
+
+def _drop_service_keys(file: Entry) -> None:
+    """Remove, each with a warning, what is valid for W&B and means nothing without its service."""
+    keys = list(filter(file.__contains__, _SERVICE_KEYS))
+    # Our `scheduler` is a name or has a `type`. W&B's names code that chooses the configs.
+    theirs = file.get("scheduler")
+    if isinstance(theirs, dict) and "type" not in theirs and _WANDB_SCHEDULER_KEYS & theirs.keys():
+        keys.append("scheduler")
+    for key in keys:
+        file[key].warn("it is for W&B's service, and is ignored")
+        del file.value[key]
+    if file.get("method") == "custom":
+        file["method"].warn("W&B's custom schedulers cannot run here, so `bayes` is used")
+        file.value["method"] = "bayes"
 
 
 def _argument(key: str, entry: Entry) -> object:
@@ -151,20 +183,30 @@ def _earlier_sweep(given: object) -> object:
 
 
 def _objective(file: Entry) -> dict[str, Any]:
-    """Return the arguments that W&B's form of `metric`, a section with a `name`, stands for."""
-    if not isinstance(file.get("metric"), dict):
+    """Return the arguments that W&B's `metric`, or its list of `metrics`, stands for."""
+    if isinstance(listed := file.get("metrics"), list):
+        if "metric" in file:
+            raise file["metrics"].error("as a list it names objectives, as `metric` does; keep one")
+        entries = [file["metrics"][index] for index in range(len(listed))]
+    else:
+        entries = [file["metric"]] if isinstance(file.get("metric"), dict) else []
+    if not entries:
         return {}
-    metric = file["metric"]
-    for key in filter(metric.__contains__, ("impute", "imputewhilerunning")):
-        raise metric[key].error("it is not supported; remove it, and see `rank_by`")
-    if "name" not in metric.section(("name", "goal", "target")):
-        raise metric.error("it needs a `name`")
-    found: dict[str, Any] = {"metric": metric.get("name")}
-    if "goal" in metric:
+    for metric in entries:
+        if "name" not in metric.section(("name", "goal", "target", *_IMPUTE_KEYS)):
+            raise metric.error("it needs a `name`")
+        for key in filter(metric.__contains__, _IMPUTE_KEYS):
+            metric[key].warn("it is ignored: the searcher is told that a failed trial has failed")
+        if "target" in metric and len(entries) > 1:
+            metric["target"].warn("it is ignored, since there are several objectives")
+    names = [metric.get("name") for metric in entries]
+    found: dict[str, Any] = {"metric": names if len(names) > 1 else names[0]}
+    if any("goal" in metric for metric in entries):
         if "mode" in file:
             raise file["mode"].error("`metric.goal` sets the same thing; keep one of them")
-        found["mode"] = metric["goal"].one_of(("minimize", "maximize"))[:3]
-    if "target" in metric:
+        modes = [m["goal"].one_of(_GOALS)[:3] if "goal" in m else "min" for m in entries]
+        found["mode"] = modes if len(modes) > 1 else modes[0]
+    if "target" in (metric := entries[0]) and len(entries) == 1:
         with metric["target"].locating_errors():
             found["stop"] = [Target(metric.get("target")), file.get("stop")]
     return found
@@ -191,12 +233,14 @@ def _length(file: Entry, arguments: dict[str, Any], is_grid: bool) -> dict[str, 
     return {
         "num_samples": cap,
         "points_to_evaluate": cells,
-        "space": _as_choices(arguments["space"]),
+        "space": as_choices(arguments["space"]),
     }
 
 
-def _as_choices(entry: object) -> object:
+def as_choices(entry: object) -> object:
     """Turn a grid into choices, so that only the configs that are listed get run."""
     if isinstance(entry, dict):
-        return {name: _as_choices(inner) for name, inner in entry.items()}
-    return Distribution("choice", *entry.arguments) if isinstance(entry, Distribution) else entry
+        return {name: as_choices(inner) for name, inner in entry.items()}
+    if isinstance(entry, Distribution) and entry.kind == "grid_search":
+        return Distribution("choice", list(map(as_choices, entry.arguments[0])), name=entry.name)
+    return entry

@@ -6,6 +6,7 @@ allowed. Its size, its depth and the growth of its aliases are checked before an
 
 import contextlib
 import difflib
+import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,11 @@ class Entry:
     def error(self, text: str) -> SweepFileError:
         return SweepFileError(self._located(text))
 
+    @property
+    def warnings(self) -> list[str]:
+        """The warnings of the whole file, so far."""
+        return self._file.warnings
+
     def warn(self, text: str) -> None:
         self._file.warnings.append(self._located(text))
 
@@ -78,8 +84,9 @@ class Entry:
 
     def _located(self, text: str) -> str:
         lines, path = self._file.lines, self.path
-        line = next(lines[path[:n]] for n in range(len(path), -1, -1) if path[:n] in lines)
-        return f"{self._file.name}, line {line}: {'.'.join(path)}{': ' * bool(path)}{text}"
+        known = (lines[path[:n]] for n in range(len(path), -1, -1) if path[:n] in lines)
+        place = next((f", line {line}" for line in known), "")
+        return f"{self._file.name}{place}: {'.'.join(path)}{': ' * bool(path)}{text}"
 
 
 def nearest(word: str, known: Collection[str]) -> str:
@@ -114,6 +121,16 @@ def read(path: Path, warnings: list[str]) -> Entry:
         raise SweepFileError(f"{path} is not text in UTF-8 ({reason}); save it as that") from None
     except (ValueError, KeyError, TypeError, AssertionError) as error:
         raise SweepFileError(f"{path} has a value that does not fit its tag: {error}") from None
+
+
+def from_dict(name: str, value: object, warnings: list[str]) -> Entry:
+    """Return the top entry for a sweep that a script describes with a dict, and not in a file."""
+    try:
+        # W&B's client sends the dict as JSON, which makes lists of its tuples and arrays.
+        plain = json.loads(json.dumps(value, default=lambda array: array.tolist()))
+    except (AttributeError, TypeError, ValueError, RecursionError) as error:
+        raise SweepFileError(f"{name} takes only values that JSON can hold: {error}") from None
+    return Entry(_File(name, warnings), (), plain)
 
 
 def _syntax_error(path: Path, error: MarkedYAMLError) -> str:

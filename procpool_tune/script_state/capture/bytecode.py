@@ -76,6 +76,24 @@ def leading_imports(fn: Callable[..., object]) -> list[str]:
     return names
 
 
+def may_return(fn: Callable[..., object]) -> bool:
+    """Returns False only for a plain function that cannot return or yield anything but None."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    if not isinstance(fn, types.FunctionType):
+        return True
+    for before, this in itertools.pairwise([None, *dis.get_instructions(fn)]):
+        assert this is not None
+        follows_none = before is not None and (before.opname, before.argval) == ("LOAD_CONST", None)
+        if this.opname == "RETURN_VALUE" and (this.is_jump_target or not follows_none):
+            return True
+        if this.opname == "YIELD_VALUE" or (
+            this.opname == "RETURN_CONST" and this.argval is not None
+        ):
+            return True
+    return False
+
+
 def fingerprint(fn: Callable[..., object]) -> str:
     """Returns a checksum of a function's code, and of what it uses in its own module.
 

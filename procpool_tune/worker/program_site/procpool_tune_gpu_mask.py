@@ -39,10 +39,15 @@ def nested(written: str, own: str) -> str:
 
 def slot_variables(env: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that let `keep_to_slot` work in a slot and in its children."""
-    folder = os.path.dirname(os.path.abspath(__file__))
     added = {SLOT_PREFIX + name: env[name] for name in (*MASKS, ORDER) if name in env}
-    others = [entry for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry != folder]
-    return {**added, "PYTHONPATH": os.pathsep.join([folder, *filter(None, others)])}
+    return {**added, "PYTHONPATH": with_this_folder(env.get("PYTHONPATH", ""))}
+
+
+def with_this_folder(python_path: str) -> str:
+    """Return a PYTHONPATH under which Python runs our sitecustomize.py as it starts."""
+    folder = os.path.dirname(os.path.abspath(__file__))
+    others = [entry for entry in python_path.split(os.pathsep) if entry != folder]
+    return os.pathsep.join([folder, *filter(None, others)])
 
 
 def keep_to_slot() -> None:
