@@ -1,12 +1,15 @@
 """What `command` adds to a program's own time, and what `warm_start` saves."""
 
 import argparse
+import os
 import subprocess
 import sys
 import time
 from statistics import median
 
 import procpool_tune as pt
+from procpool_tune.worker.program_site import procpool_tune_hooks as hooks
+from procpool_tune.worker.program_site.procpool_tune_gpu_mask import with_this_folder
 
 from .common import QUIET, print_setting, print_table, scratch
 
@@ -32,11 +35,18 @@ def seconds_each(argv, trials, **options):
     return (seconds(trials + 1) - seconds(1)) / trials
 
 
-def seconds_bare(argv, runs):
+def seconds_bare(argv, runs, env=None):
     began = time.perf_counter()
     for _ in range(runs):
-        subprocess.run(argv, capture_output=True, check=True)
+        subprocess.run(argv, capture_output=True, check=True, env=env)
     return (time.perf_counter() - began) / runs
+
+
+def seconds_for_hooks(runs):
+    """What our sitecustomize.py and hooks add to a program that only parses its arguments."""
+    argv = [sys.executable, "-c", "import argparse; argparse.ArgumentParser().parse_args()"]
+    env = {**os.environ, "PYTHONPATH": with_this_folder(""), hooks.ADDRESS_VARIABLE: "unused"}
+    return median(seconds_bare(argv, 1, env) - seconds_bare(argv, 1) for _ in range(runs))
 
 
 if __name__ == "__main__":
@@ -61,6 +71,7 @@ if __name__ == "__main__":
         ["", "figure"],
         [
             ["ms more than `subprocess.run`, for `echo`", 1000 * median(added)],
+            ["ms that the hooks add to Python's start", 1000 * seconds_for_hooks(warm_trials)],
             ["seconds a trial of a small torch script, cold", median(cold for cold, _ in pairs)],
             ["with `warm_start`", median(warm for _, warm in pairs)],
             ["times as many trials a second", median(cold / warm for cold, warm in pairs)],
