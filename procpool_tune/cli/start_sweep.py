@@ -15,7 +15,7 @@ import click
 from ..core.first_trials import HOW_TO_GIVE_A_METRIC
 from ..model.errors import SweepError, SweepWarning
 from ..model.spelling import on_command_line
-from ..model.status import SUCCEEDED
+from ..model.status import SUCCEEDED, Status
 from ..options import OPTIONS, Flag, checked_options
 from ..results import Hints, Results
 from ..space.space import Config
@@ -62,7 +62,7 @@ def from_wandb(script: str, arguments: tuple[str, ...], is_module: bool, **optio
     """
     from ..integrations.wandb_agent import LocalAgent
 
-    (agent := LocalAgent(overrides_of(options))).install()
+    (agent := LocalAgent(overrides_of(options), reporting_errors)).install()
     with showing_warnings():
         _run_script(script, arguments, is_module, [])
     if not agent.results:
@@ -150,6 +150,10 @@ def showing_warnings() -> Iterator[None]:
 
 def _require_success(results: Results, needs_metric: bool) -> None:
     if results and not any(trial.status in SUCCEEDED for trial in results):
+        if all(trial.status is Status.INTERRUPTED for trial in results):
+            raise click.ClickException(
+                "the sweep ended before any trial had; continue with --resume"
+            )
         how = f"procpool-tune logs {shlex.quote(str(results.path))} 0"
         raise click.ClickException(escape_controls(f"no trial succeeded; see why with: {how}"))
     if results and needs_metric and not any(trial.best_metrics for trial in results):

@@ -10,6 +10,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,11 @@ from ..worker.program_site.procpool_tune_hooks import link, wandb_client
 class LocalAgent:
     """Takes the place of W&B's service for one script."""
 
-    def __init__(self, overrides: Mapping[str, Any]) -> None:
-        """`overrides` are arguments of `run`, from the command line."""
+    def __init__(
+        self, overrides: Mapping[str, Any], reporting: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        """`overrides` are arguments of `run`. `reporting` turns a sweep's errors into messages."""
+        self._reporting = reporting
         self._overrides = overrides
         self._sweeps: dict[str, object] = {}
         self.results: dict[str, Results] = {}
@@ -59,6 +63,10 @@ class LocalAgent:
         *_: object,
         **__: object,
     ) -> None:
+        with self._reporting():
+            self._run(sweep_id, function, count)
+
+    def _run(self, sweep_id: str, function: Callable[[], object] | None, count: int | None) -> None:
         # An id may be written with its entity and project before it.
         if (sweep_id := str(sweep_id).rpartition("/")[2]) not in self._sweeps:
             raise ValueError(

@@ -5,6 +5,7 @@ A value goes in once, as text, and no shell or parser of ours reads it again. So
 spaces, quotes or braces in it stays one argument, and cannot run anything.
 """
 
+import functools
 import json
 import os
 import re
@@ -226,8 +227,8 @@ class Command:
         }
         # Unlike a function, a script is read again for each trial.
         parent.note_checksums(script_imports.checksums(self.texts))
-        runner = ProgramRunner(parent, self.patterns, lambda: script_imports.may_report(self.texts))
-        return runner.run(
+        code = functools.partial(script_imports.code_with_our_name, self.texts)
+        return ProgramRunner(parent, self.patterns, code).run(
             argv,
             variables,
             is_python=script_imports.is_python(argv[0]),

@@ -9,7 +9,7 @@ import json
 import time
 
 from ..model.records import Metrics
-from ..worker.logged_steps import LoggedSteps
+from ..worker.logged_steps import STOPPED_TOO_LATE, LoggedSteps, could_report
 from ..worker.program_site import procpool_tune_hooks as hooks
 from .metric_sources import ProgramRun
 from .socket_source import SocketSource
@@ -31,8 +31,7 @@ class HookServer(SocketSource):
         self._logged = LoggedSteps(
             run.objectives,
             run.step_by,
-            run.memory,
-            given=lambda: run.steps.given,
+            given=lambda: run.steps.given | run.patterns.keys(),
             may_give=self._may_give,
             report=run.steps.add_logged_step,
             progressed=run.steps.progressed,
@@ -46,11 +45,11 @@ class HookServer(SocketSource):
         self._last_call = time.monotonic()
         return getattr(self, method)(**arguments)
 
-    def log(self, logger: str, values: Metrics, step: float | None, may_report: bool) -> None:
-        self._has_imported_us |= may_report
+    def log(self, logger: str, values: Metrics, step: float | None, has_imported_us: bool) -> None:
+        self._has_imported_us |= has_imported_us
         self._logged.log(logger, values, step)
 
-    def summary(self, logger: str, values: Metrics, step: None, may_report: bool) -> None:
+    def summary(self, logger: str, values: Metrics, step: None, has_imported_us: bool) -> None:
         self._logged.summary(values)
 
     def directory(self) -> str:
@@ -63,9 +62,12 @@ class HookServer(SocketSource):
     def end(self, has_succeeded: bool) -> None:
         if not has_succeeded:
             return self._logged.end_step()
-        steps = self.run.steps
+        steps, was_stopped = self.run.steps, self.run.is_stopped()
         steps.pending = {**self._logged.finish(bool(steps.given)), **steps.pending}
+        if self._logged.is_holding and self.run.is_stopped() and not was_stopped:
+            self.run.warn(STOPPED_TOO_LATE, STOPPED_TOO_LATE)
 
     def _may_give(self) -> bool:
-        has_pattern = not self.run.patterns.keys().isdisjoint(self.run.objectives)
-        return has_pattern or self._has_imported_us or self.run.may_report()
+        # If no file that we know of explains the import, the code that made it may do anything.
+        code = self.run.code_with_our_name()
+        return could_report(code) if code else self._has_imported_us

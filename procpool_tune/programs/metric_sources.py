@@ -33,7 +33,6 @@ from ..model.errors import ProgramFailed
 from ..model.metrics import names_in, value_at
 from ..model.records import Metrics
 from ..worker.failures import last_lines
-from ..worker.logged_steps import Memory
 from ..worker.program_site.procpool_tune_hooks import link
 from ..worker.trial_api import Context
 
@@ -194,9 +193,10 @@ class ProgramRun(NamedTuple):
     warn: Callable[[str, str], None]
     """Takes a text and a topic. A sweep shows one warning for each topic."""
     step_by: str | None
-    memory: Memory
-    may_report: Callable[[], bool]
-    """Says whether the program's code has our name, as it must to report or print a JSON line."""
+    code_with_our_name: Callable[[], list[str]]
+    """Returns the text of those of the program's files and arguments that mention us."""
+    is_stopped: Callable[[], bool]
+    """Says whether the trial has been told to stop early."""
 
 
 class MetricSource(Protocol):

@@ -17,7 +17,6 @@ import select
 import signal
 import threading
 import time
-import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -29,7 +28,6 @@ from ..system import resources, tree
 from ..system.resources import unused_ports
 from ..worker import failures, trial_api
 from ..worker.connection import SupervisorConnection
-from ..worker.logged_steps import Memory, Source
 from ..worker.program_site.procpool_tune_gpu_mask import with_this_folder
 from ..worker.runner import PROGRAM_STACK_DUMP_SIGNAL
 from . import launch
@@ -77,9 +75,6 @@ class ProgramParent:
     forks_scripts = False
     """Whether a Python script may run in a fork of this process, which has its libraries loaded."""
 
-    def __init__(self) -> None:
-        self.memory: Memory = types.SimpleNamespace(objective_source=Source.UNKNOWN)
-
     def warn(self, text: str, topic: str) -> None:
         warnings.warn(text, SweepWarning, stacklevel=2)
 
@@ -108,7 +103,6 @@ class _WorkerParent(ProgramParent):
         self._connection = connection
         self.objectives = connection.options.objectives
         self.step_by = connection.options.step_by
-        self.memory = connection.state
         self.forks_scripts = connection.start_mode is StartMode.FORKED_SCRIPT
 
     def warn(self, text: str, topic: str) -> None:
@@ -188,10 +182,10 @@ class ProgramRunner:
     """Runs a program once, from its start until its output has ended."""
 
     def __init__(
-        self, parent: ProgramParent, patterns: Patterns, may_report: Callable[[], bool]
+        self, parent: ProgramParent, patterns: Patterns, code_with_our_name: Callable[[], list[str]]
     ) -> None:
         self._parent = parent
-        self._may_report = may_report
+        self._code_with_our_name = code_with_our_name
         self._patterns = patterns
         self._steps = StepAssembler(
             parent.objectives, report=self._report, progressed=parent.progressed
@@ -257,8 +251,8 @@ class ProgramRunner:
             steps=self._steps,
             warn=parent.warn,
             step_by=parent.step_by,
-            memory=parent.memory,
-            may_report=self._may_report,
+            code_with_our_name=self._code_with_our_name,
+            is_stopped=lambda: self._is_stopped,
         )
         for kind in METRIC_SOURCES:
             self._sources.append(stack.enter_context(contextlib.closing(kind(run))))

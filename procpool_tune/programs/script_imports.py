@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from .. import limits
 from ..system.modules import is_own_file
-from ..worker.logged_steps import mentions_us
+from ..worker.logged_steps import texts_with_our_name
 from .launch import PythonScript
 
 _CODE = re.compile(r".*\.(py|sh|bash|r|jl|js|lua|m|pl|rb|ya?ml|toml|gin|cfg|ini)", re.IGNORECASE)
@@ -85,11 +85,11 @@ def checksums(texts: Sequence[str | None]) -> dict[str, str]:
     return found
 
 
-def may_report(texts: Sequence[str | None]) -> bool:
-    """Return whether a command's code, in its files or in an argument, has our name."""
-    code = (text for text in texts if text and not os.path.exists(text))
+def code_with_our_name(texts: Sequence[str | None]) -> list[str]:
+    """Return the code that mentions us, of that in a command's files and in its arguments."""
+    inline = [text for text in texts if text and not os.path.exists(text)]
     scripts = (path for path in _code_files(tuple(texts)) if not _SETTINGS.fullmatch(path))
-    return any("procpool_tune" in text for text in code) or mentions_us(scripts)
+    return [text for text in inline if "procpool_tune" in text] + texts_with_our_name(scripts)
 
 
 @functools.cache

@@ -5,15 +5,22 @@ import os
 import sys
 import threading
 
+from ..model import events
 from ..model.errors import StopTrial
 from ..model.metrics import value_at
 from ..model.records import Metrics
 from ..script_state.job import Job
 from ..system.modules import own_file
 from .connection import SupervisorConnection
-from .logged_steps import LoggedSteps, Source, mentions_us
+from .logged_steps import STOPPED_TOO_LATE, LoggedSteps, could_report, texts_with_our_name
 from .program_site import procpool_tune_hooks as hooks
 from .program_site.procpool_tune_hooks import link
+
+_REPORTING_MODULES = (
+    "procpool_tune.integrations",
+    "procpool_tune.programs",
+    "procpool_tune.worker",
+)
 
 
 class FunctionLoggers:
@@ -26,7 +33,8 @@ class FunctionLoggers:
         """This is made when an attempt first logs, so that other attempts pay nothing."""
         self._lock = threading.RLock()
         self._returned: list[str] = []
-        self._pid = 0
+        self._pid = self._steps_pid = 0
+        self._has_only_loggers = False
 
     def install(self) -> None:
         link.in_this_process = self
@@ -37,9 +45,9 @@ class FunctionLoggers:
 
     def expect_only_loggers(self) -> None:
         """Say that this function was written for W&B, so its logged steps need not be held back."""
-        self._connection.state.objective_source = Source.LOGGERS
+        self._has_only_loggers = True
 
-    def log(self, logger: str, values: Metrics, step: float | None, may_report: bool) -> None:
+    def log(self, logger: str, values: Metrics, step: float | None, has_imported_us: bool) -> None:
         if not self._connection.state.is_in_trial:
             return
         if os.getpid() != self._pid:
@@ -49,7 +57,7 @@ class FunctionLoggers:
         with self._lock:
             self._attempt().log(logger, values, step)
 
-    def summary(self, logger: str, values: Metrics, step: None, may_report: bool) -> None:
+    def summary(self, logger: str, values: Metrics, step: None, has_imported_us: bool) -> None:
         if self._connection.state.is_in_trial and os.getpid() == self._pid:
             with self._lock:
                 self._attempt().summary(values)
@@ -67,6 +75,8 @@ class FunctionLoggers:
             self._returned = [name for name in objectives if value_at(result, name) is not None]
         elif result is not None:
             self._returned = list(objectives)
+            if len(objectives) == 1 and self._steps.latest(objectives[0]) not in (None, result):
+                self._warn_of_bare_number(objectives[0], result)
         with self._lock:
             rest = self._steps.finish(self._connection.has_steps or result is not None)
         return {**rest, **result} if isinstance(result, dict) else rest or result
@@ -77,13 +87,23 @@ class FunctionLoggers:
             with self._lock, contextlib.suppress(StopTrial):
                 self._steps.end_step()
 
+    def _warn_of_bare_number(self, name: str, result: object) -> None:
+        if not self._connection.has_steps:
+            text = (
+                f"trial {self._connection.assignment.trial_id} returned {result!r}, which counts "
+                f"as its {name!r}, though it logged another value of that name. To use what it "
+                "logs, return nothing. To say that this is meant, return a dict."
+            )
+            self._connection.send_from_trial(events.Notice(text, topic="returned and logged"))
+
     def _attempt(self) -> LoggedSteps:
-        if self._steps is None:
+        # A forked child must not report the step that was open in its parent.
+        if self._steps is None or self._steps_pid != os.getpid():
+            self._steps_pid = os.getpid()
             connection, options = self._connection, self._job.options
             self._steps = LoggedSteps(
                 options.objectives,
                 options.step_by,
-                connection.state,
                 given=lambda: [*connection.reported_objectives, *self._returned],
                 may_give=self._may_give,
                 report=self._report,
@@ -94,17 +114,19 @@ class FunctionLoggers:
     def _may_give(self) -> bool:
         """Return whether the function could return its objective, or reach `report`."""
         named = self._job.caller.named
-        return (
+        return not self._has_only_loggers and (
             self._job.options.may_return
-            or "report" in named.read
-            or any(module.startswith("procpool_tune") for module in named.modules)
-            or mentions_us(filter(None, map(own_file, list(sys.modules))))
+            or not named.read.isdisjoint(("report", "command"))
+            or any(module.startswith(_REPORTING_MODULES) for module in named.modules)
+            or could_report(texts_with_our_name(filter(None, map(own_file, list(sys.modules)))))
         )
 
     def _report(self, metrics: Metrics) -> None:
         try:
             self._connection.report_plain(metrics, is_logged=True)
         except StopTrial:
+            if self._attempt().is_holding:
+                self._connection.send_from_trial(events.Notice(STOPPED_TOO_LATE))
             # A logger's own thread would only die of this. The trial's next step raises it again.
             if threading.current_thread() is threading.main_thread():
                 raise

@@ -10,14 +10,12 @@ Loggers are told single values, in any order, and often the same value goes to s
 Patterns, `report` and a function's result outrank loggers. But a report may come at any time, and a
 step cannot be taken back once a scheduler has judged it. So if the trial's code could give the
 objective itself, its logged steps are held back, and are used only if it ends without doing so.
-Once a trial has ended like that, the slot's later trials report their logged steps as they come.
 """
 
 import collections
 import contextlib
-import enum
+import re
 from collections.abc import Callable, Collection, Iterable
-from typing import Protocol
 
 from .. import limits
 from ..model.records import Metrics
@@ -26,27 +24,26 @@ STEP_NAMES = ("step", "global_step", "_step")
 """What TensorBoard, MLflow and W&B call their own step. `step_by` may use any of these for it."""
 
 
-class Source(enum.IntEnum):
-    """Where the objective came from, in a slot's latest trial that both logged and succeeded."""
-
-    UNKNOWN = 0
-    LOGGERS = 1
-    THE_TRIAL = 2
-
-
-class Memory(Protocol):
-    """What lasts from one of a slot's trials to the next."""
-
-    objective_source: int
+STOPPED_TOO_LATE = (
+    "a trial had trained to its end before it could be stopped early. Its code could also report "
+    "or return the objective, so what it logged was held back. Pass the objective to "
+    "procpool_tune.report."
+)
+_WAYS_TO_REPORT = re.compile(r"\breport\b|procpool_tune:|procpool_tune\W+(import )?integrations")
 
 
-def mentions_us(paths: Iterable[str]) -> bool:
-    """Return whether any of these files has our name, as any code that reports to us must."""
+def texts_with_our_name(paths: Iterable[str]) -> list[str]:
+    """Return the text of each of these files that mentions procpool_tune."""
+    texts = []
     for path in paths:
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            if b"procpool_tune" in file.read(limits.CODE_FILE_BYTES):
-                return True
-    return False
+        with contextlib.suppress(OSError), open(path, errors="replace") as file:
+            texts.append(file.read(limits.CODE_FILE_BYTES))
+    return [text for text in texts if "procpool_tune" in text]
+
+
+def could_report(code: Iterable[str]) -> bool:
+    """Return whether code that mentions us names `report`, an integration, or the JSON mark."""
+    return any(map(_WAYS_TO_REPORT.search, code))
 
 
 class LoggedSteps:
@@ -56,7 +53,6 @@ class LoggedSteps:
         self,
         objectives: Collection[str],
         step_by: str | None,
-        memory: Memory,
         *,
         given: Callable[[], Collection[str]],
         may_give: Callable[[], bool],
@@ -68,7 +64,6 @@ class LoggedSteps:
         """
         self._objectives = set(objectives)
         self._step_by = step_by
-        self._memory = memory
         self._given = given
         self._may_give = may_give
         self._report = report
@@ -84,7 +79,6 @@ class LoggedSteps:
         """The names that have come after the objective, in the open step."""
         self._usual_followers: set[str] | None = None
         self._is_live: bool | None = None
-        self._has_made_a_step = False
         self._held: collections.deque[Metrics] = collections.deque(maxlen=limits.HELD_STEPS)
 
     def log(self, logger: str, values: Metrics, step: float | None) -> None:
@@ -119,10 +113,9 @@ class LoggedSteps:
             return
         self._usual_followers, self._followers = self._followers, set()
         new, self._unreported = self._unreported, {}
-        self._open, self._has_made_a_step = None, True
+        self._open = None
         if self._is_live is None:
-            source = self._memory.objective_source
-            self._is_live = source == Source.LOGGERS or not (source or self._may_give())
+            self._is_live = not self._may_give()
         # With several objectives, an old value of one must not count as another evaluation.
         step = {n: v for n, v in self._latest.items() if n in new or n not in self._objectives}
         if self._is_live:
@@ -133,15 +126,20 @@ class LoggedSteps:
     def finish(self, has_other_metrics: bool) -> Metrics:
         """End an attempt that has succeeded, and return the logged values that are in no step."""
         self.end_step()
-        wanted = self._wanted()
-        if self._has_made_a_step:
-            self._memory.objective_source = Source.LOGGERS if wanted else Source.THE_TRIAL
-        if not wanted and (self._objectives or has_other_metrics):
+        if not self._wanted() and (self._objectives or has_other_metrics):
             return {}
         while self._held:
             self._pass_on(self._held.popleft())
         given = self._given()
         return {name: self._latest[name] for name in self._unreported if name not in given}
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether any step has been held back, so that no scheduler could act on it in time."""
+        return self._is_live is False
+
+    def latest(self, name: str) -> object:
+        return self._latest.get(name)
 
     def _wanted(self) -> set[str]:
         return self._objectives.difference(self._given())

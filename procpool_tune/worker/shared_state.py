@@ -65,8 +65,6 @@ class SharedSlotState(ctypes.Structure):
     """Whether this attempt has made a report."""
     reported_objectives: int
     """One bit for each objective that this attempt has reported itself, and not by a logger."""
-    objective_source: int
-    """A `logged_steps.Source`. Unlike the rest, it lasts from one worker to the next."""
     is_stopped: bool
     """Whether the supervisor has told the trial to stop."""
     is_mid_message: bool

@@ -49,6 +49,12 @@ def test_it_shows_the_command_the_parameters_the_metrics_and_the_steps_and_store
     assert "epoch 1 loss=0.5" in done.stderr and sorted(os.listdir()) == ["s.yaml", "train.py"]
 
 
+def test_it_shows_a_value_that_the_parser_changed_or_gave_to_another_option():
+    source = TRAIN.replace("type=float)", "type=float); parser.add_argument('--depth_scale')")
+    shown = check(source.replace("type=float", "type=lambda text: 7")).stdout
+    assert "lr = 0.5: parsed by argparse as 7" in shown and "a short form of --depth_scale" in shown
+
+
 def test_a_trial_that_fails_gives_its_cause():
     assert (
         "did not succeed: the program exited with code 1: Zero" in check("1 / 0", expect=1).stderr

@@ -137,7 +137,9 @@ def test_out_of_memory_on_a_shared_gpu_is_rerun_alone_once(monkeypatch, fits_alo
         allocate()
         barrier(2)
         holders = [path for path in Path().glob("gpu-0-*") if is_alive(path.name.split("-")[2])]
-        if config["big"] and not (fits_alone and len(holders) == 1):
+        # In the first attempt, the other trial's process may happen to have exited by now.
+        is_alone = pt.get_context().attempt > 1 and len(holders) == 1
+        if config["big"] and not (fits_alone and is_alone):
             raise RuntimeError("CUDA out of memory. Tried to allocate 20.00 GiB")
 
     results = run(train, {"big": pt.grid_search([True, False, False])}, gpus_per_trial=0.5)

@@ -73,3 +73,11 @@ def test_on_resume_is_added_only_to_an_attempt_that_continues(on_resume, saves, 
     (trial,) = run(fn, max_retries=1)
     assert Path("seen").read_text().splitlines() == ["", second_attempt]
     assert (trial.status, trial.step) == ("completed", 2 * saves)
+
+
+def test_an_empty_entry_of_the_python_path_still_means_the_working_directory(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", ":/nowhere")
+    Path("inner").mkdir()
+    write_script("", "helper.py")
+    (trial,) = run(pt.command([sys.executable, write_script("import helper", "inner/train.py")]))
+    assert trial.status == "completed"

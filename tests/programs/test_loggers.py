@@ -41,7 +41,7 @@ for epoch in range(3):
 
 
 def test_a_silent_program_is_judged_and_stopped_on_its_first_value():
-    fn = program("writer.add_scalar('loss', 1)\nimport time; time.sleep(999)")
+    fn = program("import procpool_tune, time\nwriter.add_scalar('loss', 1)\ntime.sleep(999)")
     (trial,) = sweeps.run(fn, metric="loss", stop={"training_iteration": 1})
     assert (trial.status, losses(trial)) == ("stopped", [1])
 
@@ -87,6 +87,52 @@ for epoch in range(3):
         assert trial.history == [{"loss": n, "training_iteration": n + 1} for n in range(3)]
 
 
+def test_a_logged_value_never_stands_in_for_a_pattern_that_did_not_match():
+    with pytest.warns(pt.SweepWarning):
+        fn = program("writer.add_scalar('loss', 0.1)", metrics={"loss": r"loss (\S+)"})
+        assert sweeps.run(fn, metric="loss")[0].history == []
+
+
+def test_a_stop_that_comes_too_late_for_held_steps_is_explained():
+    fn = program("from procpool_tune import report\nfor n in (1, 2): writer.add_scalar('loss', n)")
+    with pytest.warns(pt.SweepWarning, match="before it could be stopped early"):
+        assert losses(sweeps.run(fn, metric="loss", stop={"training_iteration": 1})[0]) == [1]
+
+
+def test_a_signal_handler_may_log_in_the_middle_of_a_call():
+    source = """
+import signal, socket
+signal.signal(signal.SIGUSR1, lambda *_: writer.add_scalar("loss", 2))
+def interrupted(self, data):
+    del socket.socket.sendall
+    signal.raise_signal(signal.SIGUSR1)
+    self.sendall(data)
+socket.socket.sendall = interrupted
+writer.add_scalar("loss", 1)
+"""
+    assert losses(sweeps.run(program(source), metric="loss", timeout=60)[0]) == [1, 2]
+
+
+def test_a_function_s_forked_child_adds_its_own_steps_and_not_its_parent_s():
+    source = """
+        import os, procpool_tune as pt
+        from tensorboardX import SummaryWriter
+
+        def train(config):
+            writer = SummaryWriter(write_to_disk=False)
+            writer.add_scalar("loss", 1)
+            if not os.fork():
+                writer.add_scalar("other", 0)
+                writer.add_scalar("loss", 2)
+                os._exit(0)
+            os.wait()
+
+        pt.run(train, {}, metric="loss", path="out")
+    """
+    python(write_script(source))
+    assert sorted(losses(pt.load("out")[0])) == [1, 2]
+
+
 def test_with_no_objective_a_trial_has_the_last_values_that_it_logged():
     (trial,) = sweeps.run(program("writer.add_scalar('a', 1); writer.add_scalar('a', 2)"))
     assert trial.metrics["a"] == 2
@@ -98,7 +144,7 @@ def test_a_function_that_only_logs_is_stopped_as_it_goes():
         from tensorboardX import SummaryWriter
 
         def train(config):
-            writer = SummaryWriter(write_to_disk=False)
+            writer = SummaryWriter(pt.get_context().directory, write_to_disk=False)
             for epoch in itertools.count():
                 writer.add_scalar("loss", epoch)
 
@@ -121,7 +167,8 @@ def test_a_function_s_logger_counts_only_where_nothing_else_gives_the_objective(
         return {"number": 2, "dict": {"loss": 3}, "other": {"size": 5}}.get(config["how"])
 
     space = {"how": pt.grid_search(["report", "number", "dict", "other", "nothing"])}
-    results = run(train, space, metric="loss", max_workers=1, **options)
+    with pytest.warns(pt.SweepWarning, match="returned 2, which counts as its 'loss'"):
+        results = run(train, space, metric="loss", max_workers=1, **options)
     assert list(map(losses, results)) == [[1], [2], [3], [9, 8], [9, 8]]
     assert results[3].metrics["size"] == 5
 
@@ -134,10 +181,10 @@ def test_torch_s_writer_and_mlflow_are_heard_and_a_value_given_to_both_counts_on
         mlflow.set_tracking_uri("sqlite:///runs.db")
         writer = SummaryWriter()
         for epoch in (1, 2):
-            mlflow.log_metric("loss", 1 / epoch, step=epoch)
+            mlflow.log_metric("loss", 1 / epoch, step=epoch - 1)
             writer.add_scalar("loss", 1 / epoch, epoch)
             writer.add_scalar("norm", torch.tensor([3.0], requires_grad=True) * epoch)
-            mlflow.log_metrics({"acc": epoch}, step=epoch)
+            mlflow.log_metrics({"acc": epoch}, step=epoch - 1)
     """
     sweep = f"""
         import sys, procpool_tune as pt
@@ -147,4 +194,4 @@ def test_torch_s_writer_and_mlflow_are_heard_and_a_value_given_to_both_counts_on
     run_confined(write_script(sweep), MLFLOW_DISABLE_TELEMETRY="true")
     (trial,) = pt.load("out")
     steps = [[step[name] for name in ("loss", "norm", "acc", "step")] for step in trial.history]
-    assert steps == [[1, 3, 1, 1], [0.5, 6, 2, 2]], trial.error
+    assert steps == [[1, 3, 1, 0], [0.5, 6, 2, 1]], trial.error

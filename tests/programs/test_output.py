@@ -22,7 +22,7 @@ def steps_of(output, patterns, objectives, size):
     )
     compiled = {name: re.compile(text) for name, text in patterns.items()}
     run = metric_sources.ProgramRun(
-        pt.get_context(), objectives, compiled, steps, print, None, None, bool
+        pt.get_context(), objectives, compiled, steps, print, None, list, bool
     )
     sources = [metric_sources.JsonLines(run), metric_sources.PatternMatches(run)]
     lines = metric_sources.LineSplitter(lambda line: any(each.take_line(line) for each in sources))

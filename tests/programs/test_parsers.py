@@ -12,6 +12,7 @@ import procpool_tune as pt
 from procpool_tune.programs.sweep_file import to_options
 
 extras = pytest.mark.needs_extras
+FIRE = "import fire; fire.Fire(lambda **values: show(values))"
 TEXTS = ["1.10", "a,b", "lr=high", "two words", "true", "", "-x", "it's \\", "é#{"]
 
 
@@ -51,7 +52,8 @@ ARGPARSE = {
     "pair": ("action=argparse.BooleanOptionalAction, default=True", False),
     "typed": ("type=bool", False),
     "clip": ("type=float, default=1.0, required=True", None),
-    "name": ("default='cosine'", None),
+    "name": ("", None),
+    "untyped": ("default=True", False),
     "path": ("type=pathlib.Path", None),
     "sizes": ("type=int, nargs='+'", [8, -4]),
     "empty": ("nargs='*', default=[1]", []),
@@ -83,12 +85,25 @@ def test_what_argparse_reads_in_the_program_s_own_way_is_left_alone():
         parser.add_argument("--no_cuda", dest="cuda", action="store_false")
         parser.add_argument("--norm", choices=["None", "batch"])
         parser.add_argument("--flag")
+        parser.add_argument("--depth", default="3")
+        parser.add_argument("--gpus", type=list)
         parser.add_argument("--sizes")
         show([vars(parser.parse_args()), sys.argv[1]])
     """
     config = {"no_cuda": False, "norm": None, "flag": False, "sizes": [1, 2]}
     parsed = {"cuda": True, "norm": "None", "flag": "False", "sizes": "[1, 2]"}
+    config, parsed = config | {"depth": None, "gpus": 0}, parsed | {"depth": "None", "gpus": ["0"]}
     assert received(source, config) == [parsed, "--no_cuda=False"]
+
+
+def test_a_later_argument_still_wins():
+    source = """
+        import argparse, sys
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--clip", type=float)
+        show(parser.parse_args([*sys.argv[1:], "--clip=2"]).clip)
+    """
+    assert received(source, {"clip": None}) == 2
 
 
 def test_a_launcher_s_parser_does_not_take_the_script_s_flags():
@@ -130,7 +145,16 @@ def test_absl(form):
 def test_fire(form):
     config = {"off": False, "none": None, "nested": {"a": [True, None, "x"]}, "small": -1e-05}
     config |= {f"text{n}": text for n, text in enumerate(TEXTS)}
-    assert_arrives("import fire; fire.Fire(lambda **values: show(values))", config, form)
+    assert_arrives(FIRE, config, form)
+
+
+@extras
+def test_text_that_is_meant_for_fire_to_read_is_left_to_it():
+    assert received(FIRE, {"a": "None", "b": "False", "c": "(1,2)"}) == {
+        "a": None,
+        "b": False,
+        "c": [1, 2],
+    }
 
 
 @extras

@@ -15,7 +15,7 @@ def report_once():
     """Return the metrics that a new socket accepted from this process, and the client's error."""
     accepted = []
     steps = StepAssembler((), report=lambda metrics, _: accepted.append(metrics), progressed=print)
-    run = ProgramRun(pt.get_context(), ("loss",), {}, steps, print, None, None, bool)
+    run = ProgramRun(pt.get_context(), ("loss",), {}, steps, print, None, list, bool)
     with contextlib.closing(ReportServer(run)) as server, ThreadPoolExecutor(1) as thread:
         client = ReportClient(server.environment()[TRIAL_VARIABLE])
         reporting = thread.submit(client.report, {"loss": 1}, None)

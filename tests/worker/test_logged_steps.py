@@ -1,22 +1,18 @@
 """Which steps a trial's calls of its loggers make."""
 
-import types
-
 import pytest
 
 from procpool_tune import limits
 from procpool_tune.script_state.capture.bytecode import may_return
-from procpool_tune.worker.logged_steps import LoggedSteps, Source
+from procpool_tune.worker.logged_steps import LoggedSteps
 
 
 class Attempt:
-    def __init__(self, objectives=("loss",), step_by=None, may_give=False, memory=None):
+    def __init__(self, objectives=("loss",), step_by=None, may_give=False):
         self.reports, self.given = [], set()
-        self.memory = memory or types.SimpleNamespace(objective_source=Source.UNKNOWN)
         self.steps = LoggedSteps(
             objectives,
             step_by,
-            self.memory,
             given=lambda: self.given,
             may_give=lambda: may_give,
             report=self.reports.append,
@@ -94,13 +90,11 @@ def test_logged_steps_are_dropped_if_the_trial_gives_the_objective_itself():
     attempt = Attempt(may_give=True).log("loss=3 loss=2 loss=1 acc=1")
     attempt.given.add("loss")
     assert attempt.finish() == ("", {})
-    assert Attempt(memory=attempt.memory).log("loss=3 loss=2").shown() == ""
 
 
-def test_held_steps_count_at_the_end_and_later_trials_are_not_held():
+def test_held_steps_count_at_the_end():
     attempt = Attempt(may_give=True).log("loss=3 loss=2")
     assert attempt.shown() == "" and attempt.finish()[0] == "loss=3 loss=2"
-    assert Attempt(may_give=True, memory=attempt.memory).log("loss=3 loss=2").reports
 
 
 def test_with_no_objective_the_last_values_count_only_if_nothing_else_came():

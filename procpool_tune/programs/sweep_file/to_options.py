@@ -228,7 +228,7 @@ def _length(file: Entry, arguments: dict[str, Any], is_grid: bool) -> dict[str, 
         raise file["run_cap"].error(
             f"to cut a grid short, it must be at most {_LARGEST_CAP:,}, with no points_to_evaluate"
         )
-    file["run_cap"].warn(f"only the first {cap:,} of the grid's {plan.cells:,} configs are run")
+    file.warn(f"only the first {cap:,} of the grid's {plan.cells:,} configs are run")
     cells = [space.config(plan.settled(place)[1]) for place in range(cap)]
     return {
         "num_samples": cap,

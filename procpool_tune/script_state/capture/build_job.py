@@ -281,4 +281,5 @@ def _is_defined_in_script(value: object) -> bool:
 
 
 def _with_buffers(stream: io.BytesIO, pickler: Pickler) -> PickleWithBuffers:
-    return [stream.getbuffer(), *(buffer.raw() for buffer in pickler.buffers)]
+    # With `getbuffer`, Python 3.14 prints an error if it collects the stream before the view.
+    return [stream.getvalue(), *(buffer.raw() for buffer in pickler.buffers)]

@@ -47,7 +47,8 @@ def with_this_folder(python_path: str) -> str:
     """Return a PYTHONPATH under which Python runs our sitecustomize.py as it starts."""
     folder = os.path.dirname(os.path.abspath(__file__))
     others = [entry for entry in python_path.split(os.pathsep) if entry != folder]
-    return os.pathsep.join([folder, *filter(None, others)])
+    # An empty entry means the working directory, but an empty variable does not.
+    return os.pathsep.join([folder, *others]) if python_path else folder
 
 
 def keep_to_slot() -> None:

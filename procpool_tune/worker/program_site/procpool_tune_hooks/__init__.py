@@ -67,6 +67,9 @@ class _PatchAfterImport:
             execute = loader.exec_module
 
             def execute_and_patch(module: ModuleType) -> None:
+                if name == "wandb":
+                    # Some versions of the client begin to report errors as they are imported.
+                    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
                 execute(module)
                 self.patch(module)
 
@@ -80,7 +83,7 @@ class _PatchAfterImport:
         file, function = self.waiting.pop(module.__name__).split(".")
         try:
             getattr(importlib.import_module(f"{__name__}.{file}"), function)(module)
-        except AttributeError as error:
+        except Exception as error:
             # The program must run all the same, with whatever version of the library it has.
             print(f"procpool_tune cannot hook into {module.__name__}: {error}", file=sys.stderr)
 

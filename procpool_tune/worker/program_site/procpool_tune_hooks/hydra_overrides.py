@@ -55,8 +55,10 @@ def _compose(
                 present = omegaconf.select(without_doubtful_values(), swept.option.lstrip("+"))
             except Exception:
                 present = None
-            is_literal = swept.text[:1] in "[{" if present is None else not isinstance(present, str)
-            if is_literal or swept.text[:1] in "'\"":
+            is_literal = not isinstance(present, str)
+            if present is None:
+                is_literal = type(_read(swept)) in (list, dict, bool, type(None))
+            if is_literal or swept.text.startswith(("'", '"')):
                 return None
         return swept.spelt(_spelling(swept.value))
 

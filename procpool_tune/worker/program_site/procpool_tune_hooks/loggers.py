@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from types import FrameType, ModuleType
     from typing import Any
 
-    Reader = Callable[..., tuple[Any, Any]]
+    Batches = list[tuple[Any, Any]]
+    Reader = Callable[..., Batches]
 
 _DEEPEST = 32
 _thread = threading.local()
@@ -29,7 +30,7 @@ _thread = threading.local()
 def listen(owner: object, name: str, logger: str, read: Reader, method: str = "log") -> None:
     """Hear the calls of one of a logger's functions.
 
-    `read` takes the same arguments as that function, and returns the values and the step.
+    `read` takes the same arguments as that function, and returns each step's values and number.
     """
 
     def call_and_tell(original: Callable[..., object], /, *arguments: Any, **named: Any) -> object:
@@ -38,8 +39,8 @@ def listen(owner: object, name: str, logger: str, read: Reader, method: str = "l
             return original(*arguments, **named)
         with in_a_logger():
             result = original(*arguments, **named)
-        values, step = read(*arguments, **named)
-        _tell(method, logger, name, dict(_numbers(values)), _number(step))
+        for values, step in read(*arguments, **named):
+            _tell(method, logger, name, dict(_numbers(values)), _number(step))
         return result
 
     link.wrap(owner, name, call_and_tell)
@@ -59,16 +60,26 @@ def in_a_logger() -> Iterator[None]:
         _thread.depth -= 1
 
 
-def _tell(method: str, logger: str, call: str, values: dict[str, float], step: object) -> None:
+def _tell(method: str, logger: str, function: str, values: dict[str, float], step: object) -> None:
     if link.rank() != 0:
         return
     if link.is_traced():
-        source = f"{logger}'s {call if method == 'log' else 'summary'}, at {_users_line()}"
+        source = f"{logger}'s {function if method == 'log' else 'summary'}, at {_users_line()}"
         for name in values:
             link.note("metric", name, source)
     # A cold program has this package under its short name, and our library only by its own import.
-    may_report = "procpool_tune" in sys.modules and not __name__.startswith("procpool_tune.")
-    link.ask(method, logger=logger, values=values, step=step, may_report=may_report)
+    has_imported_us = "procpool_tune" in sys.modules and not __name__.startswith("procpool_tune.")
+    call = {"logger": logger, "values": values, "step": step, "has_imported_us": has_imported_us}
+    # A signal handler may log in the middle of this. The worker answers one call at a time, so the
+    # handler's call waits its turn here.
+    waiting = vars(_thread).setdefault("waiting", [])
+    waiting.append((method, call))
+    if len(waiting) == 1:
+        try:
+            for method, call in waiting:
+                link.ask(method, **call)
+        finally:
+            waiting.clear()
 
 
 def _numbers(values: Mapping[Any, object], prefix: str = "") -> Iterator[tuple[str, float]]:
@@ -106,8 +117,8 @@ def _users_line() -> str:
 def patch_tensorboard(module: ModuleType) -> None:
     def one(
         _: object, tag: str, scalar_value: object, global_step: object = None, *a: Any, **k: Any
-    ) -> tuple[Any, Any]:
-        return {tag: scalar_value}, global_step
+    ) -> Batches:
+        return [({tag: scalar_value}, global_step)]
 
     def several(
         _: object,
@@ -116,8 +127,8 @@ def patch_tensorboard(module: ModuleType) -> None:
         global_step: object = None,
         *a: Any,
         **k: Any,
-    ) -> tuple[Any, Any]:
-        return {f"{main_tag}/{tag}": value for tag, value in tag_scalar_dict.items()}, global_step
+    ) -> Batches:
+        return [({f"{main_tag}/{tag}": v for tag, v in tag_scalar_dict.items()}, global_step)]
 
     listen(module.SummaryWriter, "add_scalar", "TensorBoard", one)
     listen(module.SummaryWriter, "add_scalars", "TensorBoard", several)
@@ -135,13 +146,14 @@ def patch_mlflow(module: ModuleType) -> None:
         step: object = None,
         *a: Any,
         **k: Any,
-    ) -> tuple[Any, Any]:
-        # MLflow writes 0 where no step was given.
-        return {key: value}, step or None
+    ) -> Batches:
+        return [({key: value}, step)]
 
-    def batch(_: object, run_id: str, metrics: Any = (), *a: Any, **k: Any) -> tuple[Any, Any]:
-        step = max((metric.step for metric in metrics), default=0)
-        return {metric.key: metric.value for metric in metrics}, step or None
+    def batch(_: object, run_id: str, metrics: Any = (), *a: Any, **k: Any) -> Batches:
+        steps: dict[int, dict[str, object]] = {}
+        for metric in metrics:
+            steps.setdefault(metric.step, {})[metric.key] = metric.value
+        return [(steps[step], step) for step in sorted(steps)]
 
     listen(module.MlflowClient, "log_metric", "MLflow", one)
     listen(module.MlflowClient, "log_batch", "MLflow", batch)

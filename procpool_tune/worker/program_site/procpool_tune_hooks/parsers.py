@@ -34,6 +34,8 @@ class Swept:
         self.option = option
         self.text = text
         self.value = value
+        self.is_overridden = False
+        """Whether the same option comes again later, where a parser lets that one win."""
 
     def spelt(self, text: str) -> list[str]:
         return [f"{self.option}={text}"]
@@ -50,12 +52,15 @@ def respelt(arguments: Iterable[str], respell: Respell) -> list[str]:
     """Return the arguments with what `respell` gives for each swept one. None leaves one alone."""
     swept = [Swept(*fields) for fields in json.loads(os.environ.get(ARGUMENTS_VARIABLE, "[]"))]
     forms = {(f"{each.option}={each.text}",): each for each in swept}
+    forms.update({(each.option,): each for each in swept if each.value is True})
     forms_apart = {(each.option, each.text): each for each in swept}
     left, done = list(arguments), []
     while left:
         found = forms_apart.get(tuple(left[:2]))  # type: ignore[arg-type]
         count = 2 if found else 1
         found = found or forms.get((left[0],))
+        if found:
+            found.is_overridden = any(a.partition("=")[0] == found.option for a in left[count:])
         new = respell(found) if found else None
         done += left[:count] if new is None else new
         del left[:count]
@@ -84,6 +89,8 @@ def patch_argparse(argparse: Any) -> None:
         namespace, unknown = original(parser, respelt(arguments, reader.respell), *rest, **named)
         for assign in reader.assignments:
             assign(namespace)
+        if link.is_traced():
+            reader.note_results(namespace)
         return namespace, unknown
 
     # jsonargparse calls this method too, and not the public one.
@@ -105,13 +112,15 @@ class _ArgparseReader:
 
     def __init__(self, parser: Any) -> None:
         self._parser = parser
+        self._seen: list[Swept] = []
         self._reads_json = any(c.__module__.startswith("jsonargparse") for c in type(parser).mro())
         self.assignments: list[Callable[[object], object]] = []
 
     def respell(self, swept: Swept) -> list[str] | None:
         action, value = self._parser._option_string_actions.get(swept.option), swept.value
-        if action is not None or self._reads_json:
-            swept.note_reader("jsonargparse" if self._reads_json else "argparse")
+        self._seen.append(swept)
+        if swept.is_overridden and action is not None:
+            return None if _accepts(action, swept.text) and action.nargs != 0 else []
         if action is not None and action.nargs == 0:
             return self._flag(action, swept) if _is_boolean(value) else None
         takes_several = action is not None and action.nargs not in (None, "?")
@@ -129,15 +138,38 @@ class _ArgparseReader:
         if isinstance(value, list) and type(action).__name__ == "_AppendAction":
             return [f"{swept.option}={text}" for text in _texts(value)] or self._assign(action, [])
         # `bool("False")` is true, and `list("[8]")` has three characters.
-        if action.type in (bool, list, tuple, dict) and not isinstance(value, str):
+        if isinstance(value, (list, dict)) and action.type in (list, tuple, dict):
             return self._assign(action, action.type(value))
+        wants_boolean = action.type is bool or (not action.type and type(action.default) is bool)
+        if wants_boolean and _is_boolean(value):
+            return self._assign(action, bool(value))
         if isinstance(value, (list, dict)):
             spellings = (swept.text, json.dumps(value), repr(value), ",".join(_texts(value)))
             return swept.spelt(next((s for s in spellings if _accepts(action, s)), swept.text))
         return swept.as_one()
 
+    def note_results(self, namespace: object) -> None:
+        """Say which values the parser took, and what it made of any that it changed."""
+        options = self._parser._option_string_actions
+        name = "jsonargparse" if self._reads_json else "argparse"
+        for swept in self._seen:
+            longer = [option for option in options if option.startswith(swept.option)]
+            if swept.option in options:
+                action = options[swept.option]
+                got = getattr(namespace, action.dest, swept.value)
+                is_changed = action.nargs != 0 and got != swept.value
+                swept.note_reader(f"{name} as {got!r:.60}" if is_changed else name)
+            elif self._reads_json:
+                swept.note_reader(name)
+            elif len(longer) == 1 and self._parser.allow_abbrev:
+                swept.note_reader(f"{name} as a short form of {longer[0]}")
+
     def _flag(self, action: Any, swept: Swept) -> list[str]:
-        """Under its destination's name, a value is what to store. Else it says to give the flag."""
+        """Respell a boolean for an option that takes no value.
+
+        For `--shuffle` with `action="store_false"`, the value is what `args.shuffle` must become.
+        For `--no_cuda` with `dest="cuda"`, it says whether to give the flag.
+        """
         if _same_name(action.dest, swept.option) and not (
             swept.value and action.const is not False
         ):
@@ -149,7 +181,10 @@ class _ArgparseReader:
         """Return whether the program has its own meaning for the text "None"."""
         if action.choices is not None:
             return "None" in action.choices
-        return _accepts(action, "None") and action.type is not None and action.type("None") is None
+        if action.type in (None, str):
+            # Only a program whose default is not text can be expected to cope with None itself.
+            return isinstance(action.default, str)
+        return _accepts(action, "None") and action.type("None") is None
 
     def _converted(self, action: Any, text: str) -> object:
         value = self._parser._get_value(action, text)
@@ -236,8 +271,9 @@ def patch_fire(core: Any) -> None:
     def respell(swept: Swept) -> list[str] | None:
         swept.note_reader("fire")
         read = core.parser.DefaultParseValue(swept.text)
-        is_meant_as_a_literal = isinstance(swept.value, str) and swept.text[:1] in "[{('\""
-        if is_meant_as_a_literal or repr(read) == repr(swept.value):
+        # People write such text for fire to read, since YAML has no tuples and takes None for text.
+        is_literal = swept.text.startswith(tuple("[{('\"")) or read is None or type(read) is bool
+        if (isinstance(swept.value, str) and is_literal) or repr(read) == repr(swept.value):
             return swept.as_one()
         return swept.spelt(repr(swept.value))
 

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from .loggers import Batches
+
 _SENDS_NOTHING = ("offline", "dryrun", "disabled")
 _PUBLIC_HOST = "api.wandb.ai"
 
@@ -61,7 +63,7 @@ class _Client:
         self._hears_disabled_summaries = False
 
     def setup(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-        """Have the client read its settings, with our sweep's id hidden."""
+        """Make a call in which the client may read its settings, with our sweep's id hidden."""
         is_ours = os.environ.get(WANDB_ID_VARIABLE) == WANDB_SWEEP_ID
         if is_ours:
             del os.environ[WANDB_ID_VARIABLE]
@@ -87,10 +89,12 @@ class _Client:
             has_folder = str(given.get("dir") or ".") != "." or settings.get("root_dir")
             if mode != "disabled" and not (has_folder or "WANDB_DIR" in os.environ):
                 given["dir"] = link.ask("directory")
+        # Older clients refuse to start a disabled run whose defaults differ from the sweep's.
+        defaults = given.pop("config", None) if mode == "disabled" and _is_in_a_sweep() else None
         with in_a_logger():
             run = self.setup(original, **given)
             if mode == "disabled":
-                self._complete_disabled_run(run, given.get("config"))
+                self._complete_disabled_run(run, defaults)
         return run
 
     def _mode_for(self, asked: str | None, key: str | None) -> str:
@@ -116,11 +120,12 @@ class _Client:
             self._hears_disabled_summaries, summary = True, type(run.summary)
             listen(summary, "update", "wandb", _updated, "summary")
             for name in ("__setitem__", "__setattr__"):
-                listen(summary, name, "wandb", lambda _, key, item: ({key: item}, None), "summary")
+                listen(
+                    summary, name, "wandb", lambda _, key, item: [({key: item}, None)], "summary"
+                )
         if _is_in_a_sweep():
             with open(os.environ[WANDB_CONFIG_VARIABLE], encoding="utf-8") as file:
                 swept = {name: entry["value"] for name, entry in json.load(file).items()}
-            # The defaults go in again, since a swept section has replaced the whole of theirs.
             run.config.update(defaults or {}, allow_val_change=True)
             run.config.merge_locked(swept, user="sweep", _allow_val_change=True)
 
@@ -165,12 +170,12 @@ def _is_logged_in(settings: Any) -> bool:
     return urlsplit(settings.base_url).netloc in hosts or _PUBLIC_HOST in hosts
 
 
-def _logged(data: object, step: object = None, *_: object, **__: object) -> tuple[Any, Any]:
-    return data, step
+def _logged(data: object, step: object = None, *_: object, **__: object) -> Batches:
+    return [(data, step)]
 
 
-def _updated(_: object, d: Any = (), **named: object) -> tuple[Any, Any]:
-    return dict(d, **named), None
+def _updated(_: object, d: Any = (), **named: object) -> Batches:
+    return [(dict(d, **named), None)]
 
 
 def _trace_reads(config: type) -> None:
