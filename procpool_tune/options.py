@@ -30,6 +30,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 from .backends.ray.options import RayBackend, backend_for
 from .model import checks
 from .model.confirmation import Confirm
+from .model.errors import FOR_AN_OPTUNA_OBJECTIVE
 from .model.metrics import STEP
 from .model.objective import MeanOfLast, checked_constraints
 from .model.options import (
@@ -48,7 +49,7 @@ from .results import Hints, Results
 from .schedulers.base import Scheduler
 from .schedulers.pbt import PBT
 from .schedulers.registry import rules_for, scheduler_for
-from .script_state.capture.bytecode import leading_imports
+from .script_state.capture.bytecode import is_optuna_objective, leading_imports
 from .search.base import Searcher
 from .search.hyperopt_spaces import translate
 from .search.plan import Plan
@@ -121,6 +122,8 @@ def _function(name: str, fn: object) -> object:
         raise TypeError(f"fn must be a function of a config, not {fn!r:.100}")
     if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
         raise TypeError("fn is async; pass lambda config: asyncio.run(fn(config))")
+    if is_optuna_objective(fn):
+        raise TypeError(f"fn takes an Optuna trial, and not a config. {FOR_AN_OPTUNA_OBJECTIVE}")
     for argument, value in bound_arguments(fn):
         # A dict of distributions is allowed, since it may be the space of a sweep that `fn` runs.
         if any(map(is_drawn_by_us, value[:1_000] if type(value) in (list, tuple) else [value])):
@@ -305,6 +308,14 @@ OPTIONS: dict[str, Option] = {
     for field in dataclasses.fields(RunOptions)
     if field.metadata
 }
+POOL_OPTIONS = (
+    *("path", "time_budget", "stall_timeout", "startup_timeout", "memory_limit", "max_workers"),
+    *("gpus", "gpus_per_trial", "cpus_per_trial", "take_turns", "backend", "max_retries", "seed"),
+    *("max_trials_per_worker", "warm_start", "checkpoints_per_trial", "checkpoint_budget"),
+    *("progress", "tensorboard"),
+)
+"""The options that still apply when another tuner chooses the trials. `timeout` does too, but that
+word may have another meaning there."""
 
 
 def checked_options(**given: Any) -> RunOptions:

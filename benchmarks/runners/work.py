@@ -37,5 +37,10 @@ def with_sklearn(config):
     return {"loss": 1 - forest.score(images[:300], labels[:300])}
 
 
+def pure_python(config):
+    """About a second of work that holds the GIL."""
+    return {"loss": sum(n * config["x"] for n in range(30_000_000))}
+
+
 def arguments():
     return int(sys.argv[1]), globals()[sys.argv[2]], json.loads(sys.argv[3])

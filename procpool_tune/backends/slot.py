@@ -213,9 +213,13 @@ class SlotProcess:
             self._shared.poller.watch(channel.socket.fileno(), self._read_from_worker, write=True)
 
     def answer(self, answer: actions.Answer) -> None:
-        if self._answers is not None:
-            # An answer is small and the worker is waiting for it, so the socket always has room.
-            self._answers.send(wire.encode_for_worker(answer))
+        # The reply to a query can be larger than the socket has room for.
+        if self._answers is not None and not self._answers.send(wire.encode_for_worker(answer)):
+            self._shared.poller.watch(self._answers.socket.fileno(), self._send_rest, write=True)
+
+    def _send_rest(self) -> None:
+        if self._answers is not None and self._answers.flush():
+            self._shared.poller.forget(self._answers.socket.fileno())
 
     def retire(self) -> None:
         """Let the worker exit in good order, by closing the stream of its assignments."""
@@ -377,6 +381,7 @@ class SlotProcess:
             self._channel.close()
             self._channel, self._has_unsent_bytes = None, False
         if self._answers is not None:
+            self._shared.poller.forget(self._answers.socket.fileno())
             self._answers.close()
             self._answers = None
 

@@ -16,6 +16,7 @@ main = click.Group(
         doctor.doctor,
         start_sweep.from_ray,
         start_sweep.from_wandb,
+        start_sweep.from_optuna,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
     help="Run a sweep file, look at a sweep, steer a running one, or check this machine.",

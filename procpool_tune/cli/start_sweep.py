@@ -1,4 +1,4 @@
-"""The commands that start a sweep: `run` for a sweep file, and `from-ray` and `from-wandb`."""
+"""The commands that start a sweep: `run` for a sweep file, and the others for a tuner's script."""
 
 import contextlib
 import inspect
@@ -13,10 +13,11 @@ from typing import Any
 import click
 
 from ..core.first_trials import HOW_TO_GIVE_A_METRIC
+from ..model.checks import duration
 from ..model.errors import SweepError, SweepWarning
 from ..model.spelling import on_command_line
 from ..model.status import SUCCEEDED, Status
-from ..options import OPTIONS, Flag, checked_options
+from ..options import OPTIONS, POOL_OPTIONS, Flag, checked_options
 from ..results import Hints, Results
 from ..space.space import Config
 from ..views.text import escape_controls
@@ -71,6 +72,29 @@ def from_wandb(script: str, arguments: tuple[str, ...], is_module: bool, **optio
         )
     for results in agent.results.values():
         _require_success(results, needs_metric=agent.names_a_metric)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--trial-timeout", type=duration, metavar="TIME", help="Kill a trial after this long."
+)
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for python -m.")
+@click.argument("script")
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+@on_command_line()
+def from_optuna(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
+    """Run an Optuna script unchanged, with each of its study's trials in a process of its own.
+
+    Options go before SCRIPT. Everything after it is the script's own.
+    """
+    with reporting_errors():
+        from ..integrations.optuna.redirect import redirect_optimize
+
+    calls = redirect_optimize(overrides_of(options))
+    with showing_warnings():
+        _run_script(script, arguments, is_module, [])
+    if not calls:
+        warn("the script never called study.optimize itself, so nothing ran in the pool")
 
 
 def _run_script(script: str, arguments: tuple[str, ...], is_module: bool, path: list[str]) -> None:
@@ -177,6 +201,9 @@ def click_option(name: str, flag: Flag) -> click.Option:
 
 for command in (run, from_wandb):
     command.params += [click_option(name, each.flag) for name, each in OPTIONS.items() if each.flag]
+from_optuna.params += [
+    click_option(name, flag) for name in POOL_OPTIONS if (flag := OPTIONS[name].flag)
+]
 
 
 def warn(text: str) -> None:

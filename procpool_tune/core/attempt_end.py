@@ -263,6 +263,9 @@ class AttemptEnds:
         """
         trial, slot = attempt.trial, attempt.slot
         details = halt_details(trial.halt)
+        if outcome.status is Status.STOPPED and trial.halt is None:
+            # The trial has stopped itself for being poor, as one that Optuna prunes does.
+            details["cut_short"] = True
         if outcome.result is not None:
             details["result"] = outcome.result
         if outcome.peak_gpu_memory is not None:

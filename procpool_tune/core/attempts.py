@@ -13,7 +13,7 @@ in attempt_end.py.
 import math
 
 from ..model import events
-from ..model.actions import Answer, Assign
+from ..model.actions import Answer, Assign, Query
 from ..model.causes import Cause
 from ..model.errors import SweepError
 from ..model.records import Report, Start, StopDecision
@@ -45,6 +45,8 @@ class Attempt:
     """The limit for which the backstop killed it, if it did."""
     clock_stopped_at: float | None = None
     """When it entered the `per_worker` function that it is in, if it is in one."""
+    queried_at: float | None = None
+    """When it began to wait for the searcher's reply to a query, if it is waiting."""
 
     def __init__(self, trial: TrialState, slot: Slot, serial: int, started: float) -> None:
         self.trial = trial
@@ -178,6 +180,34 @@ class Attempts:
         if attempt.may_continue:
             self._set_backstop(attempt)
 
+    def queried(self, event: events.Queried) -> None:
+        """Pass a query to the searcher, however long that takes, and stop the attempt's clock."""
+        if (attempt := self.running.get(event.slot)) is None:
+            return
+        attempt.started = max(attempt.started, self._outbox.now - event.charged)
+        attempt.queried_at = self._outbox.now
+        if attempt.may_continue:
+            self._set_backstop(attempt)
+        self._outbox.act(
+            Query(event.slot, attempt.serial, event.number, attempt.trial.id, event.query)
+        )
+
+    def replied(self, event: events.Replied) -> None:
+        attempt = self.running.get(event.slot)
+        if attempt is None or attempt.serial != event.serial:
+            return
+        if event.drawn:
+            self._outbox.record(
+                {"event": "drawn", "trial": attempt.trial.id, "config": event.drawn}
+            )
+        if attempt.queried_at is not None:
+            attempt.started += self._outbox.now - attempt.queried_at
+            attempt.queried_at = None
+        if attempt.may_continue:
+            self._set_backstop(attempt)
+        reply = event.number, event.reply
+        self._outbox.act(Answer(event.slot, event.serial, 0, False, math.inf, reply))
+
     def supervisor_stalled(self, event: events.SupervisorStalled) -> None:
         """Postpone every deadline, since no worker is to blame for the supervisor's absence."""
         self._context.pool.postpone(event.seconds)
@@ -185,6 +215,8 @@ class Attempts:
             attempt.started += event.seconds
             if attempt.clock_stopped_at is not None:
                 attempt.clock_stopped_at += event.seconds
+            if attempt.queried_at is not None:
+                attempt.queried_at += event.seconds
 
     def kill_on_request(self, attempt: Attempt) -> None:
         """Kill an attempt. The record makes it end as cut short, even if the supervisor dies."""
@@ -248,6 +280,8 @@ class Attempts:
         left = min(attempt.started + limits.timeout - self._outbox.now, limits.stall_timeout)
         if attempt.clock_stopped_at is not None:
             left = limits.startup_timeout
+        if attempt.queried_at is not None:
+            left = math.inf
         # The trial's own clock starts only after its function and checkpoint have been loaded.
         checkpoint = attempt.trial.resume_from
         transfer = checkpoint.size / _SLOW_LINK_BYTES_A_SECOND if checkpoint else 0

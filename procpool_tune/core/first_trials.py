@@ -20,8 +20,9 @@ from ..model.progress import counter_in
 from ..model.records import Metrics
 from ..model.spelling import spelled, uses_flags
 from ..model.status import SUCCEEDED, Status
-from ..model.trial_state import TrialState
+from ..model.trial_state import WHOLE_CONFIG, TrialState
 from ..space.space import Params
+from ..space.values import decode
 from .first_rung import FirstRung
 from .outbox import Outbox
 from .scheduling import SchedulerGroup
@@ -137,7 +138,10 @@ class FirstTrialChecks:
             self._configs = None
             return
         self._only_losses = losses
-        configs[repr((trial.params, trial.given))] = {**trial.params, **trial.given}
+        configs[repr((trial.params, trial.given))] = decode(trial.given.get(WHOLE_CONFIG)) or {
+            **trial.params,
+            **trial.given,
+        }
         if len(configs) == _CONFIGS_WITH_ONE_VALUE:
             self._configs = None
             names = dict.fromkeys(name for config in configs.values() for name in config)

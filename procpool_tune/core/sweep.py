@@ -125,6 +125,8 @@ class Sweep:
             events.Saving: attempts.saving,
             events.TrainingStopped: attempts.training_stopped,
             events.ClockSwitched: attempts.clock_switched,
+            events.Queried: attempts.queried,
+            events.Replied: attempts.replied,
             events.SupervisorStalled: attempts.supervisor_stalled,
             events.Finished: ends.finished,
             events.PrefetchCancelled: lambda event: self._prefetcher.requeue(event.slot),

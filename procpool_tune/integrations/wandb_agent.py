@@ -26,6 +26,7 @@ from ..space.space import Config, Space
 from ..worker import trial_api
 from ..worker.program_site import procpool_tune_hooks as hooks
 from ..worker.program_site.procpool_tune_hooks import link, wandb_client
+from .outer_variables import warning_of_lost_writes
 
 
 class LocalAgent:
@@ -120,7 +121,8 @@ class _Trial:
         )
         link.in_this_process.expect_only_loggers()
         try:
-            self._function()
+            with warning_of_lost_writes(self._function, "Save to a file, or log the value."):
+                self._function()
         finally:
             # The client reads a sweep's values once, so a reused worker needs a new client.
             wandb.teardown(exit_code=int(isinstance(sys.exc_info()[1], Exception)))

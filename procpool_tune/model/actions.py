@@ -40,7 +40,7 @@ class CancelPrefetch(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """Replies to a report that its trial is waiting on."""
+    """Replies to a report or a query that its trial is waiting on."""
 
     slot: int
     serial: int
@@ -48,6 +48,8 @@ class Answer(NamedTuple):
     stop: bool
     next_decision: float
     """The next step whose report must wait for an answer."""
+    reply: tuple[int, bytes] | None = None
+    """For a query, its number and the reply. The three fields before this then mean nothing."""
 
 
 class Retire(NamedTuple):
@@ -95,6 +97,16 @@ class Ask(NamedTuple):
     """A whole or partial point that the user has added, from outside the plan."""
 
 
+class Query(NamedTuple):
+    """Passes a running trial's query to the searcher. `Replied` follows."""
+
+    slot: int
+    serial: int
+    number: int
+    trial_id: int
+    query: object
+
+
 class Forget(NamedTuple):
     """Tells the searcher to discard the outcomes of trials that are to be rerun."""
 
@@ -136,6 +148,5 @@ WorkerAction = (
     StartWorker | Assign | Prefetch | CancelPrefetch | Answer | Retire | Kill | RemoveSlot
 )
 LeaseAction = WantGpus | GiveBack
-Action = (
-    WorkerAction | LeaseAction | Ask | Tell | Forget | Delete | Sync | DeleteStrayCheckpoints | Warn
-)
+SearcherAction = Ask | Query | Tell | Forget
+Action = WorkerAction | LeaseAction | SearcherAction | Delete | Sync | DeleteStrayCheckpoints | Warn

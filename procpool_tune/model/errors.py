@@ -11,6 +11,9 @@ CALLER_ADVICE = (
     "on a GPU until it exits, so restart a notebook's kernel"
 )
 """Advice for messages about a GPU that the process which called `run` is itself using."""
+FOR_AN_OPTUNA_OBJECTIVE = (
+    "Run it with procpool_tune.integrations.optuna.optimize(study, objective)."
+)
 
 
 @public

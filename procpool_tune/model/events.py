@@ -130,6 +130,28 @@ class ClockSwitched(NamedTuple):
     running: bool
 
 
+class Queried(NamedTuple):
+    """A trial has put a query to an `InteractiveSearcher`, and waits with its clock stopped."""
+
+    slot: int
+    number: int
+    """This tells the reply from one to a child of the trial that was killed while it waited."""
+    query: object
+    charged: float
+    """An upper bound on the seconds that count towards the attempt's timeout so far."""
+
+
+class Replied(NamedTuple):
+    """The searcher has its reply to a `Query`."""
+
+    slot: int
+    serial: int
+    number: int
+    reply: bytes
+    drawn: dict[str, object]
+    """The parameters that the query has added to the trial's config, in their JSON form."""
+
+
 class Finished(NamedTuple):
     """The function returned or raised. The worker is ready again, unless `recycle` is set."""
 
@@ -322,7 +344,16 @@ ControlRequest = Add | KillTrial | RerunTrials | Set | Refused
 
 
 _SlotEvent = SlotAdded | SlotLost | Withdrawn | Ready | Exited | Released | CodeChecksums
-_AttemptEvent = Reported | Saving | TrainingStopped | ClockSwitched | Finished | PrefetchCancelled
+_AttemptEvent = (
+    Reported
+    | Saving
+    | TrainingStopped
+    | ClockSwitched
+    | Queried
+    | Replied
+    | Finished
+    | PrefetchCancelled
+)
 _GpuEvent = GpuMemory | GpuRoom | Granted | Recalled | Waiting
 Event = (
     _SlotEvent

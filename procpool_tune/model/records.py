@@ -125,6 +125,8 @@ class Header(TypedDict):
     learnt: NotRequired[Learnt]
     command_line: NotRequired[bool]
     """Whether `procpool-tune run` began the sweep, so that advice should name its flags."""
+    tuner: NotRequired[str]
+    """The other tuner, such as "Optuna", that chose the trials. Advice then omits `resume`."""
 
 
 class _Stamped(TypedDict):
@@ -219,6 +221,14 @@ class Start(_Stamped):
     trial: int
     slot: int
     gpus: NotRequired[Sequence[str]]
+
+
+class Drawn(_Stamped):
+    """A running trial has drawn more parameters, as an Optuna objective does."""
+
+    event: Literal["drawn"]
+    trial: int
+    config: dict[str, object]
 
 
 class Report(_Stamped):
@@ -334,7 +344,7 @@ class Close(_Stamped):
     reason: StopReason
 
 
-TrialRecord = NewTrial | Start | Report | End | Resume | CheckpointRecord | Killed
+TrialRecord = NewTrial | Start | Drawn | Report | End | Resume | CheckpointRecord | Killed
 ControlRecord = PriorObservation | Rerun | Total | Answered
 Record = (
     TrialRecord

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from .records import Header
 
 _is_command_line = False
+_other_tuner: str | None = None
 
 
 @contextlib.contextmanager
@@ -23,6 +24,21 @@ def on_command_line() -> Iterator[None]:
         yield
     finally:
         _is_command_line = before
+
+
+@contextlib.contextmanager
+def on_behalf_of(tuner: str) -> Iterator[None]:
+    """Mark the sweeps that start in the block as another tuner's, which we cannot `resume`."""
+    global _other_tuner
+    before, _other_tuner = _other_tuner, tuner
+    try:
+        yield
+    finally:
+        _other_tuner = before
+
+
+def other_tuner() -> str | None:
+    return _other_tuner
 
 
 def uses_flags(sweep: Header | None = None) -> bool:

@@ -94,6 +94,7 @@ class SweepState:
             "session": self._session,
             "trial": self._trial,
             "start": self._start,
+            "drawn": lambda record: self.trials[record["trial"]].draw(record),
             "report": self._report,
             "synced": lambda record: self.unsynced.pop(record["path"], None),
             "end": self._end,

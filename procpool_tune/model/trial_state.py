@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..space.space import Params, Point
-from ..space.values import decode
+from ..space.values import decode, encode
 from . import layout, records
 from .causes import Cause, stored_cause
 from .metrics import ABSENT, RETURNED, STEP, value_at
@@ -24,6 +24,8 @@ from .status import FINISHED, SUCCEEDED, Status
 
 _EMPTY: Metrics = {}
 """The default that all trials share for their dicts. It must never be changed in place."""
+WHOLE_CONFIG = ""
+"""The name of a space's root, under which `given` can replace the whole config."""
 _ONE_EVALUATION = Progress(value=1, evaluations=1)
 Lineage = tuple[tuple[int, int], ...]
 """The step and the parent's id, for each time that a trial took over another's checkpoint."""
@@ -158,6 +160,12 @@ class TrialState:
         self.started = record["time"]
         if self.gpus or "gpus" in record:
             self.gpus = tuple(record.get("gpus", ()))
+
+    def draw(self, record: records.Drawn) -> None:
+        """Add parameters that no space describes. They are given in place of the whole config."""
+        earlier = self.given.get(WHOLE_CONFIG)
+        config = {**(decode(earlier) or {}), **{k: decode(v) for k, v in record["config"].items()}}
+        self.given = {WHOLE_CONFIG: encode(config)}
 
     def report(self, record: records.Report, objective: Objective) -> None:
         if record["step"] <= self.step:

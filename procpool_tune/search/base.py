@@ -74,6 +74,17 @@ class ReplayableSearcher(Searcher):
     """
 
 
+class InteractiveSearcher(Searcher):
+    """A searcher that chooses a trial's parameters while it runs, as an Optuna study does.
+
+    Its space is empty. The trial sends it queries, and the sweep records what each one has drawn.
+    """
+
+    def reply(self, trial_id: int, query: Any) -> tuple[bytes, dict[str, object]]:
+        """Return the reply to a query, which is JSON, and the parameters that it has drawn."""
+        raise NotImplementedError
+
+
 def observe(trial: TrialState, objective: Objective) -> Observation:
     """Return what a searcher is told of a finished trial."""
     metrics = trial.ranked(objective) if trial.status in SUCCEEDED else None

@@ -16,14 +16,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..model.actions import Ask, Tell
+from ..model.actions import Ask, Query, Tell
 from ..model.errors import SweepError
-from ..model.events import Suggested
+from ..model.events import Replied, Suggested
 from ..model.objective import Observation
 from ..model.trial_state import TrialState
 from ..space.dimensions import Dimension, Options, Range, multiple
 from ..space.space import Params, Point, Space
-from .base import Searcher
+from .base import InteractiveSearcher, Searcher
 from .plan import Plan, RandomDraws, mix
 
 Where = Callable[[Any], object]
@@ -275,6 +275,11 @@ class Proposer:
         seed = mix(mix(self._seed, -3), draw)
         return compute(self._space, point, mix(seed, tries) if tries else seed)
 
+    def reply(self, query: Query) -> Replied:
+        assert isinstance(self.searcher, InteractiveSearcher)
+        reply, drawn = self.searcher.reply(query.trial_id, query.query)
+        return Replied(query.slot, query.serial, query.number, reply, drawn)
+
     def tell(self, observation: Observation, is_running: bool = False) -> None:
         if self._deduper is not None:
             self._deduper.tell(observation, is_running)
@@ -332,7 +337,8 @@ class Proposer:
             crossed = {**self._last_draw[1], **fixed}
             if self._where is None or not self._deduper.has_tried(crossed):
                 return self._deduper.ask(trial_id, crossed)
-        is_given = draw < len(self._plan.points)
+        # An interactive searcher's params are always empty, and yet are no repeat.
+        is_given = draw < len(self._plan.points) or isinstance(self.searcher, InteractiveSearcher)
         return (self._deduper.ask if is_given else self._deduper.ask_for_new)(trial_id, fixed)
 
     def _record_draw(self, draw: int, params: Params) -> None:

@@ -25,7 +25,7 @@ from ..model.actions import Tell
 from ..model.errors import SweepError
 from ..model.metrics import STEP
 from ..model.records import FORMAT, Header, Record, Rerun
-from ..model.spelling import spelled, uses_flags
+from ..model.spelling import other_tuner, spelled, uses_flags
 from ..model.state import SweepState, to_rerun
 from ..model.status import FINISHED
 from ..options import RunOptions
@@ -60,7 +60,7 @@ def choose_folder(options: RunOptions) -> Path:
 
 
 def new_header(options: RunOptions) -> Header:
-    return {
+    header: Header = {
         "event": "sweep",
         "format": FORMAT,
         "name": function_name(options.fn),
@@ -75,6 +75,9 @@ def new_header(options: RunOptions) -> Header:
         "step_by": options.step_by,
         "command_line": uses_flags(),
     }
+    if tuner := other_tuner():
+        header["tuner"] = tuner
+    return header
 
 
 def in_stored_order(options: RunOptions, folder: Path) -> RunOptions:

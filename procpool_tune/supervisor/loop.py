@@ -16,13 +16,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from ..backends.backend import Backend
 from ..core.scheduling import CallAbandoned
 from ..core.sweep import Sweep
 from ..model import actions, events, layout
-from ..model.actions import Ask, Forget, Tell
+from ..model.actions import Forget, Query, SearcherAction, Tell
 from ..model.errors import SweepError
 from ..model.events import ControlRequest, Event, Notice
 from ..model.records import StopReason
@@ -47,7 +47,7 @@ class SearchThread:
     def __init__(self, proposer: Proposer, wake: Callable[[], None]) -> None:
         self._proposer = proposer
         self._wake = wake
-        self._requests: queue.SimpleQueue[Ask | Tell | Forget | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[SearcherAction | None] = queue.SimpleQueue()
         self.request = self._requests.put
         self._answers: deque[Event | SweepError] = deque()
         self._busy_since: float | None = None
@@ -85,6 +85,8 @@ class SearchThread:
                     self._proposer.tell(*request)
                 elif isinstance(request, Forget):
                     self._proposer.forget(request.trial_ids)
+                elif isinstance(request, Query):
+                    self._answers.append(self._proposer.reply(request))
                 else:
                     answer = self._proposer.suggest(request)
                     self._answers += [*map(Notice, self._proposer.take_warnings()), answer]
@@ -152,9 +154,7 @@ class Loop:
         }
         if not proposer.runs_inline:
             self._search = SearchThread(proposer, backend.wake)
-            self._handlers |= dict.fromkeys(
-                (actions.Ask, actions.Tell, actions.Forget), self._search.request
-            )
+            self._handlers |= dict.fromkeys(get_args(SearcherAction), self._search.request)
             for tell in pending_tells:
                 self._search.request(tell)
 

@@ -28,7 +28,7 @@ from ..script_state.capture.build_job import BuiltJob, build_job, build_program_
 from ..script_state.capture.bytecode import fingerprint, may_return, object_fingerprints
 from ..script_state.capture.used_values import used_values
 from ..script_state.job import JobOptions
-from ..search.base import wants_progress
+from ..search.base import InteractiveSearcher, wants_progress
 from ..space.describe import bound_arguments, find_undrawn, has_scipy_distribution
 from ..store.checkpoint_files import repair_folder
 from ..store.files import SweepFiles
@@ -141,7 +141,8 @@ class _Run:
             now=self._clock.now(),
             missing_checkpoints=repair.missing,
             boot=file_io.boot(),
-            can_prefetch=options.backend is None and not options.schedulers,
+            can_prefetch=options.backend is None
+            and not (options.schedulers or isinstance(options.search, InteractiveSearcher)),
         )
         new_events: list[events.Event] = [
             *map(events.Notice, notices + repair.notices),
@@ -188,7 +189,7 @@ class _Run:
         )
 
     def _say_how_to_continue(self) -> None:
-        if self._signals.received:
+        if self._signals.received and "tuner" not in self.state.header:
             how = f"run again with {spelled(path=str(self._folder), resume=True)}"
             self._console.say(f"Stopped. To continue, {how}.")
 

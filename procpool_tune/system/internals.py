@@ -161,3 +161,32 @@ def torch_precision_accessors(torch: ModuleType) -> tuple[Any, Any]:
     names = ("_get_fp32_precision_getter", "_set_fp32_precision_setter")
     getter, setter = (getattr(torch._C, name, None) for name in names)
     return getter, setter
+
+
+def optuna_storage(study: Any) -> Any:
+    return study._storage
+
+
+def optuna_trial_id(trial: Any) -> int:
+    """Return the id by which an Optuna storage knows a trial, which need not be its number."""
+    return int(trial._trial_id)
+
+
+def set_optuna_is_optimizing(study: Any, is_optimizing: bool) -> None:
+    """Say whether this thread counts as inside `Study.optimize`, which `Study.stop` requires."""
+    study._thread_local.in_optimize_loop = is_optimizing
+
+
+def is_optuna_stopped(study: Any) -> bool:
+    return bool(study._stop_flag)
+
+
+def clear_optuna_stop(study: Any) -> None:
+    study._stop_flag = False
+
+
+def optuna_heartbeat(trial: Any) -> Any:
+    """Return a context in which a trial's heartbeat is recorded, if its storage wants one."""
+    from optuna.storages._heartbeat import get_heartbeat_thread
+
+    return get_heartbeat_thread(trial._trial_id, trial.storage)

@@ -208,7 +208,7 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
     lines += [*advice, *map(str, groups[:_MOST_GROUPS])]
     if others := sum(group.trials for group in groups[_MOST_GROUPS:]):
         lines.append(f"{others:,} failed in other ways")
-    if groups:
+    if groups and "tuner" not in state.header:
         failed = [str(status) for status in Status if status in FAILURES and state.counts[status]]
         how = f"{spelled(state.header, resume=True)} with {spelled(state.header, rerun=failed)}"
         lines.append(f"Once that is mended, {how} runs them again.")

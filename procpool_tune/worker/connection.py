@@ -299,6 +299,21 @@ class SupervisorConnection:
                 clock.stopping()
                 raise StopTrial
 
+    def query(self, query: object) -> bytes:
+        """Put a query to the searcher, and return its reply. The trial's clock stops meanwhile."""
+        with self._report_lock:
+            self._require_trial("a method of Optuna's trial or study")
+            number, charged = time.monotonic_ns(), self.clock.seconds + CHARGED_SECONDS
+            message = wire.encode(events.Queried(wire.OWN_SLOT, number, query, charged))
+            check_size(None, message)
+            self._send_encoded(message)
+            with self.clock.paused():
+                while True:
+                    answer = self._answers.take()
+                    reply = answer.reply if isinstance(answer, actions.Answer) else None
+                    if reply is not None and reply[0] == number:
+                        return reply[1]
+
     def checkpoint(self) -> Path | None:
         self._asked_for_checkpoint = True
         return self._root / self._checkpoint if self._checkpoint else None
@@ -342,7 +357,9 @@ class SupervisorConnection:
             ):
                 answer = self._answers.take()
             # A child that was killed while it waited leaves its answer for us to skip.
-            if isinstance(answer, actions.Answer) and answer.serial == state.serial:
+            if not isinstance(answer, actions.Answer) or answer.reply is not None:
+                continue
+            if answer.serial == state.serial:
                 answered = answer.step
                 state.is_stopped, state.next_decision = answer.stop, answer.next_decision
 

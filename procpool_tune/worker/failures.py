@@ -17,7 +17,7 @@ from collections.abc import Sequence
 
 from .. import limits
 from ..model.causes import Cause
-from ..model.errors import ProgramFailed
+from ..model.errors import FOR_AN_OPTUNA_OBJECTIVE, ProgramFailed
 from ..model.status import JOB_SIGNALS, describe_exit
 
 _THIS_FOLDER = os.path.dirname(__file__) + os.sep
@@ -98,6 +98,11 @@ def describe(error: BaseException) -> str:
         headline = f"SystemExit: the trial called sys.exit({_message(error)})"
     else:
         headline = f"{type(error).__qualname__}: {_message(error)}".removesuffix(": ")
+        if (
+            isinstance(error, AttributeError)
+            and "'dict' object has no attribute 'suggest_" in headline
+        ):
+            headline += f". This is an Optuna objective. {FOR_AN_OPTUNA_OBJECTIVE}"
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_THIS_FOLDER):
         frames = frames.tb_next

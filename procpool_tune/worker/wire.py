@@ -84,6 +84,7 @@ FromWorker = (
     | events.Saving
     | events.TrainingStopped
     | events.ClockSwitched
+    | events.Queried
     | events.Finished
     | events.CodeChecksums
     | events.Notice

@@ -18,6 +18,7 @@ TINY = [
     "mnist --seeds 1 --trials 1 --images 32",
     "mnist --seeds 1 --trials 1 --images 32 --searchers",
     "new_process --rounds 1 --scale 0.002 --no-peers",
+    "optuna_study --rounds 1 --scale 0.01",
     "overhead --rounds 1 --slow-rounds 0 --scale 0.001",
     "packing --trials 8 --gpus 1 --seeds 1",
     "ray_backend --scale 0.002",

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.needs_extras
         ("boosting.py xgboost --trials 4", 0, 0.12),
         ("boosting.py lightgbm --trials 4", 0, 0.12),
         slow("keras_digits.py --trials 1", 0.85, 1),
+        ("optuna_study.py --trials 6", 0.9, 1),
         ("sklearn_search.py", 0.98, 1),
         slow("transformers_finetune.py --trials 1", 0.75, 1),
         slow("pbt.py", 0, 0.15),

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.needs_extras
 SWEEP = """
 import importlib.resources, importlib.util, procpool_tune as pt
 assert importlib.util.find_spec("torch") is None
+assert importlib.util.find_spec("hydra_plugins.procpool_launcher").origin
 assert (importlib.resources.files(pt) / "py.typed").is_file() and "venv" in pt.__file__
 results = pt.run(lambda c: c["x"], {"x": pt.grid_search([2, 1])}, gpus_per_trial=0, search="tpe",
                  tensorboard=True, path="out")
@@ -27,6 +28,7 @@ def call(*command, **options):
 def test_a_wheel_and_a_git_url_both_run_a_sweep(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "procpool_tune", source / "procpool_tune")
+    shutil.copytree(ROOT / "hydra_plugins", source / "hydra_plugins")
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]

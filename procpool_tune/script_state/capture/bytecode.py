@@ -19,6 +19,9 @@ from ..introspection import Namespace
 
 _MOST_OBJECTS = 1_000
 _MINUTE, _DAY = 60, 86_400
+_OPTUNA_METHODS = {
+    f"suggest_{kind}" for kind in ("float", "int", "categorical", "uniform", "loguniform")
+}
 
 
 class Names(NamedTuple):
@@ -92,6 +95,19 @@ def may_return(fn: Callable[..., object]) -> bool:
         ):
             return True
     return False
+
+
+def is_optuna_objective(fn: Callable[..., object]) -> bool:
+    """Returns whether a function calls one of Optuna's `suggest_` methods on its first argument."""
+    if not (isinstance(fn, types.FunctionType) and fn.__code__.co_argcount):
+        return False
+    if _OPTUNA_METHODS.isdisjoint(fn.__code__.co_names):
+        return False
+    return any(
+        this.argval in _OPTUNA_METHODS and before.argval == fn.__code__.co_varnames[0]
+        for before, this in itertools.pairwise(dis.get_instructions(fn))
+        if isinstance(this.argval, str)
+    )
 
 
 def fingerprint(fn: Callable[..., object]) -> str:

@@ -27,6 +27,7 @@ from ..load import loader
 from ..load.importing import SLOT_VARIABLES
 
 _calls_of_run = 0
+_OUR_HYDRA_LAUNCHER = "hydra_plugins.procpool_launcher"
 
 
 class Script:
@@ -57,6 +58,9 @@ class Script:
             for frame in between
             if not is_own_file(frame.f_code.co_filename)
         }
+        if any(frame.f_globals.get("__name__") == _OUR_HYDRA_LAUNCHER for frame in between):
+            # It gives each job all that Hydra has set up.
+            packages -= {"hydra", "hydra_plugins"}
         # All that scikit-learn sets up is its config, which trials inherit.
         self.wrapped_by = sorted(
             p for p in packages - {"__main__", "sklearn"} if not is_standard(p)

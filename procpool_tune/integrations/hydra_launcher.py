@@ -1,0 +1,204 @@
+"""Runs the jobs of a Hydra multirun in our pool, for `hydra/launcher=procpool`.
+
+A sweeper hands its launcher a batch of jobs at a time, each as a list of overrides. Each batch
+becomes one of our sweeps, in `.procpool/` under Hydra's sweep folder, with a trial for each job. A
+worker restores Hydra's state and calls Hydra's own `run_job`, so the job's folder, logs and
+resolvers are what any launcher would give it.
+
+Beside each sweep is a list of its jobs' numbers and checksums. A later run in the same folder skips
+a job that has the same number and config, and completed.
+"""
+
+import builtins
+import json
+import logging
+import os
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra import version
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobReturn, JobStatus, configure_log, run_job, setup_globals
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from .. import api
+from ..model import checks, layout
+from ..model.metrics import RETURNED
+from ..model.spelling import on_behalf_of
+from ..model.status import Status
+from ..model.trial import Trial
+from ..options import OPTIONS
+from ..results import load
+from ..space.distributions import grid_search
+from ..space.space import Config
+from ..worker import trial_api
+
+_FOLDER = ".procpool"
+_log = logging.getLogger(__name__)
+
+_Job = tuple[int, list[str]]
+"""A job's number, and its overrides."""
+
+
+class Multirun:
+    """Launches the batches of one multirun."""
+
+    def __init__(
+        self,
+        context: Any,
+        task: Callable[[Any], object],
+        config: DictConfig,
+        settings: Mapping[str, Any],
+    ) -> None:
+        self._context = context
+        self._task = task
+        self._config = config
+        self._options = {k: _option(k, v) for k, v in settings.items() if v is not None}
+        self._completed: dict[str, Trial] | None = None
+        """The jobs that earlier runs in this folder completed, by their keys."""
+
+    def launch(self, batch: Sequence[Sequence[str]], first_number: int) -> list[JobReturn]:
+        setup_globals()
+        configure_log(self._config.hydra.hydra_logging, self._config.hydra.verbose)
+        folder = Path(self._config.hydra.sweep.dir, _FOLDER).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        if self._completed is None:
+            self._completed = _completed_jobs(folder)
+        jobs = [(number, list(overrides)) for number, overrides in enumerate(batch, first_number)]
+        configs = [_job_config(self._context, self._config, job) for job in jobs]
+        keys = list(map(_key, configs))
+        trials = {key: self._completed[key] for key in keys if key in self._completed}
+        to_run = {key: job for key, job in zip(keys, jobs, strict=True) if key not in trials}
+        if trials:
+            _log.info(f"Skipping {len(trials)} jobs that have completed in this folder already")
+        if to_run:
+            trials |= zip(to_run, self._run(to_run, folder), strict=False)
+        return [_job_return(c, trials.get(key)) for c, key in zip(configs, keys, strict=True)]
+
+    def _run(self, jobs: dict[str, _Job], folder: Path) -> list[Trial]:
+        path = folder / str(max((int(p.stem) + 1 for p in folder.glob("*.json")), default=0))
+        path.with_suffix(".json").write_text(json.dumps(list(jobs)))
+        _log.info(f"Launching {len(jobs)} jobs with procpool_tune, in {path}")
+        fn = _RunJob(self._context, self._task, self._config, list(jobs.values()))
+        space = grid_search([_as_config(overrides) for _, overrides in jobs.values()])
+        with on_behalf_of("Hydra"):
+            return list(api.run(fn, space, path=path, **self._options))
+
+
+class _RunJob:
+    """The function of a batch's sweep. Its config only shows the overrides in our views."""
+
+    def __init__(
+        self, context: Any, task: Callable[[Any], object], config: DictConfig, jobs: list[_Job]
+    ) -> None:
+        self._context = context
+        self._task = task
+        self._config = config
+        self._jobs = jobs
+        self._state = Singleton.get_state()
+        self.__name__ = str(config.hydra.job.name)
+
+    def __call__(self, shown: Config) -> dict[str, object] | None:
+        setup_globals()
+        Singleton.set_state(self._state)
+        if (index := trial_api.get_context().trial_id) >= len(self._jobs):
+            raise ValueError(
+                "a job cannot be added to a multirun, since Hydra's sweeper makes them"
+            )
+        config = _job_config(self._context, self._config, self._jobs[index])
+        # For a job that failed, reading this raises the job's own exception.
+        result = run_job(
+            hydra_context=self._context,
+            task_function=self._task,
+            config=config,
+            job_dir_key="hydra.sweep.dir",
+            job_subdir_key="hydra.sweep.subdir",
+        ).return_value
+        return None if result is None else {RETURNED: result}
+
+
+def _option(name: str, value: Any) -> Any:
+    value = OmegaConf.to_container(value) if OmegaConf.is_config(value) else value
+    flag = OPTIONS[name].flag if name in OPTIONS else None
+    if flag and flag.parse is checks.duration and isinstance(value, str):
+        return checks.duration(value)
+    return [value] if name == "gpus" and type(value) is int else value
+
+
+def _job_config(context: Any, master: DictConfig, job: _Job) -> DictConfig:
+    config: DictConfig = context.config_loader.load_sweep_config(master, list(job[1]))
+    with open_dict(config):
+        config.hydra.job.id = config.hydra.job.num = job[0]
+    return config
+
+
+def _without_hydra(config: DictConfig) -> DictConfig:
+    return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+
+
+def _key(config: DictConfig) -> str:
+    checksum = zlib.crc32(OmegaConf.to_yaml(_without_hydra(config)).encode())
+    return f"{config.hydra.job.num}:{checksum:08x}"
+
+
+def _completed_jobs(folder: Path) -> dict[str, Trial]:
+    completed = {}
+    for listing in sorted(folder.glob("*.json"), key=lambda path: int(path.stem)):
+        if (listing.with_suffix("") / layout.JOURNAL).exists():
+            jobs = zip(json.loads(listing.read_text()), load(listing.with_suffix("")), strict=False)
+            for key, trial in jobs:
+                # A later job with the same number has written over the earlier one's folder.
+                number = key.partition(":")[0]
+                completed[number] = (key, trial)
+    return {key: trial for key, trial in completed.values() if trial.status is Status.COMPLETED}
+
+
+def _as_config(overrides: Sequence[str]) -> dict[str, object]:
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    return {o.get_key_element(): o.value() for o in parsed if not o.is_hydra_override()}
+
+
+def _job_return(config: DictConfig, trial: Trial | None) -> JobReturn:
+    """Describe a job's end as `run_job` does. `trial` is None if the sweep ended before the job."""
+    result = JobReturn(
+        overrides=list(config.hydra.overrides.task),
+        cfg=_without_hydra(config),
+        hydra_cfg=OmegaConf.masked_copy(config, "hydra"),
+        working_dir=_working_directory(config),
+        task_name=config.hydra.job.name,
+    )
+    if trial is not None and trial.status is Status.COMPLETED:
+        result.status, result.return_value = JobStatus.COMPLETED, trial.metrics.get(RETURNED)
+        return result
+    details = (trial and trial.error) or "the sweep was stopped before this job had ended"
+    name, _, message = details.partition("\n")[0].partition(": ")
+    kind = getattr(builtins, name, None)
+    if (
+        isinstance(kind, type)
+        and issubclass(kind, Exception)
+        and not issubclass(kind, UnicodeError)
+    ):
+        error = kind(message)
+    else:
+        error = RuntimeError(details.partition("\n")[0])
+    error.add_note(f"In job {config.hydra.job.num}: {details}")
+    result.status, result.return_value = JobStatus.FAILED, error
+    return result
+
+
+def _working_directory(config: DictConfig) -> str:
+    chdir = config.hydra.job.chdir
+    if not (chdir or (chdir is None and not version.base_at_least("1.2"))):
+        return os.getcwd()
+    # The folder's name may use the `hydra:` resolver, which reads the config that is set here.
+    current = HydraConfig.instance()
+    before = current.cfg
+    current.set_config(config)
+    try:
+        return os.path.join(str(config.hydra.sweep.dir), str(config.hydra.sweep.subdir))
+    finally:
+        current.cfg = before

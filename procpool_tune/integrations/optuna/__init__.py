@@ -1,0 +1,85 @@
+"""Runs an Optuna study in our pool: `optimize(study, objective)` in place of `study.optimize`.
+
+The study stays in the caller, with its sampler, pruner, storage and callbacks, where study.py
+serves it. In a worker, the objective gets the stand-in for a trial that proxies.py defines, which
+sends each call to the real one as a query.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ... import api
+from ...model import checks
+from ...model.errors import needs_extra
+from ...model.spelling import on_behalf_of
+from ...options import OPTIONS, POOL_OPTIONS
+from ...results import Results
+
+with needs_extra("procpool_tune.integrations.optuna", "optuna"):
+    import optuna
+
+from .proxies import Objective, study_sent_as_proxy
+from .study import StudySearcher
+
+__all__ = ["optimize"]
+
+_PLACING_OPTIONS = {"max_workers", "gpus", "gpus_per_trial", "cpus_per_trial", "backend"}
+
+
+def optimize(
+    study: optuna.Study,
+    objective: Callable[[optuna.Trial], Any],
+    n_trials: int | None = None,
+    timeout: float | None = None,
+    n_jobs: int | None = None,
+    catch: Iterable[type[Exception]] | type[Exception] = (),
+    callbacks: Iterable[Callable[[optuna.Study, optuna.trial.FrozenTrial], None]] | None = None,
+    gc_after_trial: bool = False,
+    show_progress_bar: bool = False,
+    *,
+    trial_timeout: float | None = None,
+    **options: Any,
+) -> Results:
+    """Do what `study.optimize(objective, ...)` does, with each trial in a process of its own.
+
+    The arguments have Optuna's meanings, so `timeout` is for the whole study. `trial_timeout` kills
+    one trial. `n_jobs` is the number of workers: -1 fills the machine, and the default is 1 unless
+    one of the `options` says where trials run. `options` are those of `run` that do not concern the
+    search. docs/from-optuna.md has the rest.
+    """
+    if not isinstance(study, optuna.Study) or not callable(objective):
+        raise TypeError("optimize takes a study and then its objective, a function of a trial")
+    for name in options.keys() - set(POOL_OPTIONS):
+        why = "the study decides that" if name in OPTIONS else f"it takes {', '.join(POOL_OPTIONS)}"
+        raise TypeError(f"optimize has no argument {name!r}; {why}")
+    if n_jobs is None and _PLACING_OPTIONS.isdisjoint(options):
+        n_jobs = 1
+    if n_jobs not in (None, -1):
+        options.setdefault("max_workers", checks.whole("n_jobs", n_jobs, 1))
+    if n_trials is None:
+        options.setdefault("time_budget", math.inf)
+    else:
+        n_trials = max(checks.whole("n_trials", n_trials, -(2**63)), 0)
+    checks.seconds("trial_timeout", trial_timeout)
+    count = len(study.directions)
+    names = study.metric_names or [f"values_{n}" if count > 1 else "value" for n in range(count)]
+    caught = tuple(catch) if isinstance(catch, Iterable) else (catch,)
+    with study_sent_as_proxy(study) as stop_sending, on_behalf_of("Optuna"):
+        searcher = StudySearcher(study, n_trials, timeout, list(callbacks or ()), stop_sending)
+        try:
+            results = api.run(
+                Objective(objective, names, caught),
+                {},
+                num_samples=None if n_trials is None else max(n_trials, 1),
+                metric=names,
+                mode=[direction.name[:3].lower() for direction in study.directions],
+                search=searcher,
+                timeout=trial_timeout,
+                **options,
+            )
+        finally:
+            searcher.close()
+    if searcher.error is not None:
+        raise searcher.error
+    return results
