@@ -10,6 +10,7 @@ a job that has the same number and config, and completed.
 """
 
 import builtins
+import itertools
 import json
 import logging
 import os
@@ -33,6 +34,7 @@ from ..model.status import Status
 from ..model.trial import Trial
 from ..options import OPTIONS
 from ..results import load
+from ..script_state.capture.bytecode import fingerprint
 from ..space.distributions import grid_search
 from ..space.space import Config
 from ..worker import trial_api
@@ -67,7 +69,7 @@ class Multirun:
         folder = Path(self._config.hydra.sweep.dir, _FOLDER).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         if self._completed is None:
-            self._completed = _completed_jobs(folder)
+            self._completed = _completed_jobs(folder, fingerprint(self._task))
         jobs = [(number, list(overrides)) for number, overrides in enumerate(batch, first_number)]
         configs = [_job_config(self._context, self._config, job) for job in jobs]
         keys = list(map(_key, configs))
@@ -81,7 +83,8 @@ class Multirun:
 
     def _run(self, jobs: dict[str, _Job], folder: Path) -> list[Trial]:
         path = folder / str(max((int(p.stem) + 1 for p in folder.glob("*.json")), default=0))
-        path.with_suffix(".json").write_text(json.dumps(list(jobs)))
+        listing = {"code": fingerprint(self._task), "jobs": list(jobs)}
+        path.with_suffix(".json").write_text(json.dumps(listing))
         _log.info(f"Launching {len(jobs)} jobs with procpool_tune, in {path}")
         fn = _RunJob(self._context, self._task, self._config, list(jobs.values()))
         space = grid_search([_as_config(overrides) for _, overrides in jobs.values()])
@@ -145,16 +148,25 @@ def _key(config: DictConfig) -> str:
     return f"{config.hydra.job.num}:{checksum:08x}"
 
 
-def _completed_jobs(folder: Path) -> dict[str, Trial]:
-    completed = {}
+def _completed_jobs(folder: Path, code: str) -> dict[str, Trial]:
+    """Return the jobs that need not run again, by their keys. `code` is the task's checksum."""
+    latest: dict[str, tuple[str, str, Trial | None]] = {}
     for listing in sorted(folder.glob("*.json"), key=lambda path: int(path.stem)):
-        if (listing.with_suffix("") / layout.JOURNAL).exists():
-            jobs = zip(json.loads(listing.read_text()), load(listing.with_suffix("")), strict=False)
-            for key, trial in jobs:
-                # A later job with the same number has written over the earlier one's folder.
-                number = key.partition(":")[0]
-                completed[number] = (key, trial)
-    return {key: trial for key, trial in completed.values() if trial.status is Status.COMPLETED}
+        sweep, listed = listing.with_suffix(""), json.loads(listing.read_text())
+        trials = list(load(sweep)) if (sweep / layout.JOURNAL).exists() else []
+        for key, trial in itertools.zip_longest(listed["jobs"], trials[: len(listed["jobs"])]):
+            # A later job with the same number has written over the earlier one's folder.
+            is_done = trial is not None and trial.status is Status.COMPLETED
+            latest[key.partition(":")[0]] = key, listed["code"], trial if is_done else None
+    # An edit after a failure is a mend. After a multirun that succeeded, it is a new experiment.
+    was_finished = all(trial for _, _, trial in latest.values())
+    if not was_finished and any(trial and then != code for _, then, trial in latest.values()):
+        _log.warning("The task function has changed, and the jobs that completed before are kept")
+    return {
+        key: trial
+        for key, then, trial in latest.values()
+        if trial and (then == code or not was_finished)
+    }
 
 
 def _as_config(overrides: Sequence[str]) -> dict[str, object]:

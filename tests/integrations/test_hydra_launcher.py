@@ -24,7 +24,7 @@ APP = """
             print(config.x, file=file)
         if config.x == 8:
             time.sleep(999)
-        logging.getLogger().info("job %s in %s", HydraConfig.get().job.num, os.getcwd())
+        logging.getLogger().info("job %s in %s", HydraConfig.get().job.get("num"), os.getcwd())
         print("procpool_tune" in sys.modules)
         return config.y / config.x * config.x
 
@@ -78,6 +78,15 @@ def test_running_again_skips_the_jobs_that_completed_with_the_same_config():
     # The job before this one has written over the folder of the first.
     multirun("x=1,2")
     assert ran() == ["1"]
+
+
+def test_an_edit_runs_a_finished_multirun_again_and_continues_one_that_failed():
+    multirun("x=1,0", expect=1)
+    write_script(APP.replace("/ config.x", ""), "app.py")
+    assert "has changed" in multirun("x=1,0").stdout and ran() == ["0", "0", "1"]
+    write_script(APP.replace("/ config.x", "+ 1"), "app.py")
+    multirun("x=1,0")
+    assert ran() == ["0", "1"]
 
 
 def test_an_app_that_does_not_use_the_launcher_does_not_import_us():

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -232,14 +233,15 @@ def test_no_trial_stays_running_after_a_kill_but_another_process_s_trial_does(nu
 
 
 def test_a_live_sweep_s_trial_is_not_failed_by_another_sweep():
-    def objective(trial):
-        source = SCRIPT.format(body="pass")
-        python(*FROM_OPTUNA, write_script(source, "other.py"), 1)
-        return 0
-
-    study = optuna.create_study(storage="sqlite:///study.db", study_name="a")
-    optimize(study, objective)
-    assert states(study) == ["COMPLETE", "COMPLETE"]
+    waits = "if trial.number == 0: open('began', 'w'); wait_for_file('go')"
+    write_script(
+        "    from support.waiting import wait_for_file" + SCRIPT.format(body=waits), "a.py"
+    )
+    with subprocess.Popen([sys.executable, *FROM_OPTUNA, "a.py", "1"]):
+        wait_for_file("began")
+        done = python(*FROM_OPTUNA, "a.py", 1)
+        Path("go").touch()
+    assert done.stdout == "[('RUNNING', None), ('COMPLETE', 2.0)]\n"
 
 
 @pytest.mark.parametrize(
