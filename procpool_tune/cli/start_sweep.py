@@ -166,9 +166,17 @@ def reporting_errors() -> Iterator[None]:
 
 @contextlib.contextmanager
 def showing_warnings() -> Iterator[None]:
+    """Show our warnings as plain lines. A script's own are shown as Python shows them."""
+    as_python_does = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
+        if issubclass(category, SweepWarning):
+            return warn(str(message))
+        as_python_does(message, category, *rest, **named)
+
     with warnings.catch_warnings():
         warnings.simplefilter("always", SweepWarning)
-        warnings.showwarning = lambda message, *_, **__: warn(str(message))
+        warnings.showwarning = show
         yield
 
 

@@ -24,7 +24,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobReturn, JobStatus, configure_log, run_job, setup_globals
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from .. import api
 from ..model import checks, layout
@@ -135,7 +135,7 @@ def _option(name: str, value: Any) -> Any:
 def _job_config(context: Any, master: DictConfig, job: _Job) -> DictConfig:
     config: DictConfig = context.config_loader.load_sweep_config(master, list(job[1]))
     with open_dict(config):
-        config.hydra.job.id = config.hydra.job.num = job[0]
+        config.hydra.job.id, config.hydra.job.num = str(job[0]), job[0]
     return config
 
 
@@ -176,11 +176,15 @@ def _as_config(overrides: Sequence[str]) -> dict[str, object]:
 
 def _job_return(config: DictConfig, trial: Trial | None) -> JobReturn:
     """Describe a job's end as `run_job` does. `trial` is None if the sweep ended before the job."""
+    folder, chdir = _output_folder(config), config.hydra.job.chdir
+    with read_write(config.hydra.runtime), open_dict(config.hydra.runtime):
+        config.hydra.runtime.output_dir = os.path.abspath(folder)
+    is_in_folder = not version.base_at_least("1.2") if chdir is None else chdir
     result = JobReturn(
         overrides=list(config.hydra.overrides.task),
         cfg=_without_hydra(config),
         hydra_cfg=OmegaConf.masked_copy(config, "hydra"),
-        working_dir=_working_directory(config),
+        working_dir=folder if is_in_folder else os.getcwd(),
         task_name=config.hydra.job.name,
     )
     if trial is not None and trial.status is Status.COMPLETED:
@@ -202,10 +206,7 @@ def _job_return(config: DictConfig, trial: Trial | None) -> JobReturn:
     return result
 
 
-def _working_directory(config: DictConfig) -> str:
-    chdir = config.hydra.job.chdir
-    if not (chdir or (chdir is None and not version.base_at_least("1.2"))):
-        return os.getcwd()
+def _output_folder(config: DictConfig) -> str:
     # The folder's name may use the `hydra:` resolver, which reads the config that is set here.
     current = HydraConfig.instance()
     before = current.cfg
