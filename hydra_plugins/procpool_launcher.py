@@ -16,7 +16,8 @@ SETTINGS = (
     *("max_trials_per_worker", "warm_start", "checkpoints_per_trial", "checkpoint_budget"),
     *("progress", "tensorboard", "metric", "mode"),
 )
-"""The arguments of `procpool_tune.run` that the launcher takes. null leaves one at its default."""
+"""The arguments of `procpool_tune.run` that the launcher takes. null leaves one at its default.
+They are listed here, and not imported, so that other apps do not pay for that import."""
 
 
 class ProcpoolLauncher(Launcher):

@@ -90,6 +90,9 @@ def from_optuna(script: str, arguments: tuple[str, ...], is_module: bool, **opti
     with reporting_errors():
         from ..integrations.optuna.redirect import redirect_optimize
 
+        for name, value in overrides_of(options).items():
+            if name in OPTIONS and (check := OPTIONS[name].check):
+                check(name, value)
     calls = redirect_optimize(overrides_of(options))
     with showing_warnings():
         _run_script(script, arguments, is_module, [])

@@ -181,12 +181,13 @@ class Attempts:
             self._set_backstop(attempt)
 
     def queried(self, event: events.Queried) -> None:
-        """Pass a query to the searcher, however long that takes, and stop the attempt's clock."""
+        """Pass a query to the searcher, which may take any time without using up the trial's."""
         if (attempt := self.running.get(event.slot)) is None:
             return
-        attempt.started = max(attempt.started, self._outbox.now - event.charged)
-        attempt.queried_at = self._outbox.now
-        if attempt.may_continue:
+        if event.stops_clock:
+            attempt.started = max(attempt.started, self._outbox.now - event.charged)
+            attempt.queried_at = self._outbox.now
+        if event.stops_clock and attempt.may_continue:
             self._set_backstop(attempt)
         self._outbox.act(
             Query(event.slot, attempt.serial, event.number, attempt.trial.id, event.query)
@@ -203,8 +204,8 @@ class Attempts:
         if attempt.queried_at is not None:
             attempt.started += self._outbox.now - attempt.queried_at
             attempt.queried_at = None
-        if attempt.may_continue:
-            self._set_backstop(attempt)
+            if attempt.may_continue:
+                self._set_backstop(attempt)
         reply = event.number, event.reply
         self._outbox.act(Answer(event.slot, event.serial, 0, False, math.inf, reply))
 

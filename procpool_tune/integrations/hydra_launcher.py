@@ -10,10 +10,13 @@ a job that has the same number and config, and completed.
 """
 
 import builtins
+import contextlib
 import itertools
 import json
 import logging
 import os
+import re
+import sys
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -23,7 +26,14 @@ from hydra import version
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.singleton import Singleton
-from hydra.core.utils import JobReturn, JobStatus, configure_log, run_job, setup_globals
+from hydra.core.utils import (
+    JobReturn,
+    JobStatus,
+    configure_log,
+    filter_overrides,
+    run_job,
+    setup_globals,
+)
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from .. import api
@@ -34,9 +44,9 @@ from ..model.status import Status
 from ..model.trial import Trial
 from ..options import OPTIONS
 from ..results import load
-from ..script_state.capture.bytecode import fingerprint
 from ..space.distributions import grid_search
 from ..space.space import Config
+from ..system.modules import own_file
 from ..worker import trial_api
 
 _FOLDER = ".procpool"
@@ -60,6 +70,7 @@ class Multirun:
         self._task = task
         self._config = config
         self._options = {k: _option(k, v) for k, v in settings.items() if v is not None}
+        self._code = _code_checksum()
         self._completed: dict[str, Trial] | None = None
         """The jobs that earlier runs in this folder completed, by their keys."""
 
@@ -69,23 +80,29 @@ class Multirun:
         folder = Path(self._config.hydra.sweep.dir, _FOLDER).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         if self._completed is None:
-            self._completed = _completed_jobs(folder, fingerprint(self._task))
+            self._completed = _completed_jobs(folder, self._code)
         jobs = [(number, list(overrides)) for number, overrides in enumerate(batch, first_number)]
         configs = [_job_config(self._context, self._config, job) for job in jobs]
         keys = list(map(_key, configs))
-        trials = {key: self._completed[key] for key in keys if key in self._completed}
+        trials = {
+            key: self._completed[key]
+            for key, config in zip(keys, configs, strict=True)
+            if key in self._completed and _has_its_folder(config)
+        }
         to_run = {key: job for key, job in zip(keys, jobs, strict=True) if key not in trials}
         if trials:
-            _log.info(f"Skipping {len(trials)} jobs that have completed in this folder already")
+            _log.info(f"Skipping {len(trials)} completed jobs. To run them again, delete {folder}")
         if to_run:
             trials |= zip(to_run, self._run(to_run, folder), strict=False)
         return [_job_return(c, trials.get(key)) for c, key in zip(configs, keys, strict=True)]
 
     def _run(self, jobs: dict[str, _Job], folder: Path) -> list[Trial]:
         path = folder / str(max((int(p.stem) + 1 for p in folder.glob("*.json")), default=0))
-        listing = {"code": fingerprint(self._task), "jobs": list(jobs)}
+        listing = {"code": self._code, "jobs": list(jobs)}
         path.with_suffix(".json").write_text(json.dumps(listing))
         _log.info(f"Launching {len(jobs)} jobs with procpool_tune, in {path}")
+        for trial_id, (number, overrides) in enumerate(jobs.values()):
+            _log.info(f"\t#{number}, as trial {trial_id} : {' '.join(filter_overrides(overrides))}")
         fn = _RunJob(self._context, self._task, self._config, list(jobs.values()))
         space = grid_search([_as_config(overrides) for _, overrides in jobs.values()])
         with on_behalf_of("Hydra"):
@@ -128,7 +145,10 @@ def _option(name: str, value: Any) -> Any:
     value = OmegaConf.to_container(value) if OmegaConf.is_config(value) else value
     flag = OPTIONS[name].flag if name in OPTIONS else None
     if flag and flag.parse is checks.duration and isinstance(value, str):
-        return checks.duration(value)
+        try:
+            return checks.duration(value)
+        except ValueError as error:
+            raise ValueError(f"hydra.launcher.{name} is {value!r}; {error}") from None
     return [value] if name == "gpus" and type(value) is int else value
 
 
@@ -144,12 +164,30 @@ def _without_hydra(config: DictConfig) -> DictConfig:
 
 
 def _key(config: DictConfig) -> str:
-    checksum = zlib.crc32(OmegaConf.to_yaml(_without_hydra(config)).encode())
-    return f"{config.hydra.job.num}:{checksum:08x}"
+    """Return a job's number, and a checksum of its config and of the variables that it reads."""
+    text = OmegaConf.to_yaml(_without_hydra(config))
+    variables = [os.environ.get(name) for name in re.findall(r"\$\{oc\.env:\s*(\w+)", text)]
+    return f"{config.hydra.job.num}:{zlib.crc32(ascii([text, variables]).encode()):08x}"
+
+
+def _has_its_folder(config: DictConfig) -> bool:
+    """Return whether a job's folder is still there, and has not been written over by another."""
+    folder, subdir = Path(_output_folder(config)), config.hydra.output_subdir
+    if subdir is None or not (saved := folder / subdir / "config.yaml").exists():
+        return subdir is None and folder.exists()
+    return bool(saved.read_text(encoding="utf-8") == OmegaConf.to_yaml(_without_hydra(config)))
+
+
+def _code_checksum() -> str:
+    """Return a checksum of the script, and of the user's modules that it has imported."""
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    paths = sorted(filter(None, {script, *map(own_file, list(sys.modules))}))
+    code = b"".join(Path(path).read_bytes() for path in paths if os.path.isfile(path))
+    return f"{zlib.crc32(code):08x}"
 
 
 def _completed_jobs(folder: Path, code: str) -> dict[str, Trial]:
-    """Return the jobs that need not run again, by their keys. `code` is the task's checksum."""
+    """Return the jobs that need not run again, by their keys. `code` is the code's checksum."""
     latest: dict[str, tuple[str, str, Trial | None]] = {}
     for listing in sorted(folder.glob("*.json"), key=lambda path: int(path.stem)):
         sweep, listed = listing.with_suffix(""), json.loads(listing.read_text())
@@ -158,10 +196,11 @@ def _completed_jobs(folder: Path, code: str) -> dict[str, Trial]:
             # A later job with the same number has written over the earlier one's folder.
             is_done = trial is not None and trial.status is Status.COMPLETED
             latest[key.partition(":")[0]] = key, listed["code"], trial if is_done else None
-    # An edit after a failure is a mend. After a multirun that succeeded, it is a new experiment.
+    # After a failure, an edit is meant to fix the failed jobs. After a multirun in which every job
+    # succeeded, it can only be meant for all of them.
     was_finished = all(trial for _, _, trial in latest.values())
     if not was_finished and any(trial and then != code for _, then, trial in latest.values()):
-        _log.warning("The task function has changed, and the jobs that completed before are kept")
+        _log.warning("Your code has changed, and the jobs that completed before are kept")
     return {
         key: trial
         for key, then, trial in latest.values()
@@ -193,14 +232,11 @@ def _job_return(config: DictConfig, trial: Trial | None) -> JobReturn:
     details = (trial and trial.error) or "the sweep was stopped before this job had ended"
     name, _, message = details.partition("\n")[0].partition(": ")
     kind = getattr(builtins, name, None)
-    if (
-        isinstance(kind, type)
-        and issubclass(kind, Exception)
-        and not issubclass(kind, UnicodeError)
-    ):
-        error = kind(message)
-    else:
-        error = RuntimeError(details.partition("\n")[0])
+    error: Exception = RuntimeError(details.partition("\n")[0])
+    if isinstance(kind, type) and issubclass(kind, Exception):
+        # Some need more arguments than a message.
+        with contextlib.suppress(TypeError):
+            error = kind(message)
     error.add_note(f"In job {config.hydra.job.num}: {details}")
     result.status, result.return_value = JobStatus.FAILED, error
     return result

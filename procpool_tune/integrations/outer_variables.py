@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..model import events
+from ..space.values import SCALARS
 from ..system.modules import is_users
 from ..worker import trial_api
 from ..worker.connection import SupervisorConnection
@@ -38,7 +39,7 @@ def warning_of_lost_writes(fn: Callable[..., object], advice: str) -> Iterator[N
     try:
         yield
     finally:
-        changed = [n for n, read in readers.items() if _differs(before[n], list(_contents(read())))]
+        changed = [n for n, read in readers.items() if before[n] != list(_contents(read()))]
         if changed:
             text = (
                 f"a trial changed {', '.join(changed[:5])}. Each trial has its own copy of such "
@@ -95,18 +96,12 @@ def _is_users_object(value: object) -> bool:
 
 def _contents(value: Any, depth: int = 0) -> Iterator[object]:
     """Yield a value, and the size and first items of each container in it."""
-    yield value
+    # To keep a large object would hold its memory, after the trial has let go of it.
+    yield value if type(value) in SCALARS else id(value)
     items = vars(value) if _is_users_object(value) else value
     if depth < _DEEPEST and issubclass(type(items), dict | list | set | collections.deque):
         yield len(items)
-        for item in itertools.islice(
-            items.values() if isinstance(items, dict) else items, _MOST_ITEMS
-        ):
+        values = items.values() if isinstance(items, dict) else items
+        # The list is made in one step, since another thread may be changing the container.
+        for item in list(itertools.islice(values, _MOST_ITEMS)):
             yield from _contents(item, depth + 1)
-
-
-def _differs(before: list[object], after: list[object]) -> bool:
-    return len(before) != len(after) or any(
-        old is not new and not (type(old) is type(new) is int and old == new)
-        for old, new in zip(before, after, strict=True)
-    )

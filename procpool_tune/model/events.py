@@ -131,12 +131,14 @@ class ClockSwitched(NamedTuple):
 
 
 class Queried(NamedTuple):
-    """A trial has put a query to an `InteractiveSearcher`, and waits with its clock stopped."""
+    """A trial has put a query to an `InteractiveSearcher`, and waits for the reply."""
 
     slot: int
     number: int
     """This tells the reply from one to a child of the trial that was killed while it waited."""
     query: object
+    stops_clock: bool
+    """Whether the trial's main thread is the one that waits. Otherwise the trial runs on."""
     charged: float
     """An upper bound on the seconds that count towards the attempt's timeout so far."""
 

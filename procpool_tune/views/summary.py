@@ -180,7 +180,8 @@ def failure_text(trial_id: int, error: str) -> str:
 def condition(state: SweepState, live: bool) -> str:
     """Say whether a sweep is running or dead, or else why it ended."""
     if state.closed is None:
-        return "running" if live else "dead (killed, or unable to write; it can be resumed)"
+        how = "" if "tuner" in state.header else "; it can be resumed"
+        return "running" if live else f"dead (killed, or unable to write{how})"
     reason: str = state.closed["reason"]
     return escape_controls(_STOP_REASON_TEXTS.get(reason, reason))
 

@@ -115,6 +115,8 @@ class SupervisorConnection:
         self._all_objectives = 2 ** len(options.objectives) - 1
         self.start_mode = StartMode.COLD
         """How this worker was in fact started."""
+        self.pid = 0
+        """The worker's process, as against a child that its trial has forked."""
         self._root = root
         self._gpus = gpus
         self._checkpoint: str | None = None
@@ -300,14 +302,16 @@ class SupervisorConnection:
                 raise StopTrial
 
     def query(self, query: object) -> bytes:
-        """Put a query to the searcher, and return its reply. The trial's clock stops meanwhile."""
+        """Put a query to the searcher, and return its reply."""
+        # While a side thread or a child waits, the trial itself may be hanging.
+        is_main = threading.current_thread() is threading.main_thread() and os.getpid() == self.pid
         with self._report_lock:
             self._require_trial("a method of Optuna's trial or study")
             number, charged = time.monotonic_ns(), self.clock.seconds + CHARGED_SECONDS
-            message = wire.encode(events.Queried(wire.OWN_SLOT, number, query, charged))
+            message = wire.encode(events.Queried(wire.OWN_SLOT, number, query, is_main, charged))
             check_size(None, message)
             self._send_encoded(message)
-            with self.clock.paused():
+            with self.clock.paused() if is_main else contextlib.nullcontext():
                 while True:
                     answer = self._answers.take()
                     reply = answer.reply if isinstance(answer, actions.Answer) else None

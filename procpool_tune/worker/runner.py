@@ -263,7 +263,7 @@ class Worker:
         """Finish setting up this process, and tell the supervisor that it is ready."""
         if not self._is_prepared:
             self.prepare()
-        self._pid = self._once_per_worker.worker_pid = os.getpid()
+        self._pid = self._once_per_worker.worker_pid = self._connection.pid = os.getpid()
         self._connection.watch_forks()
         if self._reset:
             self._reset.note_new_process()

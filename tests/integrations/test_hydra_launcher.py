@@ -1,6 +1,7 @@
 """`hydra/launcher=procpool`, on unchanged apps and the real Hydra."""
 
 import importlib
+import shutil
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,19 @@ def test_running_again_skips_the_jobs_that_completed_with_the_same_config():
     # The job before this one has written over the folder of the first.
     multirun("x=1,2")
     assert ran() == ["1"]
+
+
+def test_a_job_runs_again_if_its_folder_has_gone_or_a_variable_that_it_reads_has_changed(
+    monkeypatch,
+):
+    Path("config.yaml").write_text("x: 1\ny: 1\nz: ${oc.env:DATA,none}")
+    multirun("x=1,2")
+    shutil.rmtree("out/1")
+    multirun("x=1,2")
+    assert ran() == ["1", "2", "2"]
+    monkeypatch.setenv("DATA", "other")
+    multirun("x=1,2")
+    assert ran() == ["1", "2"]
 
 
 def test_an_edit_runs_a_finished_multirun_again_and_continues_one_that_failed():

@@ -5,6 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -83,6 +84,47 @@ def test_a_pruned_trial_is_never_our_best():
         return 1
 
     assert optimize(optuna.create_study(), objective, 2).best.id == 0
+
+
+def test_a_trial_that_breaks_a_constraint_is_never_our_best():
+    def objective(trial):
+        trial.set_constraint("limit", trial.number - 0.5)
+        return -trial.number
+
+    results = optimize(study := optuna.create_study(), objective, 2)
+    assert results.best.id == study.best_trial.number == 0
+    assert results[1].metrics["infeasible_value"] == -1
+
+
+def test_a_side_thread_s_queries_neither_stop_the_clock_nor_make_new_trials():
+    class Slow(optuna.pruners.NopPruner):
+        def prune(self, study, trial):
+            time.sleep(0.2)
+
+    def objective(trial):
+        threading.Thread(
+            target=lambda: [trial.should_prune() for _ in range(9999)], daemon=True
+        ).start()
+        time.sleep(30 * trial.number)
+        return 0
+
+    optimize(study := optuna.create_study(pruner=Slow()), objective, 2, trial_timeout=2)
+    assert states(study) == ["COMPLETE", "FAIL"]
+
+
+def test_a_sampler_s_error_at_a_trial_s_end_is_raised():
+    class Broken(RandomSampler):
+        def after_trial(self, *arguments):
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        optimize(study := optuna.create_study(sampler=Broken()), lambda trial: 1, 3)
+    assert len(study.trials) == 1
+
+
+def test_a_study_that_is_run_again_at_one_path_gets_a_folder_beside_it():
+    paths = [optimize(optuna.create_study(), lambda trial: 1, path="out").path for _ in "ab"]
+    assert [path.name for path in paths] == ["out", "out-2"]
 
 
 def test_a_hang_a_crash_or_a_lack_of_memory_fails_one_trial_and_keeps_its_parameters():

@@ -5,12 +5,14 @@ serves it. In a worker, the objective gets the stand-in for a trial that proxies
 sends each call to the real one as a query.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from ... import api
-from ...model import checks
+from ...model import checks, layout
 from ...model.errors import needs_extra
 from ...model.spelling import on_behalf_of
 from ...options import OPTIONS, POOL_OPTIONS
@@ -62,6 +64,8 @@ def optimize(
     else:
         n_trials = max(checks.whole("n_trials", n_trials, -(2**63)), 0)
     checks.seconds("trial_timeout", trial_timeout)
+    if options.get("path") is not None:
+        options["path"] = _unused(checks.folder("path", options["path"]))
     count = len(study.directions)
     names = study.metric_names or [f"values_{n}" if count > 1 else "value" for n in range(count)]
     caught = tuple(catch) if isinstance(catch, Iterable) else (catch,)
@@ -83,3 +87,9 @@ def optimize(
     if searcher.error is not None:
         raise searcher.error
     return results
+
+
+def _unused(path: Path) -> Path:
+    """Return the path, or one beside it. A study that is run again continues in a new sweep."""
+    paths = (path.with_name(f"{path.name}-{n}") if n > 1 else path for n in itertools.count(1))
+    return next(each for each in paths if not (each / layout.JOURNAL).exists())

@@ -54,6 +54,9 @@ def fail_orphans(study: optuna.Study) -> None:
         if owner and owner["host"] == socket.gethostname() and owner != _identity(owner["pid"]):
             # Another sweep that is starting may fail it first.
             with contextlib.suppress(RuntimeError, optuna.exceptions.OptunaError):
+                if "grid_id" in trial.system_attrs:
+                    # GridSampler would take a failed trial's config for one that has been tried.
+                    storage.set_trial_system_attr(internals.optuna_trial_id(trial), "grid_id", -1)
                 storage.set_trial_state_values(internals.optuna_trial_id(trial), TrialState.FAIL)
 
 

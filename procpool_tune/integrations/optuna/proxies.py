@@ -7,6 +7,7 @@ caller, so whatever Optuna or one of its callbacks does with a trial works, and 
 import contextlib
 import functools
 import inspect
+import math
 import pickle
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -83,6 +84,9 @@ class StudyProxy(_Proxy, optuna.Study):
     _target, _real = "study", optuna.Study
     _storage: Any = StorageProxy()
 
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a trial cannot set the study's {name}; do that in a callback")
+
 
 class TrialProxy(_Proxy, optuna.Trial):
     """The trial that the objective gets."""
@@ -145,7 +149,7 @@ class Objective:
             with warning_of_lost_writes(self._objective, _FOR_LOST_WRITES):
                 result = self._objective(trial)
         except optuna.TrialPruned:
-            _query("finish", None, True)
+            _query("prune")
             raise StopTrial from None
         except Exception as error:
             # To run out of memory is, like a crash, no reason to end a night's study.
@@ -153,9 +157,15 @@ class Objective:
                 kind, details = type(error), "".join(traceback.format_exception(error))
                 _query("raised", kind.__module__, kind.__qualname__, str(error), details[-20_000:])
             raise
-        if (values := _query("finish", _as_numbers(result), False)) is None:
+        values = _as_numbers(result) or []
+        if len(values) != len(self._names) or any(map(math.isnan, values)):
             raise ValueError(f"the objective returned {result!r:.200}, which the study rejects")
-        return dict(zip(self._names, values, strict=True))
+        metrics = dict(zip(self._names, values, strict=True))
+        if (violation := _query("complete", values)) > 0:
+            # A trial that breaks one of the study's constraints must not be our best either.
+            renamed = {f"infeasible_{name}": value for name, value in metrics.items()}
+            return {**dict.fromkeys(metrics, math.nan), **renamed, "violation": violation}
+        return metrics
 
 
 def _as_numbers(result: Any) -> list[float] | None:

@@ -10,12 +10,14 @@ import math
 import pickle
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from ...model.errors import SweepWarning
 from ...model.objective import Observation
 from ...search.base import InteractiveSearcher
 from ...space import values
@@ -23,7 +25,7 @@ from ...space.space import Params, Space
 from ...system import internals
 from . import ownership, queries
 
-_QUERIES = ("call", "get", "choose", "finish", "raised")
+_QUERIES = ("call", "get", "choose", "complete", "prune", "raised")
 _CLOSING_SECONDS = 10.0
 
 
@@ -57,7 +59,9 @@ class StudySearcher(InteractiveSearcher):
         self._callbacks = callbacks
         self._on_setup = on_setup
         self._open: dict[int, _OpenTrial] = {}
-        self._lock = threading.Lock()
+        self._told: dict[int, tuple[optuna.Trial, FrozenTrial | None]] = {}
+        """The trials that the study has been told of, while their processes may still query."""
+        self._lock = threading.RLock()
         self._is_closed = False
         self.error: BaseException | None = None
         """The exception that `Study.optimize` would have raised. No trial starts after it."""
@@ -92,16 +96,21 @@ class StudySearcher(InteractiveSearcher):
         with self._optimizing():
             if (open_trial := self._open.get(observation.trial_id)) is not None:
                 self._end(observation.trial_id, None, TrialState.FAIL, open_trial.error)
+            self._told.pop(observation.trial_id, None)
 
     def close(self) -> None:
         """Fail the trials that the sweep's end has cut off, so that none stays running."""
         self._is_closed, self._callbacks = True, ()
         # The searcher's thread may be stuck in a callback, which must not hold up the caller.
-        if self._lock.acquire(timeout=_CLOSING_SECONDS):
-            self._lock.release()
+        if not self._lock.acquire(timeout=_CLOSING_SECONDS):
+            text = "the study's sampler or a callback is still busy, so some trials stay RUNNING"
+            return warnings.warn(text, SweepWarning, stacklevel=3)
+        try:
             with self._optimizing():
                 for trial_id, open_trial in list(self._open.items()):
                     self._end(trial_id, None, TrialState.FAIL, open_trial.error)
+        finally:
+            self._lock.release()
 
     @contextlib.contextmanager
     def _optimizing(self) -> Iterator[None]:
@@ -114,6 +123,8 @@ class StudySearcher(InteractiveSearcher):
 
     def _trial(self, trial_id: int) -> optuna.Trial:
         """Return the study's trial for one of ours. A retry keeps it, but not a rerun."""
+        if trial_id in self._told:
+            return self._told[trial_id][0]
         if trial_id not in self._open:
             self._open[trial_id] = _OpenTrial(ownership.ask(self._study))
         return self._open[trial_id].trial
@@ -127,17 +138,17 @@ class StudySearcher(InteractiveSearcher):
 
     def _end(
         self, trial_id: int, result: list[float] | None, state: TrialState, error: Exception | None
-    ) -> FrozenTrial:
-        open_trial = self._open.pop(trial_id)
+    ) -> None:
+        open_trial, told = self._open.pop(trial_id), None
         open_trial.heartbeat.close()
-        told = self._study.tell(open_trial.trial, result, state, skip_if_finished=True)
         try:
+            told = self._study.tell(open_trial.trial, result, state, skip_if_finished=True)
             for callback in () if error else self._callbacks:
                 callback(self._study, told)
         except Exception as raised:
             error = raised
+        self._told[trial_id] = open_trial.trial, told
         self.error = self.error or error
-        return told
 
     # The rest are the queries that proxies.py makes.
 
@@ -163,13 +174,21 @@ class StudySearcher(InteractiveSearcher):
         chosen = trial.suggest_categorical(name, options)
         return int(trial.distributions[name].to_internal_repr(chosen))
 
-    def _finish(self, trial_id: int, result: list[float] | None, is_pruned: bool) -> object:
+    def _complete(self, trial_id: int, result: list[float]) -> float:
+        """Tell the study a result, and return by how much the trial breaks its constraints."""
         self._trial(trial_id)
-        is_whole = len(result or ()) == len(self._study.directions)
-        if is_whole and not any(map(math.isnan, result or ())):
-            return self._end(trial_id, result, TrialState.COMPLETE, None).values
-        self._end(trial_id, None, TrialState.PRUNED if is_pruned else TrialState.FAIL, None)
-        return None
+        if trial_id in self._open:
+            self._end(trial_id, result, TrialState.COMPLETE, None)
+        if (told := self._told[trial_id][1]) is None:
+            return 0
+        # Before version 5, Optuna has them only as a list among the system's attributes.
+        named = getattr(told, "constraints", {}).values()
+        return float(max([0, *named, *(told.system_attrs.get("constraints") or ())]))
+
+    def _prune(self, trial_id: int) -> None:
+        self._trial(trial_id)
+        if trial_id in self._open:
+            self._end(trial_id, None, TrialState.PRUNED, None)
 
     def _raised(self, trial_id: int, module: str, name: str, message: str, details: str) -> None:
         kind = queries.find(module, name)
@@ -179,4 +198,5 @@ class StudySearcher(InteractiveSearcher):
         error = kind.__new__(kind)
         error.args = (message,)
         error.add_note(f"In trial {self._trial(trial_id).number}:\n{details.rstrip()}")
-        self._open[trial_id].error = error
+        if trial_id in self._open:
+            self._open[trial_id].error = error
