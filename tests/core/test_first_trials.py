@@ -24,7 +24,7 @@ def warned_after(text, fn, space=X, **options):
 
 
 def test_an_objective_that_never_comes_is_named_after_one_trial():
-    assert warned_after("must pass it to report", lambda c: {"acc": 1}, metric="loss") == 1
+    assert warned_after("must log it to W&B", lambda c: {"acc": 1}, metric="loss") == 1
 
 
 def test_a_sweep_with_no_end_and_no_objective_stops():

@@ -51,7 +51,12 @@ def imports(module):
             if top == "procpool_tune":
                 parent = name.rpartition(".")[0]
                 yield next(
-                    (n for n in (name, f"{name}.__init__", parent) if n in MODULES), "__init__"
+                    (
+                        n
+                        for n in (name, f"{name}.__init__", parent, f"{parent}.__init__")
+                        if n in MODULES
+                    ),
+                    "__init__",
                 )
 
 
