@@ -1,103 +1,72 @@
-"""`search="auto"` beside other searchers, on public records of real training runs."""
+"""`"auto"` beside other searchers and schedulers, on public records of real training runs."""
 
 import argparse
-import json
-import multiprocessing
+import contextlib
 import statistics
 from pathlib import Path
 
-from . import real_tasks
-from .common import has_defaults, plot_path, print_setting, print_table, pyplot
-from .real_runs import Run, search
+import procpool_tune as pt
+from procpool_tune.space.space import Space
 
-PLAIN = ("lcbench", "hpobench")
-SEEDS_FOR_GPSAMPLER = 5
-METHODS = ("auto", "tpe", "TPESampler", "GPSampler", "random")
+from .common import print_setting, print_table
+from .real_runs import proposer
+from .regret import Bench
 
-
-def _search(arguments):
-    return arguments[1], search(*arguments)
-
-
-class Bench:
-    def __init__(self, data, half, cache, processes, seeds, trials):
-        self._seeds, self.trials = seeds, trials
-        self.at = (trials // 4, trials // 2, trials)
-        """The numbers of trials after which regrets are compared."""
-        self._data, self._half, self._cache, self._processes = data, half, cache, processes
-        lines = cache.read_text().splitlines() if cache and cache.exists() else []
-        self._done = {Run(*run): outcome for run, outcome in map(json.loads, lines)}
-
-    def outcomes(self, families, method, seeds=None, **options):
-        """For each task, each seed's regrets and seconds."""
-        seeds, options = min(seeds or self._seeds, self._seeds), {"trials": self.trials, **options}
-        seeds = min(seeds, SEEDS_FOR_GPSAMPLER) if method == "GPSampler" else seeds
-        runs = [
-            [Run(family, task, method, seed, **options) for seed in range(seeds)]
-            for family in families
-            for task in real_tasks.names(self._data, family, self._half)
-        ]
-        if new := [(self._data, run) for own in runs for run in own if run not in self._done]:
-            with multiprocessing.get_context("spawn").Pool(self._processes) as pool:
-                for run, outcome in pool.imap_unordered(_search, new):
-                    self._done[run] = outcome
-                    if self._cache:
-                        with self._cache.open("a") as file:
-                            print(json.dumps([run, outcome]), file=file)
-        return [[self._done[run] for run in own] for own in runs]
-
-    def medians(self, families, method, at, **options):
-        tasks = self.outcomes(families, method, **options)
-        return [statistics.median(regrets[at - 1] for regrets, _ in own) for own in tasks]
-
-    def regret(self, *arguments, **options):
-        return statistics.geometric_mean(self.medians(*arguments, **options))
-
-    def ratios(self, families, method, at=None, **options):
-        """To "tpe"."""
-        return [
-            self.regret(families, method, n, **options) / self.regret(families, "tpe", n, **options)
-            for n in at or self.at
-        ]
+FAMILIES = ("lcbench", "hpobench", "choices", "taskset")
+CURVES = ("lcbench", "taskset", "untrained")
+METHODS = {"auto": 20, "tpe": 20, "TPESampler": 5, "GPSampler": 3, "random": 20}
+"""The most seeds for each. Optuna's samplers are slow."""
+WITH_SCHEDULERS = [("auto", "asha"), ("random", "asha"), ("tpe", "asha")]
 
 
-def main_table(bench):
-    header = ["regret, to tpe's", *(f"{n} trials, {k} in flight" for k in (1, 8) for n in bench.at)]
+def print_searchers(bench, trials):
     rows = []
-    for method in METHODS:
-        ratios = [r for k in (1, 8) for r in bench.ratios(PLAIN, method, in_flight=k)]
-        last = [s[-1] for own in bench.outcomes(PLAIN, method) for _, s in own]
-        rows.append([method, *ratios, 1000 * statistics.median(last)])
-    print_table([*header, f"ms for the {bench.trials}th"], rows)
-    pairs = list(
-        zip(*(bench.medians(PLAIN, method, bench.trials) for method in METHODS[:2]), strict=True)
-    )
-    print(f"auto loses to tpe on {sum(a > t for a, t in pairs)} of {len(pairs)} tasks\n")
+    for method, seeds in METHODS.items():
+        options = {"seeds": seeds, "trials": trials}
+        by_family = [bench.regret([family], method, in_flight=4, **options) for family in FAMILIES]
+        overall = [bench.regret(FAMILIES, method, in_flight=count, **options) for count in (4, 1)]
+        rows.append([method, *by_family, *overall])
+    print_table(["four in flight", *FAMILIES, "all", "all, one in flight"], rows)
 
 
-def other_tables(bench):
-    rows = [[family, *bench.ratios([family], "auto")] for family in real_tasks.FAMILIES]
-    for guess in ("good", "bad"):
-        rows.append([f"a {guess} guess", *bench.ratios(PLAIN, "auto", seeds=5, guess=guess)])
-    print_table(["auto, to tpe", *bench.at], rows)
-    options = {"at": (6, 12), "in_flight": 4, "trials": 12, "asha": True}
-    rows = [[m, *bench.ratios(["lcbench"], m, **options)] for m in ("auto", "random")]
-    print_table(["with ASHA, to tpe", "6 trainings' epochs", "12"], rows)
+def print_guesses(bench, trials):
+    options = {"seeds": 10, "trials": trials, "in_flight": 4}
+    rows = [[g, bench.regret(FAMILIES, "auto", guess=g, **options)] for g in (None, "good", "bad")]
+    print_table(["auto, given a guess", "all"], rows)
 
 
-def plot(bench, path):
-    plt = pyplot()
-    figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), sharey=True, layout="constrained")
-    for axis, in_flight in zip(axes, (1, 8), strict=True):
-        trials = range(5, bench.trials + 1)
-        for method in METHODS:
-            regrets = [bench.regret(PLAIN, method, n, in_flight=in_flight) for n in trials]
-            label = f"Optuna's {method}" if method.endswith("Sampler") else f'"{method}"'
-            axis.plot(trials, regrets, label=label, linewidth=2.5 if method == "auto" else 1.2)
-        axis.set(yscale="log", xlabel="trials", title=f"{in_flight} in flight")
-    axes[0].set_ylabel("regret")
-    axes[1].legend(frameon=False)
-    figure.savefig(path, dpi=100)
+def print_schedulers(bench, trainings):
+    options = {"seeds": 10, "trials": trainings, "in_flight": 4}
+    rows = [
+        [m, s, *(bench.regret([f], m, scheduler=s, **options) for f in CURVES)]
+        for m, s in WITH_SCHEDULERS
+    ]
+    print_table(["search", "scheduler", *CURVES], rows)
+
+
+def wasted_on_a_bowl(method, seed, trials):
+    """The share of trials that are worse than the median of random configs."""
+    space = Space.of({name: pt.uniform(0, 1) for name in "abcd"})
+
+    def loss(point):
+        return sum((value - 0.3) ** 2 for value in point.params.values())
+
+    typical = statistics.median(map(loss, map(proposer("random", space, 0).propose, range(1_000))))
+    searcher, wasted = proposer(method, space, seed), 0
+    for number in range(trials):
+        point = searcher.propose(number)
+        searcher.tell(pt.Observation(number, point.params, (loss(point),)))
+        wasted += loss(point) > typical
+    return wasted / trials
+
+
+def print_costs(bench, trials, seeds):
+    rows = []
+    for method in ("auto", "tpe"):
+        wasted = statistics.mean(wasted_on_a_bowl(method, seed, trials) for seed in range(seeds))
+        seconds = bench.outcomes(["lcbench"], method, seeds=2, trials=2 * trials)[:, :, 1].ravel()
+        rows.append([method, f"{wasted:.0%}", 1000 * statistics.median(seconds)])
+    print_table(["", "wasted on a bowl", f"ms for suggestion {2 * trials}"], rows)
 
 
 if __name__ == "__main__":
@@ -107,9 +76,12 @@ if __name__ == "__main__":
     parser.add_argument("--cache", type=Path, help="a file of runs, which are not done again")
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--trials", type=int, default=100)
-    bench = Bench(**vars(given := parser.parse_args()))
+    parser.add_argument("--trials", type=int, default=50)
+    given = parser.parse_args()
     print_setting("optuna", "rustuna", "scipy")
-    main_table(bench)
-    other_tables(bench)
-    plot(bench, plot_path("regret", has_defaults(parser, given, "seeds", "trials")))
+    bench = Bench(given.data, given.half, given.cache, given.processes, given.seeds)
+    with contextlib.closing(bench):
+        print_schedulers(bench, trainings=16)
+        print_costs(bench, given.trials, given.seeds)
+        print_guesses(bench, given.trials)
+        print_searchers(bench, given.trials)

@@ -105,6 +105,17 @@ def hpobench(data, name):
     return Task(space, lambda config: [errors[tuple(config.values())]], errors.min())
 
 
+def choices(data, name):
+    """HPOBench, with each parameter as a choice among its values."""
+    values = json.loads(Path(data, "hpobench_mlp/space.json").read_text())
+    plain = task(data, "hpobench", name)
+    return Task(
+        {key: pt.choice(options) for key, options in values.items()},
+        lambda config: plain.curve({key: values[key].index(config[key]) for key in values}),
+        plain.optimum,
+    )
+
+
 def noisy(data, name):
     """HPOBench, where a trial sees one seed, and the chosen one is judged by the mean of all."""
     errors = 1 - np.load(Path(data, f"hpobench_mlp/{name}.npz"))["val_acc"].astype(float)
@@ -112,10 +123,10 @@ def noisy(data, name):
     return plain._replace(seen=lambda config, dice: [dice.choice(errors[tuple(config.values())])])
 
 
-def taskset(data, name):
+def taskset(data, name, first_step=1):
     """A config gets the curve of the nearest of the 1,000 that were run."""
     table = np.load(Path(data, f"taskset/{name}.npz"))
-    settings, curves = table["hp"].astype(float), table["valid"][:, 1:].astype(float)
+    settings, curves = table["hp"].astype(float), table["valid"][:, first_step:].astype(float)
     ranks = settings.argsort(0).argsort(0) / len(settings)
 
     def curve(config):
@@ -126,7 +137,14 @@ def taskset(data, name):
     )
 
 
-FAMILIES = {f.__name__: f for f in (lcbench, hpobench, conditional, noisy, taskset)}
+def untrained(data, name):
+    """TaskSet, where the first value is from an evaluation before training."""
+    return taskset(data, name, first_step=0)
+
+
+FAMILIES = {
+    f.__name__: f for f in (lcbench, hpobench, choices, conditional, noisy, taskset, untrained)
+}
 
 
 @functools.cache
@@ -139,5 +157,5 @@ def names(data, family, half):
     if family in ("lcbench", "conditional"):
         every = sorted(set(_surrogate(data)[1]) - {"#na#", "167083"}, key=int)
         return every[half::2][: 8 if family == "lcbench" else 4]
-    folder = "taskset" if family == "taskset" else "hpobench_mlp"
+    folder = "taskset" if family in ("taskset", "untrained") else "hpobench_mlp"
     return sorted(path.stem for path in Path(data, folder).glob("*.npz"))[half::2]

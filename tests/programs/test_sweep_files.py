@@ -233,6 +233,11 @@ def test_a_searcher_sees_one_dimension_for_each_parameter_despite_conditions(sea
     assert all(("momentum" in t.config) == (t.config["optimizer"] == "sgd") for t in results)
 
 
+def test_a_file_can_name_the_config_to_try_first():
+    text = f"{HEAD}{X}    min: 0.0\n    max: 1.0\npoints_to_evaluate: [{{x: 3e-4}}]"
+    assert lines(text, 1)[0][2] == "--x=0.0003"
+
+
 def test_a_file_s_env_is_shown_before_its_command():
     text = f"{HEAD}{X}    value: a b\nenv: {{X: '${{x}}', N: 1}}\non_resume: --resume"
     assert lines(text, 1) == [["X=a b", "N=1", sys.executable, "t.py", "--x=a b"]]
