@@ -25,6 +25,7 @@ from procpool_tune.worker import wire
 UPWARD = [
     events.Ready(5, 7),
     wire.LoadFailed("ImportError: é\n\udcff"),
+    events.Queried(5, 7, ["get", ["trial", "number"]], True, 0.5),
     events.Reported(
         5, 3, {"loss": math.inf, "nested": {"a": [1]}}, ["trials/0/step-3", 10], True, 2
     ),

@@ -49,10 +49,10 @@ def _query(method: str, *arguments: object) -> Any:
 
 
 class _Proxy:
-    """Forwards to the object that `_target` names in the caller, whose class is `_real`."""
+    """Forwards to the object that `stands_for` names in the caller, whose class is `real_class`."""
 
-    _target: ClassVar[str]
-    _real: ClassVar[type]
+    stands_for: ClassVar[str]
+    real_class: ClassVar[type]
 
     def __init__(self) -> None:
         pass
@@ -61,9 +61,11 @@ class _Proxy:
         own, kind = super().__getattribute__, type(self)
         if name.startswith("__") or name in vars(kind) or name in own("__dict__"):
             return own(name)
-        if inspect.isfunction(getattr(kind._real, name, None)):
-            return lambda *arguments, **named: _query("call", kind._target, name, arguments, named)
-        return _query("get", kind._target, name)
+        if inspect.isfunction(getattr(kind.real_class, name, None)):
+            return lambda *arguments, **named: _query(
+                "call", kind.stands_for, name, arguments, named
+            )
+        return _query("get", kind.stands_for, name)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), ()
@@ -75,13 +77,13 @@ class _Proxy:
 class StorageProxy(_Proxy):
     """Stands in for the study's storage, which some of Optuna's callbacks write to."""
 
-    _target, _real = "storage", optuna.storages.BaseStorage
+    stands_for, real_class = "storage", optuna.storages.BaseStorage
 
 
 class StudyProxy(_Proxy, optuna.Study):
     """Stands in for the study, as `trial.study` and as any variable of the script that holds it."""
 
-    _target, _real = "study", optuna.Study
+    stands_for, real_class = "study", optuna.Study
     _storage: Any = StorageProxy()
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -91,7 +93,7 @@ class StudyProxy(_Proxy, optuna.Study):
 class TrialProxy(_Proxy, optuna.Trial):
     """The trial that the objective gets."""
 
-    _target, _real = "trial", optuna.Trial
+    stands_for, real_class = "trial", optuna.Trial
     study: Any = StudyProxy()
     storage: Any = StorageProxy()
     metric_name = "value"
