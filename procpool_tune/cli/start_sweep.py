@@ -6,7 +6,7 @@ import runpy
 import shlex
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,15 @@ from ..views.text import escape_controls
 _SECONDS = click.FloatRange(min=0, min_open=True)
 
 
+def _takes_script(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `-m`, SCRIPT and the script's arguments."""
+    module = click.option(
+        "-m", "is_module", is_flag=True, help="SCRIPT is a module, as for python -m."
+    )
+    arguments = click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+    return module(click.argument("script")(arguments(command)))
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--timeout", type=_SECONDS, help="Kill a trial after this many seconds.")
 @click.option("--stall-timeout", type=_SECONDS, help="Kill a trial that is silent for this long.")
@@ -36,9 +45,7 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
 @click.option("--path", type=click.Path(path_type=Path), help="The sweep's folder.")
 @click.option("--resume", is_flag=True, help="Continue the sweep at --path, or of that name.")
 @click.option("--warm-start", is_flag=True, help="Fork workers from one that has done the imports.")
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for python -m.")
-@click.argument("script")
-@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+@_takes_script
 def from_ray(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
     """Run a Ray Tune script unchanged, without Ray.
 
@@ -52,9 +59,7 @@ def from_ray(script: str, arguments: tuple[str, ...], is_module: bool, **options
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for python -m.")
-@click.argument("script")
-@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+@_takes_script
 @on_command_line()
 def from_wandb(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
     """Run a script that calls wandb.sweep and wandb.agent, unchanged, without W&B's service.
@@ -78,9 +83,7 @@ def from_wandb(script: str, arguments: tuple[str, ...], is_module: bool, **optio
 @click.option(
     "--trial-timeout", type=duration, metavar="TIME", help="Kill a trial after this long."
 )
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for python -m.")
-@click.argument("script")
-@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+@_takes_script
 @on_command_line()
 def from_optuna(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
     """Run an Optuna script unchanged, with each of its study's trials in a process of its own.
