@@ -135,7 +135,7 @@ class Queried(NamedTuple):
 
     slot: int
     number: int
-    """This tells the reply from one to a child of the trial that was killed while it waited."""
+    """The reply repeats this number, so that one meant for a killed child can be told apart."""
     query: object
     stops_clock: bool
     """Whether the trial's main thread is the one that waits. Otherwise the trial runs on."""
