@@ -16,6 +16,8 @@ from .tormentor import Tormentor, calls, note_call
 TIMEOUT, EPOCHS, BUDGET = 2.0, 9, 2_000
 CASES = {
     "ASHA": lambda: {"scheduler": pt.ASHA(max_t=EPOCHS, reduction_factor=2), "max_workers": 4},
+    # With one worker, the order of reports is fixed, and so every decision must be the same.
+    "auto": lambda: {"scheduler": "auto", "max_workers": 1},
     "HyperBand": lambda: {"scheduler": pt.HyperBand(max_t=EPOCHS), "max_workers": 4},
     "PBT": lambda: {"scheduler": pt.PBT(interval=2), "max_workers": 4},
 }

@@ -1,4 +1,4 @@
-"""The MNIST example: what schedulers save, what searchers find, or what sharing a GPU gains."""
+"""The MNIST example: what schedulers save, or what sharing a GPU gains."""
 
 import argparse
 import sys
@@ -14,10 +14,10 @@ import mnist
 import mnist_torch
 
 
-def sweep(data, ranges=(), **options):
+def sweep(data, **options):
     fn, began = pt.with_parameters(mnist_torch.train, data=data), time.perf_counter()
     with scratch():
-        results = pt.run(fn, mnist.SPACE | dict(ranges), mode="max", progress=False, **options)
+        results = pt.run(fn, mnist.SPACE, mode="max", progress=False, **options)
     return results, time.perf_counter() - began
 
 
@@ -39,20 +39,6 @@ def schedulers(data, seeds=range(3), trials=24):
     print_table(["scheduler", "best accuracy", "for each seed", "share of the epochs"], rows)
 
 
-def searchers(data, seeds=range(5), trials=30):
-    """On ranges as wide as a first guess would be, since the example's own are all good."""
-    wide = {"lr": pt.loguniform(1e-6, 1), "dropout": pt.uniform(0, 0.95)}
-    rows = []
-    for search in ("auto", "tpe", "random"):
-        options = {"search": search, "scheduler": "asha", "num_samples": trials}
-        runs = [sweep(data, wide, seed=seed, **options)[0] for seed in seeds]
-        accuracies = [results.best.metrics["accuracy"] for results in runs]
-        each = ", ".join(f"{100 * accuracy:.1f}" for accuracy in accuracies)
-        epochs = round(mean(sum(trial.step for trial in results) for results in runs))
-        rows.append([search, f"{mean(accuracies):.2%}", each, epochs])
-    print_table(["search", "best accuracy", "for each seed", "epochs"], rows)
-
-
 def gpu_sharing(data, gpu, trials=96):
     options = {"num_samples": trials, "gpus": [gpu], "seed": 0}
     times = {n: sweep(data, gpus_per_trial=n, **options)[1] for n in (1, 0.5, 0.25, "auto")}
@@ -63,9 +49,8 @@ def gpu_sharing(data, gpu, trials=96):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu-sharing", metavar="GPU", help="the index of an idle GPU")
-    parser.add_argument("--searchers", action="store_true")
-    parser.add_argument("--seeds", type=int, help="by default 3, or 5 for searchers")
-    parser.add_argument("--trials", type=int, help="by default 24, 30 for searchers, 96 on a GPU")
+    parser.add_argument("--seeds", type=int, help="by default 3")
+    parser.add_argument("--trials", type=int, help="by default 24, or 96 on a GPU")
     parser.add_argument("--images", type=int, help="the most in each part of the data")
     arguments = parser.parse_args()
     trials = {"trials": arguments.trials} if arguments.trials else {}
@@ -75,4 +60,4 @@ if __name__ == "__main__":
     if arguments.gpu_sharing is not None:
         gpu_sharing(data, arguments.gpu_sharing, **trials)
     else:
-        (searchers if arguments.searchers else schedulers)(data, **seeds, **trials)
+        schedulers(data, **seeds, **trials)

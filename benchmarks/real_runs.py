@@ -5,21 +5,16 @@ import random
 import time
 import warnings
 from collections import deque
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import procpool_tune as pt
-from procpool_tune.model.state import SweepState
-from procpool_tune.model.trial import Trials
-from procpool_tune.schedulers.base import SweepView
-from procpool_tune.schedulers.registry import scheduler_for
-from procpool_tune.search.base import is_milestone
 from procpool_tune.search.plan import Plan
 from procpool_tune.search.proposer import Proposer
 from procpool_tune.search.registry import searcher_for
 from procpool_tune.space.space import Point, Space
 
 from . import real_tasks
+from .timed_sweep import TimedSweep
 
 LEAST_REGRET = 1e-4
 
@@ -34,6 +29,7 @@ class Run(NamedTuple):
     """With a scheduler, the workers have the time for this many whole trainings between them."""
     scheduler: str | None = None
     guess: str | None = None
+    checkpoints: bool = False
 
 
 class OptunaOwn:
@@ -69,29 +65,6 @@ class OptunaOwn:
             self._study.tell(observation.trial_id, (observation.losses or [math.nan])[0])
 
 
-class SchedulerWithoutASweep:
-    """Shows a scheduler real `Trial` objects, by applying the records that a sweep would write."""
-
-    def __init__(self, scheduler, space):
-        self._state = SweepState({"metrics": ["loss"], "modes": ["min"], "step_by": None}, space)
-        self._trials, self.scheduler = Trials(self._state, None), scheduler_for(scheduler)
-        self.scheduler.setup(SweepView(self._trials, math.inf, space, {"loss": "min"}, 0))
-
-    def stops(self, trial, loss):
-        if trial.step == 1:
-            new = {"event": "trial", "trial": trial.id, "seed": 0, "params": trial.params}
-            self._state.apply(new)
-        report = {"event": "report", "trial": trial.id, "step": trial.step, "time": 0}
-        self._state.apply(report | {"metrics": {"loss": loss}})
-        return self.scheduler.on_report(self._trials[trial.id], loss) is pt.Decision.STOP
-
-    def ended(self, trial, loss, is_cut_short):
-        """A step takes one second here."""
-        end = {"event": "end", "trial": trial.id, "status": "completed", "duration": trial.step}
-        self._state.apply(end | ({"status": "stopped", "cut_short": True} if is_cut_short else {}))
-        self.scheduler.on_end(self._trials[trial.id], loss)
-
-
 def proposer(method, space, seed, objectives=1, points=None):
     if method.endswith("Sampler"):
         return OptunaOwn(method, space, seed)
@@ -105,87 +78,41 @@ def _guesses(run, task, space):
     """The best or the worst of 30 random configs."""
     draws = proposer("random", space, run.seed + 1)
     configs = [space.config(draws.propose(number)) for number in range(30)]
-    return [{"good": min, "bad": max}[run.guess](configs, key=lambda c: task.curve(c)[-1])]
-
-
-class _Search:
-    """The trials of one run, and the best of those that have trained to the end."""
-
-    def __init__(self, data, run):
-        self._task, self._dice = (
-            real_tasks.task(data, run.family, run.task),
-            random.Random(run.seed),
-        )
-        self.space = Space.of(self._task.space)
-        points = run.guess and _guesses(run, self._task, self.space)
-        self.searcher = proposer(run.method, self.space, run.seed, points=points)
-        self.seconds = []
-        """The CPU time of each suggestion."""
-        self._best = (math.inf, math.inf)
-
-    def begin(self):
-        began = time.process_time()
-        point = self.searcher.propose(number := len(self.seconds))
-        self.seconds.append(time.process_time() - began)
-        curve = self._task.curve(config := self.space.config(point))
-        seen = self._task.seen(config, self._dice) if self._task.seen else curve
-        seen = [float(loss) if math.isfinite(loss) else math.inf for loss in seen]
-        return SimpleNamespace(id=number, step=0, params=point.params, seen=seen, end=curve[-1])
-
-    def observation(self, trial):
-        loss = trial.seen[trial.step - 1]
-        return pt.Observation(
-            trial.id, trial.params, (loss,) if loss < math.inf else None, trial.step
-        )
-
-    def finish(self, trial):
-        trial.step = len(trial.seen)
-        self.searcher.tell(self.observation(trial))
-        if trial.seen[-1] < math.inf:
-            self._best = min(self._best, (trial.seen[-1], float(trial.end)))
-
-    @property
-    def regret(self):
-        return max(self._best[1] - self._task.optimum, 0)
+    return [{"good": min, "bad": max}[run.guess](configs, key=task.end)]
 
 
 def search(data, run):
-    """Return the regret after each whole trial, or with a scheduler at the end, and the seconds."""
-    state = _Search(data, run)
-    return (_with_scheduler if run.scheduler else _whole_trials)(state, run), state.seconds
+    """Return the regret after each whole trial, or with a scheduler at the end.
+
+    Without a scheduler, also return the CPU seconds of the last suggestion.
+    """
+    task = real_tasks.task(data, run.family, run.task)
+    space = Space.of(task.space)
+    points = run.guess and _guesses(run, task, space)
+    searcher = proposer(run.method, space, run.seed, points=points)
+    if not run.scheduler:
+        return _whole_trials(task, space, searcher, run)
+    seconds = run.trials * task.length // run.in_flight
+    sweep = TimedSweep(
+        space, task.curve, task.length, searcher, run.scheduler, run.checkpoints, seconds
+    )
+    return [max(sweep.run(run.in_flight) - task.optimum, 0)], None
 
 
-def _whole_trials(state, run):
+def _whole_trials(task, space, searcher, run):
     """The oldest trial ends first, and nothing is known of the others until they end."""
-    running, regrets = deque(), []
+    running, regrets, dice = deque(), [], random.Random(run.seed)
+    best = math.inf, math.inf
     while len(regrets) < run.trials:
-        while len(running) < run.in_flight and len(state.seconds) < run.trials:
-            running.append(state.begin())
-        state.finish(running.popleft())
-        regrets.append(state.regret)
-    return regrets
-
-
-def _with_scheduler(state, run):
-    """Each worker takes one step a second, until the time is up."""
-    judge = SchedulerWithoutASweep(run.scheduler, state.space)
-    workers = [state.begin() for _ in range(run.in_flight)]
-    length = len(workers[0].seen)
-    for _ in range(run.trials * length // run.in_flight):
-        for index, trial in enumerate(workers):
-            if trial is None:
-                trial = workers[index] = state.begin()
-            trial.step += 1
-            loss, told = trial.seen[trial.step - 1], state.observation(trial)
-            is_cut_short = judge.stops(trial, loss) and trial.step < length
-            if is_cut_short:
-                state.searcher.tell(told._replace(cut_short=True))
-            elif trial.step == length:
-                state.finish(trial)
-            else:
-                if told.losses and is_milestone(trial.step, trial.step - 1):
-                    state.searcher.tell(told, is_running=True)
-                continue
-            judge.ended(trial, loss, is_cut_short)
-            workers[index] = None
-    return [state.regret]
+        while len(running) < run.in_flight and (number := len(regrets) + len(running)) < run.trials:
+            began = time.process_time()
+            running.append(searcher.propose(number))
+            seconds = time.process_time() - began
+        config = space.config(point := running.popleft())
+        end = float(task.end(config))
+        seen = float(task.seen(config, dice)[-1]) if task.seen else end
+        losses = (seen,) if math.isfinite(seen) else None
+        searcher.tell(pt.Observation(len(regrets), point.params, losses, task.length))
+        best = min(best, (seen, end)) if losses else best
+        regrets.append(max(best[1] - task.optimum, 0))
+    return regrets, seconds

@@ -13,10 +13,19 @@ from .real_runs import proposer
 from .regret import Bench
 
 FAMILIES = ("lcbench", "hpobench", "choices", "taskset")
-CURVES = ("lcbench", "taskset", "untrained")
+CURVES = {"lcbench": 8, "taskset": 20, "untrained": 6}
+"""The families that have learning curves, and the most seeds for each."""
 METHODS = {"auto": 20, "tpe": 20, "TPESampler": 5, "GPSampler": 3, "random": 20}
 """The most seeds for each. Optuna's samplers are slow."""
-WITH_SCHEDULERS = [("auto", "asha"), ("random", "asha"), ("tpe", "asha")]
+WITH_SCHEDULERS = [
+    ("auto", "auto", True),
+    ("auto", "auto", False),
+    ("auto", "asha", False),
+    ("random", "auto", False),
+    ("random", "asha", False),
+    ("tpe", "asha", False),
+]
+"""A searcher, a scheduler, and whether trials save checkpoints."""
 
 
 def print_searchers(bench, trials):
@@ -36,12 +45,15 @@ def print_guesses(bench, trials):
 
 
 def print_schedulers(bench, trainings):
-    options = {"seeds": 10, "trials": trainings, "in_flight": 4}
-    rows = [
-        [m, s, *(bench.regret([f], m, scheduler=s, **options) for f in CURVES)]
-        for m, s in WITH_SCHEDULERS
-    ]
-    print_table(["search", "scheduler", *CURVES], rows)
+    rows = []
+    for method, scheduler, checkpoints in WITH_SCHEDULERS:
+        options = {"trials": trainings, "in_flight": 4, "checkpoints": checkpoints}
+        regrets = [
+            bench.regret([family], method, scheduler=scheduler, seeds=seeds, **options)
+            for family, seeds in CURVES.items()
+        ]
+        rows.append([method, scheduler, "yes" if checkpoints else "no", *regrets])
+    print_table(["search", "scheduler", "checkpoints", *CURVES], rows)
 
 
 def wasted_on_a_bowl(method, seed, trials):

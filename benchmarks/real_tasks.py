@@ -34,6 +34,13 @@ class Task(NamedTuple):
     optimum: float
     seen: Callable | None = None
     """What a trial reports, given its config and some dice, if that is not its curve."""
+    length: int = 1
+    """How many steps a curve has."""
+    last_step: Callable | None = None
+    """A quicker way to the last value of a config's curve, if there is one."""
+
+    def end(self, config):
+        return (self.last_step or self.curve)(config)[-1]
 
 
 @functools.cache
@@ -80,7 +87,8 @@ def lcbench(data, name):
         rows = [[epoch, *(config[key] for key in NETWORK)] for epoch in epochs]
         return lcbench_outputs(data, name, rows)[1]
 
-    return Task(NETWORK, curve, _least_error(data, name))
+    last_step = functools.partial(curve, epochs=EPOCHS[-1:])
+    return Task(NETWORK, curve, _least_error(data, name), length=len(EPOCHS), last_step=last_step)
 
 
 def conditional(data, name):
@@ -132,9 +140,8 @@ def taskset(data, name, first_step=1):
     def curve(config):
         return curves[((ranks - list(config.values())) ** 2).sum(1).argmin()]
 
-    return Task(
-        {str(key): pt.uniform(0, 1) for key in table["names"]}, curve, np.nanmin(curves[:, -1])
-    )
+    space = {str(key): pt.uniform(0, 1) for key in table["names"]}
+    return Task(space, curve, np.nanmin(curves[:, -1]), length=curves.shape[1])
 
 
 def untrained(data, name):

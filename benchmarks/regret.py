@@ -47,7 +47,7 @@ def _random_regrets(data, family, name, trials):
     task, dice = real_tasks.task(data, family, name), np.random.default_rng(0)
     draws = proposer("random", space := Space.of(task.space), 0)
     configs = [space.config(draws.propose(number)) for number in range(_RANDOM_CONFIGS)]
-    ends = np.array([task.curve(config)[-1] for config in configs], dtype=float)
+    ends = np.array([task.end(config) for config in configs], dtype=float)
     seen = np.array([task.seen(c, dice)[-1] for c in configs]) if task.seen else ends.copy()
     ends[~np.isfinite(ends)], seen[~np.isfinite(seen)] = ends[np.isfinite(ends)].max(), math.inf
     picks = dice.integers(len(configs), size=(_RANDOM_RUNS, trials))
@@ -68,7 +68,7 @@ def log_ratio(data, run, regrets):
 def _measure(arguments):
     data, run = arguments
     regrets, seconds = search(data, run)
-    return run, (log_ratio(data, run, regrets), seconds[-1])
+    return run, (log_ratio(data, run, regrets), seconds)
 
 
 class Bench:
@@ -99,4 +99,4 @@ class Bench:
         return np.array([[self._done[run] for run in own] for own in runs])
 
     def regret(self, *arguments, **options):
-        return Estimate.of(self.outcomes(*arguments, **options)[:, :, 0])
+        return Estimate.of(self.outcomes(*arguments, **options)[:, :, 0].astype(float))

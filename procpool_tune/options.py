@@ -236,7 +236,9 @@ class RunOptions:
     search: Searcher | None = _option(None, Flag(str, "Such as auto or random."))
     """None stands for random search."""
     points_to_evaluate: Sequence[object] | None = _option(None)
-    scheduler: Scheduler | None = _option(_unnamed(scheduler_for), Flag(str, "asha or median."))
+    scheduler: Scheduler | None = _option(
+        _unnamed(scheduler_for), Flag(str, "auto, asha or median.")
+    )
     stop: list[Scheduler] = _option(_unnamed(rules_for))
     step_by: str | None = _option(
         _or_none(_step_by), Flag(str, "The metric that measures progress, such as epoch.", "NAME")

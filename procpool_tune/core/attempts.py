@@ -135,6 +135,8 @@ class Attempts:
         }
         if event.checkpoint:
             record["checkpoint"] = event.checkpoint
+            if event.is_resumable and not trial.is_resumable:
+                record["resumable"] = True
             if not event.is_durable:
                 record["unsynced"] = context.retention.boot
         self._outbox.record(record)

@@ -45,6 +45,7 @@ class FirstTrialChecks:
         self._state = state = outbox.state
         self._objective = objective = state.objective
         self._scheduler_name, self._rung = schedulers.name, schedulers.first_rung
+        self._stops_early = schedulers.stops_early
         self._first_rung = None
         if self._rung is not None and len(objective.modes) == 1:
             self._first_rung = FirstRung(self._rung, objective)
@@ -83,8 +84,8 @@ class FirstTrialChecks:
         self._any_completed |= trial.status is Status.COMPLETED
         if self._configs is not None:
             self._check_values_differ(trial, self._configs)
-        if self._rung is not None:
-            self._check_scheduler(trial, self._rung)
+        if self._stops_early:
+            self._check_scheduler(trial, self._rung or 0)
         if self._awaits_checkpoint and trial.status is Status.COMPLETED:
             self._awaits_checkpoint = False
             self._outbox.warn(

@@ -22,6 +22,7 @@ from ..model.state import SweepState
 from ..model.status import FINISHED, Status
 from ..model.trial import Files, Trial, Trials
 from ..model.trial_state import TrialState
+from ..schedulers.auto import AutoScheduler
 from ..schedulers.base import Decision, Restart, Scheduler, SweepView
 from ..schedulers.pbt import PBT
 from ..schedulers.stop_rules import NoProgress, Predicate, Thresholds
@@ -34,6 +35,12 @@ from .trials import TrialQueue
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+
+
+def _name(scheduler: Scheduler) -> str:
+    """Return what the user calls a scheduler. They never see the automatic one's class."""
+    is_auto = isinstance(scheduler, AutoScheduler)
+    return spelled(scheduler="auto") if is_auto else type(scheduler).__name__
 
 
 class CallAbandoned(BaseException):
@@ -50,12 +57,14 @@ class SchedulerGroup:
         self.stop_reason: StopReason | None = None
         """Why a scheduler ended the search when a trial finished, if one has."""
         self.is_in_a_call = self._is_abandoned = False
-        self.name = type(schedulers[-1]).__name__ if schedulers else ""
-        """The name of the scheduler's class, for messages. It comes after the stop rules."""
+        self.name = _name(schedulers[-1]) if schedulers else ""
+        """The scheduler's name, for messages. It comes after the stop rules."""
         self.first_rung: float | None = getattr(
             schedulers[-1] if schedulers else None, "grace_period", None
         )
         """The progress at which the scheduler first judges a trial, if it says."""
+        self._auto = next((s for s in schedulers if isinstance(s, AutoScheduler)), None)
+        self.stops_early = self._auto is not None or self.first_rung is not None
         rules = [rule for rule in schedulers if isinstance(rule, Thresholds)]
         self.names_in_thresholds = {name for rule in rules for name in rule.thresholds} - {STEP}
         self._state = state
@@ -123,7 +132,7 @@ class SchedulerGroup:
         asked = [
             s for s in self._schedulers if getattr(s.review, "__func__", None) not in do_nothing
         ]
-        views = [self._trials[trial_id] for trial_id in sorted(paused)] if asked else []
+        views = self._views(paused) if asked else []
         decisions: dict[int, Decision | Restart] = {}
         for scheduler in asked:
             decisions.update(self._call(scheduler.review, views, stalled))
@@ -133,6 +142,14 @@ class SchedulerGroup:
         # If the scheduler waits while nothing runs, it would wait for ever.
         return decisions or dict.fromkeys(sorted(paused) if stalled else (), Decision.CONTINUE)
 
+    def seconds_to_reserve(self, paused: Collection[int]) -> float:
+        """Return how long before the end of `time_budget` the last new trial should start."""
+        return self._auto.seconds_to_reserve(self._views(paused)) if self._auto else 0.0
+
+    def finalists(self, paused: Collection[int], seconds_left: float) -> list[int]:
+        """Return the paused trials to continue once the search is over, the best first."""
+        return self._auto.finalists(self._views(paused), seconds_left) if self._auto else []
+
     def abandon(self) -> bool:
         """Give up on the schedulers, from any thread, and return whether a call is under way.
 
@@ -140,6 +157,9 @@ class SchedulerGroup:
         """
         self._is_abandoned = True
         return self.is_in_a_call
+
+    def _views(self, trial_ids: Collection[int]) -> list[Trial]:
+        return [self._trials[trial_id] for trial_id in sorted(trial_ids)]
 
     def _set_up(self) -> None:
         state, objective = self._state, self._state.objective
@@ -172,7 +192,7 @@ class SchedulerGroup:
         self._reported.notice(metrics)
         if self._needs_objective and metrics and not self._reported.metrics:
             raise SweepError(
-                f"{type(self._needs_objective[0]).__name__} needs one metric to compare, and "
+                f"{_name(self._needs_objective[0])} needs one metric to compare, and "
                 f"trials report {self._reported.names_seen()}; name one with {spelled(metric=...)}"
             )
         view, loss = Trial(trial, self._state, self._files), self._reported.loss(metrics)
@@ -226,7 +246,16 @@ class PausedTrials:
     def review(self, stalled: bool, after_end: Callable[[TrialState], None]) -> None:
         """Queue the trials that may continue, and pass those that are stopped to `after_end`."""
         self.needs_review = False
-        decisions = self._schedulers.review(self._queue.paused, stalled)
+        self._carry_out(self._schedulers.review(self._queue.paused, stalled), after_end)
+
+    def continue_finalists(self, free_slots: int, seconds_left: float) -> None:
+        """Queue the best paused trials that can finish in time, for slots with no other work."""
+        best = self._schedulers.finalists(self._queue.paused, seconds_left)[:free_slots]
+        self._carry_out(dict.fromkeys(best, Decision.CONTINUE), after_end=lambda _: None)
+
+    def _carry_out(
+        self, decisions: Mapping[int, Decision | Restart], after_end: Callable[[TrialState], None]
+    ) -> None:
         trials = list(map(self._queue.take_paused, decisions))
         # If only half of a generation's decisions were written, a resumed sweep would make the
         # rest by comparing a different set of trials.

@@ -30,6 +30,7 @@ Records are written before actions run, so nothing happens that the journal does
 sweep that is killed at any moment can thus be resumed from whatever part of its journal exists.
 """
 
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -186,7 +187,7 @@ class Sweep:
         # This is a loop because a review that only stops trials leads to no event, and so nothing
         # would prompt the next one.
         while context.queue.paused and (context.pauses.needs_review or self._has_nothing_to_run()):
-            context.pauses.review(self._has_nothing_to_run(), ends.after_end)
+            self._review_paused()
         is_told_to_end = self.state.is_told_to_end
         early = StopReason.TARGET_REACHED if is_told_to_end else context.schedulers.stop_reason
         self._factory.search_is_over = early is not None
@@ -195,6 +196,9 @@ class Sweep:
             self.stop_reason = early
         elif now >= self._budget_ends:
             self.stop_reason = StopReason.TIME_BUDGET
+        elif self._is_too_late_for_a_trial():
+            self._factory.search_is_over = True
+            self._start_work(early or StopReason.TIME_BUDGET, has_time=False)
         else:
             self._start_work(early or StopReason.FINISHED)
 
@@ -219,17 +223,19 @@ class Sweep:
         for trial in resumed:
             self._ends.requeue_resumed(trial)
 
-    def _start_work(self, reason_if_done: StopReason) -> None:
+    def _start_work(self, reason_if_done: StopReason, has_time: bool = True) -> None:
         """Fill the free slots, or stop the sweep if there is nothing left to run."""
         context = self._context
         fill = self._fill_gpu_slots if self._gpus.is_needed else self._fill_slots
+        if context.queue.paused:
+            self._continue_finalists()
         fill()
         # Filling the slots may have shown that the searcher has nothing more to suggest.
         while self._has_nothing_to_run() and (
-            context.queue.paused or self._factory.confirm_leaders()
+            context.queue.paused or (has_time and self._factory.confirm_leaders())
         ):
             if context.queue.paused:
-                context.pauses.review(True, self._ends.after_end)
+                self._review_paused()
             fill()
         self._factory.record_total()
         if self._has_nothing_to_run():
@@ -239,6 +245,33 @@ class Sweep:
                 f"no worker slot is left: {context.pool.why_empty}\n"
                 f"Once that is mended, run again with the same path and {spelled(resume=True)}."
             )
+
+    def _is_too_late_for_a_trial(self) -> bool:
+        """Return whether trials are yet to be made, and the scheduler says none could finish."""
+        context = self._context
+        if self._budget_ends == math.inf or not (self._factory.left or context.policy.confirm_top):
+            return False
+        needed = context.schedulers.seconds_to_reserve(context.queue.paused)
+        if needed > self._budget_ends - self._began:
+            self.warn(
+                "no more trials are started, since a full one takes longer than all of "
+                "time_budget; raise that"
+            )
+        return context.outbox.now + needed > self._budget_ends
+
+    def _review_paused(self) -> None:
+        self._continue_finalists()
+        if self._context.queue.paused:
+            self._context.pauses.review(self._has_nothing_to_run(), self._ends.after_end)
+
+    def _continue_finalists(self) -> None:
+        """Once no new trial is to come, give the slots that are free to the best paused trials."""
+        if self._factory.is_exhausted:
+            context = self._context
+            taken = len(self._attempts.running) + self._placement.waiting
+            # Slots may be missing for a while, and that is no reason to give up on the leaders.
+            free = max(max(context.pool.size, 1) - taken, 0)
+            context.pauses.continue_finalists(free, self._budget_ends - context.outbox.now)
 
     def _has_nothing_to_run(self) -> bool:
         """Return whether no trial is running or can start, though some may be paused."""

@@ -109,6 +109,8 @@ class Reported(NamedTuple):
     """An upper bound on the seconds that count towards the attempt's timeout so far."""
     is_durable: bool = True
     """Whether the checkpoint would outlast a power cut. If not, `Sync` makes it so."""
+    is_resumable: bool = False
+    """Whether the trial has asked for a checkpoint to continue from, as one that can does."""
 
 
 class Saving(NamedTuple):

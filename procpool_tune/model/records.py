@@ -244,6 +244,8 @@ class Report(_Stamped):
     """The id of the boot in which the checkpoint was written. Until a `synced` record follows, a
     later boot may find the checkpoint torn.
     """
+    resumable: NotRequired[bool]
+    """Says, with a trial's first checkpoint, that the trial would continue from it."""
     halt: NotRequired[StopDecision]
     """Why the answer to this report told the trial to stop, if it did."""
 

@@ -85,6 +85,8 @@ class TrialState:
     """Whether a scheduler or the user stopped the trial before it had trained enough."""
     alone = False
     """Whether the trial needs a GPU to itself, having run out of memory on a shared one."""
+    is_resumable = False
+    """Whether the trial has saved a checkpoint, and looks for one when it begins."""
     was_paused = False
     halt: StopDecision | None = None
     """Why the present attempt has been told to stop. This is cleared when its end is recorded."""
@@ -190,6 +192,8 @@ class TrialState:
                     path, self.step, self.metrics, int(size), self.earlier_best, self.progress
                 )
                 self.checkpoints += (self.resume_from,)
+        if "resumable" in record:
+            self.is_resumable = True
         if "halt" in record:
             self.halt = StopDecision(record["halt"])
 

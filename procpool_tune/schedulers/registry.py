@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Mapping
 
+from .auto import AutoScheduler
 from .base import Scheduler
 from .median import MedianStopping
 from .stop_rules import Predicate, Thresholds
 from .successive_halving import ASHA
 
-_BY_NAME: dict[str, type[Scheduler]] = {"asha": ASHA, "median": MedianStopping}
+_BY_NAME: dict[str, type[Scheduler]] = {
+    "auto": AutoScheduler,
+    "asha": ASHA,
+    "median": MedianStopping,
+}
 
 
 def scheduler_for(scheduler: object) -> Scheduler | None:

@@ -176,6 +176,8 @@ class SupervisorConnection:
         self.assignment = assignment = self._assignments.take()
         self._checkpoint = assignment.checkpoint
         self._asked_for_checkpoint = False
+        self._looks_for_a_checkpoint = False
+        """Whether the trial asked before its first report, and so would continue from one."""
         state = self.state
         self.clock.loading()
         state.serial = assignment.serial
@@ -274,6 +276,8 @@ class SupervisorConnection:
             if not (self._asked_for_checkpoint or state.has_reported) and self._checkpoint:
                 # The trial never asked for its checkpoint, so it has started from the beginning.
                 state.step = state.next_decision = 0
+            if not state.has_reported:
+                self._looks_for_a_checkpoint = self._asked_for_checkpoint
             state.has_reported, step = True, state.step + 1
             if state.reported_objectives != self._all_objectives and not is_logged:
                 for index, name in enumerate(self.options.objectives):
@@ -287,7 +291,14 @@ class SupervisorConnection:
             waits = step >= state.next_decision or published is not None
             encoding_began = time.monotonic()
             report = events.Reported(
-                wire.OWN_SLOT, step, metrics, published, waits, int(clock.seconds) + 1, is_durable
+                wire.OWN_SLOT,
+                step,
+                metrics,
+                published,
+                waits,
+                int(clock.seconds) + 1,
+                is_durable,
+                self._looks_for_a_checkpoint,
             )
             check_size(metrics, message := wire.encode(report))
             if len(message) > _LARGE_REPORT_BYTES:

@@ -14,7 +14,7 @@ from support.simulator import Simulation
 import procpool_tune as pt
 from procpool_tune.model.events import SlotSpec
 from procpool_tune.model.options import Reuse
-from procpool_tune.schedulers.registry import rules_for
+from procpool_tune.schedulers.registry import rules_for, scheduler_for
 
 pytestmark = pytest.mark.long_simulation
 
@@ -47,6 +47,7 @@ def is_wanted(config):
 
 SCHEDULERS = {
     "none": lambda: [],
+    "auto": lambda: [scheduler_for("auto")],
     "asha": lambda: [pt.ASHA(max_t=5, reduction_factor=2, brackets=2)],
     "median": lambda: [pt.MedianStopping(min_samples=1)],
     "hyperband": lambda: [pt.HyperBand(max_t=4, reduction_factor=2)],
@@ -84,7 +85,9 @@ def sweeps(draw):
         return draw(st.sampled_from(values))
 
     several = one_of(False, False, False, True)
-    scheduler = one_of("none", "counting", "asha", "median") if several else one_of(*SCHEDULERS)
+    scheduler = (
+        one_of("none", "counting", "auto", "asha", "median") if several else one_of(*SCHEDULERS)
+    )
     pauses = scheduler in ("hyperband", "pbt")
     every = one_of(1, 1, 2) if pauses else one_of(0, 1, 1, 3)
     is_plain = not several and scheduler != "pbt"
@@ -96,7 +99,8 @@ def sweeps(draw):
         "where": one_of(None, None, is_wanted),
         "confirm_top": one_of(0, 0, 2) if is_plain else 0,
         "confirm_seeds": 2,
-        "trials": draw(st.integers(1, 15)),
+        "trials": draw(st.integers(1, 40 if scheduler == "auto" else 15)),
+        "time_budget": one_of(math.inf, math.inf, 150) if scheduler == "auto" else math.inf,
         "steps": draw(st.integers(max(every, 1), 7)),
         "scheduler": scheduler,
         "stop": one_of("none", "steps", "function", "plateau", "no progress")
@@ -264,6 +268,30 @@ def test_with_one_slot_a_cut_after_any_record_changes_no_decision(
                 options, past=resumed.journal[: min(cut + 6, len(resumed.journal) - 1)]
             )
             assert decisions(twice) == decisions(whole)
+
+
+@pytest.mark.parametrize("checkpoint_every", [0, 1, 3])
+def test_a_cut_after_any_record_changes_no_decision_of_the_automatic_scheduler(checkpoint_every):
+    """The test above has too few trials for this scheduler to trust any rung."""
+
+    def run(past=()):
+        return Simulation(
+            {"x": pt.uniform(0, 1)},
+            lambda config, step: config["x"] + 1 / step,
+            schedulers=SCHEDULERS["auto"](),
+            trials=18,
+            steps=12 if checkpoint_every > 1 else 6,
+            runs_inline=True,
+            checkpoint_every=checkpoint_every,
+            ranking={"step_by": None},
+            past=past,
+        ).run()
+
+    whole = run()
+    assert any(trial.cut_short for trial in whole.state.trials)
+    assert any(trial.was_paused for trial in whole.state.trials) == bool(checkpoint_every)
+    for cut in range(len(whole.journal)):
+        assert decisions(run(whole.journal[:cut])) == decisions(whole), whole.journal[cut - 1]
 
 
 def test_a_large_pool_is_kept_supplied_a_little_ahead():

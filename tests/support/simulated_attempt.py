@@ -48,7 +48,7 @@ def attempt(sim, slot, assignment):
             sim.disk[checkpoint[0]] = model
         waits = step >= next_decision or checkpoint is not None
         report = events.Reported(slot, step, {**values, "model": model}, checkpoint, waits)
-        report = report._replace(is_durable=not sim.slow_disk)
+        report = report._replace(is_durable=not sim.slow_disk, is_resumable=sim.restores)
         answer = yield report, WAIT if waits else None
         if waits:
             next_decision = answer.next_decision

@@ -19,6 +19,7 @@ from ...model.confirmation import Confirm
 from ...model.objective import MeanOfLast
 from ...options import OPTIONS
 from ...results import Hints
+from ...schedulers.auto import AutoScheduler
 from ...schedulers.base import Scheduler
 from ...schedulers.median import MedianStopping
 from ...schedulers.stop_rules import Target
@@ -47,6 +48,7 @@ _GOALS = ("minimize", "maximize")
 _LARGEST_CAP = 10_000
 _SAME_THING = {"run_cap": "num_samples", "early_terminate": "scheduler"}
 _SCHEDULERS: dict[str, Callable[..., Scheduler]] = {
+    "auto": AutoScheduler,
     "asha": ASHA,
     "median": MedianStopping,
     "hyperband": HyperBand,

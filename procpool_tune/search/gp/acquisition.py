@@ -27,9 +27,10 @@ _LEAST_LIKELY = -8.0
 """The floor of that prior's logarithm, so that a bad guess rules nothing out."""
 
 _RANDOM_ROWS, _NEAR_THE_BEST, _EACH_ROUND, _KEPT = 400, 300, 200, 6
+_VARIANTS = 300
 _DIGITS = 9
 """Rows are compared to this many digits, since a range's end is encoded as almost 1."""
-_STEP_SIZES = (0.2, 0.08, 0.025)
+_STEP_SIZES = (0.3, 0.2, 0.1, 0.06, 0.025)
 """The size of the steps in each round of local search."""
 
 
@@ -177,7 +178,7 @@ class AcquisitionOptimizer:
         `starts` are good rows to search around, and may have NaNs. The result is in `tried` only if
         every candidate is.
         """
-        near = self.near(starts, _NEAR_THE_BEST, _STEP_SIZES[0])
+        near = self.near(starts, _NEAR_THE_BEST, _STEP_SIZES[1])
         leaders = self._best_of(
             np.vstack([self.random_rows(_RANDOM_ROWS), near]), acquisition, tried
         )
@@ -186,14 +187,33 @@ class AcquisitionOptimizer:
             leaders = self._best_of(rows, acquisition, tried)
         return np.asarray(leaders[0])
 
-    def best_of_random(
-        self, acquisition: Callable[[Array], Array], draws: int, tried: Array
+    def vary(
+        self, row: Array, acquisition: Callable[[Array], Array], tolerance: float, tried: Array
     ) -> Array:
-        """Return the best of that many random rows."""
-        return np.asarray(self._best_of(self.random_rows(draws), acquisition, tried)[0])
+        """Return `row` with as many dimensions drawn at random as cost it at most `tolerance`.
+
+        The highest score is at an end of each range that hardly matters, since the model is least
+        sure there. Such ends are no better, and they make suggestions alike. A random value costs
+        almost nothing, and can show that the model was wrong to ignore that dimension.
+        """
+        is_drawn = self._rng.random((_VARIANTS, len(row))) < self._rng.random((_VARIANTS, 1))
+        is_drawn[0] = False
+        rows = np.where(is_drawn, self.random_rows(_VARIANTS), row)
+        modelled = self._encoder.as_modelled(rows)
+        scores = acquisition(modelled)
+        good_enough = rows[scores >= scores[0] - tolerance]
+
+        def changes(candidates: Array) -> Array:
+            return np.asarray((candidates != modelled[0]).sum(1))
+
+        return np.asarray(self._best_of(good_enough, changes, tried)[0])
 
     def random_rows(self, count: int) -> Array:
-        return self._with_fixed(self._encoder.at(self._rng.random((count, self._encoder.width))))
+        return self.rows_at(self._rng.random((count, self._encoder.width)))
+
+    def rows_at(self, positions: Array) -> Array:
+        """Return the rows at these positions, each of which runs from 0 to 1."""
+        return self._with_fixed(self._encoder.at(positions))
 
     def near(
         self, starts: Array, count: int, step_size: float, share: float | None = None

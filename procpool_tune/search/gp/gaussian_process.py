@@ -19,14 +19,16 @@ from .encoding import Array
 
 # Each hyperparameter has a log-normal prior. These are its median, and the standard deviation of
 # its logarithm.
-_LENGTH, _LENGTH_SPREAD = 0.35, 1.0
+_LENGTH, _LENGTH_SPREAD = 0.7, 0.7
 """The median length scale is this times the square root of the number of dimensions."""
+_LENGTH_FOR_A_CHOICE = 1.4
+"""Two options are as far apart as the ends of a range, and so need a longer scale."""
 _SIGNAL, _SIGNAL_SPREAD = 1.0, 1.0
-_NOISE, _NOISE_SPREAD = 0.01, 2.0
+_NOISE, _NOISE_SPREAD = 0.003, 2.0
 _ESTIMATE_NOISE, _ESTIMATE_NOISE_SPREAD = 0.1, 1.0
 _LEAST_NOISE = 1e-6
 _MOST_SPREADS = 4
-_EVALUATIONS_AT_FIRST, _EVALUATIONS = 40, 8
+_EVALUATIONS_AT_FIRST, _EVALUATIONS = 40, 12
 _ROOT_5 = math.sqrt(5)
 
 
@@ -41,9 +43,8 @@ class GaussianProcess:
         """Start from the priors. Rows to predict may lack the last columns, which are then 0."""
         self._is_ordered = is_ordered
         width = len(is_ordered)
-        self._prior = np.log(
-            [_LENGTH * math.sqrt(width)] * width + [_SIGNAL, _NOISE, _ESTIMATE_NOISE]
-        )
+        lengths = np.where(is_ordered, _LENGTH, _LENGTH_FOR_A_CHOICE) * math.sqrt(width)
+        self._prior = np.log([*lengths, _SIGNAL, _NOISE, _ESTIMATE_NOISE])
         self._spread = np.array(
             [_LENGTH_SPREAD] * width + [_SIGNAL_SPREAD, _NOISE_SPREAD, _ESTIMATE_NOISE_SPREAD]
         )
@@ -132,7 +133,7 @@ class GaussianProcess:
         by_covariance = (inverse - np.outer(weights, weights)) / 2
         by_length = 5 / 3 * (squared_gaps @ (by_covariance * slope).ravel()) / lengths**2
         by_noise = (
-            noise * by_covariance.trace(),
+            (noise - _LEAST_NOISE) * by_covariance.trace(),
             estimate_noise * by_covariance.diagonal() @ self._uncertainties,
         )
         gradient = np.append(by_length, [np.vdot(by_covariance, covariance), *by_noise])

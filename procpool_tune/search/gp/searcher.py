@@ -1,7 +1,7 @@
 """Bayesian optimisation, which suggests the config that a Gaussian process rates most promising.
 
 A model of the loss gets more out of each result than TPE does. That is worth its cost when trials
-are few and expensive, from about 20 to 250 of them. After a few random trials, each suggestion
+are few and expensive, from about 20 to 250 of them. After a few first trials, each suggestion
 takes three steps:
 
 - extrapolation.py estimates each trial's final loss, for running and cut-short trials too.
@@ -33,19 +33,18 @@ from .extrapolation import Curve, CurveStatus, Warp, estimate
 from .gaussian_process import GaussianProcess
 
 _MOST_DIMENSIONS = 200
-_RANDOM_TRIALS = 8
-"""The number of random trials before the model is first used."""
+_FIRST_TRIALS = 8
+"""The number of trials, spread over the space, before the model is first used."""
 _FEWEST_RESULTS = 3
 _MOST_MODELLED, _MOST_PENDING, _MOST_GUESSES = 250, 128, 20
 _LOCAL_STARTS = 5
 """Local search starts from this many of the best trials."""
-_GUESS_WEIGHT, _CENTRE_WEIGHT = 5.0, 10.0
+_GUESS_WEIGHT, _CENTRE_WEIGHT = 5.0, 1.5
 """The weights of the two priors, which are divided by the number of results."""
 _MARGIN = 0.4
-"""One suggestion refines the best, and the next looks for a gain of this much more."""
-_EXPLORATION_DRAWS, _MOST_EXPLORATION, _EXPLORATION_FOR_EACH_MISS = 30, 0.5, 0.1
-_AS_GOOD = 0.02
-"""A warped loss that beats an earlier one by less than this is no improvement on it."""
+"""Under a scheduler, suggestions look in turn for a gain of this much and of twice as much."""
+_TOLERANCE, _BOLD_TOLERANCE = 0.3, 1.0
+"""How much of its score's logarithm a suggestion may give up for random values."""
 _FEASIBILITY_POWER = 3.0
 """The power of the chance of feasibility. The best config is often at a constraint's edge."""
 
@@ -70,6 +69,7 @@ class GpSearcher(ReplayableSearcher):
         ]
         self._has_related, self._feasibility = False, Feasibility(encoder)
         self._guesses = np.array([encoder.row(p) for p in self._given[:_MOST_GUESSES] if p])
+        self._design = _initial_design(self._rng, encoder.is_ordered)
         self._thread_pools = ThreadpoolController()
 
     def restrict(self, allows: Callable[[Mapping[str, float]], bool]) -> None:
@@ -121,7 +121,7 @@ class GpSearcher(ReplayableSearcher):
         encoder, curves = self._encoder, list(self._curves.values())
         known = [curve for curve in curves if curve.losses or curve.status is CurveStatus.FAILED]
         results = sum(curve.status is not CurveStatus.FAILED for curve in known)
-        if results < _FEWEST_RESULTS or len(curves) < _RANDOM_TRIALS:
+        if results < _FEWEST_RESULTS or len(curves) < _FIRST_TRIALS:
             return self._initial_row(optimizer, len(curves))
         known = self._worth_modelling(known)
         running = [curve for curve in curves if curve.status is CurveStatus.RUNNING][
@@ -129,7 +129,7 @@ class GpSearcher(ReplayableSearcher):
         ]
         rows = np.array([curve.row for curve in known + running])
         tried = encoder.filled(rows)
-        models, values = self._fit(known, tried)
+        models = self._fit(known, tried)
         is_feasible = np.array([curve.is_feasible for curve in known + running])
         is_feasible[len(known) :] &= self._feasibility(tried[len(known) :]) > np.log(0.5)
         # Until some trial keeps to the constraints, the chance of that is all that counts.
@@ -137,7 +137,7 @@ class GpSearcher(ReplayableSearcher):
         is_feasible |= not weight
         # Where a scheduler stops poor trials early, it is cheap to be bold.
         is_bold = any(curve.status is CurveStatus.CUT_SHORT for curve in known)
-        margin = _MARGIN * (len(curves) % 2 + is_bold)
+        margin = _MARGIN * (len(curves) % 2 + 1) if is_bold else 0.0
         gain = (
             ExpectedImprovement(models[0][0], tried, is_feasible, margin)
             if len(models) == 1
@@ -156,16 +156,13 @@ class GpSearcher(ReplayableSearcher):
             )
 
         everything = encoder.filled(np.array([curve.row for curve in curves]))
-        is_comparable = is_feasible[: len(known)] & [not curve.is_related for curve in known]
-        if len(models) == 1 and self._should_explore(np.where(is_comparable, values, np.inf)):
-            return optimizer.best_of_random(acquisition, _EXPLORATION_DRAWS, everything)
         leaders = gain.rank_keys <= np.sort(gain.rank_keys)[:_LOCAL_STARTS][-1]
-        return optimizer.maximize(acquisition, rows[leaders], everything)
+        best = optimizer.maximize(acquisition, rows[leaders], everything)
+        tolerance = _BOLD_TOLERANCE if is_bold else _TOLERANCE
+        return optimizer.vary(best, acquisition, tolerance, everything)
 
-    def _fit(
-        self, known: list[Curve], tried: Array
-    ) -> tuple[list[tuple[GaussianProcess, Warp]], Array]:
-        """Fit a model for each objective. Return the models, and the values given to the last.
+    def _fit(self, known: list[Curve], tried: Array) -> list[tuple[GaussianProcess, Warp]]:
+        """Fit a model for each objective.
 
         `tried` holds the rows of `known`, followed by those of the running trials.
         """
@@ -180,24 +177,15 @@ class GpSearcher(ReplayableSearcher):
                 process.add_pending(running)
             models.append((process, warp))
         self._feasibility.fit(known)
-        return models, values
+        return models
 
     def _initial_row(self, optimizer: AcquisitionOptimizer, made: int) -> Array:
-        """Return a random row for an early trial. With guesses, two in three are near one."""
-        if len(self._guesses) and made % 3 and made < 2 * _RANDOM_TRIALS:
+        """Return a row for an early trial. With guesses, two in three are near one."""
+        if len(self._guesses) and made % 3 and made < 2 * _FIRST_TRIALS:
             return np.asarray(optimizer.near(self._guesses, 1, GUESS_WIDTH, share=1.0)[0])
+        if made < _FIRST_TRIALS:
+            return np.asarray(optimizer.rows_at(self._design[made : made + 1])[0])
         return np.asarray(optimizer.random_rows(1)[0])
-
-    def _should_explore(self, values: Array) -> bool:
-        """Decide at random whether to explore, more often the longer nothing has improved.
-
-        On a plateau the model grows sure that nothing is better, and would never leave it.
-        """
-        misses = len(values) - 1 - np.argmax(values <= values.min() + _AS_GOOD)
-        misses *= np.isfinite(values).any()
-        return bool(
-            self._rng.random() < min(misses * _EXPLORATION_FOR_EACH_MISS, _MOST_EXPLORATION)
-        )
 
     def _worth_modelling(self, known: list[Curve]) -> list[Curve]:
         """Return the best curves and a sample of the rest, since the fit's cost is cubic."""
@@ -218,3 +206,14 @@ class GpSearcher(ReplayableSearcher):
         rest = [n for n in range(len(known)) if n not in chosen]
         sample = self._rng.permutation(rest)[: max(_MOST_MODELLED - len(chosen), 0)]
         return [known[n] for n in sorted([*chosen, *sample])]
+
+
+def _initial_design(rng: np.random.Generator, is_ordered: Array) -> Array:
+    """Return positions for the first trials: the centre of the ranges, and a Latin hypercube.
+
+    In that hypercube, each dimension has one trial in each of its equal parts.
+    """
+    count, width = _FIRST_TRIALS - 1, len(is_ordered)
+    parts = rng.permuted(np.tile(np.arange(count)[:, None], width), axis=0)
+    centre = np.where(is_ordered, 0.5, rng.random(width))
+    return np.vstack([centre, (parts + rng.random((count, width))) / count])

@@ -1,0 +1,85 @@
+"""Searchers and schedulers on real training: scikit-learn's network, on its digits.
+
+The epochs are really trained, and the clock counts them, so that the machine's load has no effect.
+"""
+
+import argparse
+import functools
+import math
+import multiprocessing
+import warnings
+
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.metrics import log_loss
+from sklearn.neural_network import MLPClassifier
+from threadpoolctl import threadpool_limits
+
+import procpool_tune as pt
+from procpool_tune.space.space import Space
+
+from .common import print_setting, print_table
+from .real_runs import proposer
+from .regret import Estimate
+from .timed_sweep import TimedSweep
+
+SPACE = {
+    "learning_rate_init": pt.loguniform(1e-5, 3),
+    "momentum": pt.uniform(0, 0.99),
+    "alpha": pt.loguniform(1e-6, 30),
+    "hidden_layer_sizes": pt.lograndint(4, 129),
+    "activation": pt.choice(["relu", "tanh", "logistic"]),
+}
+METHODS = [
+    ("auto", "auto", True),
+    ("auto", "auto", False),
+    ("auto", "asha", False),
+    ("random", "asha", False),
+]
+WORKERS, TRAININGS = 4, 16
+
+
+@functools.cache
+def digits():
+    images, labels = load_digits(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(labels))
+    return [(images[part] / 16, labels[part]) for part in (order[:600], order[600:1200])]
+
+
+def losses(config, seed):
+    """Yield the validation loss after each epoch, for ever."""
+    (images, labels), (valid_images, valid_labels) = digits()
+    network = MLPClassifier(solver="sgd", batch_size=100, random_state=seed, **config)
+    while True:
+        try:
+            network.partial_fit(images, labels, classes=range(10))
+            yield log_loss(valid_labels, network.predict_proba(valid_images))
+        except ValueError:
+            # scikit-learn raises this once the weights are not finite.
+            yield math.nan
+
+
+def best_loss(method, scheduler, checkpoints, seed, epochs):
+    warnings.simplefilter("ignore")
+    space, curve = Space.of(SPACE), functools.partial(losses, seed=seed)
+    search, seconds = proposer(method, space, seed), TRAININGS * epochs // WORKERS
+    with threadpool_limits(1):
+        return TimedSweep(space, curve, epochs, search, scheduler, checkpoints, seconds).run(
+            WORKERS
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=24)
+    parser.add_argument("--epochs", type=int, default=24)
+    parser.add_argument("--processes", type=int, default=2)
+    given, rows = parser.parse_args(), []
+    print_setting("scikit-learn", "scipy")
+    with multiprocessing.get_context("spawn").Pool(given.processes) as pool:
+        for method, scheduler, checkpoints in METHODS:
+            runs = [(method, scheduler, checkpoints, s, given.epochs) for s in range(given.seeds)]
+            loss = Estimate.of(np.log([pool.starmap(best_loss, runs)]))
+            cell = f"{loss.value:.3f} ± {loss.error:.3f}"
+            rows.append([method, scheduler, "yes" if checkpoints else "no", cell])
+    print_table(["search", "scheduler", "checkpoints", "validation loss"], rows)
