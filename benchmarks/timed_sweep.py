@@ -19,7 +19,7 @@ from procpool_tune.space.space import Point
 class TimedSweep:
     """One sweep. `curve(config)` gives an iterator of losses, of which there are `length`."""
 
-    def __init__(self, space, curve, length, proposer, scheduler, checkpoints, seconds):
+    def __init__(self, space, curve, length, proposer, scheduler, checkpoints, seconds, **policy):
         self._space, self._curve, self._length = space, curve, length
         self._proposer, self._checkpoints = proposer, checkpoints
         header = {"metrics": ["loss"], "modes": ["min"], "seed": 0, "step_by": None}
@@ -29,7 +29,7 @@ class TimedSweep:
             outbox=Outbox(self.state),
             schedulers=SchedulerGroup([scheduler_for(scheduler)], self.state, None, math.inf),
             # The extra half second lets a trial that ends with the budget be heard.
-            policy=Policy(time_budget=seconds + 0.5),
+            policy=Policy(time_budget=seconds + 0.5, **policy),
             total=math.inf,
             searcher_learns=proposer.searcher is not None,
             searcher_watches=wants_progress(proposer.searcher),

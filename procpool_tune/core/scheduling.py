@@ -25,7 +25,7 @@ from ..model.trial_state import TrialState
 from ..schedulers.auto import AutoScheduler
 from ..schedulers.base import Decision, Restart, Scheduler, SweepView
 from ..schedulers.pbt import PBT
-from ..schedulers.stop_rules import NoProgress, Predicate, Thresholds
+from ..schedulers.stop_rules import NoProgress, Predicate, Target, Thresholds
 from ..space.mapping import changed
 from ..space.space import encode_point
 from .checkpoint_retention import CheckpointRetention
@@ -64,6 +64,10 @@ class SchedulerGroup:
         )
         """The progress at which the scheduler first judges a trial, if it says."""
         self._auto = next((s for s in schedulers if isinstance(s, AutoScheduler)), None)
+        if self._auto is not None:
+            self._auto.may_pause = not any(isinstance(s, NoProgress | Target) for s in schedulers)
+        self.has_finalists = self._auto is not None
+        """Whether paused trials go on only as `finalists`, and so may be left for a resume."""
         self.stops_early = self._auto is not None or self.first_rung is not None
         rules = [rule for rule in schedulers if isinstance(rule, Thresholds)]
         self.names_in_thresholds = {name for rule in rules for name in rule.thresholds} - {STEP}
@@ -248,10 +252,11 @@ class PausedTrials:
         self.needs_review = False
         self._carry_out(self._schedulers.review(self._queue.paused, stalled), after_end)
 
-    def continue_finalists(self, free_slots: int, seconds_left: float) -> None:
-        """Queue the best paused trials that can finish in time, for slots with no other work."""
+    def continue_finalists(self, free_slots: int, seconds_left: float) -> bool:
+        """Queue the best paused trials that can finish in time, and return whether any could."""
         best = self._schedulers.finalists(self._queue.paused, seconds_left)[:free_slots]
         self._carry_out(dict.fromkeys(best, Decision.CONTINUE), after_end=lambda _: None)
+        return bool(best)
 
     def _carry_out(
         self, decisions: Mapping[int, Decision | Restart], after_end: Callable[[TrialState], None]

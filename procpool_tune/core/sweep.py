@@ -186,8 +186,8 @@ class Sweep:
             ends.handle_overdue()
         # This is a loop because a review that only stops trials leads to no event, and so nothing
         # would prompt the next one.
-        while context.queue.paused and (context.pauses.needs_review or self._has_nothing_to_run()):
-            self._review_paused()
+        while context.queue.paused and (context.pauses.needs_review or self._is_stalled()):
+            context.pauses.review(self._is_stalled(), ends.after_end)
         is_told_to_end = self.state.is_told_to_end
         early = StopReason.TARGET_REACHED if is_told_to_end else context.schedulers.stop_reason
         self._factory.search_is_over = early is not None
@@ -198,17 +198,18 @@ class Sweep:
             self.stop_reason = StopReason.TIME_BUDGET
         elif self._is_too_late_for_a_trial():
             self._factory.search_is_over = True
-            self._start_work(early or StopReason.TIME_BUDGET, has_time=False)
+            self._start_work(early or StopReason.TIME_BUDGET)
         else:
             self._start_work(early or StopReason.FINISHED)
 
     def close(self, reason: StopReason, now: float, by_signal: bool = False) -> None:
         """Record the end of every running attempt, and of this run."""
         self._context.outbox.advance_to(now)
+        is_cut_off = now >= self._budget_ends or bool(self._context.queue.paused)
         self._attempts.abort_scheduler_call()
         self._ends.interrupt_all(by_signal)
         self._factory.refuse_additions()
-        if reason is StopReason.TIME_BUDGET and self._context.policy.confirm_top:
+        if reason is StopReason.TIME_BUDGET and self._context.policy.confirm_top and is_cut_off:
             self.warn("time_budget came before confirm was done; resume with a lower num_samples")
         self._context.outbox.record({"event": "close", "reason": reason})
 
@@ -223,23 +224,24 @@ class Sweep:
         for trial in resumed:
             self._ends.requeue_resumed(trial)
 
-    def _start_work(self, reason_if_done: StopReason, has_time: bool = True) -> None:
+    def _start_work(self, reason_if_done: StopReason) -> None:
         """Fill the free slots, or stop the sweep if there is nothing left to run."""
         context = self._context
         fill = self._fill_gpu_slots if self._gpus.is_needed else self._fill_slots
-        if context.queue.paused:
-            self._continue_finalists()
         fill()
         # Filling the slots may have shown that the searcher has nothing more to suggest.
+        if context.queue.paused and self._continue_finalists():
+            fill()
         while self._has_nothing_to_run() and (
-            context.queue.paused or (has_time and self._factory.confirm_leaders())
+            self._is_stalled() if context.queue.paused else self._factory.confirm_leaders()
         ):
             if context.queue.paused:
-                self._review_paused()
+                context.pauses.review(True, self._ends.after_end)
             fill()
         self._factory.record_total()
         if self._has_nothing_to_run():
-            self.stop_reason = reason_if_done
+            # Any trial that is still paused could not finish in time, and waits for a resume.
+            self.stop_reason = StopReason.TIME_BUDGET if context.queue.paused else reason_if_done
         elif not context.pool.slots and context.pool.why_empty:
             raise SweepError(
                 f"no worker slot is left: {context.pool.why_empty}\n"
@@ -248,30 +250,35 @@ class Sweep:
 
     def _is_too_late_for_a_trial(self) -> bool:
         """Return whether trials are yet to be made, and the scheduler says none could finish."""
-        context = self._context
-        if self._budget_ends == math.inf or not (self._factory.left or context.policy.confirm_top):
+        context, policy = self._context, self._context.policy
+        if self._budget_ends == math.inf or not self._factory.left:
             return False
-        needed = context.schedulers.seconds_to_reserve(context.queue.paused)
-        if needed > self._budget_ends - self._began:
+        full_run = context.schedulers.seconds_to_reserve(paused=())
+        if full_run > self._budget_ends - self._began:
             self.warn(
                 "no more trials are started, since a full one takes longer than all of "
                 "time_budget; raise that"
             )
+        confirming = math.ceil(policy.confirm_top * policy.confirm_seeds / (context.pool.size or 1))
+        needed = context.schedulers.seconds_to_reserve(context.queue.paused) + confirming * full_run
         return context.outbox.now + needed > self._budget_ends
 
-    def _review_paused(self) -> None:
-        self._continue_finalists()
-        if self._context.queue.paused:
-            self._context.pauses.review(self._has_nothing_to_run(), self._ends.after_end)
+    def _is_stalled(self) -> bool:
+        """Return whether nothing can run until a scheduler decides on the paused trials."""
+        return self._has_nothing_to_run() and not self._context.schedulers.has_finalists
 
-    def _continue_finalists(self) -> None:
-        """Once no new trial is to come, give the slots that are free to the best paused trials."""
-        if self._factory.is_exhausted:
-            context = self._context
-            taken = len(self._attempts.running) + self._placement.waiting
-            # Slots may be missing for a while, and that is no reason to give up on the leaders.
-            free = max(max(context.pool.size, 1) - taken, 0)
-            context.pauses.continue_finalists(free, self._budget_ends - context.outbox.now)
+    def _continue_finalists(self) -> bool:
+        """Once no new trial is to come, queue paused leaders for the free slots, if any can go."""
+        context = self._context
+        taken = len(self._attempts.running) + self._placement.waiting
+        # Slots may be missing for a while, and that is no reason to give up on the leaders.
+        free = max(context.pool.size, 1) - taken
+        seconds_left = self._budget_ends - context.outbox.now
+        return (
+            free > 0
+            and self._factory.is_exhausted
+            and context.pauses.continue_finalists(free, seconds_left)
+        )
 
     def _has_nothing_to_run(self) -> bool:
         """Return whether no trial is running or can start, though some may be paused."""

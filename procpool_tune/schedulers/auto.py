@@ -49,12 +49,15 @@ class _Curve:
         self.recent: deque[Losses] = deque(maxlen=_RECENT_STEPS)
         self.unjudged: dict[float, Sequence[Losses]] = {}
         """What `recent` was at each power of two that the trial passed unjudged."""
-        self.place: tuple[float, Losses] | None = None
-        """Its key on the shortlist: minus the highest rung at which it was judged, and its loss."""
+        self.at: dict[float, Losses] = {}
+        """The trial's losses at each power of two."""
 
 
 class AutoScheduler(Scheduler):
     """Stops or pauses poor trials, at steps that the trials so far show to predict the end."""
+
+    may_pause = True
+    """The core clears this if a stop rule can end the sweep, which would strand the leaders."""
 
     def setup(self, sweep: SweepView) -> None:
         self._sweep = sweep
@@ -89,13 +92,12 @@ class AutoScheduler(Scheduler):
         while rung <= progress.value:
             if earlier := curve.unjudged.get(rung / _FACTOR):
                 self._evidence[rung / _FACTOR, rung].add(trial.id, earlier, losses)
-            peers = self._standings.at(rung, trial)
-            may_pause = rung == self._last_rung and self._can_pause(trial)
-            lags = peers.lags(trial.id, losses, _SHORTLIST_SHARE if may_pause else _PASSING_SHARE)
+            curve.at[rung], peers = losses, self._standings.at(rung, trial)
+            can_pause = rung == self._last_rung and self._can_pause(trial)
+            lags = peers.lags(trial.id, losses, _SHORTLIST_SHARE if can_pause else _PASSING_SHARE)
             peers.enter(trial.id, losses)
             if self._takes_to_judge(rung):
-                curve.place = -rung, losses
-                passed = Decision.PAUSE if may_pause else Decision.CONTINUE
+                passed = Decision.PAUSE if can_pause else Decision.CONTINUE
                 decision = Decision.STOP if lags else passed
             else:
                 curve.unjudged[rung] = tuple(curve.recent)
@@ -108,18 +110,13 @@ class AutoScheduler(Scheduler):
         if curve and trial.status in SUCCEEDED and not state.cut_short:
             for rung, earlier in curve.unjudged.items():
                 self._evidence[rung, _END].add(trial.id, earlier, curve.recent[-1])
-            self._full_runs.append((trial.progress, trial.duration))
-            lengths, seconds = zip(*self._full_runs, strict=True)
-            self._length, self._seconds = statistics.median_low(lengths), statistics.median(seconds)
-            highest = self._length * _LAST_RUNG_SHARE
-            self._last_rung = _power_of_two_after(highest) / 2 if highest >= 1 else 0
+            # Runs that end before the last rung are seldom stopped, and would soon be the median.
+            if trial.progress > self._last_rung:
+                self._add_full_run(trial)
         return Decision.CONTINUE
 
     def review(self, paused: Sequence[Trial], stalled: bool) -> Mapping[int, Decision]:
         shortlist = self._best_first(paused)
-        if stalled:
-            # The core has already continued those for which there is time.
-            return {trial.id: Decision.STOP for trial in shortlist}
         unfinished = (internal_state(self._sweep.trials[id])[0] for id in self._curves)
         continued = self._finished_from_the_shortlist + sum(s.was_paused for s in unfinished)
         due = max(int(self._arrivals[self._last_rung] * _PASSING_SHARE) - continued, 0)
@@ -137,19 +134,36 @@ class AutoScheduler(Scheduler):
         shortlist = self._best_first(paused)
         return [trial.id for trial in shortlist if self._seconds_to_finish(trial) <= seconds_left]
 
+    def _add_full_run(self, trial: Trial) -> None:
+        self._full_runs.append((trial.progress, trial.duration))
+        lengths, seconds = zip(*self._full_runs, strict=True)
+        self._length, self._seconds = (
+            statistics.median_high(lengths),
+            statistics.median_high(seconds),
+        )
+        highest = self._length * _LAST_RUNG_SHARE
+        self._last_rung = _power_of_two_after(highest) / 2 if highest >= 1 else 0
+
     def _seconds_to_finish(self, trial: Trial) -> float:
-        return trial.duration * max(self._length / max(trial.progress, 1) - 1, 0)
+        # A trial's own pace includes its start-up, and so can make the rest look far too long.
+        at_its_pace = trial.duration * max(self._length / max(trial.progress, 1) - 1, 0)
+        return min(at_its_pace, max((seconds for _, seconds in self._full_runs), default=0))
 
     def _best_first(self, paused: Sequence[Trial]) -> list[Trial]:
-        """Sort paused trials. One with no place was judged before a `rerun`, and comes first."""
-        curves = self._curves
-        places = {t.id: curves[t.id].place if t.id in curves else None for t in paused}
-        return sorted(paused, key=lambda trial: places[trial.id] or (-math.inf, ()))
+        """Sort paused trials by their losses at the highest power of two that all have passed."""
+        at = {trial.id: self._curves[trial.id].at for trial in paused}
+        rung = min((max(losses, default=0) for losses in at.values()), default=0)
+        return sorted(paused, key=lambda trial: at[trial.id].get(rung, ()))
 
     def _can_pause(self, trial: Trial) -> bool:
+        state, _ = internal_state(trial)
+        # A pause waits for a checkpoint. If that came later, the trial might have trained in full.
+        is_saved = state.resume_from is not None and state.resume_from.step == state.step
         # A shortlist needs one order, and is no place for a trial that cannot win.
         return (
-            internal_state(trial)[0].is_resumable
+            self.may_pause
+            and state.is_resumable
+            and is_saved
             and len(self._sweep.modes) == 1
             and not breaks_a_constraint(trial)
         )

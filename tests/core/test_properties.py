@@ -270,7 +270,7 @@ def test_with_one_slot_a_cut_after_any_record_changes_no_decision(
             assert decisions(twice) == decisions(whole)
 
 
-@pytest.mark.parametrize("checkpoint_every", [0, 1, 3])
+@pytest.mark.parametrize("checkpoint_every", [0, 1, slow(2)])
 def test_a_cut_after_any_record_changes_no_decision_of_the_automatic_scheduler(checkpoint_every):
     """The test above has too few trials for this scheduler to trust any rung."""
 

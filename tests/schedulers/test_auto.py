@@ -6,16 +6,18 @@ from collections import Counter
 
 import pytest
 from support import sweeps
+from support.simulator import Simulation
 
 import procpool_tune as pt
 from benchmarks.real_runs import proposer
 from benchmarks.timed_sweep import TimedSweep
+from procpool_tune.schedulers.registry import scheduler_for
 from procpool_tune.space.space import Space
 
 SPACE = {"x": pt.uniform(0, 1)}
 
 
-def timed(loss, length=48, seconds=1_000, workers=1, checkpoints=False, seed=0):
+def timed(loss, length=48, seconds=1_000, workers=1, checkpoints=False, seed=0, **policy):
     """Run a sweep in which each step takes a second, and `loss(x, step, dice)` is reported."""
     space, dice = Space.of(SPACE), random.Random(seed)
 
@@ -23,7 +25,7 @@ def timed(loss, length=48, seconds=1_000, workers=1, checkpoints=False, seed=0):
         return (loss(config["x"], step, dice) for step in range(1, length + 1))
 
     search = proposer("random", space, seed)
-    sweep = TimedSweep(space, curve, length, search, "auto", checkpoints, seconds)
+    sweep = TimedSweep(space, curve, length, search, "auto", checkpoints, seconds, **policy)
     sweep.run(workers)
     return sweep
 
@@ -91,7 +93,7 @@ def test_a_diverged_trial_is_stopped_at_a_rung():
 @pytest.mark.parametrize("seed", range(5))
 def test_the_time_budget_cuts_off_no_trial_and_the_leader_finishes(checkpoints, seed):
     sweep = timed(faithful, seconds=250, workers=4, checkpoints=checkpoints, seed=seed)
-    assert {trial.status for trial in sweep.state.trials} == {"completed", "stopped"}
+    assert {trial.status for trial in sweep.state.trials} <= {"completed", "stopped", "paused"}
     assert best(sweep).step == 48 and sweep._sweep.stop_reason == "time_budget"
     assert max(record["time"] for record in sweep.records if record["event"] == "trial") > 180
 
@@ -121,11 +123,11 @@ def test_a_leader_does_not_wait_for_the_end_of_a_long_sweep():
     assert min(record["time"] for record in sweep.records if record["event"] == "resume") < 1_500
 
 
-def training(saves, continues):
+def training(saves, continues, saves_at=range(6)):
     def train(config):
         saved = pt.get_checkpoint() if continues else None
         for step in range(int((saved / "step").read_text()) if saved else 0, 6):
-            folder = pt.new_checkpoint() if saves else None
+            folder = pt.new_checkpoint() if saves and step in saves_at else None
             if folder:
                 (folder / "step").write_text(str(step + 1))
             pt.report(loss=config["x"] + 1 / (step + 1), checkpoint=folder)
@@ -163,3 +165,66 @@ def test_a_time_budget_that_is_shorter_than_a_trial_starts_none_and_says_so():
     with pytest.warns(match="a full one takes longer than all of time_budget"):
         results = sweeps.run(slow, num_samples=9, time_budget=1.4, path="out", **OPTIONS)
     assert len(results) == 1 and sweeps.records("out", "close")[-1]["reason"] == "time_budget"
+
+
+def test_a_trial_is_not_paused_at_a_rung_at_which_it_saved_nothing():
+    results = sweeps.run(training(True, True, (0, 5)), SPACE, num_samples=25, path="out", **OPTIONS)
+    assert not sweeps.records("out", "resume")
+    assert {(trial.status, trial.step) for trial in results} == {("completed", 6), ("stopped", 2)}
+
+
+@pytest.mark.parametrize("rule", [pt.NoProgress(20), pt.Target(0.17)])
+def test_no_trial_is_paused_where_a_rule_could_end_the_sweep_before_it_continues(rule):
+    sweeps.run(training(True, True), SPACE, num_samples=25, path="out", stop=rule, **OPTIONS)
+    assert "paused" not in {record["status"] for record in sweeps.records("out", "end")}
+
+
+def simulated(curve=lambda config, step: config["x"] + 1 / step, **options):
+    options = {"trials": 40, "steps": 12, "runs_inline": True, **options}
+    schedulers, ranking = [scheduler_for("auto")], {"step_by": None}
+    return Simulation(SPACE, curve, schedulers=schedulers, ranking=ranking, **options).run()
+
+
+def until_two_are_paused(journal):
+    paused = set()
+    for count, record in enumerate(journal, 1):
+        if record["event"] == "end" and record["status"] == "paused":
+            paused.add(record["trial"])
+        elif record["event"] == "resume":
+            paused.remove(record["trial"])
+        if len(paused) == 2:
+            return journal[:count], paused
+    raise AssertionError("no two trials were paused at once")
+
+
+def test_leaders_with_no_time_to_finish_stay_paused_and_finish_after_a_resume():
+    past, paused = until_two_are_paused(simulated().journal)
+    late = simulated(past=past, time_budget=0.1)
+    assert late.sweep.stop_reason == "time_budget"
+    assert {late.trials[id].status for id in paused} == {"paused"}
+    resumed = simulated(past=late.journal, trials=len(late.trials))
+    assert {resumed.trials[id].status for id in paused} == {"completed"}
+
+
+def test_the_shortlist_goes_by_loss_after_a_rerun_has_taken_the_evidence_away():
+    past, _ = until_two_are_paused(simulated().journal)
+    rerun = {"event": "rerun", "trials": [0, 1, 2, 3], "time": 0}
+    done = simulated(past=[*past, rerun], trials=80)
+    assert min(done.trials, key=lambda trial: trial.config["x"]).status == "completed"
+
+
+def test_runs_that_end_at_once_do_not_shorten_the_length_of_a_full_run():
+    def train(config):
+        for step in range(1, 2 if config["x"] > 0.7 else 13):
+            pt.report(loss=config["x"] + 1 / step)
+
+    results = sweeps.run(train, SPACE, num_samples=200, path="out", **OPTIONS)
+    assert sum(trial.step == 12 for trial in results[100:]) < 6
+
+
+def test_time_is_left_for_confirm():
+    sweep = timed(
+        lambda x, step, dice: x + dice.random() / 99, seconds=600, confirm_top=2, confirm_seeds=2
+    )
+    further = [trial.status for trial in sweep.state.trials if trial.confirms is not None]
+    assert further == ["completed"] * 4 and not sweep.state.warnings
