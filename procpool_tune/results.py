@@ -166,6 +166,8 @@ def _why_none(state: SweepState) -> str:
         first = next(iter(state.stats.first_failures.values()), None)
         example = f" Trial {first[0]}: {first[1]}" if first else ""
         return f"none has completed ({counts or 'there are no trials'}).{example}"
+    if state.stats.discarded and not any(trial.has_result for trial in state.trials):
+        return "every trial that completed has been discarded; `rerun` brings one back"
     seen = f"the names reported are: {objective.names_seen()}"
     if not objective.metrics:
         return f"there is no single objective; {seen}. Name one with metric="

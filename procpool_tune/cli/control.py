@@ -1,6 +1,7 @@
-"""The commands that change a live sweep: `add`, `kill`, `rerun` and `set`.
+"""The commands that change a live sweep: `add`, `kill`, `rerun`, `discard` and `set`.
 
-Each writes a request into the sweep's folder, and prints the supervisor's answer.
+Each writes a request into the sweep's folder, and prints the supervisor's answer. `discard` also
+works on a sweep that is not running.
 """
 
 import json
@@ -12,7 +13,7 @@ import click
 from ..model.checks import duration
 from ..model.errors import SweepError
 from ..model.spelling import spelled
-from ..store import control_files
+from ..store import control_files, discarding
 from ..store.lock import is_live
 from ..store.reader import JournalReader
 from ..views.text import escape_controls
@@ -26,10 +27,7 @@ def _ask(folder: Path, request: dict[str, object], otherwise: str, **options: ob
         named = [spelled(header, **{name: value}) for name, value in options.items()]
         otherwise = otherwise.format(*named)
         raise SweepError(f"{folder} is not running; {otherwise}")
-    answer = control_files.send(folder, request)
-    if not answer["done"]:
-        raise SweepError(" ".join(answer["text"].splitlines()))
-    click.echo(escape_controls(answer["text"]))
+    click.echo(escape_controls(control_files.ask(folder, request)))
 
 
 @folder_command
@@ -57,9 +55,26 @@ def kill(folder: Path, trial: int) -> None:
 @click.argument("trials", metavar="TRIAL...", nargs=-1, required=True)
 def rerun(folder: Path, trials: tuple[str, ...]) -> None:
     """Queue finished trials again, by id or by status."""
-    words = [word for given in trials for word in given.split(",") if word]
-    which = [int(word) if re.fullmatch("[0-9]{1,18}", word) else word for word in words]
+    which = _ids_and_words(trials)
     _ask(folder, {"rerun": which}, "run it again with {} and {}", resume=True, rerun=which)
+
+
+@folder_command
+@click.argument("trials", metavar="TRIAL...", nargs=-1, required=True)
+def discard(folder: Path, trials: tuple[str, ...]) -> None:
+    """Take finished trials out of the ranking, and of what the searcher knows.
+
+    The sweep need not be running. Nothing is deleted, and `rerun` brings a trial back.
+    """
+    which = _ids_and_words(trials)
+    if not (ids := [entry for entry in which if isinstance(entry, int)]) or ids != which:
+        raise click.BadParameter("give the trials' ids, such as 3 17", param_hint="TRIAL")
+    click.echo(escape_controls(discarding.discard(folder, ids)))
+
+
+def _ids_and_words(trials: tuple[str, ...]) -> list[int | str]:
+    words = [word for given in trials for word in given.split(",") if word]
+    return [int(word) if re.fullmatch("[0-9]{1,18}", word) else word for word in words]
 
 
 @folder_command
@@ -77,4 +92,4 @@ def set(folder: Path, **options: object) -> None:
     _ask(folder, {"set": changes}, "run it again with {} and the new values", resume=True)
 
 
-COMMANDS = [add, kill, rerun, set]
+COMMANDS = [add, kill, rerun, discard, set]

@@ -27,6 +27,7 @@ from ..model.stats import kind_of
 from ..model.status import FINISHED
 from ..model.trial import sweep_of
 from ..results import load
+from ..store.control_files import request_stop
 from ..store.lock import is_live, suspended_holder
 from ..store.paths import direct, has_no_symlink
 from ..store.reader import JournalReader
@@ -206,11 +207,7 @@ def tensorboard(folder: Path) -> None:
 @folder_command
 def stop(folder: Path) -> None:
     """Stop a running sweep, so that `run` returns. It can be resumed."""
-    # This raises if the folder holds no sweep.
-    JournalReader(folder)
-    if not is_live(folder):
-        raise SweepError(f"{folder} is not running")
-    direct(folder, layout.STOP).touch()
+    request_stop(folder)
     deadline = time.monotonic() + _STOP_SECONDS
     while is_live(folder):
         if suspension := _suspension(folder):

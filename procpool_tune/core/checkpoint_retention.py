@@ -45,7 +45,7 @@ class CheckpointRetention:
         self.recount()
 
     def recount(self) -> None:
-        """Rebuild everything from the state, as is needed at the start and after a rerun."""
+        """Rebuild everything from the state: at the start, and after a rerun or a discard."""
         state = self._state
         self._bytes = sum(c.size for trial in state.trials for c in trial.on_disk)
         self._pending_delete: set[str] = set()
@@ -183,8 +183,9 @@ class CheckpointRetention:
         metrics = trial.ranked(objective)
         is_over = trial.status in FINISHED
         is_allowed = objective.allows(metrics) if is_over else not objective.is_broken_by(metrics)
-        can_win = is_allowed and trial.confirms is None
-        return not failed, can_win, not trial.cut_short, -self._loss(metrics), -trial.id
+        can_win = is_allowed and trial.confirms is None and not trial.is_discarded
+        is_of_use = not (failed or trial.is_discarded)
+        return is_of_use, can_win, not trial.cut_short, -self._loss(metrics), -trial.id
 
     def _loss_at(self, checkpoint: Checkpoint) -> float:
         return self._loss(checkpoint.metrics)

@@ -8,7 +8,7 @@ reading the journal. A request to add a trial needs the searcher, and is handled
 from ..model import events
 from ..model.actions import Forget
 from ..model.spelling import spelled
-from ..model.state import to_rerun
+from ..model.state import discarded_text, ids_text, to_discard, to_rerun
 from ..model.status import FINISHED, Status
 from ..space.values import encode, has_label
 from .attempt_end import AttemptEnds
@@ -18,11 +18,9 @@ from .placement import Placement
 from .prefetch import Prefetcher
 from .trials import TrialFactory
 
-_MOST_IDS_LISTED = 20
-
 
 class LiveControl:
-    """Handles the requests to kill a trial, to rerun trials, and to override `run`'s arguments."""
+    """Handles the requests to kill, rerun or discard trials, and to override `run`'s arguments."""
 
     def __init__(
         self,
@@ -64,18 +62,32 @@ class LiveControl:
             trial_ids = self._rerunnable(event.which)
         except ValueError as error:
             return outbox.answer(event.request, False, str(error))
-        listed = ", ".join(map(str, trial_ids[:_MOST_IDS_LISTED]))
-        if len(trial_ids) > _MOST_IDS_LISTED:
-            listed += ", ..."
+        listed = ids_text(trial_ids)
         with outbox.all_or_none():
             outbox.record({"event": "rerun", "trials": trial_ids})
             outbox.answer(event.request, True, f"Queued {len(trial_ids):,} again: {listed}")
+        self._forget(trial_ids)
+        for trial_id in trial_ids:
+            context.queue.add(context.state.trials[trial_id])
+
+    def discard(self, event: events.DiscardTrials) -> None:
+        state, outbox = self._context.state, self._context.outbox
+        try:
+            trial_ids = to_discard(state, event.trial_ids)
+        except ValueError as error:
+            return outbox.answer(event.request, False, str(error))
+        if trial_ids:
+            outbox.record({"event": "discard", "trials": trial_ids})
+            self._forget(trial_ids)
+        outbox.answer(event.request, True, discarded_text(state, trial_ids))
+
+    def _forget(self, trial_ids: list[int]) -> None:
+        """Make everything that has learnt from these trials' outcomes go on without them."""
+        context = self._context
         context.retention.recount()
         context.schedulers.start_over()
         if context.searcher.learns:
-            outbox.act(Forget(frozenset(trial_ids)))
-        for trial_id in trial_ids:
-            context.queue.add(context.state.trials[trial_id])
+            context.outbox.act(Forget(frozenset(trial_ids)))
 
     def override(self, event: events.Set, factory: TrialFactory) -> None:
         """Record new values of `run`'s arguments, which may change the plan's length."""

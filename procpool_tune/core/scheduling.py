@@ -84,6 +84,8 @@ class SchedulerGroup:
         """Set the schedulers up anew and replay every trial, since none can forget an outcome."""
         self._set_up()
         for trial in self._state.trials if self._schedulers else ():
+            if trial.is_discarded:
+                continue
             # The trial itself is at its last step, so a stand-in goes through them for it.
             stand_in = TrialState(trial.id, trial.params, trial.seed)
             stand_in.given, stand_in.origin, stand_in.confirms = (
@@ -108,7 +110,7 @@ class SchedulerGroup:
             self._report(self._state.trials[record["trial"]], record["metrics"], self._stateful)
         elif record["event"] == "end" and self._state.trials[record["trial"]].status in FINISHED:
             self._replay_end(self._state.trials[record["trial"]])
-        elif record["event"] == "rerun":
+        elif record["event"] in ("rerun", "discard"):
             self.start_over()
 
     def next_decision(self, trial: TrialState) -> float:

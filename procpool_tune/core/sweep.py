@@ -143,6 +143,7 @@ class Sweep:
             events.Add: factory.add,
             events.KillTrial: control.kill,
             events.RerunTrials: control.rerun,
+            events.DiscardTrials: control.discard,
             events.Set: lambda event: control.override(event, factory),
             events.Refused: lambda event: outbox.answer(event.request, False, event.why),
         }

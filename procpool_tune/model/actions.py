@@ -108,7 +108,7 @@ class Query(NamedTuple):
 
 
 class Forget(NamedTuple):
-    """Tells the searcher to discard the outcomes of trials that are to be rerun."""
+    """Tells the searcher to forget the outcomes of trials that are discarded, or to be rerun."""
 
     trial_ids: frozenset[int]
 

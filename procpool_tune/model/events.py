@@ -325,6 +325,13 @@ class RerunTrials(NamedTuple):
     """Ids of trials, and statuses that stand for every trial that has them."""
 
 
+class DiscardTrials(NamedTuple):
+    """Asks for finished trials to count for nothing."""
+
+    request: str
+    trial_ids: list[int]
+
+
 class Set(NamedTuple):
     """Overrides some of `run`'s arguments. The supervisor has already resized the backend."""
 
@@ -343,7 +350,7 @@ class Refused(NamedTuple):
     why: str
 
 
-ControlRequest = Add | KillTrial | RerunTrials | Set | Refused
+ControlRequest = Add | KillTrial | RerunTrials | DiscardTrials | Set | Refused
 """A user's request to a live sweep. Its `request` is an id, which the answer repeats."""
 
 

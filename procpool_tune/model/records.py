@@ -190,6 +190,13 @@ class Rerun(_Stamped):
     trials: list[int]
 
 
+class Discard(_Stamped):
+    """Finished trials are to count for nothing, until they are rerun."""
+
+    event: Literal["discard"]
+    trials: list[int]
+
+
 class Killed(_Stamped):
     """A running trial is to end as cut short."""
 
@@ -347,7 +354,7 @@ class Close(_Stamped):
 
 
 TrialRecord = NewTrial | Start | Drawn | Report | End | Resume | CheckpointRecord | Killed
-ControlRecord = PriorObservation | Rerun | Total | Answered
+ControlRecord = PriorObservation | Rerun | Discard | Total | Answered
 Record = (
     TrialRecord
     | ControlRecord

@@ -26,6 +26,8 @@ from .stats import SweepStats
 from .status import FAILURES, FINISHED, Status
 from .trial_state import TrialState
 
+_MOST_IDS_LISTED = 20
+
 
 class TrialTable(Protocol):
     """Holds a sweep's trials, by id. A reader's may keep the finished ones out of memory."""
@@ -102,6 +104,7 @@ class SweepState:
             "drop": self._drop,
             "kill": self._kill,
             "rerun": self._rerun,
+            "discard": self._discard,
             "lesson": lambda record: None,
             "packing": lambda record: None,
             "total": self._total,
@@ -255,18 +258,31 @@ class SweepState:
         self.trials[record["trial"]].halt = records.StopDecision.STOP
 
     def _rerun(self, record: records.Rerun) -> None:
-        stats = self.stats
-        for trial in map(self.trials.load_for_update, record["trials"]):
+        trials = list(map(self.trials.load_for_update, record["trials"]))
+        for trial in trials:
             trial.rerun()
             self._set_status(trial, Status.PENDING)
+        self.unfinished_reruns.update(record["trials"])
+        self._take_back(trials)
+
+    def _discard(self, record: records.Discard) -> None:
+        trials = list(map(self.trials.load_for_update, record["trials"]))
+        for trial in trials:
+            trial.is_discarded = True
+            self.trials.evict(trial)
+        self._take_back(trials)
+
+    def _take_back(self, trials: list[TrialState]) -> None:
+        """Remove from the totals the outcomes that these trials had."""
+        stats = self.stats
+        for trial in trials:
             stats.confirming.pop(trial.id, None)
             if trial.confirms is not None and trial.confirms in stats.confirming:
                 _, runs = stats.confirming[trial.confirms]
                 runs[:] = [trial if run.id == trial.id else run for run in runs]
-        again, self.is_told_to_end = set(record["trials"]), False
-        self.unfinished_reruns |= again
+        gone, self.is_told_to_end = {trial.id for trial in trials}, False
         # Forget these trials' first failures, so that the next of the same group is shown.
-        stats.first_failures = {k: v for k, v in stats.first_failures.items() if v[0] not in again}
+        stats.first_failures = {k: v for k, v in stats.first_failures.items() if v[0] not in gone}
         stats.recount(self.trials)
 
     def _start(self, record: records.Start) -> None:
@@ -331,11 +347,7 @@ def to_rerun(state: SweepState, which: Sequence[int | str]) -> list[int]:
 
     Raises ValueError for an id that no trial has.
     """
-    for entry in which:
-        if isinstance(entry, int) and not 0 <= entry < len(state.trials):
-            raise ValueError(
-                f"there is no trial {entry}: the sweep has {len(state.trials)}, from 0"
-            )
+    _require_trials(state, (entry for entry in which if isinstance(entry, int)))
     wanted = set(which)
     named = [t for t in (state.trials if which else ()) if t.id in wanted or t.status in wanted]
     ids = {trial.id for trial in named if trial.status in FINISHED}
@@ -343,3 +355,36 @@ def to_rerun(state: SweepState, which: Sequence[int | str]) -> list[int]:
     leaders = (runs for id, (_, runs) in state.stats.confirming.items() if id not in ids)
     in_use = {run.id for runs in leaders for run in runs}
     return [t.id for t in named if t.id in ids and (t.confirms is None or t.id in in_use)]
+
+
+def to_discard(state: SweepState, trial_ids: Sequence[int]) -> list[int]:
+    """Return those of the ids that are not discarded yet. Raises ValueError if one cannot be."""
+    _require_trials(state, trial_ids)
+    trials = [state.trials[trial_id] for trial_id in sorted(set(trial_ids))]
+    for trial in trials:
+        if trial.status not in FINISHED:
+            raise ValueError(
+                f"trial {trial.id} has not finished; let it finish, or `kill` it while the sweep "
+                "runs, and then discard it"
+            )
+    return [trial.id for trial in trials if not trial.is_discarded]
+
+
+def discarded_text(state: SweepState, trial_ids: Sequence[int]) -> str:
+    """Return the answer to a user who has discarded these trials."""
+    if not trial_ids:
+        return "Nothing has changed: those trials are discarded already."
+    tuner = state.header.get("tuner")
+    caveat = f" {tuner} keeps its own record, which is unchanged." if tuner else ""
+    return f"Discarded {len(trial_ids):,}: {ids_text(trial_ids)}.{caveat}"
+
+
+def ids_text(trial_ids: Sequence[int]) -> str:
+    listed = ", ".join(map(str, trial_ids[:_MOST_IDS_LISTED]))
+    return listed + ", ..." * (len(trial_ids) > _MOST_IDS_LISTED)
+
+
+def _require_trials(state: SweepState, trial_ids: Iterable[int]) -> None:
+    for id in trial_ids:
+        if not 0 <= id < len(state.trials):
+            raise ValueError(f"there is no trial {id}: the sweep has {len(state.trials)}, from 0")

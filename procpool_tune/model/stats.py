@@ -1,8 +1,8 @@
 """Running statistics of a sweep's finished trials: the best, the failures, and a sample.
 
 A summary must be cheap even after 100,000 trials, and a reader may not keep finished trials in
-memory. Each trial is therefore counted once, as it finishes, and is not needed again. Only a rerun,
-which takes an outcome back, makes it necessary to count them all again.
+memory. Each trial is therefore counted once, as it finishes, and is not needed again. Only a rerun
+or a discard, which takes an outcome back, makes it necessary to count them all again.
 
 Failures are counted in groups. Two failures are in the same group if their causes name the same
 group in `CAUSES`, or else if the first lines of their errors match but for numbers and temporary
@@ -132,6 +132,9 @@ class BestIntermediate(NamedTuple):
 class SweepStats:
     """What is known of a sweep's finished trials, updated as each one finishes."""
 
+    discarded: tuple[int, ...] = ()
+    """The ids of the discarded trials. A pickle from an earlier release has only this default."""
+
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         self.first_failures: dict[str, tuple[int, str]] = {}
@@ -147,7 +150,7 @@ class SweepStats:
         vars(self).update(with_new_names(state, **renamed))
 
     def recount(self, trials: Iterable[TrialState]) -> None:
-        """Discard the totals, and count these trials afresh."""
+        """Drop the totals, and count these trials afresh."""
         self.front = ParetoFront()
         """The Pareto front, which is kept only if there are several objectives."""
         self.failures: dict[str, FailureGroup] = {}
@@ -157,6 +160,7 @@ class SweepStats:
         """How many trials ended well, but did not keep the constraints."""
         self.by_best_report: BestIntermediate | None = None
         self.has_pbt_clones = False
+        self.discarded = ()
         self._leaders: dict[str, tuple[tuple[bool, float, int], TrialState]] = {}
         """The best trial and its rank, for each name that may yet turn out to be the objective."""
         for trial in trials:
@@ -224,7 +228,7 @@ class SweepStats:
     def _value_of(self, run: TrialState) -> float | None:
         """Return a run's value, if it ended well, in full and within the constraints."""
         objective, metrics = self._objective, run.ranked(self._objective)
-        counts = run.status in SUCCEEDED and not run.cut_short and objective.allows(metrics)
+        counts = run.has_result and not run.cut_short and objective.allows(metrics)
         if not (counts and objective.losses(metrics)):
             return None
         value: float = value_at(metrics, objective.metrics[0])
@@ -266,7 +270,9 @@ class SweepStats:
 
     def add(self, trial: TrialState) -> None:
         """Count a trial that has finished."""
-        if trial.status in SUCCEEDED:
+        if trial.is_discarded:
+            self.discarded += (trial.id,)
+        elif trial.status in SUCCEEDED:
             if trial.confirms is None:
                 self._rank(trial)
                 self._sample(SUCCESS, trial)

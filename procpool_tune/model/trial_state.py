@@ -107,6 +107,8 @@ class TrialState:
     confirms: int | None = None
     replaces: records.Origin | None = None
     """The `origin` that the trial had before it was rerun."""
+    is_discarded = False
+    """Whether the user has said that the trial's outcome is to count for nothing."""
 
     def __init__(self, id: int, params: Params, seed: int) -> None:
         self.id = id
@@ -120,6 +122,11 @@ class TrialState:
     @property
     def on_disk(self) -> tuple[Checkpoint, ...]:
         return self.abandoned + self.checkpoints
+
+    @property
+    def has_result(self) -> bool:
+        """Whether the trial ended well, and has not been discarded since."""
+        return self.status in SUCCEEDED and not self.is_discarded
 
     def ranked(self, objective: Objective) -> Metrics:
         """Return the metrics by which the trial is ranked, according to `rank_by`."""
@@ -135,7 +142,7 @@ class TrialState:
     def score(self, objective: Objective) -> tuple[float, ...] | None:
         """Return the trial's losses, or None if it cannot be the best or on the front."""
         metrics = self.ranked(objective)
-        competes = self.status in SUCCEEDED and self.confirms is None and objective.allows(metrics)
+        competes = self.has_result and self.confirms is None and objective.allows(metrics)
         return objective.losses(metrics) if competes else None
 
     def rerun(self) -> None:

@@ -18,7 +18,6 @@ import numpy as np
 from ..model.errors import SweepError
 from ..model.objective import Objective
 from ..model.state import SweepState
-from ..model.status import SUCCEEDED
 from ..space.space import Params, Space
 from . import effects
 
@@ -98,7 +97,7 @@ def importances(state: SweepState, metric: str | None = None) -> Importances:
     for trial_id in sorted(random.Random(0).sample(ids, min(len(ids), 5 * _MOST_TRIALS))):
         trial = state.trials[trial_id]
         losses = wanted.losses(trial.ranked(known) if metric in known.metrics else trial.metrics)
-        if losses and trial.status in SUCCEEDED and trial.confirms is None:
+        if losses and trial.has_result and trial.confirms is None:
             cut_at = max(trial.trained(known), 1) * trial.cut_short
             outcomes.append(Outcome(trial.params, cut_at, float(losses[0])))
     if len(outcomes) < _FEWEST_TRIALS:

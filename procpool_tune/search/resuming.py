@@ -4,8 +4,8 @@ Searchers store nothing, so their state is rebuilt from the journal, in one of t
 
 An exact replay asks and tells the searcher everything again, in the original order. The resumed
 sweep then makes the same trials as an uninterrupted one. The journal shows that order only if there
-was one worker and no trial was added or rerun. The searcher must also be a `ReplayableSearcher`,
-and the sweep short enough for the replay to be quick.
+was one worker and no trial was added, rerun or discarded. The searcher must also be a
+`ReplayableSearcher`, and the sweep short enough for the replay to be quick.
 
 Otherwise, or if the replay suggests other params than the journal has, the searcher gets a new seed
 and is only told the results. It knows as much, but goes on along a different path.
@@ -54,10 +54,10 @@ class SearchHistory:
             return
         elif record["event"] == "lesson" and self._searcher:
             self._take_prior(record)
-        elif record["event"] == "rerun":
-            rerun, self._calls = set(record["trials"]), None
+        elif record["event"] == "rerun" or record["event"] == "discard":
+            gone, self._calls = set(record["trials"]), None
             self._intermediate = [
-                g for g in self._intermediate if g.observation.trial_id not in rerun
+                g for g in self._intermediate if g.observation.trial_id not in gone
             ]
         if self._calls is None:
             return
@@ -80,7 +80,8 @@ class SearchHistory:
         proposer = self._new_proposer(len(state.trials))
         proposer.remember(state.trials)
         finished = (t for t in state.trials if self._searcher and t.status in FINISHED)
-        ends = [Tell(observe(t, state.objective)) for t in finished if t.confirms is None]
+        counted = (t for t in finished if t.confirms is None and not t.is_discarded)
+        ends = [Tell(observe(t, state.objective)) for t in counted]
         return proposer, self._priors + self._intermediate + ends
 
     def _take_report(self, progress: IntermediateResults, trial_id: int) -> None:

@@ -21,13 +21,30 @@ from ..model.errors import SweepError
 from ..model.records import Answered
 from .lock import is_live, suspended_holder
 from .paths import direct, has_no_symlink
-from .reader import parse_lines
+from .reader import JournalReader, parse_lines
 
 MOST_BYTES = 2**20
 _MOST_AT_ONCE = 100
 _TAKING_SECONDS, _ANSWERING_SECONDS = 20.0, 120.0
 """How long a sender waits for the supervisor to take its request, and to answer it."""
 _NAME = re.compile(r"[0-9]+-[0-9a-f]{8}")
+
+
+def request_stop(folder: Path) -> None:
+    """Ask a running sweep to stop, and do not wait. Raises SweepError if none is running there."""
+    # This raises if the folder holds no sweep.
+    JournalReader(folder)
+    if not is_live(folder):
+        raise SweepError(f"{folder} is not running")
+    direct(folder, layout.STOP).touch()
+
+
+def ask(folder: Path, request: Mapping[str, object]) -> str:
+    """Send a request and return the text of its answer. A refusal raises SweepError."""
+    answer = send(folder, request)
+    if not answer["done"]:
+        raise SweepError(" ".join(answer["text"].splitlines()))
+    return answer["text"]
 
 
 def send(folder: Path, request: Mapping[str, object]) -> Answered:

@@ -32,7 +32,7 @@ from .reader import ForgottenError, JournalReader, UnfinishedOnly
 
 WORTH_SAVING_BYTES = 2**20
 """The cache is written again once the journal has grown by this much."""
-_VERSION = 6
+_VERSION = 7
 _CHECKED_BYTES = 64 * 1024
 _STATE_FIELDS = ("session", "closed", "workers", "waiting", "warnings", "total", "settings")
 _STATS_FIELDS = ("first_failures", "infeasible", "has_pbt_clones")
@@ -42,7 +42,7 @@ class StatusCache:
     """Follows a sweep's journal for `status`, starting from the cache where that is valid.
 
     Its `state` keeps no finished trials, except for the best. If a record needs one, as a rerun
-    does, the whole journal is read again, and nothing more is cached.
+    or a discard does, the whole journal is read again, and nothing more is cached.
     """
 
     def __init__(self, folder: Path) -> None:

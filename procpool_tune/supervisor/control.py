@@ -1,6 +1,6 @@
 """Turns the requests that reach a live sweep into events, and applies the overrides of `set`.
 
-A control request (`add`, `kill`, `rerun` or `set`) is a file that the command line writes into the
+A control request (such as `add`, `kill` or `set`) is a file that the command line writes into the
 sweep's folder: see store/control_files.py. It is checked here, outside the core, so that a bad one
 becomes a refusal and can never end the sweep.
 
@@ -66,6 +66,8 @@ class ControlRequests:
                     return events.KillTrial(id, trial_id)
                 case {"rerun": list(which)}:
                     return events.RerunTrials(id, checked_rerun(which))
+                case {"discard": list(ids)}:
+                    return events.DiscardTrials(id, [checks.whole("a trial", n, 0) for n in ids])
                 case {"set": dict(changes)}:
                     return self._set(id, changes)
             raise ValueError("this version of procpool_tune knows no such request")

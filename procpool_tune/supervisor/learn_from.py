@@ -162,6 +162,13 @@ class PriorTrials:
             for trial in source.state.trials
             if trial.replaces
         }
+        # A trial that one of the sweeps has discarded is taken from none of them.
+        self._replaced |= {
+            source.identity(source.origin(trial))
+            for source in sources
+            for trial in map(source.state.trials.__getitem__, source.state.stats.discarded)
+            if trial.confirms is None
+        }
         digests: dict[str, str] = {}
         for source in sources:
             source.check_objective(header)
@@ -288,6 +295,9 @@ class PriorTrials:
             new["confirms"] = confirms
         yield {**new, **encode_point(point)}
         yield from source.outcome(trial, id)
+        if trial.is_discarded:
+            # This is a confirmation run. It keeps its place, since runs are paired by their order.
+            yield {"event": "discard", "trials": [id]}
 
     def _add_observation(self, observation: PriorObservation, mapped: MappedConfig) -> None:
         params = self._draws.draw(len(self._observations), mapped.params)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..model.metrics import value_at
 from ..model.records import Learnt, StopReason
 from ..model.spelling import spelled
-from ..model.state import SweepState
+from ..model.state import SweepState, ids_text
 from ..model.status import FAILURES, FINISHED, Status
 from ..space.values import decode
 from .findings import findings
@@ -228,6 +228,8 @@ def ranking_notes(state: SweepState) -> list[str]:
     if stats.infeasible:
         bounds = escape_controls(", ".join(map(str, objective.constraints)))
         lines.append(f"{stats.infeasible:,} cannot be the best, since they break or lack {bounds}")
+    if stats.discarded:
+        lines.append(f"Discarded, and left out of all this: trial {ids_text(stats.discarded)}")
     ranks_by_last = not (objective.ranks_by_best or objective.mean_of_last or stats.confirmed)
     if ranks_by_last and (peaked := stats.overlooked):
         lines.append(
@@ -256,8 +258,10 @@ def runs_text(state: SweepState, leader: int) -> str:
     parts = [f"mean {value_text(mean)}"] * bool(values)
     parts += [f"standard error {error:.2g}"] * (len(values) > 1)
     parts.append(f"{len(values)} of {len(runs)} runs count")
-    if discarded := len(runs) - len(values) - unfinished:
-        parts.append(f"{discarded} failed, were killed or broke a constraint")
+    if discarded := sum(run.is_discarded for run in runs):
+        parts.append(f"{discarded} discarded")
+    if lost := len(runs) - len(values) - unfinished - discarded:
+        parts.append(f"{lost} failed, were killed or broke a constraint")
     return ", ".join(parts + [f"{unfinished} are unfinished"] * bool(unfinished))
 
 

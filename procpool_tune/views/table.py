@@ -23,6 +23,10 @@ CONFIG = "config/"
 """The prefix of the columns that hold the config."""
 _FIRST_COLUMNS = ("trial_id", "status")
 _LAST_COLUMNS = ("duration", "attempts", "seed", "gpus", "peak_gpu_memory", "parent", "error")
+_ADDED_COLUMNS = ("kind", "steps", "discarded")
+"""Programs that read an earlier release's tables do not expect these. So they come after all the
+others, and if a metric has the name of one, it is the added column that gets a prefix."""
+_ADDED_PREFIX = "trial/"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 Row = dict[str, Any]
@@ -42,14 +46,19 @@ def table(trials: Iterable[Trial]) -> tuple[list[str], list[Row]]:
 
 def row_of(trial: Trial) -> Row:
     extra = flatten(_extra_columns(trial))
-    taken = {*_FIRST_COLUMNS, *_LAST_COLUMNS, *extra}
+    _, objective = internal_state(trial)
+    added = {
+        _ADDED_PREFIX * (name in objective.seen) + name: value
+        for name, value in _added_columns(trial).items()
+    }
+    taken = {*_FIRST_COLUMNS, *_LAST_COLUMNS, *extra, *added}
     metrics = {
         f"metrics/{name}" if name in taken or name.startswith(CONFIG) else name: value
         for name, value in flatten(ranked_metrics(trial)).items()
     }
     facts = {name: getattr(trial, name) for name in _LAST_COLUMNS} | {"gpus": ",".join(trial.gpus)}
     first = {"trial_id": trial.id, "status": str(trial.status)}
-    return {**first, **metrics, **extra, **config_cells(trial.config), **facts}
+    return {**first, **metrics, **extra, **config_cells(trial.config), **facts, **added}
 
 
 def ranked_metrics(trial: Trial) -> Metrics:
@@ -57,6 +66,12 @@ def ranked_metrics(trial: Trial) -> Metrics:
     state, objective = internal_state(trial)
     ranked = state.ranked(objective)
     return trial.metrics if ranked is state.metrics else with_step(ranked, ranked[STEP])
+
+
+def _added_columns(trial: Trial) -> Row:
+    state, _ = internal_state(trial)
+    kind = "confirming" if trial.confirms is not None else "carried" if state.origin else "searched"
+    return {"kind": kind, "steps": trial.step, "discarded": state.is_discarded}
 
 
 def _extra_columns(trial: Trial) -> Row:
@@ -79,8 +94,10 @@ def columns_of(rows: Iterable[Row]) -> list[str]:
     names: Row = {}
     for row in rows:
         names |= row
-    own = (name for name in names if name not in _FIRST_COLUMNS + _LAST_COLUMNS)
-    return [*_FIRST_COLUMNS, *sorted(own, key=lambda name: name.startswith(CONFIG)), *_LAST_COLUMNS]
+    added = (_ADDED_PREFIX * (_ADDED_PREFIX + name in names) + name for name in _ADDED_COLUMNS)
+    last = (*_LAST_COLUMNS, *added)
+    own = (name for name in names if name not in _FIRST_COLUMNS + last)
+    return [*_FIRST_COLUMNS, *sorted(own, key=lambda name: name.startswith(CONFIG)), *last]
 
 
 def write_csv(trials: Sequence[Trial], stream: TextIO) -> None:
@@ -125,6 +142,7 @@ def as_json(trial: Trial) -> Row:
         **{name: path and str(path) for name, path in checkpoints.items()},
         **ranked,
         **_extra_columns(trial),
+        **_added_columns(trial),
     }
 
 
@@ -142,7 +160,7 @@ def strict_json(value: object) -> object:
 def html_table(trials: Sequence[Trial], caption: str) -> str:
     """Return the HTML by which a notebook shows `Results`."""
     columns, rows = table(trials)
-    columns = [*columns[: -len(_LAST_COLUMNS)][:30], "duration"]
+    columns = [*columns[: columns.index("duration")][:30], "duration"]
 
     def line(tag: str, cells: Iterable[object]) -> str:
         texts = ("" if cell is None else html.escape(value_text(cell)) for cell in cells)
