@@ -239,7 +239,8 @@ def first_configs(arguments: dict[str, Any], count: int) -> Iterator[Config]:
 
 
 def _print_commands(arguments: dict[str, Any], count: int) -> None:
-    from ..programs.command import Values, expand, shell_line
+    from ..model.command_line import Values, expand
+    from ..programs.command import shell_line
 
     command = arguments["fn"]
     for config in first_configs(arguments, count):

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import api
+from ..model.command_line import Values
 from ..model.errors import SweepWarning
-from ..programs.command import Values
-from ..programs.sweep_file.macros import wandb_variables
 from ..programs.sweep_file.to_options import sweep_of
+from ..programs.sweep_file.wandb_config import wandb_variables
 from ..programs.sweep_file.yaml_reader import from_dict
 from ..results import Results
 from ..search.plan import Plan

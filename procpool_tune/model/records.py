@@ -152,6 +152,61 @@ class RunStarted(_Stamped):
     settings: NotRequired[dict[str, Override]]
 
 
+StoredWord = str | list[str | dict[str, str]]
+"""One argument of a program: a macro's name, or its parts. A part is text, a placeholder's `name`
+and `form`, or the name of the environment `variable` whose value stood there."""
+
+
+class StoredProgram(TypedDict):
+    """The command line of a sweep's program, with its placeholders."""
+
+    words: list[StoredWord]
+    env: dict[str, StoredWord]
+    directory: str
+
+
+class Launch(TypedDict):
+    """A command of ours that starts a sweep, taken apart so that `resume` can change its flags."""
+
+    name: str
+    """The command's name, such as "run" or "from-ray"."""
+    flags: dict[str, Any]
+    """The flags that were given, by their options' names, with their values as they were typed."""
+    arguments: list[str]
+    sweep_file: NotRequired[str]
+    """The text of the file that `run` has read."""
+
+
+class GitState(TypedDict):
+    """The repository that holds the user's code."""
+
+    folder: str
+    commit: str | None
+    dirty: bool | None
+    """Whether a tracked file had changes. This and `commit` are None if git did not say in time."""
+
+
+class Provenance(_Stamped):
+    """How the latest call of `run` was started."""
+
+    event: Literal["provenance"]
+    command: list[str] | None
+    """The command line, or None for a notebook or a prompt."""
+    directory: str
+    versions: dict[str, str]
+    launch: NotRequired[Launch]
+    program: NotRequired[StoredProgram]
+    git: NotRequired[GitState]
+    """This comes later, in a `git` record, and the state puts it here."""
+
+
+class GitRecord(_Stamped):
+    """Git has described the code of the latest call of `run`."""
+
+    event: Literal["git"]
+    git: GitState
+
+
 class NewTrial(_Stamped, StoredPoint):
     """A trial has been created. Trials are recorded in the order of their ids, with no gaps."""
 
@@ -359,6 +414,8 @@ Record = (
     TrialRecord
     | ControlRecord
     | RunStarted
+    | Provenance
+    | GitRecord
     | Worker
     | Packing
     | WaitingRecord

@@ -7,9 +7,9 @@ option that it names.
 
 import contextlib
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from .records import Header
+from .records import Header, Launch
 
 _is_command_line = False
 _other_tuner: str | None = None
@@ -66,3 +66,12 @@ def _as_flag(name: str, value: object) -> str:
     if value is ... or isinstance(value, bool):
         return f"--no-{word}" if value is False else f"--{word}"
     return f"--{word} {shlex.quote(str(value))}"
+
+
+def flag_words(flags: Mapping[str, object]) -> list[str]:
+    """Return options as the arguments of a command line."""
+    return shlex.split(" ".join(_as_flag(name, value) for name, value in flags.items()))
+
+
+def launch_words(launch: Launch) -> list[str]:
+    return ["procpool-tune", launch["name"], *flag_words(launch["flags"]), *launch["arguments"]]

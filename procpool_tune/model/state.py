@@ -56,6 +56,9 @@ class InMemory(list[TrialState]):
 class SweepState:
     """Every trial of a sweep, with running totals that make a summary cheap."""
 
+    provenance: tuple[records.Provenance, ...] = ()
+    """How each call of `run` was started. Earlier releases recorded none."""
+
     def __init__(
         self, header: records.Header, space: Space | None = None, table: TrialTable | None = None
     ) -> None:
@@ -94,6 +97,8 @@ class SweepState:
         self._requeued = 0
         self._handlers: dict[str, Callable[[Any], object]] = {
             "session": self._session,
+            "provenance": self._provenance,
+            "git": lambda record: self.provenance[-1].update({"git": record["git"]}),
             "trial": self._trial,
             "start": self._start,
             "drawn": lambda record: self.trials[record["trial"]].draw(record),
@@ -211,6 +216,9 @@ class SweepState:
         self.session, self.closed, self.workers = record, None, {}
         self.total, self.settings = record["total"], dict(record.get("settings", {}))
         self.waiting = ""
+
+    def _provenance(self, record: records.Provenance) -> None:
+        self.provenance += (record.copy(),)
 
     def _worker(self, record: records.Worker) -> None:
         self.workers[record["slot"]] = record

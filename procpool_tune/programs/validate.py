@@ -15,9 +15,10 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from typing import NamedTuple
 
+from ..model.command_line import TRIAL_NAMES, entries
 from ..space.space import Choice, Computed, Constant, Node, Number, Space, by_place
 from . import script_imports
-from .command import TRIAL_NAMES, Command, entries
+from .command import Command
 
 
 class Program(NamedTuple):

@@ -34,7 +34,16 @@ WORTH_SAVING_BYTES = 2**20
 """The cache is written again once the journal has grown by this much."""
 _VERSION = 7
 _CHECKED_BYTES = 64 * 1024
-_STATE_FIELDS = ("session", "closed", "workers", "waiting", "warnings", "total", "settings")
+_STATE_FIELDS = (
+    "session",
+    "closed",
+    "workers",
+    "waiting",
+    "warnings",
+    "total",
+    "settings",
+    "provenance",
+)
 _STATS_FIELDS = ("first_failures", "infeasible", "has_pbt_clones")
 
 

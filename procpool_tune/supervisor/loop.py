@@ -31,6 +31,7 @@ from ..store.checkpoint_files import Syncer, Trash
 from ..store.journal import JournalWriter
 from ..views.base import View
 from .control import ControlRequests
+from .provenance import GitQuery
 from .signals import Signals
 
 _SLOW_SEARCHER_SECONDS = 60.0
@@ -132,12 +133,14 @@ class Loop:
         signals: Signals,
         clock: Clock,
         warn: Callable[[str], None],
+        git: GitQuery,
     ) -> None:
         self._sweep = sweep
         self._backend = backend
         self._control_requests = control_requests
         self._journal = journal
         self._views = views
+        self._git = git
         self._folder = folder
         self._signals = signals
         self._now = clock.now
@@ -209,6 +212,7 @@ class Loop:
                 if self.is_asked_to_stop():
                     return StopReason.STOPPED_ON_REQUEST
                 self._refresh_views(now)
+                self._git.record_if_ready()
                 requests = self._control_requests.take()
             due = now if requests else max(min(sweep.next_deadline, next_tick), now)
             new_events = backend.poll(due - now)
@@ -244,6 +248,7 @@ class Loop:
         interrupted = list(self._sweep.state.running)
         try:
             try:
+                self._git.record_now()
                 self._sweep.close(reason, self._now(), by_signal=bool(self._signals.received))
                 self._flush(start_nothing=True)
             finally:

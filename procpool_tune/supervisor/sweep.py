@@ -52,6 +52,7 @@ from .folder import (
 )
 from .learn_from import PriorTrials, sample_from_digests
 from .loop import Clock, Loop
+from .provenance import GitQuery, provenance
 from .signals import Signals
 from .watchdog import Watchdog
 
@@ -144,6 +145,7 @@ class _Run:
             can_prefetch=options.backend is None
             and not (options.schedulers or isinstance(options.search, InteractiveSearcher)),
         )
+        initial.outbox.record(provenance(options))
         new_events: list[events.Event] = [
             *map(events.Notice, notices + repair.notices),
             _code_checksums(options),
@@ -155,6 +157,7 @@ class _Run:
             stack.callback(journal.close)
             if not initial.kept_bytes:
                 journal.write([self.state.header])
+            git = stack.enter_context(contextlib.closing(GitQuery(initial.outbox)))
             views = stack.enter_context(self._views())
             backend = open_backend(job, folder, self.state.header["name"])
             loop = Loop(
@@ -169,6 +172,7 @@ class _Run:
                 signals=signals,
                 clock=self._clock,
                 warn=self._console.warn,
+                git=git,
             )
             loop.run(new_events, stack.enter_context(self._watchdog(loop)).heartbeat)
         if signals.received:

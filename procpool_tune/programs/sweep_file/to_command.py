@@ -11,17 +11,16 @@ import re
 import sys
 from pathlib import Path
 
+from ...model.command_line import Expansion, Field, FromEnvironment, Word
+from ...model.macros import ARGUMENT_MACROS, Macro
 from ..command import (
     Command,
-    Expansion,
-    Field,
     Patterns,
-    Word,
     checked_env,
     checked_patterns,
     split,
 )
-from .macros import ARGUMENT_MACROS, Macro, wandb_variables
+from .wandb_config import wandb_variables
 from .yaml_reader import Entry, nearest
 
 _DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
@@ -118,7 +117,9 @@ def _macro(name: str, variable: str, source: Entry, file: Entry, folder: Path) -
     if name == "envvar":
         if variable not in os.environ:
             raise source.error(f"the variable {variable} is not set; export it")
-        return os.environ[variable]
+        text = FromEnvironment(os.environ[variable])
+        text.variable = variable
+        return text
     if name == "program":
         if not isinstance(program := file.get("program"), str):
             raise source.error("`program` must be a script's path, such as train.py")

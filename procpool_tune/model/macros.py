@@ -1,16 +1,11 @@
-"""Expands W&B's `${args}` and its kin into a trial's arguments.
-
-This is the only part of the package for sweep files that runs in workers, so it imports no YAML.
-"""
+"""Expands W&B's `${args}` and its kin into a trial's arguments."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...worker.program_site.procpool_tune_hooks import WANDB_CONFIG_VARIABLE
-from ..command import Swept, Values
+from .command_line import Swept, Values
 
 _PREFIXES = {
     "args": "--",
@@ -21,7 +16,6 @@ _PREFIXES = {
     "args_override_hydra": "++",
 }
 ARGUMENT_MACROS = (*_PREFIXES, "args_json", "args_json_file")
-_FLOAT_WITH_NO_POINT = re.compile(r'("(?:[^"\\]|\\.)*")|(?<![\d.])(\d+)(e[-+]\d+)')
 
 
 @dataclass
@@ -34,7 +28,7 @@ class Macro:
         if self.name == "args_json":
             return [json.dumps(values.config)]
         if self.name == "args_json_file":
-            return [_saved(values, "config.json", json.dumps(values.config))]
+            return [save_for_trial(values, "config.json", json.dumps(values.config))]
         argv: list[str] = []
         for _, option, text, value in self.swept(values):
             if self.name == "args_no_boolean_flags" and isinstance(value, bool):
@@ -52,20 +46,6 @@ class Macro:
         return [Swept(name, f"{prefix}{name}", as_text(value), value) for name, value in pairs]
 
 
-def wandb_variables(values: Values) -> dict[str, str]:
-    """Write the config to a file, and return the variable that points W&B's client to it.
-
-    Many scripts ignore their arguments and read `wandb.config`, which the client fills from that
-    file.
-    """
-    entries = {name: {"value": value} for name, value in values.config.items()}
-    # W&B reads the file as YAML 1.1, in which 1e-05 is text.
-    text = _FLOAT_WITH_NO_POINT.sub(
-        lambda match: match[1] or f"{match[2]}.0{match[3]}", json.dumps(entries, ensure_ascii=False)
-    )
-    return {WANDB_CONFIG_VARIABLE: _saved(values, "wandb_config.yaml", text)}
-
-
 def _for_hydra(value: object) -> str:
     if isinstance(value, list):
         return f"[{','.join(repr(v) if isinstance(v, str) else _for_hydra(v) for v in value)}]"
@@ -80,7 +60,7 @@ def _leaves(config: Mapping[str, object], prefix: str = "") -> Iterator[tuple[st
             yield f"{prefix}{name}", value
 
 
-def _saved(values: Values, name: str, text: str) -> str:
+def save_for_trial(values: Values, name: str, text: str) -> str:
     """Write a file into the trial's folder, and return its path."""
     directory = values.of_trial("directory")
     # In a dry run the directory is only a placeholder, and nothing is written.
