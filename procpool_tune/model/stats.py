@@ -132,9 +132,6 @@ class BestIntermediate(NamedTuple):
 class SweepStats:
     """What is known of a sweep's finished trials, updated as each one finishes."""
 
-    discarded: tuple[int, ...] = ()
-    """The ids of the discarded trials. A pickle from an earlier release has only this default."""
-
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         self.first_failures: dict[str, tuple[int, str]] = {}
@@ -147,7 +144,7 @@ class SweepStats:
 
     def __setstate__(self, state: dict[str, object]) -> None:
         renamed = {"specimens": "sampled_trials", "has_heirs": "has_pbt_clones"}
-        vars(self).update(with_new_names(state, **renamed))
+        vars(self).update({"discarded": []} | with_new_names(state, **renamed))
 
     def recount(self, trials: Iterable[TrialState]) -> None:
         """Drop the totals, and count these trials afresh."""
@@ -160,7 +157,8 @@ class SweepStats:
         """How many trials ended well, but did not keep the constraints."""
         self.by_best_report: BestIntermediate | None = None
         self.has_pbt_clones = False
-        self.discarded = ()
+        self.discarded: list[int] = []
+        """The ids of the trials that the user has discarded."""
         self._leaders: dict[str, tuple[tuple[bool, float, int], TrialState]] = {}
         """The best trial and its rank, for each name that may yet turn out to be the objective."""
         for trial in trials:
@@ -271,7 +269,7 @@ class SweepStats:
     def add(self, trial: TrialState) -> None:
         """Count a trial that has finished."""
         if trial.is_discarded:
-            self.discarded += (trial.id,)
+            self.discarded.append(trial.id)
         elif trial.status in SUCCEEDED:
             if trial.confirms is None:
                 self._rank(trial)
