@@ -10,6 +10,7 @@ from scipy.optimize import approx_fprime
 from support.searching import SQUARE, Search, bowl
 
 import procpool_tune as pt
+from benchmarks.real_search import wasted_on_a_bowl
 from procpool_tune.search.gp import extrapolation
 from procpool_tune.search.gp.gaussian_process import GaussianProcess
 
@@ -127,3 +128,19 @@ def test_auto_hands_over_to_tpe_which_knows_the_earlier_results(fitted_sizes, mo
     monkeypatch.setattr("procpool_tune.search.registry._GP_TRIALS", 20)
     configs = Search("auto", SQUARE).run(bowl, 60)
     assert max(fitted_sizes) == 19 and statistics.median(map(bowl, configs[20:])) < 0.3
+
+
+def test_few_trials_are_wasted_on_a_bowl():
+    assert statistics.mean(wasted_on_a_bowl("auto", seed, 50) for seed in range(3)) < 0.15
+
+
+def test_parameters_that_do_not_matter_are_not_pushed_to_the_ends_of_their_ranges():
+    configs = Search("gp", BOX).run(lambda c: (c["a"] - 0.3) ** 2, 40)[10:]
+    idle = [config[name] for config in configs for name in "bcdef"]
+    assert sum(not 0.02 < value < 0.98 for value in idle) < 0.15 * len(idle)
+
+
+def test_the_first_trials_are_the_centre_and_then_cover_each_range():
+    first, *others = Search("gp", BOX).run(bowl, 8)
+    assert first == dict.fromkeys(BOX, 0.5)
+    assert all(sorted(int(7 * c[name]) for c in others) == [*range(7)] for name in BOX)

@@ -43,8 +43,11 @@ _GUESS_WEIGHT, _CENTRE_WEIGHT = 5.0, 1.5
 """The weights of the two priors, which are divided by the number of results."""
 _MARGIN = 0.4
 """Under a scheduler, suggestions look in turn for a gain of this much and of twice as much."""
-_TOLERANCE, _BOLD_TOLERANCE = 0.3, 1.0
+_TOLERANCE = 0.3
 """How much of its score's logarithm a suggestion may give up for random values."""
+_FREE_MISSES, _TOLERANCE_FOR_EACH_MISS, _MOST_TOLERANCE = 10, 0.08, 4.0
+_AS_GOOD = 0.02
+"""A warped loss that beats an earlier one by less than this is no improvement on it."""
 _FEASIBILITY_POWER = 3.0
 """The power of the chance of feasibility. The best config is often at a constraint's edge."""
 
@@ -129,7 +132,7 @@ class GpSearcher(ReplayableSearcher):
         ]
         rows = np.array([curve.row for curve in known + running])
         tried = encoder.filled(rows)
-        models = self._fit(known, tried)
+        models, values = self._fit(known, tried)
         is_feasible = np.array([curve.is_feasible for curve in known + running])
         is_feasible[len(known) :] &= self._feasibility(tried[len(known) :]) > np.log(0.5)
         # Until some trial keeps to the constraints, the chance of that is all that counts.
@@ -158,11 +161,16 @@ class GpSearcher(ReplayableSearcher):
         everything = encoder.filled(np.array([curve.row for curve in curves]))
         leaders = gain.rank_keys <= np.sort(gain.rank_keys)[:_LOCAL_STARTS][-1]
         best = optimizer.maximize(acquisition, rows[leaders], everything)
-        tolerance = _BOLD_TOLERANCE if is_bold else _TOLERANCE
+        is_comparable = is_feasible[: len(known)] & [not curve.is_related for curve in known]
+        tolerance = _TOLERANCE
+        if is_bold and len(models) == 1:
+            tolerance = _bold_tolerance(np.where(is_comparable, values, np.inf))
         return optimizer.vary(best, acquisition, tolerance, everything)
 
-    def _fit(self, known: list[Curve], tried: Array) -> list[tuple[GaussianProcess, Warp]]:
-        """Fit a model for each objective.
+    def _fit(
+        self, known: list[Curve], tried: Array
+    ) -> tuple[list[tuple[GaussianProcess, Warp]], Array]:
+        """Fit a model for each objective. Return the models, and the values given to the last.
 
         `tried` holds the rows of `known`, followed by those of the running trials.
         """
@@ -177,7 +185,7 @@ class GpSearcher(ReplayableSearcher):
                 process.add_pending(running)
             models.append((process, warp))
         self._feasibility.fit(known)
-        return models
+        return models, values
 
     def _initial_row(self, optimizer: AcquisitionOptimizer, made: int) -> Array:
         """Return a row for an early trial. With guesses, two in three are near one."""
@@ -206,6 +214,17 @@ class GpSearcher(ReplayableSearcher):
         rest = [n for n in range(len(known)) if n not in chosen]
         sample = self._rng.permutation(rest)[: max(_MOST_MODELLED - len(chosen), 0)]
         return [known[n] for n in sorted([*chosen, *sample])]
+
+
+def _bold_tolerance(values: Array) -> float:
+    """Return a tolerance that grows with the trials since the last one that improved on the best.
+
+    While the model finds improvements, it is best followed closely. When it stops, the loss may be
+    too rough for it. Varied suggestions then do better, and a scheduler makes poor ones cheap.
+    """
+    misses = len(values) - 1 - int(np.argmax(values <= values.min() + _AS_GOOD))
+    extra = _TOLERANCE_FOR_EACH_MISS * max(misses - _FREE_MISSES, 0)
+    return min(_TOLERANCE + extra, _MOST_TOLERANCE)
 
 
 def _initial_design(rng: np.random.Generator, is_ordered: Array) -> Array:
