@@ -3,7 +3,7 @@
 import click
 
 from .. import __version__
-from . import check, control, doctor, inspect_sweep, start_sweep
+from . import check, control, doctor, inspect_sweep, serve, start_sweep
 
 main = click.Group(
     commands=[
@@ -12,6 +12,7 @@ main = click.Group(
         inspect_sweep.ls,
         inspect_sweep.logs,
         *inspect_sweep.COMMANDS,
+        serve.serve,
         *control.COMMANDS,
         doctor.doctor,
         start_sweep.from_ray,

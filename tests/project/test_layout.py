@@ -23,7 +23,7 @@ LAYERS = [
     {"worker"},
     {"worker.keeper", "script_state.capture"},
     {"core", "backends", "views"},
-    {"programs", "results"},
+    {"programs", "results", "server"},
     {"options"},
     {"supervisor", "programs.sweep_file"},
     {"api"},

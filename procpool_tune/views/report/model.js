@@ -1,6 +1,7 @@
 // The sweeps and trials on the page, read from the JSON that contents.py made.
 //
-// Nothing here changes once the page has loaded; what the user has selected is in selection.js. A
+// `load` fills the lists here, again each time that a live page gets news. It changes them in place,
+// so that other modules can import them. What the user has selected is in selection.js. A
 // page may compare several sweeps with different columns. Their trials are pooled in one list, and
 // `trial.get(column)` gives null for a column that a trial lacks.
 
@@ -12,19 +13,19 @@
  * @property {{name: string, mode: "min" | "max"}[]} objectives Each name is that of a column.
  * @property {string[]} columns The first two are the trial's id and its status.
  * @property {number} columns_left_out
- * @property {(number | string | null)[][]} rows NaN and the infinities are "nan", "inf" and "-inf".
- * @property {number[]} ended When the trial of each row ended, in seconds of running time.
- * @property {number[]} ranked The trials that have a score, best first.
- * @property {number[][]} causes The trials of each cause of failure that the header lists.
- * @property {number[]} cut_short The trials that were stopped early.
- * @property {number[]} leaders The few best trials, which get colours of their own.
+ * @property {string[][]} layouts The lists of columns that rows have.
+ * @property {Object<number, Array>} rows For each trial: the index of its layout; its cells, with
+ *     "nan", "inf" and "-inf" as text; when it ended, in seconds of running time; its tier and loss,
+ *     if it has a score; its traits, such as "carried"; and the group of its failure.
  * @property {number[]} front The trials on the Pareto front.
- * @property {string[]} logarithmic The columns that were sampled on a log scale.
- * @property {Object<string, number>} importances Each parameter's share, by its column.
+ * @property {object} header See `header` in header.py.
+ * @property {object} analysis See `analysis` in header.py.
+ * @property {Object<string, object>} ranges See `ranges` in header.py.
  * @property {string} step_name What the curves' steps count: `step_by`, or else "step".
  * @property {Object<number, object>} curves For some trials, [step, value] pairs by metric.
  * @property {Object<number, object>} details For some trials, their config, error and log.
- * @property {object} timeline See `Timeline` in contents.py.
+ * @property {object} timeline See `Timeline` in timeline.py.
+ * @property {number} index Added here.
  * @property {string} label Added here: a name that is unique on the page.
  * @property {string} colour Added here.
  * @property {Map<number, Trial>} byId Added here.
@@ -38,16 +39,20 @@
  * @property {number} ended
  * @property {boolean} hasFailed
  * @property {boolean} hasDiverged Whether an objective is NaN or infinite.
- * @property {boolean} isCutShort
+ * @property {boolean} isCutShort There are also isCarried, isConfirming and isDiscarded.
+ * @property {boolean} isConfirmed Whether `loss` is the mean of its runs with new seeds.
  * @property {boolean} isOnFront
- * @property {number} [rank] The best trial of a sweep has 0. One with no score has none.
- * @property {string} [colour] Only a leader has one.
+ * @property {number} [loss] Its first objective, with the sign that makes lower better.
+ * @property {number} [rank] The best trial on the page has 0. One with no score has none.
  * @property {(column: string) => number | string | null} get
  */
 
 export const CONFIG = "config/";
 export const FAILURES = ["failed", "crashed", "timed_out", "out_of_memory"];
+export const RANK = "trial_rank";
+const FINISHED = ["completed", "stopped", ...FAILURES];
 const NOT_METRICS = [
+  RANK,
   "trial_id",
   "sweep",
   "status",
@@ -63,7 +68,7 @@ export const isNotFinite = (value) => /^-?(nan|inf)$/.test(value);
 export const isConfig = (column) => column.startsWith(CONFIG);
 export const shortName = (column) => (isConfig(column) ? column.slice(CONFIG.length) : column);
 export const countText = (number) => number.toLocaleString("en");
-const palette = (index) => `var(--c${index % 5})`;
+export const palette = (index) => `var(--c${index % 5})`;
 const unique = (list) => [...new Set(list)];
 
 /** Shows a value as the table does, with a fraction rounded to six digits. */
@@ -75,80 +80,135 @@ export function cellText(value) {
 /** Sorts the best trials first. Two without a rank give NaN, which is turned into a tie. */
 export const byRank = (a, b) => (a.rank ?? Infinity) - (b.rank ?? Infinity) || 0;
 
+const embedded = JSON.parse(document.getElementById("data").textContent);
+const asked = unique(new URLSearchParams(location.search).getAll("sweep"));
+
+/** What the server says of itself. A report that is a file has none. */
+export const server = embedded.server;
+/** The sweeps that a live page shows, by their paths. With none, it lists them all. */
+export const sweepPaths = server?.is_one_sweep ? ["."] : asked;
+export const isComparison = (embedded.sweeps ?? sweepPaths).length > 1;
+
 /** @type {Sweep[]} */
-export const sweeps = JSON.parse(document.getElementById("data").textContent);
-export const isComparison = sweeps.length > 1;
-
-/** Gives a sweep its label, its colour and its index of trials, and returns those trials. */
-function loadTrials(sweep, index) {
-  const isUnique = sweeps.filter((other) => other.folder === sweep.folder).length === 1;
-  sweep.label = isUnique ? sweep.folder : `${sweep.folder} (${index + 1})`;
-  sweep.colour = palette(index + 1); // The first colour is too like that of failures.
-
-  const columnIndex = new Map(sweep.columns.map((name, position) => [name, position]));
-  const cutShort = new Set(sweep.cut_short);
-  const front = new Set(sweep.front);
-  const own = sweep.rows.map((row, position) => {
-    const [id, status] = row;
-    const get = (column) =>
-      isComparison && column === "sweep" ? sweep.label : (row[columnIndex.get(column)] ?? null);
-    return {
-      sweep,
-      id,
-      name: isComparison ? `${sweep.label} ${id}` : `trial ${id}`,
-      ended: sweep.ended[position],
-      hasFailed: FAILURES.includes(status),
-      hasDiverged: sweep.objectives.some(({ name }) => isNotFinite(get(name))),
-      isCutShort: cutShort.has(id),
-      isOnFront: front.has(id),
-      get,
-    };
-  });
-
-  sweep.byId = new Map(own.map((trial) => [trial.id, trial]));
-  for (const [rank, id] of sweep.ranked.entries()) sweep.byId.get(id).rank = rank;
-  for (const [position, id] of sweep.leaders.slice(0, isComparison ? 1 : 5).entries()) {
-    sweep.byId.get(id).colour = isComparison ? sweep.colour : palette(position);
-  }
-  return own;
-}
-
+export const sweeps = [];
 /** @type {Trial[]} */
-export const trials = sweeps.flatMap(loadTrials);
-export const leaders = trials.filter((trial) => trial.colour).sort(byRank);
-export const columns = unique([
-  "trial_id",
-  ...(isComparison ? ["sweep"] : []),
-  ...sweeps.flatMap((sweep) => sweep.columns),
-]);
-
+export const trials = [];
+export const columns = [];
 /** The objectives of all sweeps, once each. If they disagree on a mode, the first sweep wins. */
-export const objectives = [
-  ...new Map(
-    sweeps
-      .flatMap((sweep) => sweep.objectives)
-      .reverse()
-      .map((objective) => [objective.name, objective]),
-  ).values(),
-].reverse();
+export const objectives = [];
+/** The columns of the config that differ between trials, with the most important first. */
+export const parameters = [];
+/** The metrics that the user can choose to chart, with the objectives first. */
+export const metrics = [];
 
 /** Returns "min" or "max" for an objective, and undefined for any other column. */
 export const modeOf = (column) => objectives.find((objective) => objective.name === column)?.mode;
 
-const importance = (column) => Math.max(...sweeps.map((sweep) => sweep.importances[column] ?? -1));
-const varies = (column) => trials.some((trial) => trial.get(column) !== trials[0].get(column));
-const hasNumbers = (column) => trials.some((trial) => isNumber(trial.get(column)));
+function refill(list, items) {
+  list.length = 0;
+  for (const item of items) list.push(item);
+}
 
-/** The columns of the config that differ between trials, with the most important first. */
-export const parameters = columns
-  .filter((column) => isConfig(column) && varies(column))
-  .sort((a, b) => importance(b) - importance(a));
+/** Takes in the data of each sweep. A sweep or a trial that was there before keeps its object. */
+export function load(list = embedded.sweeps) {
+  list.forEach((data, index) => {
+    const isUnique = list.filter((other) => other.folder === data.folder).length === 1;
+    const longer = server ? sweepPaths[index] : `${data.folder} (${index + 1})`;
+    const own = { index, label: isUnique ? data.folder : longer, colour: palette(index) };
+    sweeps[index] = Object.assign(sweeps[index] ?? { byId: new Map() }, data, own);
+  });
+  refill(trials, sweeps.flatMap(loadTrials));
+  rankTrials();
+  const all = sweeps.flatMap((sweep) => sweep.objectives);
+  refill(
+    objectives,
+    [...Map.groupBy(all, ({ name }) => name).values()].map(([first]) => first),
+  );
+  const first = ["trial_id", isComparison && "sweep", "status", objectives.length && RANK];
+  refill(columns, unique([...first.filter(Boolean), ...sweeps.flatMap((sweep) => sweep.columns)]));
 
-/** The metrics that the user can choose to chart, with the objectives first. */
-export const metrics = unique([
-  ...objectives.map((objective) => objective.name),
-  ...sweeps.flatMap((sweep) => Object.values(sweep.curves).flatMap(Object.keys)),
-  ...columns.filter(
-    (column) => !isConfig(column) && !NOT_METRICS.includes(column) && hasNumbers(column),
-  ),
-]);
+  const importance = (column) =>
+    Math.max(...sweeps.map((sweep) => sweep.analysis.importances[column] ?? -1));
+  const varies = (column) => trials.some((trial) => trial.get(column) !== trials[0].get(column));
+  const hasNumbers = (column) => trials.some((trial) => isNumber(trial.get(column)));
+  const varying = columns.filter((column) => isConfig(column) && varies(column));
+  varying.sort((a, b) => importance(b) - importance(a));
+  // Importances change as a sweep runs, and charts must not change places under the reader's eyes.
+  refill(parameters, unique([...parameters.filter((name) => varying.includes(name)), ...varying]));
+  refill(
+    metrics,
+    unique([
+      ...objectives.map((objective) => objective.name),
+      ...sweeps.flatMap((sweep) => Object.values(sweep.curves).flatMap(Object.keys)),
+      ...columns.filter(
+        (column) => !isConfig(column) && !NOT_METRICS.includes(column) && hasNumbers(column),
+      ),
+    ]),
+  );
+}
+
+/** Gives a sweep its index of trials, and returns those trials. */
+function loadTrials(sweep) {
+  const layouts = sweep.layouts.map((names) => new Map(names.map((name, at) => [name, at])));
+  const front = new Set(sweep.front);
+  const own = Object.entries(sweep.rows).map(([key, row]) => {
+    const trial = sweep.byId.get(Number(key)) ?? { sweep, id: Number(key) };
+    if (trial.row !== row) readRow(trial, row);
+    return Object.assign(trial, { layout: layouts[row[0]], isOnFront: front.has(trial.id) });
+  });
+  sweep.byId = new Map(own.map((trial) => [trial.id, trial]));
+  for (const trial of own) {
+    trial.hasDiverged = sweep.objectives.some(({ name }) => isNotFinite(trial.get(name)));
+  }
+  return own;
+}
+
+function readRow(trial, row) {
+  const [, cells, ended, score, traits, cause] = row;
+  const [id, status] = cells;
+  const marks = traits.filter((trait) => trait !== "cut_short");
+  Object.assign(trial, {
+    row,
+    status,
+    ended,
+    cause,
+    name: isComparison ? `${trial.sweep.label} ${id}` : `trial ${id}`,
+    statusText: marks.length ? `${status} (${marks.join(", ")})` : status,
+    tier: score?.[0],
+    loss: score?.[1],
+    rank: undefined,
+    hasFailed: FAILURES.includes(status),
+    isFinished: FINISHED.includes(status),
+    isConfirmed: score?.[0] === 0,
+    isCutShort: traits.includes("cut_short"),
+    isCarried: traits.includes("carried"),
+    isConfirming: traits.includes("confirming"),
+    isDiscarded: traits.includes("discarded"),
+    get(column) {
+      if (column === RANK && trial.rank >= 0) return trial.rank + 1;
+      if (column === "sweep" && isComparison) return trial.sweep.label;
+      return cells[trial.layout.get(column)] ?? null;
+    },
+  });
+}
+
+/** Ranks the trials of all sweeps together by their losses, and keeps each sweep's own order. */
+function rankTrials() {
+  const entries = sweeps.flatMap((sweep) => {
+    sweep.ranked = [...sweep.byId.values()]
+      .filter((trial) => trial.tier >= 0)
+      .sort((a, b) => a.tier - b.tier || a.loss - b.loss);
+    // Losses of different objectives do not compare, so such sweeps follow one another.
+    const objective = JSON.stringify(sweep.objectives[0]);
+    const group = sweeps.findIndex((other) => JSON.stringify(other.objectives[0]) === objective);
+    // One lucky run may beat a confirmed mean, but must still come after it.
+    const worst = [-Infinity, -Infinity];
+    return sweep.ranked.map((trial) => {
+      const cut = Number(trial.tier === 2);
+      worst[cut] = Math.max(worst[cut], trial.loss);
+      return { trial, group, cut, loss: worst[cut] };
+    });
+  });
+  entries.sort((a, b) => a.group - b.group || a.cut - b.cut || a.loss - b.loss);
+  for (const [rank, { trial }] of entries.entries()) trial.rank = rank;
+}

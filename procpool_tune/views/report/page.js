@@ -1,84 +1,152 @@
 // The report's entry point, which connects the controls to the selection and draws the page.
 //
-// Data flows one way. model.js holds the trials, a control changes selection.js, and `refresh` then
-// redraws charts.js and table.js from scratch. page.py joins these modules into one inline script,
-// and says which forms of `import` and `export` they may use.
+// Data flows one way. model.js holds the trials, which come from the file or from server.js. A
+// control changes selection.js, and `refresh` then draws everything from those two. page.py joins
+// these modules into one inline script, and says which forms of `import` and `export` they may use.
 
 import { drawCharts, MOST_DOTS, MOST_FRONTS, MOST_PARAMETERS } from "./charts.js";
-import { countText, metrics, objectives, parameters, sweeps, trials } from "./model.js";
-import { add } from "./plot.js";
-import { narrow, selection, selectionEvents } from "./selection.js";
-import { find, setUpTable, showDetails, showRows } from "./table.js";
+import { closeDetails, detailedTrials, showDetails } from "./details.js";
+import { add, copy, find, update } from "./dom.js";
+import { showGpus, showHeader } from "./header.js";
+import { showListing } from "./listing.js";
+import {
+  countText,
+  load,
+  metrics,
+  objectives,
+  parameters,
+  server,
+  sweepPaths,
+  sweeps,
+  trials,
+} from "./model.js";
+import { pointer, showTip } from "./plot.js";
+import { forgetScales } from "./scales.js";
+import { choose, narrow, readLink, selection, selectionEvents, view } from "./selection.js";
+import { follow, pollSoon } from "./server.js";
+import { showRows } from "./table.js";
 
-const FILTER_DELAY_MS = 150;
+const FILTER_DELAY_MS = 250;
+/** The parts of a sweep's data that the charts and the table are drawn from. */
+const CHARTED = ["rows", "curves", "timeline", "analysis", "objectives"];
 
-/** Redraws everything that depends on the selection. `tablePage` is passed to `showRows`. */
-function refresh(tablePage = "first") {
-  narrow(find("#filter").value);
-  drawCharts();
-  showRows(tablePage);
-  showDetails(trialsToDetail());
-  const { isNarrowed, problem, matching, focus } = selection;
-  const count = `${countText(matching.length)} of ${countText(trials.length)} trials`;
-  find("#selected").textContent = isNarrowed ? problem + count : "";
-  find("#clear").disabled = !(isNarrowed || focus);
+let areChartsStale = false;
+
+/** Redraws everything. `changes` has the user's choices that led to this, if any did. */
+function refresh(changes = {}) {
+  const reorders = ["filter", "brushes", "cause", "sort"].some((name) => name in changes);
+  find("#report").hidden = false;
+  showControls(changes);
+  showHeader();
+  showRows(changes.trial?.length ? "focus" : reorders ? "first" : "same");
+  showDetails(changes);
+  areChartsStale = true;
+  if (Object.keys(changes).length || !pointer.isDown) drawStaleCharts();
+  // The tests wait for this.
+  document.body.dataset.drawn = "yes";
 }
 
-function trialsToDetail() {
-  const { focus, isNarrowed, matching, brushes } = selection;
-  if (focus) return [focus];
-  return (isNarrowed && matching.length === 1) || brushes.size ? matching : [];
+function drawStaleCharts() {
+  if (!areChartsStale) return;
+  areChartsStale = false;
+  drawCharts();
+  showTip();
+}
+
+function showControls(changes) {
+  const { isNarrowed, problem, matching, focus, metric } = selection;
+  update(find("#metric"), (menu) => {
+    for (const name of metrics) add(menu, "option", name, { value: name, "data-key": name });
+  });
+  // Setting a control that is right already would disturb a user who is choosing or typing.
+  const values = { metric, scale: view.scale, ...("filter" in changes && { filter: view.filter }) };
+  for (const [id, value] of Object.entries(values)) {
+    if (find(`#${id}`).value !== value) find(`#${id}`).value = value;
+  }
+  const count = `${countText(matching.length)} of ${countText(trials.length)} trials`;
+  find("#selected").textContent = problem || (isNarrowed ? count : "");
+  find("#filter").ariaInvalid = Boolean(problem);
+  find("#clear").disabled = !(isNarrowed || focus || problem);
+  find("#left-out").textContent = caveats();
 }
 
 function setUpControls() {
-  for (const name of metrics) add(find("#metric"), "option", name, { value: name });
-  find("#metric").onchange = () => {
-    selection.metric = find("#metric").value;
-    refresh("same");
+  find("#metric").onchange = ({ target }) => choose({ metric: target.value, zoom: [] });
+  find("#scale").onchange = ({ target }) => {
+    forgetScales();
+    choose({ scale: target.value });
   };
   let typingTimer;
-  find("#filter").oninput = () => {
-    selection.focus = null;
+  find("#filter").oninput = ({ target }) => {
     clearTimeout(typingTimer);
-    typingTimer = setTimeout(() => refresh(), FILTER_DELAY_MS);
+    typingTimer = setTimeout(() => choose({ filter: target.value }), FILTER_DELAY_MS);
   };
-  find("#clear").onclick = () => {
-    find("#filter").value = "";
-    selection.focus = null;
-    selection.cause = null;
-    selection.brushes.clear();
-    refresh();
-  };
-  find("#close").onclick = () => showDetails([]);
-  selectionEvents.addEventListener("focus", () => refresh(selection.focus ? "focus" : "same"));
-  selectionEvents.addEventListener("brush", () => refresh());
+  find("#clear").onclick = () => choose({ filter: "", brushes: {}, cause: [], trial: [] });
+  find("#link").onclick = () => copy(location.href);
+  find("#previous").onclick = () => showRows("previous");
+  find("#next").onclick = () => showRows("next");
+  find("#close").onclick = closeDetails;
+  find("#all").hidden = !server || server.is_one_sweep || !sweepPaths.length;
+  addEventListener(
+    "keydown",
+    ({ key }) => key === "Escape" && !find("#add").open && closeDetails(),
+  );
+  selectionEvents.addEventListener("change", ({ detail }) => {
+    refresh(detail);
+    pollSoon();
+  });
+  addEventListener("hashchange", () => {
+    readLink();
+    forgetScales();
+    if (sweeps.length) choose({ ...view });
+  });
 }
 
-function setUpCopyButtons() {
-  for (const button of document.querySelectorAll(".copy")) {
-    const config = button.parentNode.nextElementSibling;
-    button.onclick = () => {
-      // The text is selected too, so that it can be copied even if the clipboard is refused.
-      getSelection().selectAllChildren(config);
-      navigator.clipboard?.writeText(config.textContent).catch(() => document.execCommand("copy"));
-    };
+function setUpPointer() {
+  addEventListener("pointerdown", (event) => {
+    pointer.isDown = event.button === 0 && Boolean(event.target.closest("#charts"));
+  });
+  for (const type of ["pointerup", "pointercancel"]) {
+    addEventListener(type, () => {
+      pointer.isDown = false;
+      // The click must first reach the chart that was pressed.
+      setTimeout(drawStaleCharts);
+    });
+  }
+  addEventListener("pointermove", showTip);
+  addEventListener("scroll", () => showTip(null));
+  document.documentElement.onpointerleave = () => showTip(null);
+  // A phone's address bar changes the height at every scroll, so only a new width redraws.
+  let width = innerWidth;
+  addEventListener("resize", () => {
+    if (innerWidth !== width && sweeps.length) drawCharts();
+    width = innerWidth;
+  });
+}
+
+/** Shows the data of each sweep. The charts are drawn again only if their part has changed. */
+function showSweeps(list) {
+  const isFirst = !sweeps.length;
+  if (isFirst || list.some((data, at) => CHARTED.some((key) => data[key] !== sweeps[at][key]))) {
+    load(list);
+    forgetScales();
+    narrow();
+    refresh(isFirst ? { ...view } : {});
+  } else {
+    for (const sweep of sweeps) Object.assign(sweep, list[sweep.index]);
+    showHeader();
+    showDetails();
   }
 }
 
-/** Makes unfolding a cause of failure select its trials, and folding it up let them go. */
-function setUpCauses() {
-  document.querySelectorAll("header section").forEach((section, sweepIndex) => {
-    const { causes, byId } = sweeps[sweepIndex];
-    section.querySelectorAll("summary").forEach((summary, index) => {
-      summary.onclick = () => {
-        // The click comes before the browser folds or unfolds the element.
-        const isFolding = summary.parentNode.open;
-        selection.focus = null;
-        selection.cause = isFolding ? null : new Set(causes[index].map((id) => byId.get(id)));
-        refresh();
-      };
-    });
-  });
+function showNews(data) {
+  if (data.listing) {
+    showListing(data);
+    document.body.dataset.drawn = "yes";
+  } else if (sweepPaths.every((path) => data.sweeps[path])) {
+    showSweeps(sweepPaths.map((path) => data.sweeps[path]));
+    showGpus(data.gpus);
+  }
 }
 
 /** Says what the page had no room for, and warns if its sweeps are not alike. */
@@ -86,7 +154,7 @@ function caveats() {
   const hint = "procpool-tune export has them all.";
   const notes = [];
   for (const sweep of sweeps) {
-    const trialsLeftOut = sweep.trials - sweep.rows.length;
+    const trialsLeftOut = sweep.trials - sweep.byId.size;
     if (trialsLeftOut) notes.push(`${countText(trialsLeftOut)} trials are left out; ${hint}`);
     if (sweep.columns_left_out) {
       notes.push(`${countText(sweep.columns_left_out)} columns are left out; ${hint}`);
@@ -109,23 +177,18 @@ function caveats() {
   return notes.join(" ");
 }
 
+readLink();
 setUpControls();
-setUpCopyButtons();
-setUpCauses();
-setUpTable();
-find("#left-out").textContent = caveats();
-
-// A phone's address bar changes the height at every scroll, so only a new width redraws.
-let width = innerWidth;
-addEventListener("resize", () => {
-  if (innerWidth === width) return;
-  width = innerWidth;
-  drawCharts();
-});
-
-// This event comes after the browser has put back the filter's text, as it may on Back.
-addEventListener("pageshow", () => {
-  refresh();
-  // The tests wait for this.
-  document.body.dataset.drawn = "yes";
-});
+setUpPointer();
+if (server) {
+  const isOf = (index) => (trial) => trial.sweep.index === index;
+  follow(
+    (index) =>
+      detailedTrials()
+        .filter(isOf(index))
+        .map(({ id }) => id),
+    showNews,
+  );
+} else {
+  showSweeps();
+}

@@ -2,12 +2,11 @@
 //
 // A chart may show 10,000 trials, and an element for each would make the page slow. So trials that
 // look alike share one <path>, and a click is matched to the nearest trial by geometry.
-//
-// Every element of the page that scripts make comes from `add`, which sets only `textContent`. That
-// is what keeps users' text from being read as HTML, so do not use `innerHTML` anywhere.
 
-import { isComparison, trials } from "./model.js";
-import { selection, setBrush, toggleFocus } from "./selection.js";
+import { add, find, setAttributes, update } from "./dom.js";
+import { cellText, isComparison } from "./model.js";
+import { scaleOf } from "./scales.js";
+import { choose, selection, toggleFocus, view } from "./selection.js";
 
 /**
  * A trial as one chart shows it: one point, or a line through several.
@@ -18,25 +17,33 @@ import { selection, setBrush, toggleFocus } from "./selection.js";
  */
 
 // These are all in pixels.
-const CHARACTER_WIDTH = 6.8;
+export const CHARACTER_WIDTH = 6.8;
 const CLICK_DISTANCE = 14;
 const DRAG_DISTANCE = 5;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
-/** Appends an HTML or SVG element to `parent`, and returns it. */
-export function add(parent, tag, text = "", attributes = {}) {
-  const isSvg = tag === "svg" || parent instanceof SVGElement;
-  const child = isSvg
-    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
-    : document.createElement(tag);
-  setAttributes(child, attributes);
-  if (text) child.textContent = text;
-  return parent.appendChild(child);
-}
+/** While a button is down, news does not redraw the charts, since that would end a drag. */
+export const pointer = { isDown: false, lastMove: null };
+let clipCount = 0;
 
-function setAttributes(element, attributes) {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+/** Shows the values under the pointer, or hides them if it is not over a chart. */
+export function showTip(event = pointer.lastMove) {
+  pointer.lastMove = event;
+  const svg = event && document.elementFromPoint(event.clientX, event.clientY)?.closest("svg");
+  const lines = (!pointer.isDown && svg?.plot?.linesAt(event)) || [];
+  const tip = find("#tip");
+  tip.hidden = !lines.length;
+  if (tip.hidden) return;
+  update(tip, (holder) => {
+    for (const { text, colour = "var(--text)" } of lines) {
+      add(holder, "div", text, { style: `color:${colour}` });
+    }
+  });
+  const { clientX: x, clientY: y } = event;
+  const left = x + tip.offsetWidth + 30 > innerWidth ? x - tip.offsetWidth - 14 : x + 14;
+  tip.style.left = `${Math.max(left, 0)}px`;
+  tip.style.top = `${Math.min(y + 14, innerHeight - tip.offsetHeight)}px`;
 }
 
 /** Cuts out the middle of a text, so that it fits in about `width` pixels. */
@@ -64,33 +71,37 @@ function distanceToLine([x, y], points) {
   return nearest;
 }
 
-/** Returns how a trial is drawn in a chart of `markCount` marks. A higher `order` is on top. */
+/**
+ * Returns the kind of a trial that is not a leader: its `name` in a legend, its colour, and its
+ * `order`, of which a higher is on top.
+ */
+export function kindOf(trial) {
+  const kind = (order, name, colour, opacity) => ({ order, name, colour, opacity });
+  if (!selection.matchingSet.has(trial)) return kind(0, "not selected", "var(--faint)", 0.3);
+  if (trial.isDiscarded) return kind(0, "discarded", "var(--faint)", 0.4);
+  if (trial.status === "running") return kind(4, "running", "var(--running)", 1);
+  if (trial.hasFailed || trial.hasDiverged) return kind(1, "failed", "var(--failed)", 0.45);
+  const isMuted = trial.isCutShort && !selection.isNarrowed;
+  if (isComparison) return kind(2, trial.sweep.label, trial.sweep.colour, isMuted ? 0.2 : 0.4);
+  if (isMuted) return kind(1, "cut short", "var(--faint)", 0.75);
+  return kind(2, "other trials", "var(--trial)", 0.6);
+}
+
+/** Returns how a trial is drawn in a chart of `markCount` marks. */
 function styleOf(trial, isDot, markCount) {
   const size = (dot, line) => (isDot ? dot : line);
+  const leader = selection.leaders.get(trial);
   if (trial === selection.focus) {
-    return { order: 9, colour: trial.colour ?? "var(--text)", width: size(9, 3.5), opacity: 1 };
+    return { order: 9, colour: leader?.colour ?? "var(--text)", width: size(9, 3.5), opacity: 1 };
   }
-  if (!selection.matchingSet.has(trial)) {
-    return { order: 0, colour: "var(--faint)", width: size(4, 1), opacity: 0.3 };
+  if (leader) {
+    const order = 7 + 1 / (trial.rank + 1);
+    return { ...leader, order, width: size(9, 2.2), opacity: 1 };
   }
-  if (trial.colour) {
-    const order = 8 - (trial.rank ?? 0) / trials.length;
-    return { order, colour: trial.colour, width: size(9, 2.2), opacity: 1 };
-  }
-  const width = markCount > 2000 ? size(3, 0.4) : size(5.5, 1);
-  if (trial.hasFailed || trial.hasDiverged) {
-    return { order: 3, colour: "var(--failed)", width, opacity: 0.55 };
-  }
-  const isMuted = trial.isCutShort && !selection.isNarrowed;
-  if (isComparison) {
-    return { order: 2, colour: trial.sweep.colour, width, opacity: isMuted ? 0.2 : 0.45 };
-  }
-  return {
-    order: isMuted ? 1 : 2,
-    colour: isMuted ? "var(--faint)" : "var(--trial)",
-    width,
-    opacity: 0.75,
-  };
+  const kind = kindOf(trial);
+  const isThin = markCount > 1200 && trial.status !== "running";
+  kind.width = isThin ? size(3, 0.4) : size(5.5, trial.status === "running" ? 1.6 : 1);
+  return kind;
 }
 
 /** One chart's SVG. `left`, `right`, `top` and `bottom` bound the area inside its axes. */
@@ -98,25 +109,34 @@ export class Plot {
   /** @type {Mark[]} The marks that a click can hit. */
   marks = [];
   #svg;
-  #brushes = [];
+  /** The columns whose values a tip shows. */
+  columns = [];
+  #drags = [];
   #wasDragged = false;
 
-  /** The plot is as wide as `holder`, which scrolls if that is less than `leastWidth`. */
-  constructor(holder, height, margins = {}, leastWidth = 0) {
-    const { left = 52, right = 12, top = 8, bottom = 36 } = margins;
-    this.width = Math.max(holder.clientWidth, leastWidth);
+  constructor(holder, width, height, { left = 68, right = 12, top = 8, bottom = 36 }) {
+    this.width = width;
     this.left = left;
     this.right = this.width - right;
     this.top = top;
     this.bottom = height - bottom;
-    this.#svg = add(holder, "svg", "", { width: this.width, height });
+    this.#svg = add(holder, "svg", "", { width, height, viewBox: `0 0 ${width} ${height}` });
+    this.#svg.plot = this;
     this.#svg.onpointerdown = (event) => this.#beginDrag(event);
     this.#svg.onclick = (event) => {
       if (!this.#wasDragged) toggleFocus(this.#trialAt(event));
     };
-    this.#svg.onpointermove = (event) => {
-      holder.title = this.#trialAt(event)?.name ?? "";
-    };
+  }
+
+  /** Returns the lines of the tip for a pointer's event. A chart may replace `tipLines`. */
+  linesAt(event) {
+    return this.tipLines(this.#trialAt(event), this.#pointOf(event));
+  }
+
+  tipLines(trial) {
+    if (!trial) return [];
+    const cells = this.columns.map((name) => `${name} = ${cellText(trial.get(name))}`);
+    return [`${trial.name}: ${trial.statusText}`, ...cells].map((text) => ({ text }));
   }
 
   /** Turns a position on the horizontal axis, from 0 to 1, into pixels. */
@@ -152,8 +172,8 @@ export class Plot {
     });
   }
 
-  /** Draws the grid, the labels of both scales' ticks, and the horizontal axis's name. */
-  axes(xScale, xName, yScale) {
+  /** Draws the grid, the labels of both scales' ticks, and the names of both axes. */
+  axes(xScale, xName, yScale, yName) {
     const width = this.right - this.left;
     const xTicks = xScale.ticks(Math.max(width / 55, 3));
     const spacing = xTicks.length > 1 ? xTicks[1].position - xTicks[0].position : 1;
@@ -164,25 +184,28 @@ export class Plot {
     }
     for (const { position, text } of yScale.ticks(5)) {
       this.path(`M${this.left} ${this.y(position)}H${this.right}`, "var(--line)");
-      this.label(text, this.left - 4, this.y(position) + 4, "end", this.left - 1);
+      this.label(text, this.left - 4, this.y(position) + 4, "end", this.left - 15);
     }
     this.label(xName, this.x(0.5), this.bottom + 30, "middle", width);
+    const name = this.label(yName, 0, 11, "middle", this.bottom - this.top);
+    setAttributes(name, { x: -this.y(0.5), transform: "rotate(-90)" });
   }
 
   /** Draws the marks, with one path for each style, and rings the trial that is in focus. */
-  draw(marks) {
+  draw(marks, isClipped = false) {
     this.marks = marks.filter((mark) => mark.points.length);
     const layers = new Map();
     for (const { trial, points, shape } of this.marks) {
       const style = styleOf(trial, points.length === 1 && !shape, this.marks.length);
-      const key = JSON.stringify(style);
+      const key = style.order + style.colour + style.width + style.opacity;
       if (!layers.has(key)) layers.set(key, { ...style, parts: [] });
       layers.get(key).parts.push(pathOf(points) + (shape ?? ""));
     }
-    for (const { colour, width, opacity, parts } of [...layers.values()].sort(
-      (a, b) => a.order - b.order,
-    )) {
-      this.path(parts.join(""), colour, width, opacity);
+    const clip = isClipped ? { "clip-path": this.#addClip() } : {};
+    for (const layer of [...layers.values()].sort((a, b) => a.order - b.order)) {
+      const path = this.path(layer.parts.join(""), layer.colour, layer.width, layer.opacity);
+      const isLine = layer.dashes && layer.parts[0].includes("L");
+      setAttributes(path, { ...clip, "stroke-dasharray": isLine ? layer.dashes : "none" });
     }
     for (const { points } of this.marks.filter((mark) => mark.trial === selection.focus)) {
       const [cx, cy] = points.at(-1);
@@ -190,35 +213,60 @@ export class Plot {
         cx,
         cy,
         r: 8,
+        ...clip,
         class: "focus",
         style: "fill:none;stroke:var(--text);stroke-width:2",
       });
     }
   }
 
+  #addClip() {
+    const id = `clip${clipCount++}`;
+    add(add(this.#svg, "clipPath", "", { id }), "rect", "", this.#boxOf([0, 1], [0, 1]));
+    return `url(#${id})`;
+  }
+
+  /** Returns the rectangle that a span of positions on each axis covers. */
+  #boxOf([left, right], [bottom, top]) {
+    const [x, y] = [this.x(left), this.y(top)];
+    return { x, y, width: this.x(right) - x, height: this.y(bottom) - y };
+  }
+
   /** Lets a drag select a span of a column: across the plot, or along a vertical axis at `x`. */
   addBrush(column, x = null) {
-    const isAcross = x === null;
-    const boxOf = ([from, to]) =>
-      isAcross
-        ? {
-            x: this.x(from),
-            y: this.top,
-            width: this.x(to) - this.x(from),
-            height: this.bottom - this.top,
-          }
-        : { x: x - 9, y: this.y(to), width: 18, height: this.y(from) - this.y(to) };
-    const box = boxOf(selection.brushes.get(column) ?? [0, 0]);
-    const element = add(this.#svg, "rect", "", { class: "brush", "data-column": column, ...box });
-    const positionAt = ([px, py]) =>
-      isAcross
-        ? (px - this.left) / (this.right - this.left)
-        : (this.bottom - py) / (this.bottom - this.top);
-    this.#brushes.push({
-      column,
-      show: (span) => setAttributes(element, boxOf(span)),
-      positionAt: (point) => clamp(positionAt(point), 0, 1),
-      isAt: ([px]) => isAcross || Math.abs(px - x) < 20,
+    const scale = scaleOf(column);
+    const boxOf = (across, along) =>
+      x === null
+        ? this.#boxOf(across, [0, 1])
+        : { ...this.#boxOf([0, 0], along), x: x - 9, width: 18 };
+    const span = Object.hasOwn(view.brushes, column)
+      ? scale.spanOf(view.brushes[column] ?? {})
+      : [0, 0];
+    this.#drags.push({
+      element: add(this.#svg, "rect", "", { class: "brush", ...boxOf(span, span) }),
+      boxOf,
+      isAt: ([px]) => x === null || Math.abs(px - x) < 20,
+      finish(across, along) {
+        const brush = scale.brushOf(x === null ? across : along);
+        choose({ brushes: { ...view.brushes, [column]: brush }, trial: [] });
+      },
+    });
+  }
+
+  /** Lets a drag zoom in on a rectangle. A flat drag zooms only across, and a thin one only up. */
+  addZoom(xScale, yScale) {
+    const widened = (span) => (span[1] - span[0] < 0.02 ? [0, 1] : span);
+    this.#drags.push({
+      element: add(this.#svg, "rect", "", { class: "brush" }),
+      boxOf: (across, along) => this.#boxOf(widened(across), widened(along)),
+      isAt: () => true,
+      finish(across, along) {
+        const zoom = [
+          ...widened(across).map(xScale.valueAt),
+          ...widened(along).map(yScale.valueAt),
+        ];
+        choose({ zoom, fit: false });
+      },
     });
   }
 
@@ -227,15 +275,15 @@ export class Plot {
     return [event.clientX - box.left, event.clientY - box.top];
   }
 
-  /** Returns the trial near the pointer, or null. Matching trials and leaders are easier to hit. */
+  /** Returns the matching trial near the pointer, or null. Leaders are easier to hit. */
   #trialAt(event) {
     const point = this.#pointOf(event);
     let nearest = CLICK_DISTANCE;
     let found = null;
     for (const { trial, points } of this.marks) {
-      const penalty = selection.matchingSet.has(trial) ? 0 : 5;
-      const bonus = trial.colour ? 1 + 1 / (trial.rank + 1) : 0;
-      const distance = distanceToLine(point, points) + penalty - bonus;
+      if (!selection.matchingSet.has(trial)) continue;
+      const bonus = selection.leaders.has(trial) ? 1 + 1 / (trial.rank + 1) : 0;
+      const distance = distanceToLine(point, points) - bonus;
       if (distance < nearest) [nearest, found] = [distance, trial];
     }
     return found;
@@ -245,16 +293,22 @@ export class Plot {
     this.#wasDragged = false;
     const start = this.#pointOf(event);
     // A finger scrolls the page, so only a mouse or a pen brushes.
-    const brush = event.pointerType !== "touch" && this.#brushes.find(({ isAt }) => isAt(start));
-    if (!brush) return;
-    const spanTo = (now) => [start, this.#pointOf(now)].map(brush.positionAt).sort((a, b) => a - b);
+    const drag = event.pointerType !== "touch" && this.#drags.find(({ isAt }) => isAt(start));
+    if (!drag || event.button) return;
+    const spansTo = (now) => {
+      const points = [start, this.#pointOf(now)];
+      return [
+        points.map(([x]) => (x - this.left) / (this.right - this.left)),
+        points.map(([, y]) => (this.bottom - y) / (this.bottom - this.top)),
+      ].map((span) => span.map((position) => clamp(position, 0, 1)).sort((a, b) => a - b));
+    };
     const move = (now) => {
       this.#wasDragged ||= distanceToLine(this.#pointOf(now), [start]) > DRAG_DISTANCE;
-      if (this.#wasDragged) brush.show(spanTo(now));
+      if (this.#wasDragged) setAttributes(drag.element, drag.boxOf(...spansTo(now)));
     };
     const release = (now) => {
       removeEventListener("pointermove", move);
-      if (this.#wasDragged) setBrush(brush.column, spanTo(now));
+      if (this.#wasDragged) drag.finish(...spansTo(now));
     };
     // These listen on the window, since a drag may end outside the plot.
     addEventListener("pointermove", move);

@@ -5,11 +5,14 @@
 // of its values, and puts the outliers at exactly 0 or 1. A margin keeps the rest off the edges.
 
 import { cellText, isConfig, isNumber, modeOf, sweeps, trials } from "./model.js";
+import { isInBrush, view } from "./selection.js";
 
 /**
  * @typedef {object} Scale
  * @property {(value: *) => number | null} position Gives null for a value that it cannot show.
  * @property {(count: number) => Tick[]} ticks Gives about that many ticks.
+ * @property {(span: number[]) => object} brushOf Turns two positions into a brush.
+ * @property {(brush: object) => number[]} spanOf Turns a brush into two positions.
  * @property {number} outliers How many values are drawn at an edge.
  * @property {number} [band] The width of each option, on a scale of options.
  *
@@ -17,8 +20,10 @@ import { cellText, isConfig, isNumber, modeOf, sweeps, trials } from "./model.js
  */
 
 const MARGIN = 0.04;
-const ascending = (a, b) => a - b;
 const scales = new Map();
+
+/** Call this when the trials or the choice of scale have changed. */
+export const forgetScales = () => scales.clear();
 
 /** Returns the scale of a column, which is the same in every chart and for every selection. */
 export function scaleOf(column) {
@@ -31,8 +36,10 @@ function newScale(column) {
   const distinct = [...new Set(values)].filter((value) => value !== null);
   const hasFewValues = distinct.length <= 6 && values.length > 2 * distinct.length;
   if (isConfig(column) && (hasFewValues || !distinct.every(isNumber))) return optionScale(distinct);
-  return numberScale(values, {
-    prefersLog: sweeps.some((sweep) => sweep.logarithmic.includes(column)),
+  // An axis covers all that was searched, and not only what was drawn.
+  const ranges = sweeps.flatMap((sweep) => sweep.ranges[column] ?? []);
+  return numberScale([...values, ...ranges.flatMap((range) => range.ends)], {
+    prefersLog: ranges.some((range) => range.is_log),
     isMetric: !isConfig(column),
     mode: modeOf(column),
     isWhole: distinct.every(Number.isInteger),
@@ -43,31 +50,43 @@ function newScale(column) {
  * Makes a linear or logarithmic scale for the numbers among `values`.
  *
  * A metric's scale leaves out outliers, and is logarithmic if the rest are skewed over more than
- * two decades. With `isWhole`, only whole numbers get ticks.
+ * two decades. With `isWhole`, only whole numbers get ticks. `ends` zooms in: the scale then
+ * covers just those two values, and gives others positions beyond 0 and 1.
  * @returns {Scale}
  */
 export function numberScale(
   values,
-  { prefersLog = false, isMetric = false, mode, isWhole = false } = {},
+  { prefersLog = false, isMetric = false, mode, isWhole = false, ends } = {},
 ) {
-  const numbers = values.filter(isNumber).sort(ascending);
-  const kept = isMetric ? withoutOutliers(numbers, mode) : numbers;
-  const low = kept[0] ?? 0;
-  const high = kept.at(-1) ?? 1;
+  const numbers = Float64Array.from(values.filter(isNumber)).sort();
+  const chosen = isMetric && view.scale;
+  const usable = chosen === "log" ? numbers.filter((value) => value > 0) : numbers;
+  const kept = isMetric ? withoutOutliers(usable, mode) : usable;
+  const [low, high] = ends ?? [kept[0] ?? 0, kept.at(-1) ?? 1];
   const median = kept[Math.floor(kept.length / 2)];
-  const isLog = low > 0 && (prefersLog || (isMetric && high > 100 * low && high > 10 * median));
+  const isSkewed = isMetric && kept[0] > 0 && kept.at(-1) > Math.max(100 * kept[0], 10 * median);
+  const isLog = low > 0 && (chosen ? chosen === "log" : prefersLog || isSkewed);
   const [transform, inverse] = isLog ? [Math.log, Math.exp] : [Number, Number];
   const width = transform(high) - transform(low) || Math.abs(transform(low)) || 1;
   const start = transform(low) - (low === high ? width / 2 : width * MARGIN);
   const length = low === high ? width : width * (1 + 2 * MARGIN);
   const unclamped = (value) => (transform(value) - start) / length;
+  const valueAt = (position) => Number(inverse(start + position * length).toPrecision(9));
+  const position = (value) => {
+    if (!isNumber(value)) return null;
+    if (ends) return isLog && value <= 0 ? -1 : Math.min(Math.max(unclamped(value), -1e3), 1e3);
+    return value < low ? 0 : value > high ? 1 : unclamped(value);
+  };
   return {
-    position(value) {
-      if (!isNumber(value)) return null;
-      if (value < low) return 0;
-      return value > high ? 1 : unclamped(value);
-    },
-    outliers: numbers.length - kept.length,
+    position,
+    valueAt,
+    // A brush that reaches an edge is open there, and so takes in the outliers.
+    brushOf: ([from, to]) => ({
+      low: from > 0 ? valueAt(from) : null,
+      high: to < 1 ? valueAt(to) : null,
+    }),
+    spanOf: (brush) => [position(brush.low) ?? 0, position(brush.high) ?? 1],
+    outliers: ends ? 0 : numbers.length - kept.length,
     ticks: (count) =>
       (isLog ? logTicks : evenTicks)(inverse(start), inverse(start + length), count)
         .filter((tick) => !isWhole || Number.isInteger(tick))
@@ -155,6 +174,14 @@ function optionScale(distinct) {
   const areShort = texts.every((text) => text.length < 5);
   return {
     position: (value) => positions.get(value) ?? null,
+    brushOf: ([low, high]) => ({
+      options: options.filter((option) => isInBrush(positions.get(option), { low, high })),
+    }),
+    spanOf(brush) {
+      const isIn = (option) => isInBrush(option, brush);
+      const ends = [options.findIndex(isIn), options.findLastIndex(isIn) + 1];
+      return ends.map((index) => Math.max(index, 0) / options.length);
+    },
     outliers: 0,
     band: 1 / options.length,
     ticks(count) {

@@ -1,132 +1,132 @@
-// What the user has selected, and which trials that leaves.
+// What the user has chosen to see, and which trials that leaves.
 //
 // There is one selection for the whole page, so a click in one chart shows in every other. Trials
 // are narrowed by the filter's text, by an unfolded cause of failure, and by brushes, which are
 // spans dragged along an axis. A trial must pass all three. Apart from that, one trial may be in
-// focus. Charts and the table report a gesture here, and page.js, which listens, redraws them all.
+// focus. Charts and the table report a gesture to `choose`, and page.js, which listens, redraws.
+//
+// Every choice is in terms of the data and not of pixels, so it holds when more trials come. It is
+// also kept in the URL's fragment, so that a reload or a link opens the same view.
 
-import { CONFIG, cellText, columns, isNumber, metrics, trials } from "./model.js";
-import { scaleOf } from "./scales.js";
+import { FilterError, parseFilter } from "./filter.js";
+import { byRank, isComparison, isNumber, metrics, palette, sweeps, trials } from "./model.js";
 
+const LEADERS = 5;
+/** Dashes tell the leaders' curves apart in grey print too. */
+const DASHES = ["none", "9 4", "1 5", "10 4 1 4", "4 5"];
+
+const DEFAULTS = {
+  /** The metric that the charts show. Blank means the first. */
+  metric: "",
+  /** "log" or "linear" for the metrics' axes. Blank leaves it to their values. */
+  scale: "",
+  filter: "",
+  /** For each brushed column, {low, high} with null for an open end, or {options}. */
+  brushes: {},
+  /** The sweep's index and the group of the cause of failure that is unfolded. */
+  cause: [],
+  /** The sweep's index and the id of the trial in focus. */
+  trial: [],
+  /** The lowest and highest step, and then value, that the curves show. */
+  zoom: [],
+  /** Whether the curves' chart is fitted to the ends of the leaders' curves. */
+  fit: false,
+  /** The column that sorts the table, and 1 or -1. */
+  sort: [],
+};
+
+/** The user's choices. Change them only through `choose`. */
+export const view = { ...DEFAULTS };
+
+/** What follows from the choices and the trials. `narrow` works it out. */
 export const selection = {
-  /** The metric that the charts show. */
-  metric: metrics[0],
-  /** The trial that was clicked, or null. */
+  metric: undefined,
   focus: null,
-  /** For each brushed column, the span [from, to] of its axis, which runs from 0 to 1. */
-  brushes: new Map(),
-  /** The set of trials whose cause of failure is unfolded, or null. */
-  cause: null,
-
-  // `narrow` works out the rest.
-  matching: trials,
-  matchingSet: new Set(trials),
+  matching: [],
+  matchingSet: new Set(),
   isNarrowed: false,
+  /** The best few trials that match, each with its {colour, dashes}. */
+  leaders: new Map(),
   /** A sentence on what is wrong with the filter's text, or "". */
   problem: "",
 };
 
-/** Dispatches "focus" after `toggleFocus`, and "brush" after `setBrush`. */
+/** Dispatches "change" after `choose`, with the changes as its detail. */
 export const selectionEvents = new EventTarget();
+
+export function choose(changes) {
+  Object.assign(view, changes);
+  narrow();
+  // A trial leaves the focus when the user hides it, but not when it merely ceases to match.
+  const narrows = ["filter", "brushes", "cause"].some((name) => name in changes);
+  if (narrows && !("trial" in changes) && !selection.matchingSet.has(selection.focus)) {
+    [view.trial, selection.focus] = [[], null];
+  }
+  const entries = Object.entries(view)
+    .filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(DEFAULTS[name]))
+    .map(([name, value]) => [name, typeof value === "string" ? value : JSON.stringify(value)]);
+  history.replaceState(null, "", `#${new URLSearchParams(entries)}`);
+  selectionEvents.dispatchEvent(new CustomEvent("change", { detail: changes }));
+}
+
+/** Takes the choices from the URL. One that is missing or malformed gets its default. */
+export function readLink() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  for (const [name, usual] of Object.entries(DEFAULTS)) {
+    try {
+      const value = typeof usual === "string" ? given.get(name) : JSON.parse(given.get(name));
+      view[name] = value?.constructor === usual.constructor ? value : usual;
+    } catch {
+      view[name] = usual;
+    }
+  }
+}
 
 /** Puts a trial in focus, or takes it out if it is in focus already. Null clears the focus. */
 export function toggleFocus(trial) {
-  selection.focus = trial === selection.focus ? null : trial;
-  selectionEvents.dispatchEvent(new Event("focus"));
+  choose({ trial: trial && trial !== selection.focus ? [trial.sweep.index, trial.id] : [] });
 }
 
-export function setBrush(column, span) {
-  selection.focus = null;
-  selection.brushes.set(column, span);
-  selectionEvents.dispatchEvent(new Event("brush"));
+export function isInBrush(value, { low, high, options }) {
+  if (Array.isArray(options)) return options.includes(value);
+  return isNumber(value) && value >= (low ?? value) && value <= (high ?? value);
 }
 
 /** Works out which trials match the filter's text, the cause and the brushes. */
-export function narrow(filterText) {
-  selection.problem = "";
-  const tests = [];
-  // "and" binds more tightly than "or".
-  const alternatives = split(filterText, /\s+or\s+|\|\|/i).map((part) =>
-    split(part, /\s+and\s+|&&|,\s/i).map(testFor),
+export function narrow() {
+  const tests = Object.entries(view.brushes).map(
+    ([column, brush]) =>
+      (trial) =>
+        isInBrush(trial.get(column), brush ?? {}),
   );
-  if (alternatives.length) {
-    tests.push((trial) => alternatives.some((terms) => terms.every((test) => test(trial))));
+  const [index, group] = view.cause;
+  if (group) tests.push((trial) => trial.sweep.index === index && trial.cause === group);
+  selection.problem = "";
+  try {
+    if (view.filter.trim()) tests.push(parseFilter(view.filter));
+  } catch (error) {
+    if (!(error instanceof FilterError)) throw error;
+    selection.problem = `${error.message} The filter is not applied.`;
   }
-  if (selection.cause) tests.push((trial) => selection.cause.has(trial));
-  for (const [column, [from, to]] of selection.brushes) {
-    const scale = scaleOf(column);
-    tests.push((trial) => {
-      const position = scale.position(trial.get(column));
-      return position !== null && position >= from && position <= to;
-    });
-  }
+  selection.metric = metrics.includes(view.metric) ? view.metric : metrics[0];
+  selection.focus = sweeps[view.trial[0]]?.byId?.get(view.trial[1]) ?? null;
   selection.isNarrowed = tests.length > 0;
   selection.matching = trials.filter((trial) => tests.every((test) => test(trial)));
   selection.matchingSet = new Set(selection.matching);
-}
-
-function split(text, separator) {
-  return text
-    .split(separator)
-    .map((term) => term.trim())
-    .filter(Boolean);
-}
-
-/** Turns one term of the filter into a test: a trial's id, a comparison, or text to look for. */
-function testFor(term) {
-  const id = term.match(/^(?:#|trial\s*)?(\d+)$/i);
-  if (id) return (trial) => trial.id === Number(id[1]);
-
-  // A column's name may itself have an operator in it, so each operator is tried in turn.
-  const readings = [...term.matchAll(/>=|<=|!=|==|>|<|=/g)].map(({ 0: operator, index }) => ({
-    name: term.slice(0, index).trim(),
-    operator,
-    operand: term.slice(index + operator.length).trim(),
-  }));
-  const comparison = readings.find(({ name, operand }) => operand && columnCalled(name));
-  if (comparison) return comparisonTest(comparison);
-
-  const [first] = readings;
-  if (first?.name && first.operand) selection.problem = `No column is called ${first.name}. `;
-  const wanted = term.toLowerCase();
-  return (trial) =>
-    columns.some((column) => cellText(trial.get(column)).toLowerCase().includes(wanted));
-}
-
-/** Finds the column that a name means. The name may leave out a prefix, such as "config/". */
-function columnCalled(given) {
-  const spellings = [given, given.replaceAll("/", ".")].flatMap((name) => [
-    name,
-    CONFIG + name,
-    `trial_${name}`,
-  ]);
-  return (
-    spellings.find((column) => columns.includes(column)) ??
-    columns.find((column) => column.endsWith(`.${given}`))
+  selection.leaders = new Map(
+    leaders().map((trial, place) => {
+      const colour = isComparison ? trial.sweep.colour : palette(place);
+      return [trial, { colour, dashes: DASHES[place % DASHES.length] }];
+    }),
   );
 }
 
-const OPERATORS = {
-  ">=": (a, b) => a >= b,
-  "<=": (a, b) => a <= b,
-  "!=": (a, b) => a !== b,
-  "==": (a, b) => a === b,
-  ">": (a, b) => a > b,
-  "<": (a, b) => a < b,
-  "=": (a, b) => a === b,
-};
-
-function comparisonTest({ name, operator, operand }) {
-  const column = columnCalled(name);
-  const compare = OPERATORS[operator];
-  const text = operand.replace(/^["']|["']$/g, "").toLowerCase();
-  const number = Number(text);
-  const isEquality = !/[<>]/.test(operator);
-  return (trial) => {
-    const value = trial.get(column);
-    if (!isNumber(value)) return isEquality && compare(String(value).toLowerCase(), text);
-    // The table rounds, so the number that it shows counts as equal too.
-    const isAsShown = isEquality && Number(cellText(value)) === number;
-    return compare(isAsShown ? number : value, number);
-  };
+/** Returns the best trials that match. In a comparison, each sweep's own best is among them. */
+function leaders() {
+  const ranked = selection.matching
+    .filter((trial) => trial.rank >= 0 && !(isComparison && trial.isCarried))
+    .sort((a, b) => b.isOnFront - a.isOnFront || byRank(a, b));
+  const firsts = sweeps.flatMap((sweep) => ranked.find((trial) => trial.sweep === sweep) ?? []);
+  const chosen = [...new Set([...firsts, ...ranked.slice(0, LEADERS)])];
+  return chosen.slice(0, Math.max(LEADERS, firsts.length)).sort(byRank);
 }

@@ -1,46 +1,14 @@
-// The table of the trials that match, and the panel with the details of those that are selected.
+// The table of the trials that match.
 //
 // A report may hold 100,000 rows, so only one page of them is ever in the document.
 
-import {
-  byRank,
-  cellText,
-  columns,
-  countText,
-  isConfig,
-  isNumber,
-  objectives,
-  shortName,
-} from "./model.js";
-import { add } from "./plot.js";
-import { selection, toggleFocus } from "./selection.js";
+import { add, find, update } from "./dom.js";
+import { cellText, columns, isNumber, objectives, RANK, trials } from "./model.js";
+import { choose, selection, toggleFocus, view } from "./selection.js";
 
 const PAGE_ROWS = 50;
-const MOST_DETAILS = 3;
 
 let page = 0;
-let sortColumn = null;
-let sortSign = 1;
-
-export const find = (selector) => document.querySelector(selector);
-
-/** Adds the headings, which sort the table, and makes its buttons turn the pages. */
-export function setUpTable() {
-  const headings = find("thead tr");
-  for (const column of columns) {
-    const heading = add(headings, "th");
-    add(heading, "button", column);
-    heading.onclick = () => {
-      sortSign = sortColumn === column ? -sortSign : 1;
-      sortColumn = column;
-      for (const other of headings.children) other.ariaSort = null;
-      heading.ariaSort = sortSign > 0 ? "ascending" : "descending";
-      showRows("first");
-    };
-  }
-  find("#previous").onclick = () => showRows("previous");
-  find("#next").onclick = () => showRows("next");
-}
 
 /**
  * Fills the table with one page of the trials that match.
@@ -51,71 +19,57 @@ export function showRows(which) {
   const rows = sortedMatches();
   const focus = Math.floor(Math.max(rows.indexOf(selection.focus), 0) / PAGE_ROWS);
   page = { first: 0, previous: page - 1, same: page, next: page + 1, focus }[which];
+  page = Math.max(Math.min(page, Math.ceil(rows.length / PAGE_ROWS) - 1), 0);
   const start = page * PAGE_ROWS;
   const shown = rows.slice(start, start + PAGE_ROWS);
-  find("tbody").replaceChildren();
-  for (const trial of shown) addRow(trial);
+  update(find("#trials thead tr"), (row) => {
+    for (const column of columns) addHeading(row, column);
+  });
+  update(find("#trials tbody"), (body) => {
+    for (const trial of shown) addRow(body, trial);
+  });
   find("#range").textContent =
     `${start + Math.sign(shown.length)} to ${start + shown.length} of ${rows.length}`;
   find("#previous").disabled = page === 0;
   find("#next").disabled = start + PAGE_ROWS >= rows.length;
 }
 
+/** Whether a column has the values of first runs, while the means of further runs rank trials. */
+const isOverruled = (column) =>
+  column === objectives[0]?.name && trials.some((trial) => trial.isConfirmed);
+
+function addHeading(row, column) {
+  const [sorted, sign] = view.sort;
+  const heading = add(row, "th", "", { "data-key": column });
+  add(heading, "button", isOverruled(column) ? `${column} (one run)` : column);
+  if (sorted === column) heading.ariaSort = sign > 0 ? "ascending" : "descending";
+  heading.onclick = () => choose({ sort: [column, sorted === column ? -sign : 1] });
+}
+
 function sortedMatches() {
-  if (sortColumn === null) return selection.matching;
+  let [column, sign] = view.sort;
+  if (!column) return selection.matching;
+  if (isOverruled(column)) [column, sign] = [RANK, objectives[0].mode === "min" ? sign : -sign];
   // Numbers come first and blanks last, in either direction.
   const kind = (value) => (isNumber(value) ? 0 : value === null ? 2 : 1);
   return selection.matching
-    .map((trial) => [trial.get(sortColumn), trial])
-    .sort(([a], [b]) => kind(a) - kind(b) || sortSign * ((a > b) - (a < b)))
+    .map((trial) => [trial.get(column), trial])
+    .sort(([a], [b]) => kind(a) - kind(b) || sign * ((a > b) - (a < b)))
     .map(([, trial]) => trial);
 }
 
-function addRow(trial) {
-  const row = add(find("tbody"), "tr", "", {
+function addRow(body, trial) {
+  const row = add(body, "tr", "", {
     tabindex: 0,
+    "data-key": trial.name,
     "aria-selected": trial === selection.focus,
   });
-  for (const column of columns) add(row, "td", cellText(trial.get(column)));
-  row.firstChild.style.color = trial.colour ?? "";
+  row.classList.toggle("discarded", trial.isDiscarded);
+  for (const column of columns) {
+    if (column === "status") add(row, "td", trial.statusText, { "data-status": trial.status });
+    else add(row, "td", cellText(trial.get(column)));
+  }
+  row.firstChild.style.color = selection.leaders.get(trial)?.colour ?? "";
   row.onclick = () => toggleFocus(trial);
   row.onkeydown = (event) => event.key === "Enter" && toggleFocus(trial);
-}
-
-/** Shows the config, error and log of the best few of these trials. An empty list hides them. */
-export function showDetails(list) {
-  const holder = find("#details div");
-  find("#details").hidden = !list.length;
-  holder.replaceChildren();
-  if (list.length > MOST_DETAILS) {
-    addNote(holder, `The best ${MOST_DETAILS} of the ${countText(list.length)} selected.`);
-  }
-  for (const trial of [...list].sort(byRank).slice(0, MOST_DETAILS)) addDetails(holder, trial);
-}
-
-function addDetails(holder, trial) {
-  const has = (column) => trial.get(column) !== null;
-  const values = objectives
-    .filter(({ name }) => has(name))
-    .map(({ name }) => `, ${name}=${trial.get(name)}`);
-  add(holder, "h2", `${trial.name}: ${trial.get("status")}${values.join("")}`);
-
-  // In a large sweep only some trials have details. The rest show what their rows hold.
-  const details = trial.sweep.details[trial.id];
-  const cells = columns
-    .filter((column) => isConfig(column) && has(column))
-    .map((column) => `${shortName(column)}=${trial.get(column)}`);
-  add(holder, "pre", details?.config ?? cells.join("\n"));
-  const error = details?.error ?? trial.get("error");
-  if (error) add(holder, "pre", error);
-  if (!details) {
-    addNote(holder, `Its log is not in this report; see procpool-tune logs DIR ${trial.id}.`);
-  } else if (details.log) {
-    addNote(holder, "The end of its log:");
-    add(holder, "pre", details.log);
-  }
-}
-
-function addNote(holder, text) {
-  add(holder, "p", text, { class: "note" });
 }
