@@ -88,7 +88,7 @@ class Server:
         new, cursor = {"gpus": self._gpus.latest()}, secrets.token_hex(8)
 
         def reply() -> str:
-            new.update(self._read(wanted, old))
+            new.update(self._read(wanted, old or {}))
             found = {"cursor": cursor, "change": change(old, new)}
             return json.dumps(strict_json(found), separators=(",", ":"))
 
@@ -101,7 +101,7 @@ class Server:
             response.enable_compression()
         return response
 
-    def _read(self, wanted: dict[str, list[int]], old: dict[str, Any] | None) -> dict[str, Any]:
+    def _read(self, wanted: dict[str, list[int]], old: dict[str, Any]) -> dict[str, Any]:
         """Return the sweeps' data, or their list if none is wanted."""
         if not wanted:
             return {"listing": self._sweeps.listing(), "root": str(self._sweeps.root)}
@@ -111,7 +111,7 @@ class Server:
                 sweeps[name] = self._sweeps.data(name, detailed)
             except (SweepError, OSError) as error:
                 # The page keeps what it has, and the other sweeps go on.
-                sweeps[name] = old and old.get("sweeps", {}).get(name)
+                sweeps[name] = old.get("sweeps", {}).get(name)
                 problems.append(str(error))
         return {"sweeps": sweeps, "problems": problems}
 

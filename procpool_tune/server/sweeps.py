@@ -72,7 +72,7 @@ class Sweeps:
         self._follower = functools.lru_cache(MOST_OPEN)(Follower)
         self._describe = functools.lru_cache(10_000)(lambda folder, *version: describe(folder))
 
-    def listing(self) -> dict[str, object]:
+    def listing(self) -> dict[str, dict[str, Any]]:
         """Describe each sweep. One is read again only if its journal or its lock has changed."""
         lines = {}
         for name, folder in self._search().items():

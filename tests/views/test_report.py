@@ -4,11 +4,14 @@ import ast
 import itertools
 import math
 import os
+import platform
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 from playwright.sync_api import expect
 from support import realistic
 from support.sweeps import run
@@ -39,7 +42,8 @@ def page(results, browse):
 
 def chart(page, title):
     """Scroll to the chart with that title, clear of the sticky toolbar, and return its SVG."""
-    found = page.locator("main section", has=page.locator("h2", has_text=title)).locator("svg")
+    found = page.locator("main section", has=page.locator("h2", has_text=title))
+    found = found.locator(".scroll > svg")
     found.evaluate("svg => svg.scrollIntoView({block: 'start'}) || scrollBy(0, -90)")
     return found
 
@@ -64,8 +68,8 @@ def test_the_header_has_the_best_config_and_what_was_learnt(results, page):
 def test_learning_curves_name_the_leaders_and_no_outlier_flattens_them(results, page):
     curves = chart(page, "Learning curves")
     assert max(map(float, curves.locator("text[text-anchor=end]").all_text_contents())) < 2
-    leaders = [f"● trial {trial.id}" for trial in results.top(5)]
-    assert page.locator(".legend button").all_inner_texts() == leaders
+    leaders = [f"trial {trial.id}: {trial.metrics['loss']:.6g}" for trial in results.top(5)]
+    assert page.locator(".legend").first.locator("button").all_inner_texts() == leaders
 
 
 def test_each_parameter_has_a_chart_under_its_name_in_the_config(page):
@@ -149,9 +153,10 @@ def test_the_filter_and_the_table_agree_after_going_back(page):
 def test_the_page_fits_its_window_and_labels_keep_apart(results, browse, width):
     page = browse(report(results.path), width, has_touch=width < 400)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    boxes = """svg => [...svg.querySelectorAll('text')].map(text => text.getBBox())
-        .map(b => [b.x, b.y, b.x + b.width, b.y + b.height])"""
-    for svg in page.locator("svg").all():
+    boxes = """svg => [...svg.querySelectorAll('text')].map(text => text.getBoundingClientRect())
+        .map(b => [b.left - svg.getBoundingClientRect().x, b.top, b.width, b.bottom])
+        .map(([x, top, width, bottom]) => [x, top, x + width, bottom])"""
+    for svg in page.locator(".scroll > svg").all():
         labels = svg.evaluate(boxes)
         assert all(
             -1 <= x0 < x1 <= float(svg.get_attribute("width")) + 1 for x0, _, x1, _ in labels
@@ -159,7 +164,7 @@ def test_the_page_fits_its_window_and_labels_keep_apart(results, browse, width):
         for a, b in itertools.combinations(labels, 2):
             assert min(a[2], b[2]) <= max(a[0], b[0]) + 1 or min(a[3], b[3]) <= max(a[1], b[1]) + 2
         assert svg.evaluate("svg => getComputedStyle(svg).touchAction") == "auto"
-    page.locator("table").evaluate("table => table.parentNode.scrollLeft = 600")
+    page.locator("#trials table").evaluate("table => table.parentNode.scrollLeft = 600")
     assert 0 < page.locator("tbody td").first.bounding_box()["x"] < 40
 
 
@@ -181,7 +186,7 @@ def test_two_clicks_on_a_heading_sort_its_numbers_in_descending_order(hostile, b
     hostile()
     page = browse(report("out"))
     for _ in range(2):
-        page.click("th:nth-child(3)")
+        page.click("th:nth-child(4)")
     assert ids(page)[:6] == [7, 6, 5, 2, 1, 0]
 
 
@@ -251,9 +256,222 @@ def test_none_lists_objects_and_odd_names_can_be_pasted_and_filtered(browse):
         expect(shown).to_have_text([str(t.id) for t in results if matches(t)])
 
 
-def test_the_policy_lets_the_page_load_nothing(results):
-    policy = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
-    assert f'content="{policy}"' in Path(report(results.path)).read_text()
+def test_the_policy_lets_the_page_load_nothing_and_run_only_its_own_script(results):
+    policy = re.search('Policy" content="(.*?)"', Path(report(results.path)).read_text())[1]
+    assert re.sub("sha256-[^']+", "hash", policy) == (
+        "default-src 'none'; script-src 'hash'; style-src 'unsafe-inline'; img-src data:; "
+        "base-uri 'none'; form-action 'none'"
+    )
+
+
+def drag(page, svg, start, end):
+    """Drag between two points of a chart, each given as shares of its width and height."""
+    box = svg.bounding_box()
+    for (x, y), then in ((start, page.mouse.down), (end, page.mouse.up)):
+        page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"], steps=3)
+        then()
+
+
+def value_ticks(page):
+    labels = chart(page, "Learning curves").locator("text[text-anchor=end]")
+    return list(map(float, labels.all_text_contents()))
+
+
+def test_the_best_curves_can_be_fitted_zoomed_and_read(results, page):
+    whole, best = value_ticks(page), results.top(5)
+    page.click("text=Fit the best")
+    assert max(value_ticks(page)) < max(t.history[5]["loss"] for t in best) + 0.01 < max(whole)
+    box = chart(page, "Learning curves").bounding_box()
+    page.mouse.move(box["x"] + box["width"] - 30, box["y"] + 20)
+    for trial in best:
+        assert f"trial {trial.id}: {trial.metrics['loss']:.6g} at step 12" in page.inner_text(
+            "#tip"
+        )
+    page.click("text=Show all")
+    assert value_ticks(page) == whole
+    drag(page, chart(page, "Learning curves"), (0.5, 0.6), (0.9, 0.8))
+    assert max(value_ticks(page)) - min(value_ticks(page)) < (max(whole) - min(whole)) / 2
+
+
+def test_the_scale_can_be_logarithmic_or_linear(browse):
+    space = {"n": pt.grid_search([1, 4, 16, 64])}
+    page = browse(report(run(lambda c: {"loss": c["n"]}, space, metric="loss").path))
+    labels = chart(page, "against n").locator("text[text-anchor=end]")
+    expect(labels).to_have_text(["0", "20", "40", "60"])
+    page.select_option("#scale", "log")
+    expect(labels).to_have_text(["1", "10"])
+
+
+def test_a_link_opens_the_same_view(page):
+    def seen():
+        controls = [page.input_value(name) for name in ("#filter", "#metric", "#scale")]
+        return controls, ids(page), value_ticks(page), page.inner_text("#details h2")
+
+    page.select_option("#metric", "accuracy")
+    page.select_option("#scale", "log")
+    page.fill("#filter", "layers > 2")
+    expect(page.locator("#selected")).to_contain_text("of 150")
+    drag(page, chart(page, "Learning curves"), (0.5, 0.1), (0.9, 0.3))
+    drag(page, chart(page, "against lr"), (0.4, 0.4), (0.7, 0.4))
+    page.keyboard.press("Escape")
+    page.click("th:text-is('config/lr'), th:has(:text-is('config/lr'))")
+    page.click("tbody tr:nth-child(2)")
+    before, link = seen(), page.url
+    page.goto("about:blank")
+    page.goto(link)
+    page.wait_for_selector("body[data-drawn]")
+    assert seen() == before and 1 < len(before[1]) < 50
+
+
+def test_a_malformed_link_opens_the_whole_sweep(page):
+    page.goto(page.url + '#zoom=["a"]&trial=["length"]&sort=7&brushes=[&cause=null&metric=no')
+    page.reload()
+    assert ids(page) == list(range(50))
+
+
+def test_a_saved_chart_stands_alone_on_white_even_in_dark_mode(results, page):
+    page.emulate_media(color_scheme="dark")
+    for form in ("SVG", "PNG"):
+        with page.expect_download() as download:
+            page.click(f"main section >> text={form}")
+        download.value.save_as(form)
+    source = Path("SVG").read_text()
+    texts = {e.text for e in ElementTree.fromstring(source).iterfind(".//{*}text")}
+    best = results.best
+    assert {"step", "loss", f"trial {best.id}: {best.metrics['loss']:.6g}"} <= texts
+    assert "var(" not in source and 'stroke="rgb(28, 84, 216)"' in source
+    with Image.open("PNG") as image:
+        assert image.width > 2000 and image.getpixel((0, 0)) == (255, 255, 255, 255)
+        assert (28, 84, 216, 255) in {colour for _, colour in image.getcolors(10**6)}
+
+
+def test_nothing_is_cropped_in_print(page):
+    page.emulate_media(media="print")
+    page.evaluate("document.body.style.width = '700px'")
+    edges = "all => all.map(one => one.getBoundingClientRect().right - document.body.offsetLeft)"
+    limit = page.locator("body").evaluate_all(edges)[0]
+    assert max(page.locator("svg, td").evaluate_all(edges)) <= limit
+
+
+def test_the_page_shows_what_was_searched_and_what_was_run(page):
+    assert page.inner_text("h1") == "out train"
+    page.click("text=What was searched")
+    page.click("text=What was run")
+    header = page.inner_text("header")
+    assert "0.0001 to 1 on a log scale" in header and "16, 32, 64, 128, 256" in header
+    assert platform.python_version() in header
+
+
+def test_the_filter_takes_ranges_and_lists(results, page):
+    wanted = {
+        "lr > 0.1 & layers = 2": lambda c: c["lr"] > 0.1 and c["layers"] == 2,
+        "lr > 0.1,layers = 3": lambda c: c["lr"] > 0.1 and c["layers"] == 3,
+        "0.01 < lr <= 0.02": lambda c: 0.01 < c["lr"] <= 0.02,
+        "0.5 < lr": lambda c: c["lr"] > 0.5,
+        "layers in [1, 8], name not in ('sgd')": lambda c: (
+            c["layers"] in (1, 8) and c["opt"]["name"] != "sgd"
+        ),
+    }
+    shown = page.locator("tbody td:first-child")
+    for text, matches in wanted.items():
+        page.fill("#filter", text)
+        expect(shown).to_have_text([str(t.id) for t in results if matches(t.config)])
+    page.fill("#filter", "3, 9")
+    expect(shown).to_have_text(["3", "9"])
+
+
+def test_the_filter_says_what_it_does_not_understand(page):
+    reasons = {
+        "rate > 1": "No column is called rate",
+        "lr >": "Put one value after lr >",
+        "lr > fast": "fast is not a number",
+        "lr 0.5": "No trial has the text",
+        "lr => 0.5": "Put one value",
+        "lr > 0.1 and": "is missing",
+        "(lr > 0.1 or layers = 1)": "cannot be grouped",
+        "status > 3": "no numbers",
+        "front": "no Pareto front",
+    }
+    for text, reason in reasons.items():
+        page.fill("#filter", text)
+        expect(page.locator("#selected")).to_contain_text(reason)
+        assert len(ids(page)) == 50
+
+
+def test_a_metric_called_error_and_the_front_can_be_selected(browse):
+    def train(config):
+        assert config["n"] < 4
+        return {"error": config["n"], "cost": [3, 2, 5, 1][config["n"]]}
+
+    page = browse(
+        report(run(train, {"n": pt.grid_search(range(5))}, metric=["error", "cost"]).path)
+    )
+    page.fill("#filter", "error < 2")
+    expect(page.locator("tbody td:first-child")).to_have_text(["0", "1"])
+    page.click("text=Select the front")
+    assert ids(page) == [0, 1, 3]
+
+
+def test_a_trial_that_the_filter_hides_is_let_go(page):
+    page.click("tbody tr:nth-child(1)")
+    page.fill("#filter", "5, 6")
+    expect(page.locator("#details")).to_be_hidden()
+
+
+def test_escape_closes_the_panel_and_gives_the_focus_back(page):
+    row = page.locator("tbody tr:nth-child(3)")
+    row.press("Enter")
+    expect(page.locator("#details")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.locator("#details")).to_be_hidden()
+    expect(row).to_be_focused()
+
+
+def test_any_trials_config_can_be_copied(results, browse):
+    page = browse(report(results.path), permissions=["clipboard-read", "clipboard-write"])
+    page.click("tbody tr:nth-child(3)")
+    page.click("#details >> text=Copy config")
+    expect(page.locator("#toast")).to_have_text("Copied.")
+    assert page.evaluate("navigator.clipboard.readText()") == repr(results[2].config)
+
+
+def test_the_tables_headings_stay_in_sight(page):
+    page.locator("tbody tr").last.scroll_into_view_if_needed()
+    expect(page.locator("th").first).to_be_in_viewport()
+
+
+def test_a_follow_up_is_ranked_with_the_first_sweep_and_not_blamed_for_its_failures(browse):
+    def train(config):
+        assert config["n"] != 9
+        return {"loss": config["n"]}
+
+    run(train, {"n": pt.grid_search([5, 6, 7, 9])}, metric="loss", path="first")
+    space = {"n": pt.grid_search([1, 2, 3, 5, 6, 7, 9])}
+    second = run(train, space, metric="loss", path="second", learn_from="first")
+    page = browse(report("first", "second"))
+    assert page.inner_text("#verdict").startswith("Ahead: second. The best loss is 1 (trial")
+    assert "against 5 (trial 0) from first" in page.inner_text("#verdict")
+    page.fill("#filter", "rank <= 3")
+    expect(page.locator("tbody td:nth-child(2)")).to_have_text(["second"] * 3)
+    assert [t.status for t in second if t.origin].count("failed") == 1
+    page = browse(report("second"))
+    assert "3 completed; 4 more were carried over" in page.inner_text("header")
+    assert page.locator(".cause").count() == 0 and "failed (carried)" in page.inner_text("tbody")
+    assert page.inner_text("#verdict").startswith("Ahead: this sweep.")
+
+
+def test_a_confirmed_winner_has_both_scores_labelled_and_sorts_first(browse):
+    def train(config):
+        is_lucky = pt.get_context().trial_id == 0
+        return {"loss": 1 if is_lucky else [5, 2, 9][config["n"]]}
+
+    space = {"n": pt.grid_search(range(3))}
+    page = browse(report(run(train, space, metric="loss", confirm=(2, 2)).path))
+    assert "Best, by its mean with new seeds: loss=2 (trial 1)" in page.inner_text("header")
+    page.click("th:has-text('loss (one run)')")
+    assert ids(page)[:3] == [1, 0, 2] and "completed (confirming)" in page.inner_text("tbody")
+    page.click("tbody tr:nth-child(2)")
+    assert "loss=1 in its first run, and a mean of 5 with" in page.inner_text("#details h2")
 
 
 def test_linked_modules_run_after_their_imports_and_keep_their_other_names_private(browse):

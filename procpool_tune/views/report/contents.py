@@ -136,8 +136,9 @@ class Contents:
         for known in (self._scores, self._failed, self._carried, self._rows):
             known.pop(trial_id, None)
         if is_confirmed:
-            mean = state.stats.confirmation(trial_id).mean
-            self._scores[trial_id] = _CONFIRMED, state.objective.signed(mean)
+            loss = state.objective.signed(state.stats.confirmation(trial_id).mean)
+            assert loss is not None
+            self._scores[trial_id] = _CONFIRMED, loss
         elif losses := trial.score(state.objective):
             self._scores[trial_id] = _CUT_SHORT if trial.cut_short else _WHOLE, losses[0]
         if trial.origin:

@@ -10,7 +10,7 @@ from ...model.errors import SweepError
 from ...model.state import SweepState
 from ...search.importance import importances
 from ...space.dimensions import Range
-from ...space.space import Choice, Computed, Constant, Node, Number, Object, by_place
+from ...space.space import Computed, Constant, Node, Number, Object, by_place
 from ..findings import findings
 from ..provenance import provenance_facts
 from ..summary import best_text, condition, counts_text, ranking_notes, summarise

@@ -37,5 +37,3 @@ class EvenSample(Generic[T]):
             if len(self.kept) > self._most:
                 self.kept, self._stride = self.kept[::2], 2 * self._stride
         self.seen += 1
-
-

@@ -51,7 +51,9 @@ class Timeline:
             self.ended[record["trial"]] = self._now
             self._close(record["trial"], record["status"])
         elif record["event"] == "worker" and _is_marked(record):
-            self._marks[record["change"]].add((record["slot"], self._now, value_text(record["reason"], 120)))
+            self._marks[record["change"]].add(
+                (record["slot"], self._now, value_text(record["reason"], 120))
+            )
 
     def data(self, is_live: bool) -> dict[str, object]:
         """Return the bars by their status, and the marks by what happened to the worker."""
