@@ -312,7 +312,7 @@ def test_a_link_opens_the_same_view(page):
     page.fill("#filter", "layers > 2")
     expect(page.locator("#selected")).to_contain_text("of 150")
     drag(page, chart(page, "Learning curves"), (0.5, 0.1), (0.9, 0.3))
-    drag(page, chart(page, "against lr"), (0.4, 0.4), (0.7, 0.4))
+    drag(page, chart(page, "against lr"), (0.5, 0.4), (0.7, 0.4))
     page.keyboard.press("Escape")
     page.click("th:text-is('config/lr'), th:has(:text-is('config/lr'))")
     page.click("tbody tr:nth-child(2)")
@@ -354,7 +354,7 @@ def test_nothing_is_cropped_in_print(page):
 
 
 def test_the_page_shows_what_was_searched_and_what_was_run(page):
-    assert page.inner_text("h1") == "out train"
+    assert page.inner_text("header h1") == "out train"
     page.click("text=What was searched")
     page.click("text=What was run")
     header = page.inner_text("header")
@@ -466,7 +466,7 @@ def test_a_confirmed_winner_has_both_scores_labelled_and_sorts_first(browse):
         return {"loss": 1 if is_lucky else [5, 2, 9][config["n"]]}
 
     space = {"n": pt.grid_search(range(3))}
-    page = browse(report(run(train, space, metric="loss", confirm=(2, 2)).path))
+    page = browse(report(run(train, space, metric="loss", confirm=pt.Confirm(top=2, seeds=2)).path))
     assert "Best, by its mean with new seeds: loss=2 (trial 1)" in page.inner_text("header")
     page.click("th:has-text('loss (one run)')")
     assert ids(page)[:3] == [1, 0, 2] and "completed (confirming)" in page.inner_text("tbody")

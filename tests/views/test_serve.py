@@ -22,7 +22,7 @@ from procpool_tune.server.sweeps import Follower
 from procpool_tune.views.report.contents import Contents
 
 pytestmark = pytest.mark.needs_extras
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=10_000)
 
 SERVE = """
 import sys, types, pynvml, pytest
@@ -362,7 +362,7 @@ def test_following_a_journal_gives_what_reading_it_afresh_does(monkeypatch):
         {"x": pt.grid_search(range(3))},
         path="whole",
         max_retries=1,
-        confirm=(2, 2),
+        confirm=pt.Confirm(top=2, seeds=2),
         metric="loss",
     )
     header, *lines = Path("whole/journal.jsonl").read_text().splitlines(keepends=True)

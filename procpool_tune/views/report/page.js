@@ -114,7 +114,7 @@ function setUpPointer() {
     });
   }
   addEventListener("pointermove", showTip);
-  addEventListener("scroll", () => showTip(null));
+  addEventListener("scroll", () => showTip());
   document.documentElement.onpointerleave = () => showTip(null);
   // A phone's address bar changes the height at every scroll, so only a new width redraws.
   let width = innerWidth;

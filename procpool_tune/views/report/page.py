@@ -10,7 +10,7 @@ URLs would need a looser policy, and a real bundler would add a build step. So `
 them here. It understands only these two forms, at the start of a line:
 
     import { first, second } from "./file.js";
-    export const name ...    (or function, or class)
+    export const name ...    (or function, async function, or class)
 
 Imports must not form a cycle. `export let` is refused, since importers get a copy of each value.
 """
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     import jinja2
 
 _IMPORT = re.compile(r'^import (\{[\w\s,]+\}) from "\./(\w+\.js)";$', re.MULTILINE)
-_EXPORT = re.compile(r"^export (?=(?:const|function|class) (\w+))", re.MULTILINE)
+_EXPORT = re.compile(r"^export (?=(?:const|(?:async )?function|class) (\w+))", re.MULTILINE)
 _UNSUPPORTED = re.compile(r"^(?:import|export)\b.*", re.MULTILINE)
 
 
