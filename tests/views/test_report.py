@@ -283,10 +283,8 @@ def test_the_best_curves_can_be_fitted_zoomed_and_read(results, page):
     assert max(value_ticks(page)) < max(t.history[5]["loss"] for t in best) + 0.01 < max(whole)
     box = chart(page, "Learning curves").bounding_box()
     page.mouse.move(box["x"] + box["width"] - 30, box["y"] + 20)
-    for trial in best:
-        assert f"trial {trial.id}: {trial.metrics['loss']:.6g} at step 12" in page.inner_text(
-            "#tip"
-        )
+    lines = [f"trial {trial.id}: {trial.metrics['loss']:.6g} at step 12" for trial in best]
+    expect(page.locator("#tip div")).to_contain_text(lines)
     page.click("text=Show all")
     assert value_ticks(page) == whole
     drag(page, chart(page, "Learning curves"), (0.5, 0.6), (0.9, 0.8))

@@ -21,10 +21,15 @@ export function showHeader() {
 const fraction = ({ finished, total }) => [finished, total ?? []].flat().map(countText).join("/");
 
 function addSweep(section, sweep) {
-  const { header, analysis } = sweep;
+  if (isComparison) section.style.borderTop = `3px solid ${sweep.colour}`;
+  addProgress(add(section, "div"), sweep);
+  addFindings(add(section, "div"), sweep);
+}
+
+function addProgress(section, sweep) {
+  const { header } = sweep;
   const top = add(section, "div", "", { class: "top" });
   const title = add(top, "h1", `${sweep.label} `);
-  if (isComparison) section.style.borderTop = `3px solid ${sweep.colour}`;
   add(title, "span", header.name, { class: "note" });
   addSweepActions(add(top, "span", "", { class: "tools" }), sweep);
   const state = addNote(section, "");
@@ -43,6 +48,10 @@ function addSweep(section, sweep) {
   } else if (!sweep.objectives.length && !header.is_live) {
     add(section, "p", "This sweep names no objective, so no trial is the best.");
   }
+}
+
+function addFindings(section, sweep) {
+  const { header, analysis } = sweep;
   for (const text of header.notes) addNote(section, text);
   for (const text of analysis.advice) add(section, "p", text, { class: "advice" });
   for (const cause of analysis.causes) addCause(section, sweep, cause);
