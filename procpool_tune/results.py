@@ -54,7 +54,7 @@ class Results(Trials):
         """
         self._require_one_objective()
         if (best := self._state.best) is None:
-            raise SweepError(f"there is no best trial: {_why_none(self._state)}")
+            raise SweepError(f"there is no best trial: {why_no_best(self._state)}")
         return self[best.id]
 
     def top(self, n: int) -> list[Trial]:
@@ -80,13 +80,29 @@ class Results(Trials):
         return importances(self._state, metric).shares
 
     def to_dataframe(self) -> Any:
-        """A pandas DataFrame with a row for each trial: its last metrics, and `config/` columns."""
+        """A pandas DataFrame with a row for each trial: its metrics, and `config/` columns.
+
+        The metrics are those that the trial is ranked by: its last, unless there is a `rank_by`.
+        """
         from .views.table import table
 
         with needs_extra("to_dataframe", "report"):
             import pandas
         columns, rows = table(self)
         return pandas.DataFrame(rows, columns=columns)
+
+    def curves(self) -> Any:
+        """A pandas DataFrame with a row for each report of each trial.
+
+        Its columns are `trial`, `step`, the metrics and the `config/` columns. `step` counts a
+        trial's reports from 1. Steps that a retry did again appear once.
+        """
+        from .views.table import curve_columns, curve_rows
+
+        with needs_extra("curves", "report"):
+            import pandas
+        rows = list(curve_rows(self))
+        return pandas.DataFrame(rows, columns=curve_columns(rows))
 
     def _require_one_objective(self) -> None:
         if len(self._state.objective.modes) > 1:
@@ -158,7 +174,7 @@ def load(path: str | os.PathLike[str], space: object = None) -> Results:
     return Results(state, files)
 
 
-def _why_none(state: SweepState) -> str:
+def why_no_best(state: SweepState) -> str:
     """Explain why a sweep has no best trial."""
     objective = state.objective
     if not any(state.counts[status] for status in SUCCEEDED):

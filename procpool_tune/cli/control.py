@@ -15,17 +15,22 @@ from ..model.errors import SweepError
 from ..model.spelling import spelled
 from ..store import control_files, discarding
 from ..store.lock import is_live
-from ..store.reader import JournalReader
+from ..views.provenance import resume_command
 from ..views.text import escape_controls
-from .inspect_sweep import folder_command
+from .inspect_sweep import current_state, folder_command
+from .resume import resume
 
 
 def _ask(folder: Path, request: dict[str, object], otherwise: str, **options: object) -> None:
     """Send a request. If the sweep is not running, advise `otherwise`, with those options."""
-    header = JournalReader(folder).header
     if not is_live(folder):
-        named = [spelled(header, **{name: value}) for name, value in options.items()]
+        state = current_state(folder)
+        named = [spelled(state.header, **{name: value}) for name, value in options.items()]
         otherwise = otherwise.format(*named)
+        changes = request.get("set", request)
+        if "resume" in options and isinstance(changes, dict):
+            command = resume_command(state, folder, **changes)
+            otherwise = f"run {command}" if command else otherwise
         raise SweepError(f"{folder} is not running; {otherwise}")
     click.echo(escape_controls(control_files.ask(folder, request)))
 
@@ -92,4 +97,4 @@ def set(folder: Path, **options: object) -> None:
     _ask(folder, {"set": changes}, "run it again with {} and the new values", resume=True)
 
 
-COMMANDS = [add, kill, rerun, discard, set]
+COMMANDS = [add, kill, rerun, discard, set, resume]

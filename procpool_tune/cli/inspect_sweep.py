@@ -26,7 +26,7 @@ from ..model.state import SweepState
 from ..model.stats import kind_of
 from ..model.status import FINISHED
 from ..model.trial import sweep_of
-from ..results import load
+from ..results import load, why_no_best
 from ..store.control_files import request_stop
 from ..store.lock import is_live, suspended_holder
 from ..store.paths import direct, has_no_symlink
@@ -35,7 +35,9 @@ from ..store.status_cache import StatusCache
 from ..views import summary as summaries
 from ..views import table
 from ..views.findings import findings
+from ..views.leaderboard import leaderboard
 from ..views.progress import screen_for
+from ..views.provenance import provenance_facts, repeat_command, resume_command
 from ..views.table import strict_json
 from ..views.text import Terminal, config_text, escape_controls, value_text
 
@@ -50,10 +52,12 @@ _DEEPEST = 4
 _NOT_ENTERED = {"node_modules", "site-packages", "__pycache__"}
 
 
-def folder_command(function: Callable[..., None]) -> click.Command:
+def folder_command(
+    function: Callable[..., None], kind: type[click.Command] = click.Command
+) -> click.Command:
     """Make a command whose first argument is a sweep's folder, and whose errors take one line."""
 
-    @click.command()
+    @click.command(cls=kind)
     @functools.wraps(function)
     def command(folder: Path, **options: object) -> None:
         try:
@@ -67,6 +71,12 @@ def folder_command(function: Callable[..., None]) -> click.Command:
     folder = click.Argument(["folder"], metavar="DIR", type=click.Path(path_type=Path))
     command.params.insert(0, folder)
     return command
+
+
+def current_state(folder: Path) -> SweepState:
+    """Return a sweep's state as `status` reads it, which is quick and lacks finished trials."""
+    (cache := StatusCache(folder)).bring_up_to_date()
+    return cache.state
 
 
 def _print_json(value: object, indent: int | None = 2) -> None:
@@ -104,6 +114,10 @@ def status(folder: Path, watch: bool, as_json: bool) -> None:
             click.echo(line)
     else:
         click.echo("\n".join(summaries.closing_lines(state, summary, condition, folder)))
+    for label, text in provenance_facts(state):
+        click.echo(f"{label}: {text}")
+    if state.best and (line := repeat_command(state, state.best.id)):
+        click.echo(f"Repeat trial {state.best.id}: {escape_controls(line)}")
     for text in state.warnings[-10:]:
         click.echo(f"Warning: {escape_controls(text)}")
 
@@ -136,6 +150,9 @@ def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> d
         "advice": advice,
         "notes": summaries.ranking_notes(state),
         "warnings": state.warnings,
+        "discarded": state.stats.discarded,
+        "provenance": state.provenance,
+        "repeat": state.best and repeat_command(state, state.best.id),
     }
 
 
@@ -162,13 +179,49 @@ def best(folder: Path, as_json: bool) -> None:
 
 
 @folder_command
+@click.option("-n", "count", type=click.IntRange(min=1), default=10, help="How many. Default: 10.")
+@_json_option
+def top(folder: Path, count: int, as_json: bool) -> None:
+    """List the best trials, ranked as for `best`, or else the Pareto front."""
+    results = load(folder)
+    state = results._state
+    several = len(state.objective.modes) > 1
+    trials = [results[id] for id in state.pareto_front()[:count]] if several else results.top(count)
+    if not trials:
+        raise SweepError(f"no trial can be ranked: {why_no_best(state)}")
+    if as_json:
+        return _print_json(list(map(table.as_json, trials)))
+    _print_table(leaderboard(trials))
+    if several:
+        click.echo(f"These are {len(trials):,} of the {len(state.stats.front):,} on the Pareto front.")
+    for note in summaries.ranking_notes(state):
+        click.echo(note)
+
+
+def _print_table(lines: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+@folder_command
 @click.option(
     "--format", "form", type=click.Choice(["csv", "json"]), default="csv", help="Default: csv."
 )
-def export(folder: Path, form: str) -> None:
-    """Write every trial's config and last metrics to stdout."""
-    write = table.write_csv if form == "csv" else table.write_json
-    write(load(folder), sys.stdout)
+@click.option("--curves", is_flag=True, help="Write a row for each report, and not for each trial.")
+def export(folder: Path, form: str, curves: bool) -> None:
+    """Write every trial's config and metrics to stdout.
+
+    CSV has the metrics that the trial is ranked by: its last, unless the sweep has `rank_by`. JSON
+    has the last as `metrics`, and under `rank_by` the others as `ranked_metrics`.
+    """
+    trials = load(folder)
+    rows = functools.partial(table.curve_rows if curves else table.one_line_rows, trials)
+    if form == "json":
+        return table.write_json(rows() if curves else map(table.as_json, trials), sys.stdout)
+    # Each row is made twice, first to find the columns, so that none has to be kept.
+    columns = (table.curve_columns if curves else table.columns_of)(rows())
+    table.write_rows(columns, rows(), sys.stdout)
 
 
 @folder_command
@@ -217,11 +270,12 @@ def stop(folder: Path) -> None:
                 f"it was asked to stop, and is still running after {_STOP_SECONDS:g} s"
             )
         time.sleep(0.05)
-    resume = spelled(JournalReader(folder).header, resume=True)
-    click.echo(f"Stopped. To continue, run it again with this path and {resume}.")
+    state = current_state(folder)
+    again = f"it again with this path and {spelled(state.header, resume=True)}"
+    click.echo(f"Stopped. To continue, run {resume_command(state, folder) or again}.")
 
 
-COMMANDS = [status, best, export, report, tensorboard, stop]
+COMMANDS = [status, best, top, export, report, tensorboard, stop]
 
 
 @folder_command
@@ -284,10 +338,7 @@ def ls(folder: Path, as_json: bool) -> None:
         raise click.ClickException(
             escape_controls(f"there is no sweep within {_DEEPEST} levels of {folder}")
         )
-    table = [["sweep", "started", "state", "trials", "best"], *map(_cells, rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for line in table:
-        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+    _print_table([["sweep", "started", "state", "trials", "best"], *map(_cells, rows)])
 
 
 def _sweeps(folder: Path, depth: int) -> Iterator[Path]:

@@ -15,6 +15,9 @@ import click
 from ..core.first_trials import HOW_TO_GIVE_A_METRIC
 from ..model.checks import duration
 from ..model.errors import SweepError, SweepWarning
+from ..model.records import Launch
+from ..model.trial import sweep_of
+from ..views.provenance import resume_command
 from ..model.spelling import on_command_line
 from ..model.status import SUCCEEDED, Status
 from ..options import OPTIONS, POOL_OPTIONS, Flag, checked_options
@@ -23,6 +26,29 @@ from ..space.space import Config
 from ..views.text import escape_controls
 
 _SECONDS = click.FloatRange(min=0, min_open=True)
+
+
+class Launcher(click.Command):
+    """A command whose flags and arguments are recorded in the sweeps that it starts."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        extra = super().parse_args(ctx, list(args))
+        # The parser gives the values as they were typed, which JSON can hold.
+        typed, _, _ = self.make_parser(ctx).parse_args(args)
+        first, *_ = (typed.pop(str(p.name)) for p in self.params if isinstance(p, click.Argument))
+        module = ["-m"] * typed.pop("is_module", False)
+        arguments = [*module, first, *ctx.params.get("arguments", ())]
+        ctx.meta["launch"] = Launch(name=str(self.name), flags=typed, arguments=arguments)
+        return extra
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from ..supervisor.provenance import launched_by
+
+        with launched_by(ctx.meta["launch"]):
+            return super().invoke(ctx)
+
+
+_script_command = click.command(cls=Launcher, context_settings={"allow_interspersed_args": False})
 
 
 def _takes_script(command: Callable[..., None]) -> Callable[..., None]:
@@ -34,7 +60,7 @@ def _takes_script(command: Callable[..., None]) -> Callable[..., None]:
     return module(click.argument("script")(arguments(command)))
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@_script_command
 @click.option("--timeout", type=_SECONDS, help="Kill a trial after this many seconds.")
 @click.option("--stall-timeout", type=_SECONDS, help="Kill a trial that is silent for this long.")
 @click.option("--memory-limit", metavar="SIZE", help="Kill a trial that uses more, such as 8GB.")
@@ -58,7 +84,7 @@ def from_ray(script: str, arguments: tuple[str, ...], is_module: bool, **options
     _run_script(script, arguments, is_module, [str(Path(import_shim.__file__).parent)])
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@_script_command
 @_takes_script
 @on_command_line()
 def from_wandb(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
@@ -79,7 +105,7 @@ def from_wandb(script: str, arguments: tuple[str, ...], is_module: bool, **optio
         _require_success(results, needs_metric=agent.names_a_metric)
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@_script_command
 @click.option(
     "--trial-timeout", type=duration, metavar="TIME", help="Kill a trial after this long."
 )
@@ -116,8 +142,15 @@ def _run_script(script: str, arguments: tuple[str, ...], is_module: bool, path: 
         raise click.BadParameter(f"there is no file {script!r}; for a module, pass -m")
 
 
-@click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+class _SweepFilePath(click.Path):
+    """The path of a sweep file, which must exist unless `resume` has brought its text."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return Path(value) if ctx and ctx.obj else super().convert(value, param, ctx)
+
+
+@click.command(cls=Launcher)
+@click.argument("file", type=_SweepFilePath(exists=True, dir_okay=False, path_type=Path))
 @click.option(
     "--dry-run",
     type=click.IntRange(min=1),
@@ -135,10 +168,17 @@ def run(
     """Run a sweep file, in the format of Weights & Biases. Options override its keys."""
     from .. import api
     from ..programs.sweep_file.to_options import load
+    from ..programs.sweep_file.yaml_reader import contents
 
+    context = click.get_current_context()
+    stored: str | None = context.obj
     options["learn_from"] += tuple(map(Hints, filter(None, hints)))
     with reporting_errors():
-        sweep = load(file, overrides_of(options), program)
+        data = contents(file) if stored is None else stored.encode(errors="surrogateescape")
+        context.meta["launch"]["sweep_file"] = data.decode(errors="surrogateescape")
+        # The file's own `rerun` was carried out when the file was run.
+        once = {} if stored is None else {"rerun": []}
+        sweep = load(file, once | overrides_of(options), program, data)
         for text in sweep.warnings:
             warn(text)
         with sweep.locating_errors(), showing_warnings():
@@ -189,9 +229,8 @@ def showing_warnings() -> Iterator[None]:
 def _require_success(results: Results, needs_metric: bool) -> None:
     if results and not any(trial.status in SUCCEEDED for trial in results):
         if all(trial.status is Status.INTERRUPTED for trial in results):
-            raise click.ClickException(
-                "the sweep ended before any trial had; continue with --resume"
-            )
+            how = resume_command(sweep_of(results[0]), results.path) or "--resume"
+            raise click.ClickException(f"the sweep ended before any trial had; continue with {how}")
         how = f"procpool-tune logs {shlex.quote(str(results.path))} 0"
         raise click.ClickException(escape_controls(f"no trial succeeded; see why with: {how}"))
     if results and needs_metric and not any(trial.best_metrics for trial in results):
@@ -213,11 +252,11 @@ def click_option(name: str, flag: Flag) -> click.Option:
     )
 
 
-for command in (run, from_wandb):
-    command.params += [click_option(name, each.flag) for name, each in OPTIONS.items() if each.flag]
-from_optuna.params += [
-    click_option(name, flag) for name in POOL_OPTIONS if (flag := OPTIONS[name].flag)
-]
+FLAGS = {name: click_option(name, each.flag) for name, each in OPTIONS.items() if each.flag}
+"""The flag for each of `run`'s options that has one."""
+run.params += FLAGS.values()
+from_wandb.params += FLAGS.values()
+from_optuna.params += [FLAGS[name] for name in POOL_OPTIONS if name in FLAGS]
 
 
 def warn(text: str) -> None:

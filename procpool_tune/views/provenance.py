@@ -10,11 +10,13 @@ import re
 import shlex
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from ..model.command_line import Expansion, Field, Values, Word, expand
 from ..model.errors import ProgramFailed
 from ..model.macros import Macro
 from ..model.records import Provenance, StoredProgram, StoredWord
+from ..model.spelling import flag_words
 from ..model.state import SweepState
 from ..space.values import encode, has_label
 from .text import escape_controls
@@ -54,6 +56,14 @@ def _facts(run: Provenance) -> Iterator[tuple[str, str]]:
     yield "Versions", ", ".join(map(" ".join, run["versions"].items()))
 
 
+def resume_command(state: SweepState, folder: Path, **options: object) -> str | None:
+    """Return, for a message, the command that continues a sweep file's sweep with these options."""
+    if not (state.provenance and "sweep_file" in state.provenance[-1].get("launch", {})):
+        return None
+    words = ["procpool-tune", "resume", str(folder), *flag_words(options)]
+    return f"`{escape_controls(shlex.join(words))}`"
+
+
 def repeat_command(state: SweepState, trial_id: int) -> str | None:
     """Return a shell line that runs a trial's program from its start, with its config and seed.
 
@@ -79,6 +89,19 @@ def repeat_command(state: SweepState, trial_id: int) -> str | None:
     if f"${{{_SCRATCH}?}}" in steps[-1]:
         steps.insert(0, f"{_SCRATCH}=$(mktemp -d)")
     return " && ".join([f"cd {shlex.quote(program['directory'])}", *steps])
+
+
+def program_text(program: StoredProgram) -> str:
+    """Show a program's command line with its placeholders, as a sweep file would have them."""
+
+    def text(word: StoredWord) -> str:
+        if isinstance(word, str):
+            return f"${{{word}}}"
+        parts = map(_restored_part, word)
+        return _quoted("".join(p if isinstance(p, str) else f"{{{p.name}}}" for p in parts))
+
+    variables = [f"{name}={text(word)}" for name, word in program["env"].items()]
+    return escape_controls(" ".join([*variables, *map(text, program["words"])]))
 
 
 def _line(program: StoredProgram, values: Values) -> str:

@@ -17,11 +17,18 @@ from ..model.state import SweepState, ids_text
 from ..model.status import FAILURES, FINISHED, Status
 from ..space.values import decode
 from .findings import findings
+from .provenance import resume_command
 from .text import config_text, duration_text, escape_controls, value_text
 
 STARTING = "starting workers"
 _MOST_CONFIRMED = 10
 _MOST_GROUPS = 8
+_CUT_OFF = set(StopReason) - {
+    StopReason.FINISHED,
+    StopReason.TARGET_REACHED,
+    StopReason.NO_PROGRESS,
+}
+"""The reasons for which a sweep ends with work left to do."""
 _STOP_REASON_TEXTS: dict[str, str] = {
     StopReason.TIME_BUDGET: "reached its time_budget",
     StopReason.TARGET_REACHED: "reached its target",
@@ -212,7 +219,11 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
     if groups and "tuner" not in state.header:
         failed = [str(status) for status in Status if status in FAILURES and state.counts[status]]
         how = f"{spelled(state.header, resume=True)} with {spelled(state.header, rerun=failed)}"
+        how = resume_command(state, folder, rerun=failed) or how
         lines.append(f"Once that is mended, {how} runs them again.")
+    was_cut_off = state.closed is None or state.closed["reason"] in _CUT_OFF
+    if was_cut_off and (command := resume_command(state, folder)):
+        lines.append(f"To continue, run {command}.")
     return [*lines, f"Folder: {escape_controls(str(folder))}"]
 
 

@@ -8,9 +8,10 @@ memory for all its rows.
 
 import csv
 import html
+import itertools
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
 from ..model.metrics import STEP, with_step
@@ -27,6 +28,7 @@ _ADDED_COLUMNS = ("kind", "steps", "discarded")
 """Programs that read an earlier release's tables do not expect these. So they come after all the
 others, and if a metric has the name of one, it is the added column that gets a prefix."""
 _ADDED_PREFIX = "trial/"
+_CURVE_COLUMNS = ("trial", "step")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 Row = dict[str, Any]
@@ -52,13 +54,37 @@ def row_of(trial: Trial) -> Row:
         for name, value in _added_columns(trial).items()
     }
     taken = {*_FIRST_COLUMNS, *_LAST_COLUMNS, *extra, *added}
-    metrics = {
-        f"metrics/{name}" if name in taken or name.startswith(CONFIG) else name: value
-        for name, value in flatten(ranked_metrics(trial)).items()
-    }
+    metrics = _metric_cells(ranked_metrics(trial), taken)
     facts = {name: getattr(trial, name) for name in _LAST_COLUMNS} | {"gpus": ",".join(trial.gpus)}
     first = {"trial_id": trial.id, "status": str(trial.status)}
     return {**first, **metrics, **extra, **config_cells(trial.config), **facts, **added}
+
+
+def one_line_rows(trials: Iterable[Trial]) -> Iterator[Row]:
+    """Yield the trials' rows with only each error's first line, since a traceback swamps a CSV."""
+    for row in map(row_of, trials):
+        yield row | {"error": row["error"] and row["error"].partition("\n")[0]}
+
+
+def curve_rows(trials: Iterable[Trial]) -> Iterator[Row]:
+    """Yield a row for each report. One trial's history is in memory at a time."""
+    for trial in trials:
+        config = config_cells(trial.config)
+        for report in trial.history:
+            metrics = _metric_cells(report, _CURVE_COLUMNS)
+            yield {"trial": trial.id, "step": metrics.pop(STEP), **metrics, **config}
+
+
+def curve_columns(rows: Iterable[Row]) -> list[str]:
+    names = dict.fromkeys(itertools.chain(_CURVE_COLUMNS, itertools.chain.from_iterable(rows)))
+    return sorted(names, key=lambda name: name.startswith(CONFIG))
+
+
+def _metric_cells(metrics: Metrics, taken: Container[str]) -> Row:
+    return {
+        f"metrics/{name}" if name in taken or name.startswith(CONFIG) else name: value
+        for name, value in flatten(metrics).items()
+    }
 
 
 def ranked_metrics(trial: Trial) -> Metrics:
@@ -100,16 +126,11 @@ def columns_of(rows: Iterable[Row]) -> list[str]:
     return [*_FIRST_COLUMNS, *sorted(own, key=lambda name: name.startswith(CONFIG)), *last]
 
 
-def write_csv(trials: Sequence[Trial], stream: TextIO) -> None:
-    """Write CSV. Each row is made twice, first to find the columns, so that none has to be kept."""
-    write_rows(columns_of(map(row_of, trials)), map(row_of, trials), stream)
-
-
-def write_json(trials: Iterable[Trial], stream: TextIO) -> None:
-    """Write a JSON array, indented as `json.dump` would, but one trial at a time."""
+def write_json(rows: Iterable[Row], stream: TextIO) -> None:
+    """Write a JSON array, indented as `json.dump` would, but one row at a time."""
     opening = "["
-    for trial in trials:
-        text = json.dumps(strict_json(as_json(trial)), indent=2)
+    for row in rows:
+        text = json.dumps(strict_json(row), indent=2)
         stream.write(opening + f"\n{text}".replace("\n", "\n  "))
         opening = ","
     stream.write("[]\n" if opening == "[" else "\n]\n")

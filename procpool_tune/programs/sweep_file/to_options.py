@@ -31,7 +31,7 @@ from ..validate import placeholder_names
 from .early_terminate import scheduler_of
 from .parameters import space_of
 from .to_command import command_of
-from .yaml_reader import Entry, read
+from .yaml_reader import Entry, contents, read
 
 _NEEDS_PYTHON = "it needs Python; call procpool_tune.run(procpool_tune.command(...), ...)"
 REFUSED = {name: _NEEDS_PYTHON for name, option in OPTIONS.items() if option.needs_python}
@@ -79,8 +79,11 @@ class SweepFile(NamedTuple):
             raise self.root[keys[0]].error(str(error).removeprefix(f"{name}: ")) from None
 
 
-def load(path: Path, overrides: Mapping[str, Any], program: str | None = None) -> SweepFile:
-    file = read(path, []).section()
+def load(
+    path: Path, overrides: Mapping[str, Any], program: str | None = None, data: bytes | None = None
+) -> SweepFile:
+    """Read a sweep file. If its `data` is given, the file itself need not exist."""
+    file = read(path, contents(path) if data is None else data, []).section()
     if program is not None:
         file.value["program"] = program
     return sweep_of(file, path.parent, overrides)

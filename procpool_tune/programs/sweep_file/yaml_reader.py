@@ -95,8 +95,7 @@ def nearest(word: str, known: Collection[str]) -> str:
     return f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(known)}"
 
 
-def read(path: Path, warnings: list[str]) -> Entry:
-    """Return a file's top entry. Its warnings, and those of its entries, go to `warnings`."""
+def contents(path: Path) -> bytes:
     with open(path, "rb") as stream:
         data = stream.read(limits.SWEEP_FILE_BYTES + 1)
     if len(data) > limits.SWEEP_FILE_BYTES:
@@ -104,6 +103,11 @@ def read(path: Path, warnings: list[str]) -> Entry:
             f"{path} is over the limit of {limits.SWEEP_FILE_BYTES // 2**10} KiB; use min and max "
             "in place of long lists"
         )
+    return data
+
+
+def read(path: Path, data: bytes, warnings: list[str]) -> Entry:
+    """Return the top entry of a file's data. Warnings about any entry go to `warnings`."""
     file, yaml = _File(str(path), warnings), YAML(typ="safe", pure=True)
     try:
         if (root := yaml.compose(data)) is None:
