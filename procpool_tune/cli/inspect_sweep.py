@@ -184,7 +184,7 @@ def best(folder: Path, as_json: bool) -> None:
 def top(folder: Path, count: int, as_json: bool) -> None:
     """List the best trials, ranked as for `best`, or else the Pareto front."""
     results = load(folder)
-    state = results._state
+    state = sweep_of(results)
     several = len(state.objective.modes) > 1
     trials = [results[id] for id in state.pareto_front()[:count]] if several else results.top(count)
     if not trials:
@@ -193,7 +193,7 @@ def top(folder: Path, count: int, as_json: bool) -> None:
         return _print_json(list(map(table.as_json, trials)))
     _print_table(leaderboard(trials))
     if several:
-        click.echo(f"These are {len(trials):,} of the {len(state.stats.front):,} on the Pareto front.")
+        click.echo(f"These are {len(trials):,} of the Pareto front's {len(state.stats.front):,}.")
     for note in summaries.ranking_notes(state):
         click.echo(note)
 

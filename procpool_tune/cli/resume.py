@@ -42,15 +42,15 @@ def resume(folder: Path, **options: object) -> None:
         raise SweepError(f"{folder} is running; watch it with `status`, or end it with `stop`")
     if not state.provenance:
         how = spelled(state.header, path=str(folder), resume=True)
-        raise SweepError(f"this sweep has no record of what was run; start it as before, with {how}")
+        raise SweepError(f"no command is recorded for this sweep; start it as before, with {how}")
     run, flags = state.provenance[-1], click.get_current_context().meta["launch"]["flags"]
     launch = run.get("launch")
+    if flags and not (launch and "sweep_file" in launch):
+        raise click.UsageError("flags are for a sweep file's sweep, and a script began this one")
     if launch and "tuner" not in state.header:
         kept = {name: v for name, v in launch["flags"].items() if name not in _NOT_REPEATED}
         launch = {**launch, "flags": kept | flags | {"path": str(folder), "resume": True}}
         run = {**run, "command": launch_words(launch)}
-    elif flags:
-        raise click.UsageError("flags are for a sweep file's sweep; change this one in its script")
     if launch and "sweep_file" in launch:
         return _run_again(run, launch)
     click.echo(escape_controls(_advice(state, run, folder)), err=True)
@@ -64,7 +64,7 @@ def _run_again(run: Provenance, launch: Launch) -> None:
             f"it ran in {run['directory']}, which is gone; from where its code is now, run: "
             + shlex.join(launch_words(launch))
         )
-    click.echo(f"Resuming with the stored copy of its sweep file:\n  {_command_line(run)}", err=True)
+    click.echo(f"Resuming, with the stored sweep file:\n  {_command_line(run)}", err=True)
     click.echo(f"Each trial runs:\n  {program_text(run['program'])}", err=True)
     with contextlib.chdir(run["directory"]):
         arguments, command = launch_words(launch)[2:], start_sweep.run
@@ -75,16 +75,17 @@ def _run_again(run: Provenance, launch: Launch) -> None:
 def _advice(state: SweepState, run: Provenance, folder: Path) -> str:
     arguments = f"path={str(folder)!r}, resume=True"
     if tuner := state.header.get("tuner"):
-        return f"{tuner} chose these trials, and goes on from its own storage. Run the script again:"
+        return f"{tuner} chose these trials, and goes on from its own storage. Start it again."
     if not run["command"]:
         return f"A notebook or a prompt began this sweep. Call `run` there again, with {arguments}."
     if "launch" in run:
         return "A script began this sweep, so nothing is run here. To continue it, run:"
-    return f"A script began this sweep, so nothing is run here. Give its `run` {arguments}, and run:"
+    return f"A script began this sweep, so nothing is run here. Give `run` {arguments}, and run:"
 
 
 def _command_line(run: Provenance) -> str:
-    return escape_controls(f"cd {shlex.quote(run['directory'])} && {shlex.join(run['command'] or ())}")
+    command = shlex.join(run["command"] or ())
+    return escape_controls(f"cd {shlex.quote(run['directory'])} && {command}")
 
 
 resume.params += [flag for name, flag in start_sweep.FLAGS.items() if name not in ("path", "resume")]

@@ -229,7 +229,7 @@ def showing_warnings() -> Iterator[None]:
 def _require_success(results: Results, needs_metric: bool) -> None:
     if results and not any(trial.status in SUCCEEDED for trial in results):
         if all(trial.status is Status.INTERRUPTED for trial in results):
-            how = resume_command(sweep_of(results[0]), results.path) or "--resume"
+            how = resume_command(sweep_of(results), results.path) or "--resume"
             raise click.ClickException(f"the sweep ended before any trial had; continue with {how}")
         how = f"procpool-tune logs {shlex.quote(str(results.path))} 0"
         raise click.ClickException(escape_controls(f"no trial succeeded; see why with: {how}"))

@@ -244,8 +244,8 @@ def progress_of(trial: Trial) -> Progress:
     return trial._progress
 
 
-def sweep_of(trial: Trial) -> SweepState:
-    return trial._sweep
+def sweep_of(trials: "Trial | Trials") -> SweepState:
+    return trials._sweep if isinstance(trials, Trial) else trials._state
 
 
 def reported_losses(trial: Trial) -> tuple[float, ...] | None:

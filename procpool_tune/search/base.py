@@ -34,7 +34,7 @@ class Searcher:
     thread of their own, so they may be slow. If one raises, the sweep stops with `SweepError`.
 
     A searcher need not store anything. A resumed sweep calls `setup`, and tells it every result
-    again. So does `procpool-tune rerun`, on the searcher's own thread.
+    again. So do `procpool-tune rerun` and `discard`, on the searcher's own thread.
     """
 
     def setup(self, space: Space, objectives: int, seed: int) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from support.invariants import check_attempts, check_everything, check_transitions
+from support.invariants import check_attempts, check_everything, check_transitions, discarded
 from support.marks import slow
 from support.simulator import Simulation
 
@@ -213,7 +213,8 @@ def test_control_requests_at_random_harm_nothing_and_survive_a_resume(options, s
     assert Counter(answer["id"] for answer in answers) == Counter(whole.user.sent)
     if whole.sweep.stop_reason == "finished":
         assert len(check_attempts(whole.journal)) == len(whole.trials)
-        judged = [trial.id for trial in whole.trials if trial.confirms is None]
+        gone = discarded(whole.journal)
+        judged = [t.id for t in whole.trials if t.confirms is None and t.id not in gone]
         assert options["runs_inline"] or sorted(told.trial_id for told in whole.told) == judged
     past = whole.journal[: round(share * len(whole.journal))]
     resumed = simulate(options, past=past)

@@ -22,6 +22,8 @@ def check_attempts(journal):
         elif record["event"] == "rerun":
             assert finished.issuperset(record["trials"])
             finished.difference_update(record["trials"])
+        elif record["event"] == "discard":
+            assert finished.issuperset(record["trials"])
         elif record["event"] == "report":
             assert trial in running
             halted |= {trial} if "halt" in record else set()
@@ -34,6 +36,17 @@ def check_attempts(journal):
                 finished.add(trial)
     assert not running
     return finished
+
+
+def discarded(journal):
+    """Return the ids of the trials that have been discarded, and not rerun since."""
+    ids = set()
+    for record in journal:
+        if record["event"] == "discard":
+            ids.update(record["trials"])
+        elif record["event"] == "rerun":
+            ids.difference_update(record["trials"])
+    return ids
 
 
 def check_transitions(done):
@@ -81,6 +94,8 @@ def check_trial(trial, names, disk):
 
 def ranked_losses(done, trial):
     """Return the losses by which the sweep should rank a trial, or None if it cannot win."""
+    if trial.id in discarded(done.journal):
+        return None
     reports = [report for report in trial.history if losses(report, done.metrics)]
     report = trial.metrics
     if reports and done.ranking.get("rank_by") == "best":

@@ -34,6 +34,8 @@ class SimulatedUser:
                 events.KillTrial(id, trial_id),
                 events.KillTrial(id, len(simulation.state.trials) - 1),
                 events.RerunTrials(id, [rng.choice([trial_id, trial_id, "failed", "stopped"])]),
+                events.DiscardTrials(id, [trial_id]),
+                events.DiscardTrials(id, [best.id] if (best := simulation.state.best) else []),
                 events.Set(id, {}, rng.randint(1, 15), ""),
             ]
         )

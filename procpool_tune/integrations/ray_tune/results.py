@@ -15,6 +15,7 @@ from ...model.records import Metrics
 from ...space.space import Config
 from .checkpoints import Checkpoint, PathLike
 from .storage import stored_trials
+from ...model.trial import internal_state
 from .trials import Trial, flat
 
 if TYPE_CHECKING:
@@ -91,7 +92,8 @@ class ExperimentAnalysis:
         if len(self.trials) == 1:
             return self.trials[0]
         metric, mode = self._objective(metric, mode)
-        scored = ((_score(trial, metric, mode, scope), trial) for trial in self.trials)
+        counted = (trial for trial in self.trials if not internal_state(trial.ours)[0].is_discarded)
+        scored = ((_score(trial, metric, mode, scope), trial) for trial in counted)
         return _best(scored, mode, filter_nan_and_inf)
 
     def get_best_config(self, *arguments: Any, **named: Any) -> Config | None:
