@@ -15,7 +15,7 @@ from ..model.errors import SweepError
 from ..model.spelling import spelled
 from ..store import control_files, discarding
 from ..store.lock import is_live
-from ..views.provenance import resume_command
+from ..views.summary import resume_command
 from ..views.text import escape_controls
 from .inspect_sweep import current_state, folder_command
 from .resume import resume

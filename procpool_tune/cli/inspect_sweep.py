@@ -37,7 +37,7 @@ from ..views import table
 from ..views.findings import findings
 from ..views.leaderboard import leaderboard
 from ..views.progress import screen_for
-from ..views.provenance import provenance_facts, repeat_command, resume_command
+from ..views.provenance import provenance_facts, repeat_command
 from ..views.table import strict_json
 from ..views.text import Terminal, config_text, escape_controls, value_text
 
@@ -116,8 +116,8 @@ def status(folder: Path, watch: bool, as_json: bool) -> None:
         click.echo("\n".join(summaries.closing_lines(state, summary, condition, folder)))
     for label, text in provenance_facts(state):
         click.echo(f"{label}: {text}")
-    if state.best and (line := repeat_command(state, state.best.id)):
-        click.echo(f"Repeat trial {state.best.id}: {escape_controls(line)}")
+    if state.best and (repeat := repeat_command(state, state.best.id)):
+        click.echo(f"Repeat trial {state.best.id}: {escape_controls(repeat)}")
     for text in state.warnings[-10:]:
         click.echo(f"Warning: {escape_controls(text)}")
 
@@ -272,7 +272,7 @@ def stop(folder: Path) -> None:
         time.sleep(0.05)
     state = current_state(folder)
     again = f"it again with this path and {spelled(state.header, resume=True)}"
-    click.echo(f"Stopped. To continue, run {resume_command(state, folder) or again}.")
+    click.echo(f"Stopped. To continue, run {summaries.resume_command(state, folder) or again}.")
 
 
 COMMANDS = [status, best, top, export, report, tensorboard, stop]

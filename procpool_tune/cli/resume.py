@@ -88,4 +88,6 @@ def _command_line(run: Provenance) -> str:
     return escape_controls(f"cd {shlex.quote(run['directory'])} && {command}")
 
 
-resume.params += [flag for name, flag in start_sweep.FLAGS.items() if name not in ("path", "resume")]
+resume.params += [
+    flag for name, flag in start_sweep.FLAGS.items() if name not in ("path", "resume")
+]

@@ -16,13 +16,13 @@ from ..core.first_trials import HOW_TO_GIVE_A_METRIC
 from ..model.checks import duration
 from ..model.errors import SweepError, SweepWarning
 from ..model.records import Launch
-from ..model.trial import sweep_of
-from ..views.provenance import resume_command
 from ..model.spelling import on_command_line
 from ..model.status import SUCCEEDED, Status
+from ..model.trial import sweep_of
 from ..options import OPTIONS, POOL_OPTIONS, Flag, checked_options
 from ..results import Hints, Results
 from ..space.space import Config
+from ..views.summary import resume_command
 from ..views.text import escape_controls
 
 _SECONDS = click.FloatRange(min=0, min_open=True)
@@ -177,7 +177,7 @@ def run(
         data = contents(file) if stored is None else stored.encode(errors="surrogateescape")
         context.meta["launch"]["sweep_file"] = data.decode(errors="surrogateescape")
         # The file's own `rerun` was carried out when the file was run.
-        once = {} if stored is None else {"rerun": []}
+        once: dict[str, Any] = {} if stored is None else {"rerun": []}
         sweep = load(file, once | overrides_of(options), program, data)
         for text in sweep.warnings:
             warn(text)

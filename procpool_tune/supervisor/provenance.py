@@ -16,9 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..core.outbox import Outbox
-from ..model.command_line import Expansion, Field, FromEnvironment, Word
-from ..model.macros import Macro
-from ..model.records import GitState, Launch, Provenance, StoredWord
+from ..model.records import GitState, Launch, Provenance
 from ..model.spelling import launch_words
 from ..options import RunOptions, is_command
 from ..script_state.capture.script import Script
@@ -66,30 +64,10 @@ def provenance(options: RunOptions) -> Provenance:
         record["command"] = [sys.executable, *sys.orig_argv[1:]]
         record["directory"] = os.path.normpath(script.launch()[1]) if script.file else here
     if is_command(program := options.fn):
-        # A script may have taken the text in `env` from its own environment. A file's is its own.
-        is_from_a_file = _launch is not None and "sweep_file" in _launch
-        env: dict[str, StoredWord] = {
-            name: _stored(word)
-            if is_from_a_file or len(word.fields) == len(word.parts)
-            else [{"variable": name}]
-            for name, word in program.env.items()
-        }
-        words = list(map(_stored, program.words))
-        record["program"] = {"words": words, "env": env, "directory": here}
+        from ..programs.stored_command import stored_command
+
+        record["program"] = stored_command(program, _launch is not None and "sweep_file" in _launch)
     return record
-
-
-def _stored(word: Word | Expansion) -> StoredWord:
-    if isinstance(word, Word):
-        return list(map(_stored_part, word.parts))
-    assert isinstance(word, Macro)
-    return word.name
-
-
-def _stored_part(part: str | Field) -> str | dict[str, str]:
-    if isinstance(part, FromEnvironment):
-        return {"variable": part.variable}
-    return part if isinstance(part, str) else part._asdict()
 
 
 def _versions() -> dict[str, str]:

@@ -38,8 +38,7 @@ from ..system import file_io, tree
 from ..system.file_io import standard_descriptors_filled
 from ..views.base import View
 from ..views.callbacks import CallbackView
-from ..views.provenance import resume_command
-from ..views.summary import learnt_text
+from ..views.summary import learnt_text, resume_command
 from .console import NonBlockingConsole
 from .control import ControlRequests, overrides_text, surviving_overrides, with_overrides
 from .folder import (
@@ -196,8 +195,10 @@ class _Run:
     def _say_how_to_continue(self) -> None:
         if self._signals.received and "tuner" not in self.state.header:
             again = f"again with {spelled(path=str(self._folder), resume=True)}"
-            how = resume_command(self.state, self._folder) or again
-            self._console.say(f"Stopped. To continue, run {how}.")
+            command = resume_command(self.state, self._folder)
+            # The closing summary has given that command already.
+            if not (command and self.options.progress):
+                self._console.say(f"Stopped. To continue, run {command or again}.")
 
     @contextlib.contextmanager
     def _views(self) -> Iterator[list[View]]:

@@ -10,13 +10,11 @@ import re
 import shlex
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..model.command_line import Expansion, Field, Values, Word, expand
 from ..model.errors import ProgramFailed
 from ..model.macros import Macro
 from ..model.records import Provenance, StoredProgram, StoredWord
-from ..model.spelling import flag_words
 from ..model.state import SweepState
 from ..space.values import encode, has_label
 from .text import escape_controls
@@ -54,14 +52,6 @@ def _facts(run: Provenance) -> Iterator[tuple[str, str]]:
         commit = f"{git['commit']}, {changes}" if git["commit"] else "git named no commit"
         yield "Git", f"{commit}, in {git['folder']}"
     yield "Versions", ", ".join(map(" ".join, run["versions"].items()))
-
-
-def resume_command(state: SweepState, folder: Path, **options: object) -> str | None:
-    """Return, for a message, the command that continues a sweep file's sweep with these options."""
-    if not (state.provenance and "sweep_file" in state.provenance[-1].get("launch", {})):
-        return None
-    words = ["procpool-tune", "resume", str(folder), *flag_words(options)]
-    return f"`{escape_controls(shlex.join(words))}`"
 
 
 def repeat_command(state: SweepState, trial_id: int) -> str | None:

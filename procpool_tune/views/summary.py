@@ -7,17 +7,17 @@ behind it, into text that is safe to print.
 """
 
 import math
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
 from ..model.metrics import value_at
 from ..model.records import Learnt, StopReason
-from ..model.spelling import spelled
+from ..model.spelling import flag_words, spelled
 from ..model.state import SweepState, ids_text
 from ..model.status import FAILURES, FINISHED, Status
 from ..space.values import decode
 from .findings import findings
-from .provenance import resume_command
 from .text import config_text, duration_text, escape_controls, value_text
 
 STARTING = "starting workers"
@@ -225,6 +225,14 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
     if was_cut_off and (command := resume_command(state, folder)):
         lines.append(f"To continue, run {command}.")
     return [*lines, f"Folder: {escape_controls(str(folder))}"]
+
+
+def resume_command(state: SweepState, folder: Path, **options: object) -> str | None:
+    """Return, for a message, the command that continues a sweep file's sweep with these options."""
+    if not (state.provenance and "sweep_file" in state.provenance[-1].get("launch", {})):
+        return None
+    words = ["procpool-tune", "resume", str(folder), *flag_words(options)]
+    return f"`{escape_controls(shlex.join(words))}`"
 
 
 def ranking_notes(state: SweepState) -> list[str]:

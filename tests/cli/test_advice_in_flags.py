@@ -31,7 +31,7 @@ def closing_summary():
 def test_the_summary_and_status_name_flags(closing_summary):
     for text in (closing_summary, cli("status", "out")):
         assert "with --rank-by best it would win" in text and "=True" not in text
-    assert "--resume with --rerun failed" in closing_summary
+    assert f"procpool-tune resume {Path('out').absolute()} --rerun failed" in closing_summary
 
 
 def test_an_error_names_a_flag(closing_summary):

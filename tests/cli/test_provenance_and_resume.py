@@ -78,7 +78,9 @@ def test_the_repeated_command_gives_the_program_what_its_trial_got(monkeypatch):
     assert first["provenance"][0]["launch"]["sweep_file"] == FILE
     assert first["repeat"] in ask("status", "out")
     assert_no_secret_is_stored()
-    subprocess.run(first["repeat"], shell=True, check=True, cwd="/", env=os.environ | {"TMPDIR": os.getcwd()})
+    subprocess.run(
+        first["repeat"], shell=True, check=True, cwd="/", env=os.environ | {"TMPDIR": os.getcwd()}
+    )
     assert calls()[0] == calls()[1] and "--token=hunter 2" in calls()[0][0]
 
 
@@ -179,7 +181,9 @@ def test_for_from_ray_resume_prints_the_flags_that_continue_it():
 
 
 def test_resume_says_how_to_continue_a_sweep_with_no_record():
-    assert "resume=True" in ask("resume", str(shutil.copytree(ROOT / "tests/fixtures/format-2", "old")), expect=1)
+    assert "resume=True" in ask(
+        "resume", str(shutil.copytree(ROOT / "tests/fixtures/format-2", "old")), expect=1
+    )
 
 
 def git(*words):
@@ -207,7 +211,8 @@ def test_the_commit_is_recorded_and_the_repository_is_not_touched(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("script", "commit"), [(None, None), ('[ "$1" = rev-parse ] && echo abc || /bin/sleep 600', "abc")]
+    ("script", "commit"),
+    [(None, None), ('[ "$1" = rev-parse ] && echo abc || /bin/sleep 600', "abc")],
 )
 def test_a_git_that_is_missing_or_hangs_holds_nothing_up(script, commit, monkeypatch):
     Path(".git").mkdir()

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from ...model.errors import needs_extra
 from ...model.records import Metrics
+from ...model.trial import internal_state
 from ...space.space import Config
 from .checkpoints import Checkpoint, PathLike
 from .storage import stored_trials
-from ...model.trial import internal_state
 from .trials import Trial, flat
 
 if TYPE_CHECKING:
