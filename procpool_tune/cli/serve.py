@@ -3,7 +3,6 @@
 import errno
 import getpass
 import ipaddress
-import os
 import socket
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,6 @@ import click
 
 from ..model.errors import needs_extra
 from . import inspect_sweep
-
-_NICENESS = 10
-"""The server gives way to the sweep and its trials when the CPUs are all busy."""
 
 
 @click.command()
@@ -43,7 +39,6 @@ def serve(folder: Path, port: int, host: str, read_only: bool) -> None:
         raise click.ClickException(str(error)) from None
     with _listen(host, port) as listener:
         _announce(listener, access.token)
-        os.nice(_NICENESS)
         server.run(listener)
 
 

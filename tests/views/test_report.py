@@ -44,7 +44,7 @@ def chart(page, title):
     """Scroll to the chart with that title, clear of the sticky toolbar, and return its SVG."""
     found = page.locator("main section", has=page.locator("h2", has_text=title))
     found = found.locator(".scroll > svg")
-    found.evaluate("svg => svg.scrollIntoView({block: 'start'}) || scrollBy(0, -90)")
+    found.evaluate("svg => { svg.scrollIntoView({block: 'start'}); scrollBy(0, -90) }")
     return found
 
 

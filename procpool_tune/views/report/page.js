@@ -139,6 +139,12 @@ function showSweeps(list) {
   }
 }
 
+/** A large sweep sends only some curves, which need not be those of the best that match. */
+function wantedIds(sweepIndex) {
+  const wanted = [...detailedTrials(), ...(selection.isNarrowed ? selection.leaders.keys() : [])];
+  return wanted.filter((trial) => trial.sweep.index === sweepIndex).map((trial) => trial.id);
+}
+
 function showNews(data) {
   if (data.listing) {
     showListing(data);
@@ -181,14 +187,7 @@ readLink();
 setUpControls();
 setUpPointer();
 if (server) {
-  const isOf = (index) => (trial) => trial.sweep.index === index;
-  follow(
-    (index) =>
-      detailedTrials()
-        .filter(isOf(index))
-        .map(({ id }) => id),
-    showNews,
-  );
+  follow(wantedIds, showNews);
 } else {
   showSweeps();
 }

@@ -3,7 +3,7 @@
 import { find, toast } from "./dom.js";
 import { server, sweepPaths } from "./model.js";
 
-const POLL_MS = 600;
+const PAUSE_MS = 500;
 const TIMEOUT_MS = 150000;
 
 /** The server's data, as of the last reply. */
@@ -59,7 +59,6 @@ export async function follow(detailedIds, show) {
   for (;;) {
     const pause = new Promise((resolve) => {
       wake = resolve;
-      if (!document.hidden) setTimeout(resolve, POLL_MS);
     });
     const sweeps = Object.fromEntries(sweepPaths.map((path, index) => [path, detailedIds(index)]));
     let problem;
@@ -72,6 +71,8 @@ export async function follow(detailedIds, show) {
       problem = error.message;
     }
     if (find("#trouble").textContent !== problem) find("#trouble").textContent = problem;
+    // The pause starts after the drawing, so that a large sweep leaves time for the user's clicks.
+    if (!document.hidden) setTimeout(wake, PAUSE_MS);
     await pause;
   }
 }
