@@ -92,10 +92,10 @@ def test_a_resume_goes_past_the_target_that_it_reached():
     assert len(sweep(stop=pt.Target(0), max_workers=1).top(9)) == 3
 
 
-def test_the_checkpoint_budget_spares_the_true_best():
+def test_the_checkpoint_budget_takes_its_checkpoints_first():
     sweep()
     discard(OUT, [0])
-    assert [trial.id for trial in sweep(checkpoint_budget=9) if trial.checkpoint] == [1]
+    assert [trial.id for trial in sweep(checkpoint_budget=16) if trial.checkpoint] == [1, 2]
 
 
 def test_learn_from_takes_it_from_no_sweep_that_has_it():
