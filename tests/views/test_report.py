@@ -360,6 +360,13 @@ def test_the_page_shows_what_was_searched_and_what_was_run(page):
     assert platform.python_version() in header
 
 
+def test_a_programs_trial_shows_the_command_that_repeats_it(browse):
+    results = run(pt.command("echo loss={n}"), {"n": pt.grid_search([41, 42])}, metric="loss")
+    page = browse(report(results.path))
+    page.click("tbody tr:nth-child(2)")
+    assert re.search("To repeat it by hand.*echo loss=42", page.inner_text("#details"), re.DOTALL)
+
+
 def test_the_filter_takes_ranges_and_lists(results, page):
     wanted = {
         "lr > 0.1 & layers = 2": lambda c: c["lr"] > 0.1 and c["layers"] == 2,
