@@ -158,7 +158,7 @@ def test_the_page_follows_a_sweep_and_keeps_what_the_user_is_doing(running, serv
     Path("go-3").touch()
     expect(page.locator(".log")).to_contain_text("at step 3")
     expect(page.locator(".legend").first).to_contain_text("trial 2: 23")
-    expect(page.locator("tr[aria-selected=true]")).to_contain_text("23")
+    expect(page.locator("tr[aria-selected=true] td").nth(3)).to_have_text("23")
     expect(page.locator("#filter")).to_be_focused()
     expect(page.locator("dd:text('0 to 9')")).to_be_visible()
     assert (page.url, page.evaluate("scrollY"), page.input_value("#filter")) == (link, 150, "x > 1")
@@ -176,7 +176,7 @@ def test_a_drag_outlasts_an_update(running, serve, browse):
     page.mouse.down()
     page.mouse.move(box["x"] + 100, box["y"] + 60)
     Path("go-3").touch()
-    expect(page.locator("tr[data-key='trial 2']")).to_contain_text("23")
+    expect(page.locator("tr[data-key='trial 2'] td").nth(3)).to_have_text("23")
     assert float(svg.locator(".brush").get_attribute("width")) == pytest.approx(30)
     page.mouse.move(box["x"] + 130, box["y"] + 60)
     page.mouse.up()
@@ -347,6 +347,15 @@ def test_a_port_in_use_and_a_missing_extra_are_explained():
     assert "is in use; name another with --port" in done.stderr
     source = "import sys, procpool_tune.cli as c; sys.modules['aiohttp'] = None; c.main(['serve'])"
     assert "procpool-tune[serve]" in python("-c", source, expect=1).stderr
+
+
+def test_trials_that_start_as_the_lock_is_checked_do_not_stay_interrupted(running, monkeypatch):
+    running()
+    follower = Follower(Path("out"))
+    with monkeypatch.context() as patch:
+        patch.setattr("procpool_tune.store.reader.is_live", lambda folder: False)
+        assert "2 interrupted" in follower.data([])["header"]["counts"]
+    assert "2 running" in follower.data([])["header"]["counts"]
 
 
 def test_following_a_journal_gives_what_reading_it_afresh_does(monkeypatch):
