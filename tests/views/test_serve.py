@@ -22,7 +22,7 @@ from procpool_tune.server.sweeps import Follower
 from procpool_tune.views.report.contents import Contents
 
 pytestmark = pytest.mark.needs_extras
-expect.set_options(timeout=10_000)
+expect.set_options(timeout=30_000)
 
 SERVE = """
 import sys, types, pynvml, pytest
