@@ -32,25 +32,49 @@ _ROWS_IN_A_NOTEBOOK = 10
 
 @public
 class Results(Trials):
-    """A sweep's trials, in id order."""
+    """The trials of a sweep. `run` and `load` return one, and you do not make it yourself.
+
+    It is a sequence of `Trial` objects in the order of their ids. So `results[3]` is trial 3,
+    `len(results)` counts the trials, and you can loop over them.
+
+    Examples:
+        ```python
+        def train(config):
+            pt.report(loss=(config["x"] - 0.3) ** 2)
+
+        results = pt.run(train, {"x": pt.uniform(0, 1)}, metric="loss", num_samples=8)
+        for trial in results:
+            print(trial.id, trial.status, trial.metrics["loss"])
+        ```
+    """
 
     @property
     def path(self) -> Path:
-        """The sweep's folder."""
+        """The folder in which the sweep is stored."""
         return self._files.path
 
     @property
     def seed(self) -> int:
-        """The seed that was given, or drawn."""
+        """The sweep's seed. If you gave `run` no seed, this is the one that it drew."""
         return int(self._state.header["seed"])
 
     @property
     def best(self) -> Trial:
-        """The completed or stopped trial with the best finite value of the metric.
+        """The trial with the best value of the objective.
 
-        That is its last value, unless `rank_by` or `confirm` says otherwise. It keeps to the
-        constraints. Trials that a scheduler cut short count only when there is no other.
-        Raises SweepError, saying why, when there is none or no single objective.
+        Only a `completed` or `stopped` trial with a finite value can be the best, and it must meet
+        the sweep's `constraints`. Trials are ranked by their last value, unless the sweep has
+        `rank_by` or `confirm`. A trial that a scheduler stopped for being poor counts only when
+        there is no other. A discarded trial never counts.
+
+        Raises:
+            SweepError: There is no such trial, or the sweep has several objectives. The message
+                says why.
+
+        Examples:
+            ```python
+            print(results.best.config, results.best.metrics)
+            ```
         """
         self._require_one_objective()
         if (best := self._state.best) is None:
@@ -58,7 +82,19 @@ class Results(Trials):
         return self[best.id]
 
     def top(self, n: int) -> list[Trial]:
-        """The `n` best trials, ranked as for `best`. There are fewer if fewer could be the best."""
+        """Return the best trials, with the best first. They are ranked as for `best`.
+
+        Args:
+            n: How many trials to return. You get fewer if fewer trials qualify.
+
+        Raises:
+            SweepError: The sweep has several objectives. Use `pareto_front` then.
+
+        Examples:
+            ```python
+            print([trial.config for trial in results.top(3)])
+            ```
+        """
         self._require_one_objective()
         confirmed = [trial.id for trial in self._state.stats.confirmed]
         ids = dict.fromkeys(confirmed + self._state.leaders(checks.whole("n", n, 0)))
@@ -66,23 +102,58 @@ class Results(Trials):
 
     @property
     def pareto_front(self) -> list[Trial]:
-        """The trials that no other matches on every objective and beats on one, in id order."""
+        """The best trade-offs between several objectives, in the order of their ids.
+
+        A trial is left out if another is at least as good on every objective, and better on one.
+
+        Examples:
+            ```python
+            print([trial.metrics for trial in results.pareto_front])
+            ```
+        """
         return [self[i] for i in sorted(self._state.pareto_front())]
 
     def importances(self, metric: str | None = None) -> dict[str, float]:
-        """Each dimension's share in what explains the trials' ranks, the largest first.
+        """Estimate how much each hyperparameter matters to the ranking of the trials.
 
-        The shares allow for chance, so with few trials they are all alike. `metric` is by default
-        the first objective. Any other is taken to have that one's mode.
+        The estimate allows for chance, so with few trials the shares are all alike. Entries made by
+        `sample_from` get no share.
+
+        Args:
+            metric: The metric that ranks the trials. By default it is the first objective. A metric
+                that is not an objective is taken to have the first objective's `mode`.
+
+        Returns:
+            Each hyperparameter's share by name, with the largest first. The shares add up to 1.
+
+        Raises:
+            SweepError: Fewer than four trials have a value of the metric, or no trial has reported
+                that name.
+
+        Examples:
+            ```python
+            for name, share in results.importances().items():
+                print(f"{name}: {share:.0%}")
+            ```
         """
         from .search.importance import importances
 
         return importances(self._state, metric).shares
 
     def to_dataframe(self) -> Any:
-        """A pandas DataFrame with a row for each trial: its metrics, and `config/` columns.
+        """Return a pandas DataFrame with a row for each trial.
 
-        The metrics are those that the trial is ranked by: its last, unless there is a `rank_by`.
+        The columns include `trial_id`, `status`, the metrics, and the config's entries, with names
+        such as `config/lr`. The metrics are those that the trial is ranked by. They are its last
+        ones, unless the sweep has `rank_by`.
+
+        Raises:
+            ImportError: pandas is not installed.
+
+        Examples:
+            ```python
+            print(results.to_dataframe().sort_values("loss")[["config/x", "loss"]])
+            ```
         """
         from .views.table import table
 
@@ -92,10 +163,19 @@ class Results(Trials):
         return pandas.DataFrame(rows, columns=columns)
 
     def curves(self) -> Any:
-        """A pandas DataFrame with a row for each report of each trial.
+        """Return a pandas DataFrame with a row for each report of each trial.
 
-        Its columns are `trial`, `step`, the metrics and the `config/` columns. `step` counts a
-        trial's reports from 1. Steps that a retry did again appear once.
+        The columns are `trial`, `step`, the metrics, and the config's entries, with names such as
+        `config/lr`. `step` counts a trial's reports from 1. A step that a retry repeated appears
+        once.
+
+        Raises:
+            ImportError: pandas is not installed.
+
+        Examples:
+            ```python
+            print(results.curves().pivot(index="step", columns="trial", values="loss"))
+            ```
         """
         from .views.table import curve_columns, curve_rows
 
@@ -107,7 +187,10 @@ class Results(Trials):
     def _require_one_objective(self) -> None:
         if len(self._state.objective.modes) > 1:
             names = ", ".join(map(repr, self._state.objective.named))
-            raise SweepError(f"there are several objectives ({names}); use pareto_front")
+            raise SweepError(
+                f"the sweep has several objectives ({names}), so no single trial is the best; "
+                "pareto_front lists the best trade-offs between them"
+            )
 
     def __repr__(self) -> str:
         from .views.summary import best_text, counts_text, summarise
@@ -135,10 +218,27 @@ class Results(Trials):
 
 @public
 class Hints:
-    """For `learn_from`: an earlier sweep that only guides the searcher.
+    """Marks an earlier sweep in `learn_from` as one that only guides the searcher.
 
-    None of its trials is carried over or competes. Use it when the training length, the data or the
-    code has changed, so that the old values no longer hold. `path` may also be its `Results`.
+    None of its trials is copied into the new sweep, so none can be the best. Use it when the
+    training length, the data or the code has changed. The old values then no longer hold, but they
+    still show where to look. Random search does not learn, so also pass a `search`.
+
+    Args:
+        path: The earlier sweep's folder, or its `Results`.
+
+    Raises:
+        TypeError: `path` is neither a path nor a `Results`.
+
+    Examples:
+        ```python
+        def train(config):
+            return (config["x"] - 0.3) ** 2 + 1 / config["epochs"]
+
+        short = pt.run(train, {"x": pt.uniform(0, 1), "epochs": 5}, num_samples=8)
+        space = {"x": pt.uniform(0, 1), "epochs": 50}
+        pt.run(train, space, num_samples=4, search="auto", learn_from=[pt.Hints(short)])
+        ```
     """
 
     def __init__(self, path: str | os.PathLike[str] | Results) -> None:
@@ -151,9 +251,25 @@ class Hints:
 
 
 def load(path: str | os.PathLike[str], space: object = None) -> Results:
-    """Open a stored sweep, running or not. Nothing in it is executed.
+    """Open a stored sweep, whether it is running or not. No code in its folder is run.
 
-    Objects in configs come back as labels, or as themselves when the sweep's `space` is given.
+    Args:
+        path: The sweep's folder.
+        space: The space that the sweep was run with. You need it only if the configs hold objects,
+            such as classes or functions. Without it, each object comes back as a text label.
+
+    Returns:
+        The sweep's trials as they stand at this moment, as `Results`.
+
+    Raises:
+        SweepError: The folder holds no sweep that can be read.
+        ValueError: `space` differs from the one that the sweep was run with.
+
+    Examples:
+        ```python
+        pt.run(lambda c: c["x"] ** 2, {"x": pt.uniform(-1, 1)}, num_samples=4, path="first")
+        print(pt.load("first").best.config)
+        ```
     """
     folder = Path(path).expanduser().absolute()
     reader = JournalReader(folder)
@@ -163,7 +279,7 @@ def load(path: str | os.PathLike[str], space: object = None) -> Results:
         given = Space.of(translate(space)).in_order_of(stored)
         if differences := stored.differences(given):
             listed = "".join(f"\n  {line[:500]}" for line in differences[:20])
-            raise ValueError(f"space is not the one that {folder} was run with:{listed}")
+            raise ValueError(f"space differs from the one that {folder} was run with:{listed}")
     state = reader.state_for_reading(given)
     if not reader.bring_up_to_date(state):
         # After a power cut, a checkpoint that was not yet synced may be incomplete.
@@ -183,14 +299,15 @@ def why_no_best(state: SweepState) -> str:
         example = f" Trial {first[0]}: {first[1]}" if first else ""
         return f"none has completed ({counts or 'there are no trials'}).{example}"
     if state.stats.discarded and not any(trial.has_result for trial in state.trials):
-        return "every trial that completed has been discarded; `rerun` brings one back"
+        return "every trial that completed has been discarded; to count one again, `rerun` it"
     seen = f"the names reported are: {objective.names_seen()}"
     if not objective.metrics:
         return f"there is no single objective; {seen}. Name one with metric="
     if not objective.has_seen(objective.metrics[0]):
         return f"no trial reported {objective.metrics[0]!r}; {seen}"
     if state.stats.infeasible:
-        return f"no completed trial keeps to {', '.join(map(str, objective.constraints))}; {seen}"
+        constraints = ", ".join(map(str, objective.constraints))
+        return f"no completed trial meets the constraints ({constraints}); {seen}"
     return f"no completed trial ended with a finite number for {objective.metrics[0]!r}"
 
 
@@ -224,15 +341,36 @@ class _Replay:
 
 
 def replay(fn: Callable[..., Any], trial: Trial) -> Any:
-    """Call `fn` here with a trial's config and seed, and return its result. For a debugger.
+    """Run one trial again in this process, with its config and seed, so that you can debug it.
 
-    It starts from the beginning, nothing stops it early, and its exceptions are not caught.
+    The trial starts from the beginning, and nothing stops it early. Its exceptions are not caught.
+    The stored sweep does not change.
+
+    Args:
+        fn: The function that the sweep ran, or a mended version of it.
+        trial: The trial to repeat, such as `results[7]`.
+
+    Returns:
+        Whatever `fn` returns.
+
+    Raises:
+        ValueError: The config has a text label in place of an object. Open the sweep with
+            `load(path, space)` to get the object back.
+
+    Examples:
+        ```python
+        def train(config):
+            return config["x"] ** 2
+
+        results = pt.run(train, {"x": pt.uniform(-1, 1)}, num_samples=4)
+        print(pt.replay(train, results[2]))
+        ```
     """
     config = trial.config
     if has_label(encode(config, lambda value: None)):
         raise ValueError(
-            f"trial {trial.id}'s config has a label in place of an object; "
-            "open the sweep with load(path, space)"
+            f"trial {trial.id}'s config held an object, of which the sweep stores only a text "
+            "label; to get the object back, open the sweep with load(path, space)"
         )
     outer, trial_api.current = trial_api.current, _Replay(trial)
     try:

@@ -15,11 +15,22 @@ _FILE = "model.keras"
 
 
 class ReportCallback(keras.callbacks.Callback):  # type: ignore[misc]
-    """Reports each epoch's logs, and ends `fit` cleanly when the sweep stops the trial.
+    """A Keras callback that reports each epoch's logs to the sweep.
+
+    When the sweep stops the trial early, `fit` returns in its usual way. See docs/guides/keras.md.
 
     Args:
-        metrics: The names to report, or `{reported name: name in the logs}`. By default, all.
+        metrics: Which metrics to report. Give a list of names, such as `["val_loss"]`. To rename
+            them, give a dict such as `{"loss": "val_loss"}`. By default, all are reported.
         checkpoint: Whether to save the model and its optimiser with each report.
+
+    Examples:
+        ```python
+        from procpool_tune.integrations.keras import ReportCallback
+
+        def fit(model, x, y):
+            model.fit(x, y, epochs=10, validation_split=0.2, callbacks=[ReportCallback()])
+        ```
     """
 
     def __init__(self, metrics: reporting.MetricNames = None, *, checkpoint: bool = False) -> None:
@@ -36,13 +47,42 @@ class ReportCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
 
 def checkpoint_file(folder: Path | None = None) -> Path | None:
-    """Returns the model's file in a checkpoint, to pass to `keras.models.load_model`.
+    """Return the path of the model's file in a checkpoint, for `keras.models.load_model`.
 
-    The default is the checkpoint that the trial continues from. If there is none, returns None.
+    Args:
+        folder: A checkpoint, such as `results.best.checkpoint`. By default, it is the one that the
+            running trial should continue from.
+
+    Returns:
+        The path, or None if there is no checkpoint to continue from.
+
+    Examples:
+        ```python
+        import keras
+        from procpool_tune.integrations.keras import checkpoint_file
+
+        def best_model(results):
+            return keras.models.load_model(checkpoint_file(results.best.checkpoint))
+        ```
     """
     return reporting.file_in_checkpoint(_FILE, folder)
 
 
 def epochs_done() -> int:
-    """Returns the epochs in the checkpoint to continue from, to pass as `initial_epoch`."""
+    """Return how many epochs the checkpoint to continue from has, or 0 if there is none.
+
+    Pass it to `fit` as `initial_epoch`, so that a trial which continues trains only the rest.
+
+    Examples:
+        ```python
+        import keras
+        from procpool_tune.integrations.keras import ReportCallback, checkpoint_file, epochs_done
+
+        def fit(model, x, y):
+            if saved := checkpoint_file():
+                model = keras.models.load_model(saved)
+            callback = ReportCallback(checkpoint=True)
+            model.fit(x, y, epochs=10, initial_epoch=epochs_done(), callbacks=[callback])
+        ```
+    """
     return reporting.steps_done()

@@ -82,15 +82,30 @@ class _AfterModuleHook(*_callback_classes("EarlyStopping")):  # type: ignore[mis
 
 
 class ReportCallback(*_callback_classes("Callback")):  # type: ignore[misc]
-    """Reports what the module has logged, and ends `fit` cleanly when the sweep stops the trial.
+    """A Lightning callback that reports what your module logs to the sweep.
 
-    Each value is reported once, so an epoch with no validation has no validation metrics.
+    Each value is reported once, so an epoch with no validation has no validation metrics. When the
+    sweep stops the trial early, `fit` returns in its usual way. It needs Lightning 1.9 or later.
+    See docs/guides/lightning.md.
 
     Args:
-        metrics: The logged names to report, or `{reported name: logged name}`. By default, all.
+        metrics: Which metrics to report. Give a list of names, such as `["val_loss"]`. To rename
+            them, give a dict such as `{"loss": "val_loss"}`. By default, all are reported.
         checkpoint: Whether to save the trainer's state with each report.
-        on: When to report: "train_epoch_end", which follows that epoch's validation, or
-            "validation_end".
+        on: When to report. `"train_epoch_end"` reports after each epoch and its validation.
+            `"validation_end"` reports after each validation.
+
+    Raises:
+        ValueError: `on` is neither of those.
+
+    Examples:
+        ```python
+        import lightning
+        from procpool_tune.integrations.lightning import ReportCallback
+
+        def fit(module, data):
+            lightning.Trainer(max_epochs=10, callbacks=[ReportCallback()]).fit(module, data)
+        ```
     """
 
     # The subclass for Ray Tune overrides these two, and `_send`.
@@ -152,8 +167,23 @@ class ReportCallback(*_callback_classes("Callback")):  # type: ignore[misc]
 
 
 def checkpoint_file(folder: Path | None = None) -> Path | None:
-    """Returns the file that `ReportCallback` saved in a checkpoint, to pass as `ckpt_path`.
+    """Return the path of the trainer's file in a checkpoint, to pass to `fit` as `ckpt_path`.
 
-    The default is the checkpoint that the trial continues from. If there is none, returns None.
+    Args:
+        folder: A checkpoint, such as `results.best.checkpoint`. By default, it is the one that the
+            running trial should continue from.
+
+    Returns:
+        The path, or None if there is no checkpoint to continue from.
+
+    Examples:
+        ```python
+        import lightning
+        from procpool_tune.integrations.lightning import ReportCallback, checkpoint_file
+
+        def fit(module, data):
+            trainer = lightning.Trainer(max_epochs=10, callbacks=[ReportCallback(checkpoint=True)])
+            trainer.fit(module, data, ckpt_path=checkpoint_file())
+        ```
     """
     return reporting.file_in_checkpoint(_FILE, folder)

@@ -87,16 +87,41 @@ class _AllFitsFailedError(pt.SweepError, ValueError, TypeError):
 
 
 class SearchCV(_BaseSearchCV):  # type: ignore[misc]
-    """Searches like `GridSearchCV` or `RandomizedSearchCV`, with each config as a trial.
+    """A scikit-learn search that stands in for `GridSearchCV` and `RandomizedSearchCV`.
+
+    Each config is a trial, and each fold is one step of it. So a `timeout` can kill a fit that
+    hangs, and a scheduler can stop a poor config after a few folds. See
+    docs/guides/scikit-learn.md.
+
+    After `fit`, it has the attributes and methods that `GridSearchCV` has, such as `best_params_`,
+    `cv_results_` and `predict`. It also has `results_`, which is the sweep's `Results`.
 
     Args:
-        space: A dict, or a list of dicts. Each entry is a list, a SciPy distribution, or one of
-            procpool_tune's. A space of lists alone is a grid, unless `num_samples` is given.
-        scoring, cv, refit, return_train_score: These are the same as for `GridSearchCV`.
-        options: Arguments for `run`, such as `num_samples`, `search`, `scheduler` and `timeout`.
-            To a scheduler, each fold is one step.
+        estimator: The estimator or pipeline to tune.
+        space: A dict from parameter names to their values, or a list of such dicts. Give each as a
+            list, a SciPy distribution, or a distribution such as `pt.uniform`. If all are lists,
+            every combination runs, unless you give `num_samples`. Otherwise, 10 configs are drawn
+            by default.
+        scoring: The score to maximise, or several scores, as for `GridSearchCV`. By default, it is
+            the estimator's own `score`.
+        cv: How to split the data into folds, as for `GridSearchCV`. By default there are five.
+        refit: Whether to fit the best config on all the data at the end. With several scores, give
+            the name of the one to maximise. It cannot be a function.
+        return_train_score: Whether `cv_results_` also has the scores on the training folds.
+        **options: Arguments for `run`, such as `num_samples`, `search`, `scheduler` and `timeout`.
+            You cannot give `metric`, `mode`, `rank_by` or `step_by`. By default, trials get no GPU,
+            workers are reused, no progress is shown, and the sweep's folder is temporary.
 
-    After `fit`, `results_` has the sweep's `Results`.
+    Examples:
+        ```python
+        from sklearn.datasets import load_iris
+        from sklearn.svm import SVC
+        from procpool_tune.integrations.sklearn import SearchCV
+
+        search = SearchCV(SVC(), {"C": pt.loguniform(0.01, 100)}, num_samples=4, timeout=60)
+        search.fit(*load_iris(return_X_y=True))
+        print(search.best_params_, search.best_score_)
+        ```
     """
 
     def __init__(
@@ -132,7 +157,23 @@ class SearchCV(_BaseSearchCV):  # type: ignore[misc]
         groups: ArrayLike | None = None,
         **params: object,
     ) -> "SearchCV":
-        """Runs the sweep, and then refits the best config. `params` go to the estimator's `fit`."""
+        """Run the sweep, and then fit the best config on all the data if `refit` is set.
+
+        Args:
+            X: The training data.
+            y: The targets, if the estimator needs any.
+            groups: Each row's group, for a splitter such as `GroupKFold`.
+            **params: Arguments for the estimator's `fit`, such as `sample_weight`.
+
+        Returns:
+            This search, fitted.
+
+        Raises:
+            ValueError: `refit` or one of the options cannot be used, or every config failed.
+
+        Warns:
+            FitFailedWarning: Some configs failed. Their mean scores are NaN.
+        """
         objective = self._objective()
         X, y, groups = indexable(X, y, groups)
         splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
@@ -210,7 +251,8 @@ class SearchCV(_BaseSearchCV):  # type: ignore[misc]
         names = [name.removeprefix("test_") for name in best.metrics if name.startswith("test_")]
         if failed := [trial for trial in trials if trial.status in FAILURES]:
             text = (
-                f"{len(failed)} of {len(trials)} configs have no score, such as: {failed[0].error}"
+                f"{len(failed)} of {len(trials)} configs failed, and so have no score. "
+                f"The first error was: {failed[0].error}"
             )
             warnings.warn(text, FitFailedWarning, stacklevel=3)
         self.cv_results_ = _cv_results(trials, n_splits, names, self.return_train_score)

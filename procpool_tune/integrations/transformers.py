@@ -27,13 +27,29 @@ _Value = TypeVar("_Value")
 
 
 class ReportCallback(TrainerCallback):
-    """Reports each evaluation, and ends `train` cleanly when the sweep stops the trial.
+    """A Transformers callback that reports each of the `Trainer`'s evaluations to the sweep.
+
+    When the sweep stops the trial early, `train` returns in its usual way. See
+    docs/guides/transformers.md.
 
     Args:
-        metrics: The names to report, such as `eval_loss`, or `{reported name: the Trainer's name}`.
-            By default, all.
-        checkpoint: Whether the Trainer saves with each evaluation, straight into the sweep's
-            folder. It then saves at no other time.
+        metrics: Which metrics to report. Give a list of names, such as `["eval_loss"]`. To rename
+            them, give a dict such as `{"loss": "eval_loss"}`. By default, all are reported.
+        checkpoint: Whether the `Trainer` saves a checkpoint with each evaluation, straight into the
+            sweep's folder. It then saves at no other time.
+
+    Raises:
+        ValueError: `checkpoint` is used with `load_best_model_at_end` or `save_strategy="best"`.
+            This is raised when training begins.
+
+    Examples:
+        ```python
+        from procpool_tune.integrations.transformers import ReportCallback
+
+        def fit(trainer):
+            trainer.add_callback(ReportCallback())
+            trainer.train()
+        ```
     """
 
     def __init__(self, metrics: reporting.MetricNames = None, *, checkpoint: bool = False) -> None:
@@ -52,8 +68,9 @@ class ReportCallback(TrainerCallback):
     ) -> None:
         if self._checkpoint and (args.load_best_model_at_end or args.save_strategy == "best"):
             raise ValueError(
-                "with checkpoint=True the sweep keeps the best model, as best_checkpoint; drop "
-                'load_best_model_at_end and save_strategy="best", and see rank_by="best"'
+                "ReportCallback(checkpoint=True) cannot be used with load_best_model_at_end or "
+                'save_strategy="best"; remove them. The sweep keeps the best model of each trial '
+                'as its best_checkpoint, and rank_by="best" ranks the trials by those models'
             )
         self._is_training, self._first_step = True, state.global_step
         if state.global_step:
@@ -124,9 +141,23 @@ def _from_first_rank(value: _Value, args: TrainingArguments) -> _Value:
 
 
 def checkpoint_folder(folder: Path | None = None) -> str | None:
-    """Returns the Trainer's own folder in a checkpoint, to pass as `resume_from_checkpoint`.
+    """Return the path of the `Trainer`'s folder in a checkpoint, for `resume_from_checkpoint`.
 
-    The default is the checkpoint that the trial continues from. If there is none, returns None.
+    Args:
+        folder: A checkpoint, such as `results.best.checkpoint`. By default, it is the one that the
+            running trial should continue from.
+
+    Returns:
+        The path, or None if there is no checkpoint to continue from.
+
+    Examples:
+        ```python
+        from procpool_tune.integrations.transformers import ReportCallback, checkpoint_folder
+
+        def fit(trainer):
+            trainer.add_callback(ReportCallback(checkpoint=True))
+            trainer.train(resume_from_checkpoint=checkpoint_folder())
+        ```
     """
     folder = folder or get_checkpoint()
     return str(next(folder.glob("checkpoint-*"))) if folder else None

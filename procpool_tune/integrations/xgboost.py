@@ -19,15 +19,33 @@ _FILE = "model.ubj"
 
 
 class ReportCallback(TrainingCallback):
-    """Reports each round's evaluation, and ends training cleanly when the sweep stops the trial.
+    """An XGBoost callback that reports each round's evaluation to the sweep.
+
+    It works with `train`, `cv` and the estimators. When the sweep stops the trial early, training
+    returns in its usual way. See docs/guides/boosting.md.
 
     A metric is named after its data set, as in `valid-logloss`. Under `cv`, that is the mean of the
     folds, and `valid-logloss-std` is their standard deviation.
 
     Args:
-        metrics: The names to report, or `{reported name: name as above}`. By default, all.
-        checkpoint: True saves the booster after every round, and a number saves it after that many
-            rounds. Either also saves it when training ends.
+        metrics: Which metrics to report. Give a list of names, such as `["valid-logloss"]`. To
+            rename them, give a dict such as `{"loss": "valid-logloss"}`. By default, all are
+            reported.
+        checkpoint: How often to save the booster. `True` saves it after every round, and a number
+            such as 20 saves it every 20 rounds. Both also save it when training ends. By default it
+            is not saved.
+
+    Raises:
+        ValueError: `checkpoint` is used with `cv`. This is raised in the first round.
+
+    Examples:
+        ```python
+        import xgboost
+        from procpool_tune.integrations.xgboost import ReportCallback
+
+        def train(config, data, valid):
+            xgboost.train(config, data, 200, evals=[(valid, "valid")], callbacks=[ReportCallback()])
+        ```
     """
 
     _has_unsaved_rounds = False
@@ -74,13 +92,42 @@ def _save(model: Booster) -> Path:
 
 
 def checkpoint_file(folder: Path | None = None) -> Path | None:
-    """Returns the booster's file in a checkpoint, to pass as `xgb_model`.
+    """Return the path of the booster's file in a checkpoint, for `xgb_model` or `model_file`.
 
-    The default is the checkpoint that the trial continues from. If there is none, returns None.
+    Args:
+        folder: A checkpoint, such as `results.best.checkpoint`. By default, it is the one that the
+            running trial should continue from.
+
+    Returns:
+        The path, or None if there is no checkpoint to continue from.
+
+    Examples:
+        ```python
+        import xgboost
+        from procpool_tune.integrations.xgboost import checkpoint_file
+
+        def best_model(results):
+            return xgboost.Booster(model_file=checkpoint_file(results.best.checkpoint))
+        ```
     """
     return reporting.file_in_checkpoint(_FILE, folder)
 
 
 def rounds_done() -> int:
-    """Returns the rounds in the checkpoint to continue from, to subtract from `num_boost_round`."""
+    """Return how many rounds the checkpoint to continue from has, or 0 if there is none.
+
+    Subtract it from `num_boost_round`, so that a trial which continues trains only the rest.
+
+    Examples:
+        ```python
+        import xgboost
+        from procpool_tune.integrations.xgboost import ReportCallback, checkpoint_file, rounds_done
+
+        def train(config, data, valid):
+            xgboost.train(
+                config, data, 200 - rounds_done(), evals=[(valid, "valid")],
+                xgb_model=checkpoint_file(), callbacks=[ReportCallback(checkpoint=20)],
+            )
+        ```
+    """
     return reporting.steps_done()

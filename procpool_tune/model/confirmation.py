@@ -15,17 +15,40 @@ _FALSE_WIN_CHANCE = 0.05
 
 @public
 class Confirm:
-    """After the search, trains its `top` trials in full with `seeds` new seeds each.
+    """For `confirm`: trains the best trials again with new seeds, to check the winner.
 
-    Every leader gets the same seeds, and `best` is then the one with the best mean. If the first
-    runs show that seeds change nothing, the rest are not made.
+    After the search, each of the `top` trials is trained in full with the same `seeds` new seeds.
+    `Results.best` is then the one with the best mean. If the first runs show that the seed changes
+    nothing, the rest are skipped. It needs a single objective, and cannot be used with `PBT`.
+
+    Args:
+        top: How many of the best trials to train again.
+        seeds: How many new seeds each of them gets. It must be at least 2.
+
+    Raises:
+        ValueError: A number is too small, or `top` times `seeds` is over 10,000.
+
+    Examples:
+        ```python
+        import random
+
+        def train(config):
+            return config["x"] ** 2 + random.gauss(0, 0.1)
+
+        confirm = pt.Confirm(top=2, seeds=3)
+        results = pt.run(train, {"x": pt.uniform(-1, 1)}, num_samples=8, confirm=confirm)
+        print(results.best.confirmation.mean)
+        ```
     """
 
     def __init__(self, top: int = 3, seeds: int = 5) -> None:
         self.top = whole("Confirm's top", top, 1)
         self.seeds = whole("Confirm's seeds", seeds, 2)
         if self.top * self.seeds > 10_000:
-            raise ValueError("Confirm's top times its seeds must be at most 10,000")
+            raise ValueError(
+                f"{self!r} would add {self.top * self.seeds:,} trials, and may add at most 10,000; "
+                "lower top or seeds"
+            )
 
     def __repr__(self) -> str:
         return f"Confirm(top={self.top}, seeds={self.seeds})"

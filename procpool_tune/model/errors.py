@@ -18,12 +18,41 @@ FOR_AN_OPTUNA_OBJECTIVE = (
 
 @public
 class SweepError(RuntimeError):
-    """The sweep as a whole cannot go on, or has no answer to the question asked."""
+    """The sweep as a whole cannot go on, or cannot answer what you asked of it.
+
+    One bad trial never causes this error. `run` raises it in cases such as these:
+
+    - Workers cannot start, or cannot import a module that `fn` needs.
+    - The sweep's folder cannot be written.
+    - A searcher or a scheduler raises an exception.
+    - The first 20 trials all raise or crash.
+    - The sweep has no set end, and its trials never report the objective.
+
+    `Results.best` raises it when there is no best trial.
+
+    Examples:
+        ```python
+        results = pt.run(lambda config: float("nan"), {})
+        try:
+            print(results.best.config)
+        except pt.SweepError as error:
+            print(error)
+        ```
+    """
 
 
 @public
 class ResourceError(SweepError):
-    """The GPUs or CPUs that were asked for can never be had."""
+    """The GPUs or CPUs that you asked for can never be had. This is a kind of `SweepError`.
+
+    Examples:
+        ```python
+        try:
+            pt.run(lambda config: 0, {}, gpus_per_trial=64)
+        except pt.ResourceError as error:
+            print(error)
+        ```
+    """
 
 
 class HopelessSweepError(SweepError):
@@ -32,7 +61,15 @@ class HopelessSweepError(SweepError):
 
 @public
 class SweepWarning(UserWarning):
-    """Something is off, and the sweep carries on."""
+    """Something looks wrong, but the sweep goes on. Each warning is also stored in the sweep.
+
+    Examples:
+        ```python
+        import warnings
+
+        warnings.filterwarnings("ignore", category=pt.SweepWarning)
+        ```
+    """
 
 
 class StopTrial(BaseException):

@@ -69,18 +69,38 @@ def checked_constraints(given: object) -> list[str]:
     """Return the constraints in one spelling, so that a resumed sweep can compare them."""
     texts = [given] if isinstance(given, str) else [] if given is None else given
     if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
-        raise TypeError(f"constraints must be a list of texts, {_EXAMPLE}, not {given!r:.200}")
+        raise TypeError(f"constraints must be a list of strings, {_EXAMPLE}, not {given!r:.200}")
     if len(texts) > _MOST_CONSTRAINTS:
-        raise ValueError(f"constraints has {len(texts)} entries, and may have {_MOST_CONSTRAINTS}")
+        raise ValueError(
+            f"constraints may have at most {_MOST_CONSTRAINTS} entries, not {len(texts)}"
+        )
     return [str(Constraint.parse(text)) for text in texts]
 
 
 @public
 class MeanOfLast:
-    """For `rank_by`: a trial is worth the mean of its last `n` values of the objective.
+    """For `rank_by`: ranks each trial by the mean of its last `n` values of the objective.
 
-    It suits a noisy objective, such as an episode's return. A trial with fewer values is worth the
-    mean of those that it has.
+    It suits a noisy objective, such as an episode's reward. A trial with fewer than `n` values is
+    ranked by the mean of those that it has. It needs a single objective.
+
+    Args:
+        n: How many values to average, from 1 to 1,000.
+
+    Raises:
+        ValueError: `n` is outside that range.
+
+    Examples:
+        ```python
+        import random
+
+        def train(config):
+            for episode in range(20):
+                pt.report(reward=config["x"] + random.gauss(0, 1))
+
+        space = {"x": pt.uniform(0, 1)}
+        pt.run(train, space, metric="reward", mode="max", num_samples=4, rank_by=pt.MeanOfLast(5))
+        ```
     """
 
     def __init__(self, n: int) -> None:
@@ -214,15 +234,29 @@ class _Observed(NamedTuple):
 
 @public
 class Observation(_Observed):
-    """How a trial ended, or how a running one stands, as a searcher learns it.
+    """What a `Searcher` is told about a trial that has ended, or one that is still running.
 
     Attributes:
-        losses: The objectives, signed so that lower is better. None after a failure or a NaN.
-        step: Its `progress`, rounded up to a whole number.
-        cut_short: A scheduler stopped it for being poor, so `losses` are not those of a full run.
-        violations: For each constraint: above 0 if it is broken, and infinite with no value.
-        is_related: It is from an earlier sweep with another space, so some `params` are stand-ins,
-            and its losses may be on another level. Its id is negative.
+        trial_id (int): The trial's id.
+        params (dict): The value of each dimension, by name, in the form that `Searcher.ask`
+            returns.
+        losses (tuple | None): The value of each objective, negated if its mode is `"max"`, so that
+            lower is always better. It is None if the trial failed or gave no finite value.
+        step (int): The trial's `progress`, rounded up to a whole number.
+        cut_short (bool): Whether a scheduler stopped the trial for being poor. If so, `losses` are
+            not those of a full run.
+        violations: A number for each of the sweep's constraints. It is above 0 if the constraint is
+            broken, and infinite if the trial has no value for that metric.
+        is_related: Whether the trial is from an earlier sweep in `learn_from`, and only guides the
+            searcher. Some of its `params` may then be stand-ins, and its losses may not be
+            comparable with this sweep's. Its id is negative.
+
+    Examples:
+        ```python
+        observation = pt.Observation(trial_id=0, params={"lr": 0.01}, losses=(0.25,))
+        if observation.losses is not None and not observation.cut_short:
+            print(observation.params, observation.losses[0])
+        ```
     """
 
     # These two are attributes and not fields, because users' searchers unpack five values.
@@ -236,5 +270,8 @@ class Observation(_Observed):
 
     @property
     def excess(self) -> float:
-        """How far it is outside the constraints. One that was cut short may lack values."""
+        """How far the trial is outside the constraints in total, or 0 if it meets them all.
+
+        A missing value counts as infinitely far, unless the trial was cut short.
+        """
         return sum(v for v in self.violations if v > 0 and not (self.cut_short and v == math.inf))

@@ -8,7 +8,27 @@ from ..public import public
 
 @public
 class Status(StrEnum):
-    """A trial's status. Each member equals its name in lower case."""
+    """Whether a trial is waiting or running, or how it ended.
+
+    Each member is a string, and equals its name in lower case.
+
+    Attributes:
+        PENDING: The trial is waiting for a worker.
+        RUNNING: The trial is running.
+        PAUSED: A scheduler has paused the trial at a checkpoint, and may continue it.
+        COMPLETED: The function returned.
+        STOPPED: A scheduler, a `stop` rule or `procpool-tune kill` ended the trial early.
+        FAILED: The function raised an exception, or the program exited with an error.
+        CRASHED: The trial's process died, as it does after a segmentation fault.
+        TIMED_OUT: The trial was killed for exceeding a time limit, such as `timeout`.
+        OUT_OF_MEMORY: The trial exceeded `memory_limit`, or ran out of host or GPU memory.
+        INTERRUPTED: The sweep ended while the trial ran. Resuming the sweep runs it again.
+
+    Examples:
+        ```python
+        assert pt.Status.TIMED_OUT == "timed_out"
+        ```
+    """
 
     PENDING = "pending"
     RUNNING = "running"

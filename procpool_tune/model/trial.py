@@ -45,7 +45,22 @@ class Origin(NamedTuple):
 
 @public
 class Trial:
-    """One config, and what came of running it."""
+    """One config, and what came of running it.
+
+    You get trials from `Results`, and as an argument in a scheduler, a callback or a `stop`
+    function. You do not make one yourself, and you cannot change one.
+
+    Examples:
+        ```python
+        def train(config):
+            for epoch in range(1, 4):
+                pt.report(loss=config["x"] / epoch)
+
+        trial = pt.run(train, {"x": pt.uniform(0, 1)}, num_samples=4).best
+        print(trial.id, trial.status, trial.config, trial.metrics)
+        print([report["loss"] for report in trial.history])
+        ```
+    """
 
     __slots__ = ("_files", "_state", "_sweep")
 
@@ -56,7 +71,7 @@ class Trial:
 
     @property
     def id(self) -> int:
-        """Its number in the sweep, from 0."""
+        """The trial's number in the sweep, counting from 0."""
         return self._state.id
 
     @property
@@ -66,16 +81,21 @@ class Trial:
 
     @property
     def status(self) -> Status:
+        """Whether the trial is waiting or running, or how it ended. See `Status`."""
         return self._state.status
 
     @property
     def step(self) -> int:
-        """How many times it has reported: its `training_iteration`."""
+        """How many reports the trial has made. This is its last `training_iteration`."""
         return self._state.step
 
     @property
     def progress(self) -> float:
-        """How far it has trained: its reports that had the objective, or what `step_by` names."""
+        """How far the trial has trained.
+
+        By default, this is the number of its reports that had the objective. If the sweep has
+        `step_by`, it is the value of that counter.
+        """
         return self._state.trained(self._sweep.objective)
 
     @property
@@ -84,63 +104,76 @@ class Trial:
 
     @property
     def metrics(self) -> Metrics:
-        """The last report, with what the function returned and the objective's last value."""
+        """The trial's last report, as a dict. It is empty before the first report.
+
+        Whatever the function returned is merged in. So is the objective's last value, if the last
+        report lacks it.
+        """
         return with_step(self._state.metrics, self.step) if self.step else {}
 
     @property
     def history(self) -> list[Metrics]:
-        """Every report, in order. Steps that a retry did again appear once."""
+        """All of the trial's reports, in order. A step that a retry repeated appears once."""
         if self._state.only_returned:
             return [self.metrics]
         return self._files.reports(self.id)[: self.step] if self.step else []
 
     @property
     def best_metrics(self) -> Metrics | None:
-        """The report with the best finite value of the (first) objective."""
+        """The report with the best finite value of the objective, or None if there is none.
+
+        With several objectives, the first one decides.
+        """
         return self._best()[0]
 
     @property
     def error(self) -> str | None:
-        """Why it failed: one line, then the traceback or a dump of its stacks."""
+        """Why the trial failed or was killed, or None if it was not.
+
+        The first line gives the cause. The traceback follows, or the stack of each thread.
+        """
         return self._state.error
 
     @property
     def log(self) -> str:
-        """What it and its children wrote to stdout and stderr."""
+        """All the text that the trial and its child processes wrote to stdout and stderr."""
         if origin := self._state.origin:
             return self._files.log(origin["trial"], home) if (home := self._home) else ""
         return self._files.log(self.id)
 
     @property
     def duration(self) -> float:
-        """Seconds spent in the function, over the attempts that have ended."""
+        """The seconds spent in the function, including retries. A run in progress is left out."""
         return self._state.duration
 
     @property
     def checkpoint(self) -> Path | None:
-        """Its latest checkpoint."""
+        """The folder of the trial's latest checkpoint, or None if none was saved or kept."""
         if origin := self._state.origin:
             return _if_still_there(origin["checkpoint"]) if self._home else None
         return self._path(self._state.checkpoints[-1] if self._state.checkpoints else None)
 
     @property
     def best_checkpoint(self) -> Path | None:
-        """The checkpoint that came with `best_metrics`. None if that had none, or it is gone."""
+        """The folder of the checkpoint that was reported with `best_metrics`.
+
+        It is None if that report had no checkpoint, or if the checkpoint was not kept.
+        """
         if origin := self._state.origin:
             return _if_still_there(origin["best_checkpoint"]) if self._home else None
         return self._path(self._best()[1]) if self._state.checkpoints else None
 
     @property
     def seed(self) -> int:
-        """What `random`, numpy and torch were seeded with."""
+        """The seed that `random`, numpy and torch were given for this trial."""
         return self._state.seed
 
     @property
     def directory(self) -> Path | None:
-        """Its own folder, which exists once something has used it.
+        """The trial's own folder. It exists only once something has used it.
 
-        That of a trial which `learn_from` carried over is in the sweep that ran it. Only there can
-        it be None, if that sweep has gone.
+        If `learn_from` copied the trial, its folder is in the sweep that ran it. This is None only
+        if that sweep has gone.
         """
         if origin := self._state.origin:
             return home / layout.trial(int(origin["trial"])) if (home := self._home) else None
@@ -154,44 +187,51 @@ class Trial:
 
     @property
     def attempts(self) -> int:
-        """How many times the function was started for it."""
+        """How many times the function was started for this trial, as after a retry or a pause."""
         return self._state.attempts
 
     @property
     def gpus(self) -> list[str]:
-        """The entries of `CUDA_VISIBLE_DEVICES` in its last attempt."""
+        """The GPUs that the trial last ran on, as entries of `CUDA_VISIBLE_DEVICES`."""
         return list(self._state.gpus)
 
     @property
     def peak_gpu_memory(self) -> int | None:
-        """The most bytes that torch held on its GPUs, where that is known."""
+        """The most bytes that torch held on the trial's GPUs, or None if that is not known."""
         return self._state.peak_gpu_memory
 
     @property
     def parent(self) -> int | None:
-        """The id of the trial whose checkpoint it last restarted from."""
+        """Under PBT, the id of the trial whose checkpoint this one last took over, or None."""
         return self._state.lineage[-1][1] if self._state.lineage else None
 
     @property
     def lineage(self) -> list[tuple[int, int]]:
-        """`(step, parent)` for each time that it took over another trial's checkpoint."""
+        """Under PBT, a `(step, parent)` pair for each checkpoint that the trial took over."""
         return list(self._state.lineage)
 
     @property
     def origin(self) -> Origin | None:
-        """For a trial that `learn_from` carried over, its sweep's path and its id there."""
+        """Where the trial came from, if `learn_from` copied it. Otherwise None.
+
+        `origin.path` is the folder of the sweep that ran it, and `origin.id` is its id there.
+        """
         origin = self._state.origin
         return Origin(Path(origin["path"]), origin["trial"]) if origin else None
 
     @property
     def confirmation(self) -> Confirmation | None:
-        """For a leader under `confirm`, its further runs' `values`, `mean` and `standard_error`."""
+        """The trial's results with new seeds, if `confirm` trained it again. Otherwise None.
+
+        `confirmation.values` lists the objective's value for each seed. `confirmation.mean` and
+        `confirmation.standard_error` summarise them.
+        """
         stats = self._sweep.stats
         return stats.confirmation(self.id) if self.id in stats.confirming else None
 
     @property
     def confirms(self) -> int | None:
-        """For one of those further runs, its leader's id."""
+        """If `confirm` added this trial, the id of the trial that it repeats. Otherwise None."""
         return self._state.confirms
 
     def _best(self) -> tuple[Metrics | None, Checkpoint | None]:

@@ -128,14 +128,43 @@ def command(
     env: Mapping[str, str | os.PathLike[str] | float] | None = None,
     on_resume: str | Sequence[str | os.PathLike[str] | float] | None = None,
 ) -> Command:
-    """An `fn` for `run` that runs a program, such as `"python train.py --lr={lr}"`.
+    """Turn a command line into an `fn` for `run`, so that each trial runs a program.
 
-    `argv` is a list, or a string that is split as a shell would and never given to one. `{lr}` and
-    `{optimizer.name}` stand for entries of the config, and `{checkpoint}`, `{directory}` and
-    `{seed}` for the trial's. What a Python program logs to W&B, TensorBoard or MLflow is heard.
-    `metrics` maps names to regular expressions with one group, which are applied to each line of
-    its output. `env` maps variables to text with placeholders. `on_resume` is more arguments, for
-    an attempt that continues an earlier one. docs/commands.md has the rest.
+    In a line such as `"python train.py --lr={lr}"`, a name in braces is a placeholder. Each trial
+    fills it in:
+
+    - `{lr}` and `{optimizer.name}` are entries of the config. `{lr:.2g}` also gives a format.
+    - `{directory}` is the trial's own folder, and `{seed}` is its seed.
+    - `{checkpoint}` is the folder to continue from, or empty text if there is none.
+    - `{{` and `}}` are plain braces.
+
+    The sweep receives whatever a Python program logs to W&B, TensorBoard or MLflow, or passes to
+    `report`. If the program prints its metrics instead, give patterns in `metrics`. See
+    docs/guides/sweep-a-script.md.
+
+    Args:
+        argv: The program and its arguments, as a list or as one string. A string is split as a
+            shell would split it. No shell runs it, so pipes and redirections do not work.
+        metrics: A dict from each metric's name to a regular expression. The expression is searched
+            for in each line of the program's output. It must have exactly one group, which captures
+            the value.
+        env: A dict of environment variables to add. Their values may have placeholders.
+        on_resume: Arguments to add only when the trial continues an earlier run, as after a retry
+            or a resume. Write them like `argv`, as in `"--resume={checkpoint}"`.
+
+    Returns:
+        An object to pass to `run` in place of a function.
+
+    Raises:
+        ValueError: The command is empty, needs a shell, or has a placeholder that cannot be read. A
+            bad pattern also raises this, and so does an `env` that chooses GPUs.
+        TypeError: An argument has the wrong type.
+
+    Examples:
+        ```python
+        train = pt.command("echo loss={lr}", metrics={"loss": "loss=(.+)"})
+        pt.run(train, {"lr": pt.loguniform(1e-4, 1e-1)}, metric="loss", num_samples=4)
+        ```
     """
     if not (words := _words("command", argv)):
         raise ValueError("command is empty; name a program, as in 'python train.py --lr={lr}'")
@@ -161,7 +190,10 @@ def checked_env(env: object) -> Mapping[str, object]:
         if not isinstance(value, str | int | float | os.PathLike):
             raise TypeError(f"env: {name} must be text, a number or a path, not {value!r:.100}")
         if name in MASKS:
-            raise ValueError(f"env: the sweep sets {name}; choose with gpus and gpus_per_trial")
+            raise ValueError(
+                f"env cannot have {name}, because the sweep sets it for each trial; choose GPUs "
+                "with gpus and gpus_per_trial"
+            )
     return env or {}
 
 
@@ -174,8 +206,8 @@ def split(line: str) -> list[str]:
     unquoted = _QUOTED.sub("x", line).split()
     if operator := next((word for word in unquoted if word in _SHELL_OPERATORS), None):
         raise ValueError(
-            f"command: {operator} needs a shell, and there is none; put the line in a script, and "
-            "pass values as its arguments"
+            f"command: {operator} needs a shell, but commands run without one; put the line in a "
+            "shell script, and pass the config's values as that script's arguments"
         )
     return words
 

@@ -20,10 +20,31 @@ _EVERY_STEP_UNTIL_BITS = 7
 
 @public
 class MedianStopping(Scheduler):
-    """Stops a trial whose best value is worse than the median of the others' running averages.
+    """A scheduler that stops a trial when it falls behind the median of the other trials.
 
-    It judges once `trial.progress` is `grace_period`, where at least `min_samples` others have got
-    as far. Several objectives are compared by non-dominated rank.
+    It compares the trial's best value so far with the other trials' averages up to the same step.
+    That favours the trial, so this scheduler is gentler than `ASHA`. It saves less time, and stops
+    fewer slow starters. It needs no checkpoints. `scheduler="median"` uses its defaults.
+
+    With several objectives, trials are ranked by Pareto dominance.
+
+    Args:
+        grace_period: How far a trial trains before it can be stopped, measured in `Trial.progress`.
+        min_samples: How many other trials must have reached a step before a trial is compared with
+            them there.
+
+    Raises:
+        ValueError: An argument is below 1.
+
+    Examples:
+        ```python
+        def train(config):
+            for epoch in range(1, 10):
+                pt.report(loss=config["x"] + 1 / epoch)
+
+        scheduler = pt.MedianStopping(grace_period=3)
+        pt.run(train, {"x": pt.uniform(0, 1)}, metric="loss", num_samples=8, scheduler=scheduler)
+        ```
     """
 
     def __init__(self, *, grace_period: int = 1, min_samples: int = 3) -> None:

@@ -151,19 +151,50 @@ def _given_mutations(entry: object, node: Node, path: _Path) -> Iterator[tuple[_
 
 @public
 class PBT(Scheduler):
-    """At intervals, the worst trials take over the checkpoints of the best.
+    """Population based training: the worst trials keep taking over the checkpoints of the best.
 
-    The population is all of the sweep's trials. They pause for one another, so there may be more
-    of them than workers. It needs checkpoints.
+    All of the sweep's trials form the population. At intervals, they all pause and are ranked. Each
+    of the worst then copies the checkpoint and config of one of the best, and changes that config a
+    little. So PBT finds a schedule of hyperparameters, and not one fixed config.
+
+    Your function must save checkpoints, and continue from them. Trials wait for one another, so
+    there may be more trials than workers. PBT needs a single objective and a `num_samples`. It
+    cannot be used with `where`, `confirm` or `rank_by="best"`.
 
     Args:
-        interval: How far `trial.progress` moves between two comparisons.
-        mutations: What may change, nested as the config is. Each entry is a distribution, a list
-            of values, or a function that draws one. By default, the space's continuous ranges.
-        quantile: The share that is replaced, and the share that is copied.
-        resample_probability: The chance that an entry is drawn anew. Otherwise a number is
-            multiplied by one of `factors`, within its bounds, and a list moves to a neighbour.
-        explore: Takes the mutated config, and returns the one to use.
+        interval: How far the trials train between two rankings, measured in `Trial.progress`.
+        mutations: The entries of the config that may change, as a dict that is nested like the
+            config. Each value says where new values come from. It is a distribution, a list of
+            values, or a function that takes no argument. By default, the space's continuous ranges
+            may change, and its integers and choices may not.
+        quantile: The share of trials that count as the worst, and the share that count as the best.
+            It must be above 0, and at most 0.5.
+        resample_probability: The chance that an entry is drawn anew. Otherwise it moves a little. A
+            number is multiplied by one of `factors`, and stays within its bounds. A value from a
+            list moves to its neighbour in the list.
+        factors: The numbers that an entry may be multiplied by.
+        explore: A function that takes the config after those changes, and returns the config to
+            use. By default, the changed config is used as it is.
+
+    Raises:
+        ValueError: An argument is out of range. `run` also raises this if PBT has nothing to
+            change, or if `mutations` has a key that the space lacks.
+
+    Examples:
+        ```python
+        def train(config):
+            saved = pt.get_checkpoint()
+            done, weight = map(float, (saved / "state").read_text().split()) if saved else (0, 1)
+            for epoch in range(int(done) + 1, 7):
+                weight -= config["lr"] * weight
+                folder = pt.new_checkpoint()
+                (folder / "state").write_text(f"{epoch} {weight}")
+                pt.report(loss=weight**2, checkpoint=folder)
+
+        space = {"lr": pt.loguniform(0.01, 0.5)}
+        results = pt.run(train, space, metric="loss", num_samples=4, scheduler=pt.PBT(interval=2))
+        print(results.best.config, results.best.lineage)
+        ```
     """
 
     def __init__(
@@ -193,11 +224,14 @@ class PBT(Scheduler):
         require_one_objective(self, sweep)
         if sweep.total == math.inf:
             raise ValueError(
-                "PBT's population is the sweep's trials, so num_samples cannot be None"
+                "num_samples cannot be None with PBT, because it sets the size of the population"
             )
         self._mutations = Mutations(self.mutations, sweep.space)
         if not (self._mutations.entries or self.explore):
-            raise ValueError("PBT has nothing to change; give it mutations={...}")
+            raise ValueError(
+                "PBT has nothing to change. By default it changes only continuous ranges, such as "
+                "uniform; name the entries that it may change with mutations={...}"
+            )
         self._seed = sweep.seed
         self._losses: dict[int, float] = {}
 

@@ -123,10 +123,28 @@ class Predicate(Scheduler):
 
 @public
 class Plateau(Scheduler):
-    """Finishes a trial when `patience` values in a row fail to beat its best by `min_delta`.
+    """For `stop`: ends a trial whose objective has stopped improving.
 
-    If `step_by` names a counter, `patience` is measured on that. With several objectives, a report
-    fails if an earlier one is as good on all of them.
+    The trial still competes with completed trials to be the best. With several objectives, a report
+    is no improvement if an earlier one is as good on all of them.
+
+    Args:
+        patience: How many values in a row must fail to improve on the trial's best for it to end.
+            If the sweep has `step_by`, this is measured on that counter.
+        min_delta: A value must beat the best by more than this to count as an improvement.
+
+    Raises:
+        ValueError: `patience` is below 1, or `min_delta` is negative.
+
+    Examples:
+        ```python
+        def train(config):
+            for epoch in range(1, 10):
+                pt.report(loss=config["x"] + 1 / epoch)
+
+        stop = pt.Plateau(patience=2, min_delta=0.1)
+        pt.run(train, {"x": pt.uniform(0, 1)}, metric="loss", num_samples=8, stop=stop)
+        ```
     """
 
     def __init__(self, patience: int = 5, *, min_delta: float = 0.0) -> None:
@@ -168,7 +186,27 @@ class Plateau(Scheduler):
 
 @public
 class Target(Scheduler):
-    """Ends the whole sweep once a trial's objective is `value` or better."""
+    """For `stop`: ends the whole sweep as soon as one trial's objective is good enough.
+
+    That trial must also meet the sweep's `constraints`. The sweep must have a single objective.
+
+    Args:
+        value: The value to reach. With `mode="min"`, the objective must be at or below it. With
+            `mode="max"`, it must be at or above it.
+
+    Raises:
+        TypeError: `value` is not a number.
+
+    Examples:
+        ```python
+        def train(config):
+            for epoch in range(1, 10):
+                pt.report(loss=config["x"] + 1 / epoch)
+
+        stop = pt.Target(0.5)
+        pt.run(train, {"x": pt.uniform(0, 1)}, metric="loss", num_samples=8, stop=stop)
+        ```
+    """
 
     def __init__(self, value: float) -> None:
         self.value = checks.number("Target's value", value)
@@ -202,9 +240,25 @@ class Target(Scheduler):
 
 @public
 class NoProgress(Scheduler):
-    """Ends the whole sweep once that many trials in a row have finished with no new best.
+    """For `stop`: ends the whole sweep when new trials have stopped improving on the best.
 
-    With several objectives, a trial that joins the Pareto front is progress.
+    With several objectives, a trial is an improvement if it joins `Results.pareto_front`.
+
+    Args:
+        trials: How many trials in a row must finish with no improvement.
+
+    Raises:
+        ValueError: `trials` is below 1.
+
+    Examples:
+        ```python
+        def train(config):
+            for epoch in range(1, 10):
+                pt.report(loss=config["x"] + 1 / epoch)
+
+        stop = pt.NoProgress(3)
+        pt.run(train, {"x": pt.uniform(0, 1)}, metric="loss", num_samples=8, stop=stop)
+        ```
     """
 
     needs_metric = False
@@ -221,7 +275,10 @@ class NoProgress(Scheduler):
     def on_end(self, trial: Trial, loss: float | None) -> Decision:
         state, objective = internal_state(trial)
         if objective.seen and not objective.metrics:
-            raise ValueError(f"NoProgress needs metric=, out of {objective.names_seen()}")
+            raise ValueError(
+                "NoProgress needs an objective; set metric= to one of the reported names: "
+                f"{objective.names_seen()}"
+            )
         losses, cut_short = state.score(objective), state.cut_short
         is_new = losses is not None and (losses, cut_short) not in self._seen
         if losses and is_new and trial.id not in self._front.add(trial.id, losses, cut_short):

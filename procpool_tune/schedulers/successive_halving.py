@@ -29,12 +29,38 @@ from .rungs import Standings, breaks_a_constraint, next_report_to_judge, rung_re
 
 @public
 class ASHA(Scheduler):
-    """Stops a trial that is outside the best `1 / reduction_factor` of those before it at a rung.
+    """A scheduler that lets only the best trials go on, at each of a few steps.
 
-    Rungs are where `trial.progress` is `grace_period` times a power of `reduction_factor`. Trials
-    are dealt in turn to `brackets` brackets, each of which starts one rung later than the last,
-    which gives slow starters a chance. A trial that reaches `max_t` is finished. Several objectives
-    are compared by non-dominated rank.
+    A step at which trials are judged is called a rung. With the defaults, the rungs are at steps 1,
+    4, 16 and so on. A trial passes a rung if it is in the best quarter, compared with the trials
+    that got there before it. Otherwise it is stopped. Steps are measured in `Trial.progress`.
+
+    ASHA stands for asynchronous successive halving. It never pauses a trial, so it needs no
+    checkpoints. `scheduler="asha"` uses its defaults. With several objectives, trials are ranked by
+    Pareto dominance.
+
+    Args:
+        max_t: The step at which a trial has trained enough, and is ended. Such a trial competes
+            with completed ones. By default there is no limit.
+        grace_period: The first rung. Raise it if good trials may start slowly.
+        reduction_factor: How strict each rung is. With 4, one trial in four passes, and each rung
+            is four times as far as the one before.
+        brackets: How many groups the trials are dealt into. Each group's first rung is one rung
+            later than the previous group's, which gives slow starters a chance.
+
+    Raises:
+        ValueError: A count is below 1, `reduction_factor` is below 1.01, or `grace_period` is above
+            `max_t`.
+
+    Examples:
+        ```python
+        def train(config):
+            for epoch in range(1, 10):
+                pt.report(loss=config["x"] + 1 / epoch)
+
+        scheduler = pt.ASHA(grace_period=2, reduction_factor=3)
+        pt.run(train, {"x": pt.uniform(0, 1)}, metric="loss", num_samples=8, scheduler=scheduler)
+        ```
     """
 
     def __init__(
@@ -81,11 +107,39 @@ class _Bracket(NamedTuple):
 
 @public
 class HyperBand(Scheduler):
-    """Waits for a whole bracket at each rung, and continues its best `1 / reduction_factor`.
+    """A scheduler that pauses a group of trials at the same step, and continues only the best.
 
-    The first bracket has many trials, and starts where `trial.progress` is about `grace_period`.
-    Each later one has fewer, and starts a rung later. A trial that reaches `max_t` is finished. It
-    needs checkpoints.
+    A group is called a bracket, and a step at which it is judged is called a rung. The first
+    bracket has many trials, and an early first rung. Each later bracket has fewer trials, and
+    starts one rung later. Steps are measured in `Trial.progress`.
+
+    Your function must save checkpoints, and continue from them. The sweep must have a single
+    objective.
+
+    Args:
+        max_t: The step at which a trial has trained enough, and is ended. Such a trial competes
+            with completed ones.
+        grace_period: The earliest step at which a trial may be judged.
+        reduction_factor: How strict each rung is. With 3, one trial in three continues, and each
+            rung is three times as far as the one before.
+
+    Raises:
+        ValueError: A count is below 1, `reduction_factor` is below 1.01, or `grace_period` is above
+            `max_t`.
+
+    Examples:
+        ```python
+        def train(config):
+            saved = pt.get_checkpoint()
+            done = int((saved / "epoch.txt").read_text()) if saved else 0
+            for epoch in range(done + 1, 10):
+                folder = pt.new_checkpoint()
+                (folder / "epoch.txt").write_text(str(epoch))
+                pt.report(loss=config["x"] + 1 / epoch, checkpoint=folder)
+
+        scheduler = pt.HyperBand(max_t=9)
+        pt.run(train, {"x": pt.uniform(0, 1)}, metric="loss", num_samples=9, scheduler=scheduler)
+        ```
     """
 
     def __init__(

@@ -28,41 +28,95 @@ _WORSE_THAN_ANY_RESULT = 1e200
 
 @public
 class Searcher:
-    """A searcher suggests parameters for trials, and learns from their results.
+    """The base class of searchers, which choose the trials' configs and learn from the results.
 
-    `setup` is called on the caller's thread. The other methods are then called one at a time, on a
-    thread of their own, so they may be slow. If one raises, the sweep stops with `SweepError`.
+    A subclass must have `setup` and `ask`. The other methods are optional.
 
-    A searcher need not store anything. A resumed sweep calls `setup`, and tells it every result
-    again. So do `procpool-tune rerun` and `discard`, on the searcher's own thread.
+    `setup` is first called on the thread that called `run`. The other methods are then called one
+    at a time, on a thread of their own, so they may be slow. If one raises, the sweep stops with
+    `SweepError`.
+
+    A searcher need not save its state. A resumed sweep calls `setup`, and then repeats the calls of
+    `tell_progress` and `tell`. The commands `procpool-tune rerun` and `procpool-tune discard` also
+    call `setup` again, on the searcher's own thread. The searcher is then told the results that
+    still hold.
+
+    Examples:
+        ```python
+        class Diagonal(pt.Searcher):
+            def setup(self, space, objectives, seed):
+                self.space = space
+
+            def ask(self, trial_id, fixed):
+                position = trial_id * 0.618 % 1
+                return self.space.draw(lambda name, dimension: dimension.at(position), fixed)
+
+        pt.run(lambda c: c["x"] ** 2, {"x": pt.uniform(-1, 1)}, num_samples=4, search=Diagonal())
+        ```
     """
 
     def setup(self, space: Space, objectives: int, seed: int) -> None:
-        """Forget any earlier sweep. Raise ValueError if the new problem cannot be handled."""
+        """Get ready for a sweep, and forget any earlier one.
+
+        Args:
+            space: The search space. Each hyperparameter that varies is one dimension of it.
+                `space.dimensions` maps their names to a `Range`, a `Normal` or `Options`.
+                `space.conditional` has the names of those that only some configs have. `space.draw`
+                is described under `ask`.
+            objectives: How many objectives the sweep has.
+            seed: The seed for the searcher's random choices.
+
+        Raises:
+            ValueError: The searcher cannot handle this sweep.
+        """
         raise NotImplementedError
 
     def ask(self, trial_id: int, fixed: Mapping[str, Any]) -> Params | None:
-        """Return `space.draw(pick, fixed)` for a `pick` of its own, or None to add no more trials.
+        """Suggest the hyperparameters for one trial.
 
-        `fixed` holds what the grid or `points_to_evaluate` has settled. A second call with the same
-        id withdraws the first suggestion. Trials asked for and not yet told are in flight.
+        Make the suggestion with `space.draw(pick, fixed)`. That calls your function
+        `pick(name, dimension)` for each value that it needs. With several workers, `ask` is called
+        again before the earlier trials have results.
+
+        Args:
+            trial_id: The id of the new trial. A second call with the same id withdraws the first
+                suggestion.
+            fixed: The values that a grid or `points_to_evaluate` has already settled, by name.
+
+        Returns:
+            The dict that `space.draw` returned, or None to add no more trials to the sweep.
         """
         raise NotImplementedError
 
     def tell(self, observation: Observation) -> None:
-        """Learn from a finished trial. After a resume, this searcher may not have suggested it."""
+        """Learn from a finished trial. By default, this does nothing.
+
+        Args:
+            observation: The trial's values and its result. It may be a trial that this searcher did
+                not suggest, as after a resume.
+        """
 
     def tell_progress(self, observation: Observation) -> None:
-        """Learn from a running trial: at steps 1 to 8, and then four times for each doubling.
+        """Learn from a trial that is still running. By default, this does nothing.
 
-        A step may come again after a retry, and then replaces those from there on.
+        It is called when the trial's progress is 1 to 8, and then four times for each doubling of
+        it. After a retry, a step may come again. It then replaces what you were told from that step
+        on.
+
+        Args:
+            observation: The trial's values and its result so far. `observation.step` is its
+                progress.
         """
 
     def restrict(self, allows: Callable[[Mapping[str, Any]], bool]) -> None:
-        """Receive a function that says whether `where` accepts some params.
+        """Receive a test of whether the sweep's `where` accepts a suggestion.
 
-        This is called after `setup`, and only if the sweep has a `where`. A searcher may ignore it,
-        because a rejected suggestion is asked for again.
+        This is called after `setup`, and only if the sweep has a `where`. You may ignore it,
+        because the sweep asks again when a suggestion is rejected.
+
+        Args:
+            allows: A function that takes a dict like the one that `ask` returns, and returns
+                whether `where` accepts it.
         """
 
 

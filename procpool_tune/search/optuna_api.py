@@ -170,22 +170,39 @@ def require_numbers(who: str, space: Space, objectives: int) -> None:
     The samplers would accept a choice or a conditional dimension, but would draw it at random.
     """
     if objectives > 1:
-        raise ValueError(f'{who} takes one objective; use "tpe" or "nsga2"')
+        raise ValueError(f'{who} takes one objective; for several, use search="tpe" or "nsga2"')
     for name, dimension in space.dimensions.items():
         is_choice = isinstance(dimension, Options) and name not in space.grid and dimension.size > 1
         if is_choice or name in space.conditional:
             raise ValueError(
-                f"{who} takes only numbers that every config has, and {name!r} is "
-                f'{"a choice" if is_choice else "conditional"}; use "tpe"'
+                f"{who} can tune only numbers that are in every config, but {name!r} is "
+                f'{"a choice" if is_choice else "conditional on a choice"}; use search="tpe"'
             )
 
 
 @public
 class OptunaSearcher(StudySearcher):
-    """Searches with an Optuna sampler: by default its TPE, seeded by the sweep.
+    """For `search`: chooses configs with any Optuna sampler. It needs the `optuna` extra.
 
-    A sampler that is given keeps its own seed. It sees each dimension under its dotted name, a
-    choice as an index, a trial that was cut short as pruned, and a failure as an infinite loss.
+    The sampler sees each hyperparameter under its dotted name, such as `optimizer.lr`, and sees a
+    choice as an index. It sees a trial that a scheduler stopped as pruned, and a failed trial as an
+    infinite loss.
+
+    Args:
+        sampler: An instance of an Optuna sampler, which keeps its own seed. By default it is
+            Optuna's `TPESampler`, seeded by the sweep.
+
+    Raises:
+        ImportError: Optuna is not installed.
+        TypeError: `sampler` is not an instance of an Optuna sampler.
+
+    Examples:
+        ```python
+        import optuna
+
+        search = pt.OptunaSearcher(optuna.samplers.TPESampler(n_startup_trials=4, seed=0))
+        pt.run(lambda c: c["x"] ** 2, {"x": pt.uniform(-1, 1)}, num_samples=8, search=search)
+        ```
     """
 
     def __init__(self, sampler: "BaseSampler | None" = None) -> None:

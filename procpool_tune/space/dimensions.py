@@ -22,10 +22,21 @@ def multiple(count: int, step: float) -> float:
 
 @public
 class Range(NamedTuple):
-    """A dimension of numbers from `low` to `high`, on a logarithmic scale if `log` is set.
+    """A hyperparameter that is a number between two bounds, as a `Searcher` sees it.
 
-    With a `step`, the values are the multiples of `step`, and `high` is one of them. They are
-    integers when `step` is an `int`.
+    Attributes:
+        low: The smallest value.
+        high: The upper bound. It is one of the values only if there is a `step`.
+        log: Whether the scale is logarithmic. The default is False.
+        step: If this is set, the values are its multiples. They are integers if it is an `int`. The
+            default is None, for a continuous range.
+
+    Examples:
+        ```python
+        width = pt.Range(32, 128, step=32)
+        assert (width.size, width.at(0.0), width.at(1.0)) == (4, 32, 128)
+        assert (width.position(64), width.nearest(70)) == (0.375, 64)
+        ```
     """
 
     low: float
@@ -41,7 +52,11 @@ class Range(NamedTuple):
         return round((self.high - self.low) / self.step) + 1
 
     def at(self, position: float) -> float:
-        """Returns the value at a position from 0 to 1."""
+        """Return the value at a position.
+
+        Args:
+            position: A number from 0, for the lowest value, to 1, for the highest.
+        """
         low, high = self._edges()
         value = low * (1 - position) + high * position
         if self.log:
@@ -51,7 +66,11 @@ class Range(NamedTuple):
         return self.nearest(value)
 
     def position(self, value: float) -> float:
-        """Returns the position of a value. This is the inverse of `at`."""
+        """Return a value's position, from 0 to 1. This is the inverse of `at`.
+
+        Args:
+            value: A number. One outside the range counts as the nearer bound.
+        """
         low, high = self._edges()
         if low == high:
             return 0.5
@@ -59,7 +78,11 @@ class Range(NamedTuple):
         return ((math.log(value) if self.log else value) - low) / (high - low)
 
     def nearest(self, value: float) -> float:
-        """Returns the allowed value that is closest to a number."""
+        """Return the allowed value that is closest to a number.
+
+        Args:
+            value: Any number.
+        """
         if self.step is not None:
             value = multiple(round(value / self.step), self.step)
         return min(max(value, self.low), self.high)
@@ -92,9 +115,19 @@ class Rounded(Range):
 
 @public
 class Normal(NamedTuple):
-    """A dimension that is normally distributed, or log-normally if `log` is set.
+    """A hyperparameter that is normally distributed, as a `Searcher` sees it.
 
-    With a `step`, each value is rounded to a multiple of `step`.
+    Attributes:
+        mean: The distribution's mean.
+        sd: Its standard deviation.
+        log: Whether it is the value's logarithm that has this distribution. The default is False.
+        step: If this is set, each value is rounded to a multiple of it. The default is None.
+
+    Examples:
+        ```python
+        shift = pt.Normal(mean=1.0, sd=2.0, step=0.5)
+        assert (shift.at(0.5), shift.position(1.0), shift.nearest(1.4)) == (1.0, 0.5, 1.5)
+        ```
     """
 
     mean: float
@@ -104,38 +137,64 @@ class Normal(NamedTuple):
 
     @property
     def size(self) -> None:
+        """Always None, because there is no limit to the number of values."""
         return None
 
     def at(self, position: float) -> float:
-        """Returns the value at a position from 0 to 1."""
+        """Return the value at a position.
+
+        Args:
+            position: A quantile from 0 to 1, so that 0.5 gives the median.
+        """
         from statistics import NormalDist
 
         value = NormalDist(self.mean, self.sd).inv_cdf(min(max(position, 2**-53), _BELOW_ONE))
         return self.nearest(math.exp(value) if self.log else value)
 
     def position(self, value: float) -> float:
-        """Returns the position of a value. This is the inverse of `at`."""
+        """Return a value's position, from 0 to 1. This is the inverse of `at`.
+
+        Args:
+            value: Any number.
+        """
         if self.log:
             value = math.log(value) if value > 0 else -math.inf
         return math.erfc((self.mean - value) / (self.sd * math.sqrt(2))) / 2
 
     def nearest(self, value: float) -> float:
-        """Returns the allowed value that is closest to a number."""
+        """Return the allowed value that is closest to a number.
+
+        Args:
+            value: Any number.
+        """
         return value if self.step is None else multiple(round(value / self.step), self.step)
 
 
 @public
 class Options(NamedTuple):
-    """A dimension whose value is the index of one of `size` options.
+    """A hyperparameter that is a choice, as a `Searcher` sees it. Its value is an option's index.
 
-    The options are equally likely, unless there are `weights`.
+    Attributes:
+        size: The number of options.
+        weights: How likely each option is, relative to the others. The default is None, which makes
+            them equally likely.
+
+    Examples:
+        ```python
+        activation = pt.Options(size=3)
+        assert [activation.at(position) for position in (0.0, 0.5, 1.0)] == [0, 1, 2]
+        ```
     """
 
     size: int
     weights: tuple[float, ...] | None = None
 
     def at(self, position: float) -> int:
-        """Returns the index at a position from 0 to 1."""
+        """Return the index of the option at a position.
+
+        Args:
+            position: A number from 0, for the first option, to 1, for the last.
+        """
         position = min(position, _BELOW_ONE)
         if self.weights is None:
             return int(position * self.size)

@@ -30,27 +30,57 @@ HUNG_SECONDS = 30.0
 
 @public
 class Callback:
-    """Observes a sweep. Override the hooks that you need.
+    """The base class of callbacks, which are told what happens in a sweep.
 
-    Each callback has a thread of its own, which follows the journal. So its hooks come in order and
-    a little late, and can neither slow nor stop the sweep: an exception becomes a warning. `run`
-    waits for them to catch up, but gives up on a call that then hangs for 30 s.
+    Override the methods that you need, and pass an instance to `run` in `callbacks`.
 
-    In one call of `run`, a trial that it works on gets one start and one end, however many attempts
-    it takes. A resumed sweep does not repeat what came before.
+    Each callback runs on a thread of its own, in the process that called `run`. Its methods are
+    called in order, a little after the events. So a callback can neither slow the sweep nor stop
+    it, and an exception in it becomes a warning. At the end, `run` waits for the callbacks to catch
+    up. It gives up on a call that then hangs for 30 seconds.
+
+    In one call of `run`, each trial that runs has one start and one end, however often it is
+    retried. A resumed sweep does not repeat the calls from before.
+
+    Examples:
+        ```python
+        class PrintResults(pt.Callback):
+            def on_trial_end(self, trial):
+                print(trial.id, trial.status, trial.metrics)
+
+        space = {"x": pt.uniform(-1, 1)}
+        pt.run(lambda c: c["x"] ** 2, space, num_samples=4, callbacks=[PrintResults()])
+        ```
     """
 
     def on_trial_start(self, trial: Trial) -> None:
-        """Called when a trial begins, or when a resumed sweep continues it."""
+        """Called when a trial begins, or when a resumed sweep continues it.
+
+        Args:
+            trial: The trial.
+        """
 
     def on_report(self, trial: Trial, metrics: Metrics) -> None:
-        """Called when a trial reports, or returns a result without ever having reported."""
+        """Called when a trial reports, or returns a result without ever having reported.
+
+        Args:
+            trial: The trial, as it was just after the report.
+            metrics: The reported metrics, with `training_iteration`.
+        """
 
     def on_trial_end(self, trial: Trial) -> None:
-        """Called when a trial finishes, or when the sweep ends without finishing it."""
+        """Called when a trial finishes, or when the sweep ends without finishing it.
+
+        Args:
+            trial: The trial. Its `status` says how it ended.
+        """
 
     def on_sweep_end(self, results: Any) -> None:
-        """Called when the sweep is over, for whatever reason. `results` is a `Results`."""
+        """Called when the sweep is over, for whatever reason.
+
+        Args:
+            results: The sweep's `Results`.
+        """
 
 
 class CallbackView(View):
@@ -99,7 +129,10 @@ class CallbackView(View):
 
     def abandon(self) -> None:
         self._abandoned = True
-        self._problems.append(f"{self.name} had not caught up, and has missed the sweep's end")
+        self._problems.append(
+            f"{self.name} had not caught up when the sweep stopped waiting for it, so its "
+            "remaining calls were skipped"
+        )
 
     def take_problems(self) -> list[str]:
         return [self._problems.popleft() for _ in range(len(self._problems))]
@@ -114,7 +147,7 @@ class CallbackView(View):
                 over = self._over
                 self._reader.catch_up(self._state, self._on_record)
         except Exception as error:
-            self._problems.append(f"{self.name} cannot follow the sweep: {error}")
+            self._problems.append(f"{self.name} could not read the sweep's folder: {error}")
             return
         self._state.interrupt_running()
         for trial in self._started.values():

@@ -20,12 +20,34 @@ T = TypeVar("T")
 
 
 def per_worker(function: Callable[P, T]) -> Callable[P, T]:
-    """Cache a function's result, by its arguments, for the worker's life.
+    """Decorate a function so that each worker calls it once, and keeps the result.
 
-    For a data set, a model on the GPU or a registration. What the call holds, starts or sets
-    belongs to the worker, and every later trial gets the same object. Its time counts against
-    `startup_timeout`, and its random draws do not shift the trial's. Outside a sweep it is a plain
-    cache.
+    Use it for something that is slow to make, such as a data set, a model on the GPU or a
+    connection. Calling such a function asks for the worker to be reused. Its later trials then get
+    the same object, so do not change that object. Outside a sweep, this is a plain cache.
+
+    Whatever the call holds, starts or sets belongs to the worker, and is not undone between trials.
+    The call's time counts against `startup_timeout`, and not against `timeout`. Its random draws do
+    not shift those of the trial.
+
+    Args:
+        function: The function to cache. One result is kept for each set of arguments. They are
+            compared by value, and need not be hashable.
+
+    Raises:
+        TypeError: `function` cannot be called.
+
+    Examples:
+        ```python
+        @pt.per_worker
+        def load_data(size):
+            return list(range(size))
+
+        def train(config):
+            return config["x"] * sum(load_data(1000))
+
+        pt.run(train, {"x": pt.uniform(0, 1)}, num_samples=4)
+        ```
     """
     if not callable(function):
         raise TypeError(f"per_worker decorates a function, and was given {function!r:.100}")

@@ -116,7 +116,7 @@ def test_an_existing_sweep_is_never_overwritten(tmp_path):
         ({"constraints": ["ms < 5"]}, "<= or >="),
         ({"constraints": ["1 <= ms <= 5"]}, "<= or >="),
         ({"constraints": ["ms <= 5ms"]}, "one number"),
-        ({"constraints": [bool]}, "a list of texts"),
+        ({"constraints": [bool]}, "a list of strings"),
         ({"rerun": ["failed"]}, "resume=True"),
         ({"rerun": ["running"]}, "statuses out of"),
     ],

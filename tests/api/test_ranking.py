@@ -62,7 +62,7 @@ def run_with_constraints(constraints, **options):
 def test_a_constraint_on_a_metric_that_no_trial_reports_is_named():
     with pytest.warns(pt.SweepWarning, match="no trial has reported 'sm'"):
         results = run_with_constraints("sm<=5")
-    with pytest.raises(pt.SweepError, match="no completed trial keeps to sm <= 5"):
+    with pytest.raises(pt.SweepError, match=r"meets the constraints \(sm <= 5\)"):
         _ = results.best
 
 

@@ -48,7 +48,7 @@ def test_env_gives_each_trial_its_values_and_leaves_out_an_absent_one():
         ({"A=": "1"}, {}, "cannot be the name"),
         ({"A": None}, {}, "A must be text"),
         ({"A": "{typo}"}, {}, "is not in the space"),
-        ({"CUDA_VISIBLE_DEVICES": "1"}, {}, "choose with gpus"),
+        ({"CUDA_VISIBLE_DEVICES": "1"}, {}, "choose GPUs with gpus"),
         ({"A": "1"}, {"warm_start": True}, "warm_start cannot go with env"),
     ],
 )

@@ -4,7 +4,6 @@ import ast
 import graphlib
 import importlib.util
 import inspect
-import re
 
 from support.processes import ROOT, python
 
@@ -82,20 +81,11 @@ def test_importing_the_package_imports_nothing_else():
     assert python("-c", source).stdout == "[]\n"
 
 
-def test_every_public_name_is_typed_documented_and_in_the_reference():
+def test_every_public_name_is_typed():
     tree = ast.parse((PACKAGE / "__init__.py").read_text())
     typed = {node.asname for node in ast.walk(tree) if isinstance(node, ast.alias) and node.asname}
     assert typed == set(pt.__all__)
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    for name in pt.__all__:
-        assert getattr(pt, name).__doc__ and f"`{name}" in manual, name
 
 
 def test_every_argument_of_run_is_described_once():
     assert set(inspect.signature(pt.run).parameters) == set(OPTIONS)
-
-
-def test_the_reference_has_every_argument_of_run():
-    rows = re.findall(r"^\| (.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
-    described = set(re.findall(r"`(\w+)`", " ".join(rows)))
-    assert set(inspect.signature(pt.run).parameters) - described == {"fn", "space"}

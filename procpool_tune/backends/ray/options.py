@@ -13,14 +13,30 @@ from ...public import public
 
 @public
 class RayBackend:
-    """Runs the workers on a Ray cluster. `backend="ray"` is this with its defaults.
+    """For `backend`: runs the workers on a Ray cluster. `backend="ray"` uses its defaults.
+
+    It needs the `ray` extra. Every node needs the same Python and the same procpool_tune. See
+    docs/guides/several-machines.md.
 
     Args:
-        address: The cluster to join. By default the Ray that is initialised already, then
-            `RAY_ADDRESS`, and otherwise a new local one. Only what was started is shut down.
-        runtime_env: Passed to `ray.init`. `{"working_dir": "."}` sends your modules to the nodes.
-        autoscale_timeout: Says that the cluster grows on demand, and how long to wait for a first
-            node that fits. Without it, a request that no node can meet is refused at once.
+        address: The address of the cluster to join, such as `"auto"`. By default, the sweep uses
+            the Ray that you have initialised, or else the one that `RAY_ADDRESS` names. If there is
+            neither, it starts Ray on this machine. It shuts down only what it started.
+        runtime_env: A runtime environment to pass to `ray.init`. For example,
+            `{"working_dir": "."}` sends your modules to the nodes.
+        autoscale_timeout: How long to wait for the first node that can hold a trial, in seconds or
+            as a `timedelta`. Set it if the cluster grows on demand. By default, `run` raises
+            `ResourceError` at once if no node can hold a trial.
+
+    Raises:
+        TypeError: `address` is not a string.
+        ValueError: `autoscale_timeout` is not above 0.
+
+    Examples:
+        ```python
+        # Pass this to run, as backend=cluster.
+        cluster = pt.RayBackend("auto", runtime_env={"working_dir": "."})
+        ```
     """
 
     def __init__(
@@ -48,10 +64,12 @@ def backend_for(backend: object, resources: Resources) -> RayBackend | None:
     if backend != "ray" and not isinstance(backend, RayBackend):
         raise ValueError(f'backend must be "local", "ray" or a RayBackend, not {backend!r}')
     if resources.packs:
-        raise ValueError('gpus_per_trial="auto" needs the local backend; give Ray a fraction')
+        raise ValueError(
+            'gpus_per_trial="auto" needs the local backend; with Ray, pass a number such as 0.5'
+        )
     with needs_extra('backend="ray"', "ray"):
         if find_spec("ray") is None:
             raise ModuleNotFoundError("No module named 'ray'", name="ray")
     if resources.gpus is not None:
-        raise ValueError("gpus cannot choose devices with Ray, which assigns them; drop it")
+        raise ValueError("gpus cannot choose devices with Ray, which assigns them; remove gpus")
     return backend if isinstance(backend, RayBackend) else RayBackend()

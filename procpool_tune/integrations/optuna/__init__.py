@@ -43,15 +43,53 @@ def optimize(
     trial_timeout: float | None = None,
     **options: Any,
 ) -> Results:
-    """Do what `study.optimize(objective, ...)` does, with each trial in a process of its own.
+    """Do what `study.optimize(objective, ...)` does, but run the trials in worker processes.
 
-    The arguments have Optuna's meanings, so `timeout` is for the whole study. `trial_timeout` kills
-    one trial. `n_jobs` is the number of workers: -1 fills the machine, and the default is 1 unless
-    one of the `options` says where trials run. `options` are those of `run` that do not concern the
-    search. docs/from-optuna.md has the rest.
+    The study stays in your process, with its sampler, pruner, storage and callbacks. See
+    docs/guides/from-optuna.md.
+
+    Args:
+        study: The Optuna study.
+        objective: A function that takes an Optuna trial, and returns its value or values.
+        n_trials: How many trials to run. By default there is no limit.
+        timeout: The seconds after which the study starts no more trials, as in Optuna. Running
+            trials still finish. By default there is no limit.
+        n_jobs: How many trials run at once. -1 means one for each GPU, or one for each core if
+            there is no GPU. The default is 1. It becomes -1 if you pass `gpus`, `gpus_per_trial`,
+            `cpus_per_trial` or `backend`.
+        catch: The exception classes that fail only the trial which raises them, as in Optuna. Any
+            other exception also ends the study.
+        callbacks: Functions of `(study, trial)` to call after each trial, as in Optuna.
+        gc_after_trial: Accepted so that your call need not change. It has no effect.
+        show_progress_bar: Accepted so that your call need not change. It has no effect.
+        trial_timeout: The seconds after which one trial is killed. By default there is no limit.
+        **options: Arguments of `run` that do not concern the search, such as `gpus_per_trial`,
+            `memory_limit`, `max_retries` and `path`.
+
+    Returns:
+        The trials of this call, as `Results`. Each config holds the parameters that its trial drew.
+
+    Raises:
+        TypeError: `study` is not a study, or one of the options is not accepted.
+        Exception: The objective raised this exception, and `catch` does not name it.
+
+    Examples:
+        ```python
+        import optuna
+        from procpool_tune.integrations.optuna import optimize
+
+        def objective(trial):
+            return (trial.suggest_float("x", -1, 1) - 0.3) ** 2
+
+        study = optuna.create_study()
+        optimize(study, objective, n_trials=8, n_jobs=2, trial_timeout=60)
+        print(study.best_params)
+        ```
     """
     if not isinstance(study, optuna.Study) or not callable(objective):
-        raise TypeError("optimize takes a study and then its objective, a function of a trial")
+        raise TypeError(
+            "optimize takes a study and then its objective, as in optimize(study, objective)"
+        )
     for name in options.keys() - set(POOL_OPTIONS):
         why = "the study decides that" if name in OPTIONS else f"it takes {', '.join(POOL_OPTIONS)}"
         raise TypeError(f"optimize has no argument {name!r}; {why}")
