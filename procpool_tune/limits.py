@@ -1,4 +1,4 @@
-"""Sizes and times past which input is refused or cut. docs/faults.md states them for users."""
+"""Sizes and times past which input is refused or cut. docs/details/limits.md lists them."""
 
 NESTING = 32
 """The deepest that a space, a config or a report may nest."""

@@ -203,73 +203,235 @@ def _as_list(value: object) -> list[object]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RunOptions:
-    """The arguments of `run`, checked. docs/api.md says what each means.
+    """The arguments of `run`, checked. The docstring of `run` says what each means.
 
     A limit that was not given is infinity. `--help` lists the flags in this order.
     """
 
     fn: Callable[..., object] = _option(_function)
     space: Space = _option(lambda _, value: Space.of(translate(value)))
-    path: Path | None = _option(_or_none(checks.folder), Flag(Path, "The sweep's folder."))
-    resume: bool = _option(checks.boolean, Flag(bool, "Continue the sweep at --path."))
-    num_samples: int | None = _option(None, Flag(int, "Draws, or repeats of a grid."))
-    time_budget: float = _option(
-        checks.seconds, _time_flag("For the whole sweep: 3600, 90m or 8h.")
+    path: Path | None = _option(
+        _or_none(checks.folder),
+        Flag(Path, "The folder to save the sweep in. Default: a new one under ./sweeps."),
     )
-    timeout: float = _option(checks.seconds, _time_flag("Kill a trial after this long."))
+    resume: bool = _option(
+        checks.boolean,
+        Flag(bool, "Continue the sweep at --path, or start it if there is none. Default: off."),
+    )
+    num_samples: int | None = _option(
+        None,
+        Flag(
+            int,
+            "How many configs to sample. For a grid, how many times to run the whole grid. Default: "
+            "run_cap if it is set. Otherwise a grid runs once, and other searches run until they are "
+            "stopped.",
+        ),
+    )
+    time_budget: float = _option(
+        checks.seconds,
+        _time_flag(
+            "Stop the whole sweep after this long, such as 3600, 90m or 8h. Default: no limit."
+        ),
+    )
+    timeout: float = _option(
+        checks.seconds, _time_flag("Kill a trial after this long. Default: no limit.")
+    )
     stall_timeout: float = _option(
-        checks.seconds, _time_flag("Kill a trial that gives no metric for this long.")
+        checks.seconds,
+        _time_flag("Kill a trial that reports no metric for this long. Default: no limit."),
     )
     memory_limit: float = _option(
-        checks.size, Flag(str, "Kill a trial that uses more, such as 8GB.", "SIZE")
+        checks.size,
+        Flag(
+            str,
+            "Kill a trial that uses more RAM than this, such as 8GB. Default: no limit.",
+            "SIZE",
+        ),
     )
     max_workers: int | None = _option(
-        _or_none(_at_least(1)), Flag(int, "Run this many trials at once.")
+        _or_none(_at_least(1)),
+        Flag(
+            int,
+            "How many trials to run at once. Default: as many as the GPUs hold, or the CPUs if no "
+            "GPU is used.",
+        ),
     )
-    gpus: tuple[str, ...] | None = _option(_or_none(checks.devices), Flag(str, "Such as 0,2."))
+    gpus: tuple[str, ...] | None = _option(
+        _or_none(checks.devices),
+        Flag(str, "Which GPUs to use, such as 0,2. Default: all that are visible."),
+    )
     gpus_per_trial: float | str | None = _option(
-        _or_none(checks.gpu_share), Flag(_parse_gpu_share, "A number, a fraction or auto.", "N")
+        _or_none(checks.gpu_share),
+        Flag(
+            _parse_gpu_share,
+            "How many GPUs each trial gets. 0.5 puts two trials on each GPU, auto shares a GPU "
+            "while that is faster, and 0 uses none. Default: 1 if there is a GPU.",
+            "N",
+        ),
     )
-    cpus_per_trial: float | None = _option(_or_none(checks.cpu_share), Flag(float))
-    metric: list[str] = _option(None, Flag(str, "What to optimise.", multiple=True))
-    mode: list[str] = _option(None, Flag(("min", "max"), multiple=True))
-    search: Searcher | None = _option(None, Flag(str, "Such as auto or random."))
+    cpus_per_trial: float | None = _option(
+        _or_none(checks.cpu_share),
+        Flag(
+            float,
+            "How many CPU threads each trial may use. Default: OMP_NUM_THREADS if it is set, or "
+            "else an even share of the CPUs.",
+        ),
+    )
+    metric: list[str] = _option(
+        None,
+        Flag(
+            str,
+            "The name of the metric to optimise. Repeat it for several. Default: the only metric that "
+            "trials report.",
+            multiple=True,
+        ),
+    )
+    mode: list[str] = _option(
+        None,
+        Flag(
+            ("min", "max"),
+            "Whether a lower or a higher metric is better. Give it once, or once for each --metric. "
+            "Default: min.",
+            multiple=True,
+        ),
+    )
+    search: Searcher | None = _option(
+        None,
+        Flag(
+            str,
+            "How to choose configs, such as auto or random. auto learns from earlier trials. Default: "
+            "auto for `method: bayes`, and otherwise random.",
+        ),
+    )
     """None stands for random search."""
     points_to_evaluate: Sequence[object] | None = _option(None)
     scheduler: Scheduler | None = _option(
-        _unnamed(scheduler_for), Flag(str, "auto, asha or median.")
+        _unnamed(scheduler_for),
+        Flag(
+            str, "How to stop poor trials early: auto, asha or median. Default: no early stopping."
+        ),
     )
     stop: list[Scheduler] = _option(_unnamed(rules_for))
     step_by: str | None = _option(
-        _or_none(_step_by), Flag(str, "The metric that measures progress, such as epoch.", "NAME")
+        _or_none(_step_by),
+        Flag(
+            str,
+            "The metric that says how far a trial has trained, such as epoch. Default: count the "
+            "reports of the metric to optimise.",
+            "NAME",
+        ),
     )
-    rank_by: RankBy = _option(_rank_by, Flag(("last", "best")))
+    rank_by: RankBy = _option(
+        _rank_by,
+        Flag(
+            ("last", "best"),
+            "Rank trials by the last value that they reported, or by their best. Default: last.",
+        ),
+    )
     constraints: list[str] = _option(
-        _unnamed(checked_constraints), Flag(str, "Such as 'latency <= 5'.", multiple=True)
+        _unnamed(checked_constraints),
+        Flag(
+            str,
+            "A bound that the best trial must meet, such as 'latency <= 5'. May be repeated.",
+            multiple=True,
+        ),
     )
     where: Where | None = _option(_or_none(_where), needs_python=True)
     confirm: Confirm | None = _option(_or_none(_confirm))
     learn_from: list[EarlierSweep] = _option(
-        _earlier_sweeps, Flag(str, "An earlier sweep to build on.", "DIR", multiple=True)
+        _earlier_sweeps,
+        Flag(
+            str,
+            "The folder of an earlier sweep to build on. Its trials that fit this sweep's space "
+            "count as results. May be repeated.",
+            "DIR",
+            multiple=True,
+        ),
     )
     rerun: list[int | str] = _option(
         _unnamed(checked_rerun),
-        Flag(_parse_status_or_id, "An id or a status.", "TRIAL", multiple=True),
+        Flag(
+            _parse_status_or_id,
+            "When resuming, run these finished trials again. Give an id, or a status such as "
+            "failed. May be repeated.",
+            "TRIAL",
+            multiple=True,
+        ),
     )
-    max_retries: int = _option(_at_least(0), Flag(int))
-    seed: int | None = _option(_or_none(_at_least(0)), Flag(int))
-    startup_timeout: float = _option(checks.seconds, _time_flag("For a worker's start."))
-    max_trials_per_worker: float | None = _option(_or_none(_trials_per_worker), Flag(int))
-    checkpoints_per_trial: int = _option(_at_least(1), Flag(int))
-    checkpoint_budget: float = _option(checks.size, Flag(str, metavar="SIZE"))
-    backend: RayBackend | None = _option(None, Flag(str, "local or ray."))
+    max_retries: int = _option(
+        _at_least(0),
+        Flag(
+            int,
+            "How many times to retry a trial that fails, crashes, times out or runs out of memory. "
+            "Default: 0.",
+        ),
+    )
+    seed: int | None = _option(
+        _or_none(_at_least(0)),
+        Flag(
+            int,
+            "The seed of the search, from which each trial's seed is also made. Default: a random one.",
+        ),
+    )
+    startup_timeout: float = _option(
+        checks.seconds,
+        _time_flag(
+            "How long a worker process may take to start, imports included. Default: 300 seconds."
+        ),
+    )
+    max_trials_per_worker: float | None = _option(
+        _or_none(_trials_per_worker),
+        Flag(
+            int,
+            "How many trials a worker process runs before it is replaced. Default: each trial "
+            "normally gets a new process.",
+        ),
+    )
+    checkpoints_per_trial: int = _option(
+        _at_least(1),
+        Flag(
+            int,
+            "How many of its latest checkpoints each trial keeps, besides its best. Default: 1.",
+        ),
+    )
+    checkpoint_budget: float = _option(
+        checks.size,
+        Flag(
+            str,
+            "How much disk all checkpoints may take, such as 50GB. The worst trials' checkpoints are "
+            "deleted first. Default: no limit.",
+            metavar="SIZE",
+        ),
+    )
+    backend: RayBackend | None = _option(
+        None,
+        Flag(
+            str,
+            "Where trials run: local for this machine, or ray for a Ray cluster. Default: local.",
+        ),
+    )
     """None stands for the local backend."""
-    warm_start: WarmStart = _option(None, Flag(bool, "Import a Python script's libraries once."))
+    warm_start: WarmStart = _option(
+        None,
+        Flag(
+            bool,
+            "Import Python libraries once, so that each trial starts sooner. Default: off for a sweep "
+            "file's program, and on for a function.",
+        ),
+    )
     rerun_script: bool = _option(checks.boolean, needs_python=True)
-    take_turns: bool = _option(checks.boolean, Flag(bool))
+    take_turns: bool = _option(
+        checks.boolean,
+        Flag(bool, "Take turns on the GPUs with other sweeps on this machine. Default: on."),
+    )
     callbacks: list[Callback] = _option(_callbacks, needs_python=True)
-    progress: bool = _option(checks.boolean, Flag(bool))
-    tensorboard: bool = _option(checks.boolean, Flag(bool))
+    progress: bool = _option(
+        checks.boolean, Flag(bool, "Show the sweep's progress while it runs. Default: on.")
+    )
+    tensorboard: bool = _option(
+        checks.boolean,
+        Flag(bool, "Write files for TensorBoard while the sweep runs. Default: off."),
+    )
 
     # These two are not arguments. They are worked out once from several.
     plan: Plan

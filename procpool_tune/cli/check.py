@@ -46,14 +46,30 @@ _Notes = dict[str, dict[str, list[str]]]
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--program", metavar="SCRIPT", help="For a file that names none.")
-@click.option("--steps", type=click.IntRange(min=1), help="Stop the trial after this many steps.")
+@click.option(
+    "--program", metavar="SCRIPT", help="The script that each trial runs, if FILE has no `program`."
+)
+@click.option(
+    "--steps",
+    type=click.IntRange(min=1),
+    help="Stop the trial after it has reported this many times. Default: run it to its end.",
+)
 @on_command_line()
 def check(file: Path, program: str | None, steps: int | None, **options: Any) -> None:
-    """Run one trial of a sweep file, store nothing, and show what the sweep would understand.
+    """Try one trial of a sweep file, and show what it did.
+
+    Use this before a long sweep. It shows the trial's command line, whether the program read each
+    parameter, and where each metric came from. No sweep is saved.
 
     Ctrl-C ends the trial early, and shows what has been seen so far. The exit code is 1 if the
-    trial failed, or its objective never came.
+    trial failed, or never reported the metric to optimise.
+
+    An option overrides the file's key of the same meaning. TIME is a number of seconds, or a number
+    with a unit, such as 90m or 8h.
+
+    \b
+    Example:
+      procpool-tune check sweep.yaml --steps 2
     """
     from ..programs.sweep_file import to_options
 

@@ -38,7 +38,15 @@ def _ask(folder: Path, request: dict[str, object], otherwise: str, **options: ob
 @folder_command
 @click.argument("config", metavar="JSON")
 def add(folder: Path, config: str) -> None:
-    """Queue a whole or partial config, such as '{"lr": 0.01}', ahead of the searcher's."""
+    """Add a config of your own to a running sweep.
+
+    DIR is the sweep's folder, and JSON is the config. It runs before the configs that the sweep
+    would choose next. The sweep chooses any parameter that you leave out.
+
+    \b
+    Example:
+      procpool-tune add sweeps/first '{"lr": 0.01}'
+    """
     try:
         parsed = json.loads(config)
     except (ValueError, RecursionError) as error:
@@ -52,14 +60,33 @@ def add(folder: Path, config: str) -> None:
 @folder_command
 @click.argument("trial", type=click.IntRange(min=0))
 def kill(folder: Path, trial: int) -> None:
-    """End one trial now. It counts as cut short, and is not retried."""
+    """End one trial of a running sweep.
+
+    DIR is the sweep's folder, and TRIAL is the trial's id. The trial keeps the metrics that it has
+    reported. It counts as stopped early, and is not retried.
+
+    \b
+    Example:
+      procpool-tune kill sweeps/first 3
+    """
     _ask(folder, {"kill": trial}, "no trial is running, so resume it first")
 
 
 @folder_command
 @click.argument("trials", metavar="TRIAL...", nargs=-1, required=True)
 def rerun(folder: Path, trials: tuple[str, ...]) -> None:
-    """Queue finished trials again, by id or by status."""
+    """Run finished trials again, in a running sweep.
+
+    DIR is the sweep's folder. Each TRIAL is a trial's id, or a status such as failed or timed_out.
+
+    If the sweep has ended, use `procpool-tune resume DIR --rerun TRIAL`. In Python, pass
+    `resume=True` and `rerun` to `run`.
+
+    \b
+    Examples:
+      procpool-tune rerun sweeps/first 3 17
+      procpool-tune rerun sweeps/first failed
+    """
     which = _ids_and_words(trials)
     _ask(folder, {"rerun": which}, "run it again with {} and {}", resume=True, rerun=which)
 
@@ -67,9 +94,17 @@ def rerun(folder: Path, trials: tuple[str, ...]) -> None:
 @folder_command
 @click.argument("trials", metavar="TRIAL...", nargs=-1, required=True)
 def discard(folder: Path, trials: tuple[str, ...]) -> None:
-    """Take finished trials out of the ranking, and of what the searcher knows.
+    """Leave out finished trials whose results are wrong.
 
-    The sweep need not be running. Nothing is deleted, and `rerun` brings a trial back.
+    DIR is the sweep's folder, and each TRIAL is a trial's id. A discarded trial cannot be the best,
+    and the search does not learn from it.
+
+    The sweep may be running or have ended. The trial's record is kept, and running it again with
+    `rerun` makes it count again.
+
+    \b
+    Example:
+      procpool-tune discard sweeps/first 3 17
     """
     which = _ids_and_words(trials)
     if not (ids := [entry for entry in which if isinstance(entry, int)]) or ids != which:
@@ -83,14 +118,34 @@ def _ids_and_words(trials: tuple[str, ...]) -> list[int | str]:
 
 
 @folder_command
-@click.option("--max-workers", type=click.IntRange(min=1))
-@click.option("--gpus", help="Those to use from now on, such as 0,2.")
-@click.option("--num-samples", type=click.IntRange(min=1))
+@click.option("--max-workers", type=click.IntRange(min=1), help="How many trials to run at once.")
+@click.option("--gpus", help="Which GPUs to use from now on, such as 0,2.")
 @click.option(
-    "--time-budget", type=duration, metavar="TIME", help="From this run's start: 3600, 90m or 8h."
+    "--num-samples",
+    type=click.IntRange(min=1),
+    help="How many configs to sample in all, counting those that have run.",
+)
+@click.option(
+    "--time-budget",
+    type=duration,
+    metavar="TIME",
+    help="How long the sweep may run, such as 3600, 90m or 8h. It counts from when the sweep was "
+    "last started or resumed.",
 )
 def set(folder: Path, **options: object) -> None:
-    """Change the pool or the budget. No trial is interrupted for a smaller pool."""
+    """Change a running sweep's workers, GPUs or length.
+
+    DIR is the sweep's folder. Give at least one option. The others keep their values. If you ask
+    for fewer workers or GPUs, running trials finish first.
+
+    A change made with `set` survives a resume. If you later edit that argument in your script, the
+    script wins.
+
+    \b
+    Examples:
+      procpool-tune set sweeps/first --max-workers 2
+      procpool-tune set sweeps/first --num-samples 200 --time-budget 12h
+    """
     changes = {name: value for name, value in options.items() if value is not None}
     if not changes:
         raise click.UsageError("give one of --max-workers, --gpus, --num-samples, --time-budget")

@@ -36,10 +36,25 @@ _MOST_SLOTS_LISTED = 16
 
 
 @click.command()
-@click.option("--gpus-per-trial", metavar="NUMBER|auto", help="As in run().")
-@click.option("--gpus", help="As in run(), with commas between devices.")
-@click.option("--max-workers", type=int, help="As in run().")
-@click.option("--cpus-per-trial", type=float, help="As in run().")
+@click.option(
+    "--gpus-per-trial",
+    metavar="NUMBER|auto",
+    help="How many GPUs each trial gets. 0.5 puts two trials on each GPU, auto shares a GPU while that "
+    "is faster, and 0 uses none. Default: 1 if there is a GPU.",
+)
+@click.option("--gpus", help="Which GPUs to use, such as 0,2. Default: all that are visible.")
+@click.option(
+    "--max-workers",
+    type=int,
+    help="How many trials to run at once. Default: as many as the GPUs hold, or the CPUs if no GPU is "
+    "used.",
+)
+@click.option(
+    "--cpus-per-trial",
+    type=float,
+    help="How many CPU threads each trial may use. Default: OMP_NUM_THREADS if it is set, or else an "
+    "even share of the CPUs.",
+)
 @click.option(
     "--deep",
     is_flag=True,
@@ -52,10 +67,18 @@ def doctor(
     cpus_per_trial: float | None,
     deep: bool,
 ) -> None:
-    """Check this machine's GPUs and limits.
+    """Check this machine's GPUs, CPUs, memory and disk.
 
-    It shows the pool that run() would make. Each problem comes with its fix.
-    The exit code is 1 if run() would refuse to start, or if --deep proves less than it should.
+    It shows how many trials a sweep would run at once, and on which GPUs. Give it the options that
+    you would give the sweep. Each problem that it finds comes with a fix.
+
+    The exit code is 1 if a sweep would refuse to start. With --deep, it is also 1 if a test fails
+    or no GPU could be tested.
+
+    \b
+    Examples:
+      procpool-tune doctor
+      procpool-tune doctor --gpus-per-trial 0.5
     """
     try:
         share = gpus_per_trial if gpus_per_trial in (None, "auto") else float(gpus_per_trial or "")

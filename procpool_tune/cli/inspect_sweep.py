@@ -43,7 +43,9 @@ from ..views.text import Terminal, config_text, escape_controls, value_text
 
 _STOP_SECONDS = 60.0
 _MOST_CAUSES = 8
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, for another program to read."
+)
 
 _CLEAR_LINE = "\r\x1b[K"
 
@@ -84,10 +86,17 @@ def _print_json(value: object, indent: int | None = 2) -> None:
 
 
 @folder_command
-@click.option("--watch", is_flag=True, help="Keep it up to date until the sweep ends.")
+@click.option("--watch", is_flag=True, help="Keep updating the display until the sweep ends.")
 @_json_option
 def status(folder: Path, watch: bool, as_json: bool) -> None:
-    """Show whether the sweep is alive, and how it is doing."""
+    """Show a sweep's progress, best trial and failures.
+
+    DIR is the sweep's folder. The sweep may be running or have ended.
+
+    \b
+    Example:
+      procpool-tune status sweeps/first --watch
+    """
     cache = StatusCache(folder)
     with contextlib.closing(screen_for(sys.stdout)) as screen:
         while (live := cache.bring_up_to_date()) and watch:
@@ -159,7 +168,15 @@ def _status_json(state: SweepState, summary: summaries.Summary, live: bool) -> d
 @folder_command
 @_json_option
 def best(folder: Path, as_json: bool) -> None:
-    """Show the best trial, or the Pareto front."""
+    """Show the best trial's metrics, config and checkpoint.
+
+    DIR is the sweep's folder. If the sweep optimises several metrics, this shows the Pareto front:
+    the trials that no other trial beats on one metric without being worse on another.
+
+    \b
+    Example:
+      procpool-tune best sweeps/first --json
+    """
     results = load(folder)
     several = len(JournalReader(folder).header["modes"]) > 1
     trials = (several and results.pareto_front) or [results.best]
@@ -179,10 +196,24 @@ def best(folder: Path, as_json: bool) -> None:
 
 
 @folder_command
-@click.option("-n", "count", type=click.IntRange(min=1), default=10, help="How many. Default: 10.")
+@click.option(
+    "-n",
+    "count",
+    type=click.IntRange(min=1),
+    default=10,
+    help="How many trials to list. Default: 10.",
+)
 @_json_option
 def top(folder: Path, count: int, as_json: bool) -> None:
-    """List the best trials, ranked as for `best`, or else the Pareto front."""
+    """List the best trials in a table, the best first.
+
+    DIR is the sweep's folder. If the sweep optimises several metrics, this lists the trials of the
+    Pareto front, as `best` does.
+
+    \b
+    Example:
+      procpool-tune top sweeps/first -n 5
+    """
     results = load(folder)
     state = sweep_of(results)
     several = len(state.objective.modes) > 1
@@ -206,14 +237,28 @@ def _print_table(lines: list[list[str]]) -> None:
 
 @folder_command
 @click.option(
-    "--format", "form", type=click.Choice(["csv", "json"]), default="csv", help="Default: csv."
+    "--format",
+    "form",
+    type=click.Choice(["csv", "json"]),
+    default="csv",
+    help="The format to print. Default: csv.",
 )
-@click.option("--curves", is_flag=True, help="Write a row for each report, and not for each trial.")
+@click.option(
+    "--curves", is_flag=True, help="Print the learning curves: one row for each step of each trial."
+)
 def export(folder: Path, form: str, curves: bool) -> None:
-    """Write every trial's config and metrics to stdout.
+    """Print every trial's config and metrics, as CSV or JSON.
 
-    CSV has the metrics that the trial is ranked by: its last, unless the sweep has `rank_by`. JSON
-    has the last as `metrics`, and under `rank_by` the others as `ranked_metrics`.
+    DIR is the sweep's folder. The CSV has one row for each trial, with the metrics that the trial
+    is ranked by. Those are its last metrics, unless the sweep sets `rank_by`.
+
+    In JSON, `metrics` always holds the last metrics. If the sweep sets `rank_by`, `ranked_metrics`
+    holds those that the trial is ranked by.
+
+    \b
+    Examples:
+      procpool-tune export sweeps/first > trials.csv
+      procpool-tune export sweeps/first --curves > curves.csv
     """
     trials = load(folder)
     rows = functools.partial(table.curve_rows if curves else table.one_line_rows, trials)
@@ -230,10 +275,19 @@ def export(folder: Path, form: str, curves: bool) -> None:
     "-o",
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Default: DIR/report.html, or for several sweeps ./comparison.html.",
+    help="The file to write. Default: DIR/report.html, or ./comparison.html for several sweeps.",
 )
 def report(folder: Path, others: tuple[Path, ...], output: Path | None) -> None:
-    """Write one HTML file of charts, which opens offline. It compares several sweeps."""
+    """Write a sweep's charts to one HTML file.
+
+    DIR is the sweep's folder. The file opens in a browser, and needs no network. To compare sweeps,
+    name several folders.
+
+    \b
+    Examples:
+      procpool-tune report sweeps/first
+      procpool-tune report sweeps/first sweeps/second -o comparison.html
+    """
     from ..views.report.page import is_a_report, render
 
     folders = [folder, *(other.expanduser().absolute() for other in others)]
@@ -249,7 +303,15 @@ def report(folder: Path, others: tuple[Path, ...], output: Path | None) -> None:
 
 @folder_command
 def tensorboard(folder: Path) -> None:
-    """Write TensorBoard's event files, one run for each trial."""
+    """Write a sweep's metrics as files for TensorBoard.
+
+    DIR is the sweep's folder. Each trial becomes one run in TensorBoard. This prints the command
+    that opens them.
+
+    \b
+    Example:
+      procpool-tune tensorboard sweeps/first
+    """
     from ..views.tensorboard import write_event_files
 
     runs = write_event_files(folder)
@@ -259,7 +321,15 @@ def tensorboard(folder: Path) -> None:
 
 @folder_command
 def stop(folder: Path) -> None:
-    """Stop a running sweep, so that `run` returns. It can be resumed."""
+    """Stop a running sweep. It can be resumed later.
+
+    DIR is the sweep's folder. Running trials are interrupted, and finished ones are kept. If a
+    script started the sweep, its call of `run` returns the results so far.
+
+    \b
+    Example:
+      procpool-tune stop sweeps/first
+    """
     request_stop(folder)
     deadline = time.monotonic() + _STOP_SECONDS
     while is_live(folder):
@@ -280,9 +350,17 @@ COMMANDS = [status, best, top, export, report, tensorboard, stop]
 
 @folder_command
 @click.argument("trial_id", metavar="TRIAL", type=click.IntRange(min=0))
-@click.option("-f", "--follow", is_flag=True, help="Go on until the trial has ended.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new output until the trial ends.")
 def logs(folder: Path, trial_id: int, follow: bool) -> None:
-    """Show a trial's output as a terminal would leave it, and then its error."""
+    """Show what one trial printed, and its error if it failed.
+
+    DIR is the sweep's folder, and TRIAL is the trial's id. Ids count from 0. A progress bar is
+    shown only in its last state.
+
+    \b
+    Example:
+      procpool-tune logs sweeps/first 3 --follow
+    """
     reader, terminal, offset = JournalReader(folder), Terminal(), 0
     state = reader.state_for_reading()
     clear = _CLEAR_LINE if follow and sys.stdout.isatty() else ""
@@ -328,9 +406,16 @@ def _read_log(folder: Path, trial_id: int, offset: int) -> bytes:
     default=".",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for another program to read.")
 def ls(folder: Path, as_json: bool) -> None:
-    """List the sweeps under a folder, the latest last."""
+    """List the sweeps in a folder, with the newest last.
+
+    It searches DIR and four levels of folders below it. By default, DIR is the current folder.
+
+    \b
+    Example:
+      procpool-tune ls sweeps
+    """
     rows = sorted(map(_row, _sweeps(folder, _DEEPEST)), key=lambda row: row["started"])
     if as_json:
         return click.echo(json.dumps(strict_json(rows), indent=2))

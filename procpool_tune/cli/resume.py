@@ -30,9 +30,22 @@ _NOT_REPEATED = ("rerun", "learn_from", "hints")
 
 @functools.partial(folder_command, kind=start_sweep.Launcher)
 def resume(folder: Path, **options: object) -> None:
-    """Continue a sweep that `run FILE` began, with the file and the flags that it last had.
+    """Continue a sweep that was stopped or killed.
 
-    Flags that are given here replace those. For a script's sweep, print the command to run.
+    If `procpool-tune run` started the sweep in the folder DIR, this continues it with the sweep
+    file and the options that it last had. Finished trials are kept. An option that you give here
+    replaces the earlier value. The defaults below apply only to options that were never set.
+
+    The sweep uses its stored copy of the file. To use a file that you have edited, run
+    `procpool-tune run FILE --path DIR --resume`.
+
+    If a Python script started the sweep, this runs nothing, and prints how to continue it.
+
+    \b
+    Examples:
+      procpool-tune resume sweeps/first
+      procpool-tune resume sweeps/first --num-samples 100
+      procpool-tune resume sweeps/first --rerun failed
     """
     for path in filter(Path.exists, (folder, folder / layout.JOURNAL)):
         if path.stat().st_uid != os.geteuid():

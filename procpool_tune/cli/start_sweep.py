@@ -54,28 +54,78 @@ _script_command = click.command(cls=Launcher, context_settings={"allow_intersper
 def _takes_script(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command `-m`, SCRIPT and the script's arguments."""
     module = click.option(
-        "-m", "is_module", is_flag=True, help="SCRIPT is a module, as for python -m."
+        "-m",
+        "is_module",
+        is_flag=True,
+        help="Treat SCRIPT as the name of a module, as `python -m` does.",
     )
     arguments = click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
     return module(click.argument("script")(arguments(command)))
 
 
 @_script_command
-@click.option("--timeout", type=_SECONDS, help="Kill a trial after this many seconds.")
-@click.option("--stall-timeout", type=_SECONDS, help="Kill a trial that is silent for this long.")
-@click.option("--memory-limit", metavar="SIZE", help="Kill a trial that uses more, such as 8GB.")
-@click.option("--max-workers", type=click.IntRange(min=1), help="Run this many trials at once.")
-@click.option("--gpus-per-trial", type=float, help="In place of what the script asks for.")
-@click.option("--max-retries", type=click.IntRange(min=0), help="In place of max_failures.")
-@click.option("--seed", type=click.IntRange(min=0), help="Fix the search and each trial's seed.")
-@click.option("--path", type=click.Path(path_type=Path), help="The sweep's folder.")
-@click.option("--resume", is_flag=True, help="Continue the sweep at --path, or of that name.")
-@click.option("--warm-start", is_flag=True, help="Fork workers from one that has done the imports.")
+@click.option(
+    "--timeout", type=_SECONDS, help="Kill a trial after this many seconds. Default: no limit."
+)
+@click.option(
+    "--stall-timeout",
+    type=_SECONDS,
+    help="Kill a trial that reports no metric for this many seconds. Default: no limit.",
+)
+@click.option(
+    "--memory-limit",
+    metavar="SIZE",
+    help="Kill a trial that uses more RAM than this, such as 8GB. Default: no limit.",
+)
+@click.option(
+    "--max-workers",
+    type=click.IntRange(min=1),
+    help="How many trials to run at once. Default: as many as the script's settings and this machine "
+    "allow.",
+)
+@click.option(
+    "--gpus-per-trial",
+    type=float,
+    help="How many GPUs each trial gets. A fraction shares a GPU. Default: what the script asks for.",
+)
+@click.option(
+    "--max-retries",
+    type=click.IntRange(min=0),
+    help="How many times to retry a trial that fails. Default: the script's max_failures.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    help="The seed of the search, from which each trial's seed is also made. Default: a random one.",
+)
+@click.option(
+    "--path",
+    type=click.Path(path_type=Path),
+    help="The folder to save the sweep in. Default: chosen from the script's RunConfig.",
+)
+@click.option(
+    "--resume",
+    is_flag=True,
+    help="Continue the sweep at --path, or the one that the script's RunConfig names.",
+)
+@click.option(
+    "--warm-start",
+    is_flag=True,
+    help="Warn if libraries cannot be imported once for all trials. That is tried even without this "
+    "option.",
+)
 @_takes_script
 def from_ray(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
     """Run a Ray Tune script unchanged, without Ray.
 
-    Options go before SCRIPT. Everything after it is the script's own.
+    The script's imports of Ray Tune are answered by procpool_tune, which runs the trials on this
+    machine. An option overrides what the script asks for.
+
+    Put this command's options before SCRIPT. Everything after SCRIPT is passed to the script.
+
+    \b
+    Example:
+      procpool-tune from-ray --timeout 600 tune_model.py --epochs 10
     """
     from ..integrations.ray_tune import import_shim, runtime
 
@@ -88,9 +138,19 @@ def from_ray(script: str, arguments: tuple[str, ...], is_module: bool, **options
 @_takes_script
 @on_command_line()
 def from_wandb(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
-    """Run a script that calls wandb.sweep and wandb.agent, unchanged, without W&B's service.
+    """Run a script that calls wandb.agent, without W&B's service.
 
-    Options go before SCRIPT. Everything after it is the script's own.
+    The script runs unchanged. Its calls of wandb.sweep and wandb.agent start a sweep on this
+    machine. If you have a sweep file in YAML, use `procpool-tune run`.
+
+    An option overrides the script's sweep configuration. TIME is a number of seconds, or a number
+    with a unit, such as 90m or 8h.
+
+    Put this command's options before SCRIPT. Everything after SCRIPT is passed to the script.
+
+    \b
+    Example:
+      procpool-tune from-wandb --max-workers 4 --timeout 30m sweep.py
     """
     from ..integrations.wandb_agent import LocalAgent
 
@@ -107,14 +167,26 @@ def from_wandb(script: str, arguments: tuple[str, ...], is_module: bool, **optio
 
 @_script_command
 @click.option(
-    "--trial-timeout", type=duration, metavar="TIME", help="Kill a trial after this long."
+    "--trial-timeout",
+    type=duration,
+    metavar="TIME",
+    help="Kill a trial after this long. Default: no limit.",
 )
 @_takes_script
 @on_command_line()
 def from_optuna(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
-    """Run an Optuna script unchanged, with each of its study's trials in a process of its own.
+    """Run an Optuna script unchanged, with parallel trials.
 
-    Options go before SCRIPT. Everything after it is the script's own.
+    When the script calls study.optimize, each trial runs in a process of its own. The study still
+    chooses the trials, prunes them and records their results.
+
+    TIME is a number of seconds, or a number with a unit, such as 90m or 8h.
+
+    Put this command's options before SCRIPT. Everything after SCRIPT is passed to the script.
+
+    \b
+    Example:
+      procpool-tune from-optuna --max-workers 4 --trial-timeout 30m study.py
     """
     with reporting_errors():
         from ..integrations.optuna.redirect import redirect_optimize
@@ -155,17 +227,38 @@ class _SweepFilePath(click.Path):
     "--dry-run",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Print N command lines, and run nothing.",
+    help="Print the command lines of N trials, and run nothing.",
 )
-@click.option("--program", metavar="SCRIPT", help="For a file that names none.")
 @click.option(
-    "--hints", metavar="DIR", multiple=True, help="An earlier sweep that only guides the searcher."
+    "--program", metavar="SCRIPT", help="The script that each trial runs, if FILE has no `program`."
+)
+@click.option(
+    "--hints",
+    metavar="DIR",
+    multiple=True,
+    help="The folder of an earlier sweep that guides the search. Its trials do not count as this "
+    "sweep's results. May be repeated.",
 )
 @on_command_line()
 def run(
     file: Path, dry_run: int | None, program: str | None, hints: tuple[str, ...], **options: Any
 ) -> None:
-    """Run a sweep file, in the format of Weights & Biases. Options override its keys."""
+    """Run the sweep that a YAML file describes.
+
+    FILE is a sweep file in the format of Weights & Biases. It names your program, the parameters to
+    try and the metric to optimise. Each trial runs the program once, with one choice of the
+    parameters.
+
+    An option overrides the file's key of the same meaning. The defaults below apply when neither is
+    given. TIME is a number of seconds, or a number with a unit, such as 90m or 8h.
+
+    Before a long sweep, try one trial with `procpool-tune check FILE`.
+
+    \b
+    Examples:
+      procpool-tune run sweep.yaml --num-samples 50 --timeout 30m --path sweeps/first
+      procpool-tune run sweep.yaml --dry-run 3
+    """
     from .. import api
     from ..programs.sweep_file.to_options import load
     from ..programs.sweep_file.yaml_reader import contents

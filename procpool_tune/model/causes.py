@@ -5,8 +5,8 @@ for an exit code, and the keeper for a limit. The cause then travels as data, to
 the journal's `end` record, so that nothing has to read it back out of an error's text.
 
 To add a cause, give it a member of `Cause` and a row in `CAUSES`, and name it where it is detected.
-A limit that kills a worker is detected in worker/keeper/limits.py. docs/journal.md lists the
-values.
+A limit that kills a worker is detected in worker/keeper/limits.py. docs/details/journal.md lists
+the values.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The type of every record in the journal. docs/journal.md describes them for users.
+"""The type of every record in the journal. docs/details/journal.md describes them for users.
 
 The journal is the only durable account of a sweep: its state is whatever these records add up to.
 They are dicts, so that a record is the same in memory and on disk. An enum that was read from disk

@@ -1,4 +1,6 @@
-"""Ray Tune's API, translated onto `procpool_tune.run`. docs/from-ray.md says what differs.
+"""Ray Tune's API, translated onto `procpool_tune.run`.
+
+docs/details/ray-tune.md says what differs.
 
 A script uses it in one of two ways. It can replace `from ray import tune` with
 `from procpool_tune.integrations.ray_tune import tune`. Or it can run unchanged under
