@@ -127,7 +127,10 @@ def _function(name: str, fn: object) -> object:
     for argument, value in bound_arguments(fn):
         # A dict of distributions is allowed, since it may be the space of a sweep that `fn` runs.
         if any(map(is_drawn_by_us, value[:1_000] if type(value) in (list, tuple) else [value])):
-            raise TypeError(f"fn's argument {argument} would not be drawn; move it to the space")
+            raise TypeError(
+                f"fn's argument {argument} would not be drawn; move it to the space, since only "
+                "distributions there are sampled"
+            )
     try:
         inspect.signature(fn, follow_wrapped=False).bind(None)
     except TypeError as error:
@@ -167,7 +170,9 @@ def _where(name: str, value: object) -> object:
 
 def _confirm(name: str, value: object) -> Confirm:
     if not isinstance(value, Confirm):
-        raise TypeError(f"confirm must be such as Confirm(top=3, seeds=5), not {value!r}")
+        raise TypeError(
+            f"confirm must be a Confirm, such as Confirm(top=3, seeds=5), not {value!r}"
+        )
     return value
 
 
@@ -222,9 +227,9 @@ class RunOptions:
         None,
         Flag(
             int,
-            "How many configs to sample. For a grid, how many times to run the whole grid. Default: "
-            "run_cap if it is set. Otherwise a grid runs once, and other searches run until they are "
-            "stopped.",
+            "How many configs to sample. For a grid, how many times to run the whole grid. "
+            "Default: a grid runs once, and other searches run until they are stopped. The file's "
+            "run_cap limits both.",
         ),
     )
     time_budget: float = _option(
@@ -281,8 +286,8 @@ class RunOptions:
         None,
         Flag(
             str,
-            "The name of the metric to optimise. Repeat it for several. Default: the only metric that "
-            "trials report.",
+            "The name of the metric to optimise. Repeat it for several. Default: the only metric "
+            "that trials report.",
             multiple=True,
         ),
     )
@@ -290,8 +295,8 @@ class RunOptions:
         None,
         Flag(
             ("min", "max"),
-            "Whether a lower or a higher metric is better. Give it once, or once for each --metric. "
-            "Default: min.",
+            "Whether a lower or a higher metric is better. Give it once, or once for each "
+            "--metric. Default: min.",
             multiple=True,
         ),
     )
@@ -299,8 +304,8 @@ class RunOptions:
         None,
         Flag(
             str,
-            "How to choose configs, such as auto or random. auto learns from earlier trials. Default: "
-            "auto for `method: bayes`, and otherwise random.",
+            "How to choose configs, such as auto or random. auto learns from earlier trials. "
+            "Default: auto for `method: bayes`, and otherwise random.",
         ),
     )
     """None stands for random search."""
@@ -370,7 +375,8 @@ class RunOptions:
         _or_none(_at_least(0)),
         Flag(
             int,
-            "The seed of the search, from which each trial's seed is also made. Default: a random one.",
+            "The seed of the search, from which each trial's seed is also made. Default: a random "
+            "one.",
         ),
     )
     startup_timeout: float = _option(
@@ -398,8 +404,8 @@ class RunOptions:
         checks.size,
         Flag(
             str,
-            "How much disk all checkpoints may take, such as 50GB. The worst trials' checkpoints are "
-            "deleted first. Default: no limit.",
+            "How much disk all checkpoints may take, such as 50GB. The worst trials' checkpoints "
+            "are deleted first. Default: no limit.",
             metavar="SIZE",
         ),
     )
@@ -415,8 +421,8 @@ class RunOptions:
         None,
         Flag(
             bool,
-            "Import Python libraries once, so that each trial starts sooner. Default: off for a sweep "
-            "file's program, and on for a function.",
+            "Import Python libraries once, so that each trial starts sooner. Default: off for a "
+            "sweep file's program, and on for a function.",
         ),
     )
     rerun_script: bool = _option(checks.boolean, needs_python=True)
@@ -529,10 +535,15 @@ def _check_together(options: RunOptions) -> None:
         raise ValueError("rerun_script has no use with a command, which runs its own script")
     has_pbt = any(isinstance(scheduler, PBT) for scheduler in options.schedulers)
     if options.where is not None and has_pbt:
-        raise ValueError("where cannot hold PBT's changes; keep them in bounds with its explore")
+        raise ValueError(
+            "where cannot be used with PBT, which changes configs as trials run; keep them in "
+            "bounds with PBT's explore argument"
+        )
     if options.step_by not in (None, STEP):
         if not options.metric:
-            raise ValueError(f"step_by needs {spelled(metric=...)}, since trials report two names")
+            raise ValueError(
+                f"step_by needs {spelled(metric=...)}, to say which reported number to optimise"
+            )
         if options.step_by in options.metric:
             raise ValueError("step_by names the objective; name a counter, such as the epoch")
     if isinstance(options.rank_by, dict) and len(options.mode) > 1:

@@ -71,7 +71,11 @@ class LocalBackend:
     def resize(self, asked: Resources) -> None:
         pool = plan_pool(asked, math.inf, self._environment.env)
         if bool(pool.slots[0].leases) != bool(self._leases):
-            raise ResourceError("the sweep cannot take turns on those GPUs as it does on its own")
+            raise ResourceError(
+                "a running sweep cannot move to those GPUs, since it cannot take turns with other "
+                "sweeps on them as it does on its current ones; stop it, and resume it with those "
+                "GPUs"
+            )
         self._apply_plan(pool)
 
     def execute(self, action: actions.WorkerAction | actions.LeaseAction) -> None:

@@ -47,7 +47,9 @@ _Notes = dict[str, dict[str, list[str]]]
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option(
-    "--program", metavar="SCRIPT", help="The script that each trial runs, if FILE has no `program`."
+    "--program",
+    metavar="SCRIPT",
+    help="The script that each trial runs, in place of FILE's `program`.",
 )
 @click.option(
     "--steps",
@@ -155,7 +157,10 @@ def _report(
     for name, value in trial.config.items():
         yield f"  {name} = {value_text(value)}: {_use_of(name, notes, command)}"
     if "seed" not in command.placeholders and "seed" not in trial.config:
-        yield "  The trial's seed is unused. To vary it, as confirm needs, pass ${seed}."
+        yield (
+            "  The trial's seed is unused. `confirm` needs it, so to use that, give the program "
+            "${seed}."
+        )
     yield "Metrics"
     names = sorted(notes["metric"], key=lambda name: name not in objectives)
     for name in names[:_MOST_NAMES]:
@@ -211,7 +216,9 @@ def _problem(trial: Trial, notes: _Notes, objectives: list[str]) -> str | None:
     for name in objectives:
         if value_at(trial.metrics, name) is None:
             near = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
-            seen = f"The names that came are: {', '.join(names[:_MOST_NAMES])}." * bool(names)
+            seen = f"The names reported are: {', '.join(names[:_MOST_NAMES])}." * bool(names)
             advice = f"Did you mean {near[0]!r}?" if near else HOW_TO_GIVE_A_METRIC
-            return " ".join(filter(None, [f"the objective {name!r} never came.", seen, advice]))
-    return None if trial.metrics else f"no metric came. {HOW_TO_GIVE_A_METRIC}"
+            return " ".join(
+                filter(None, [f"the objective {name!r} was never reported.", seen, advice])
+            )
+    return None if trial.metrics else f"no metric was reported. {HOW_TO_GIVE_A_METRIC}"

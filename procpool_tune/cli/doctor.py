@@ -39,21 +39,21 @@ _MOST_SLOTS_LISTED = 16
 @click.option(
     "--gpus-per-trial",
     metavar="NUMBER|auto",
-    help="How many GPUs each trial gets. 0.5 puts two trials on each GPU, auto shares a GPU while that "
-    "is faster, and 0 uses none. Default: 1 if there is a GPU.",
+    help="How many GPUs each trial gets. 0.5 puts two trials on each GPU, auto shares a GPU while "
+    "that is faster, and 0 uses none. Default: 1 if there is a GPU.",
 )
 @click.option("--gpus", help="Which GPUs to use, such as 0,2. Default: all that are visible.")
 @click.option(
     "--max-workers",
     type=int,
-    help="How many trials to run at once. Default: as many as the GPUs hold, or the CPUs if no GPU is "
-    "used.",
+    help="How many trials to run at once. Default: as many as the GPUs hold, or the CPUs if no "
+    "GPU is used.",
 )
 @click.option(
     "--cpus-per-trial",
     type=float,
-    help="How many CPU threads each trial may use. Default: OMP_NUM_THREADS if it is set, or else an "
-    "even share of the CPUs.",
+    help="How many CPU threads each trial may use. Default: OMP_NUM_THREADS if it is set, or else "
+    "an even share of the CPUs.",
 )
 @click.option(
     "--deep",

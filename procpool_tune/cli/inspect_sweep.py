@@ -334,10 +334,10 @@ def stop(folder: Path) -> None:
     deadline = time.monotonic() + _STOP_SECONDS
     while is_live(folder):
         if suspension := _suspension(folder):
-            raise SweepError(f"it was asked to stop, and cannot while it is {suspension}")
+            raise SweepError(f"the sweep was asked to stop, and cannot while it is {suspension}")
         if time.monotonic() > deadline:
             raise SweepError(
-                f"it was asked to stop, and is still running after {_STOP_SECONDS:g} s"
+                f"the sweep was asked to stop, and is still running after {_STOP_SECONDS:g} s"
             )
         time.sleep(0.05)
     state = current_state(folder)
@@ -369,7 +369,9 @@ def logs(folder: Path, trial_id: int, follow: bool) -> None:
         is_made = trial_id < len(state.trials)
         if not (is_made or (waits and (state.total is None or trial_id < state.total))):
             count = len(state.trials)
-            raise SweepError(f"there is no trial {trial_id}: the sweep has {count}, from 0")
+            raise SweepError(
+                f"there is no trial {trial_id}: the sweep has {count}, numbered from 0"
+            )
         offset += len(data := _read_log(folder, trial_id, offset))
         click.echo(clear + "".join(f"{line}\n" for line in terminal.feed(data)), nl=False)
         if not waits or (is_made and state.trials[trial_id].status in FINISHED):

@@ -59,7 +59,10 @@ def resume(folder: Path, **options: object) -> None:
     run, flags = state.provenance[-1], click.get_current_context().meta["launch"]["flags"]
     launch = run.get("launch")
     if flags and not (launch and "sweep_file" in launch):
-        raise click.UsageError("flags are for a sweep file's sweep, and a script began this one")
+        raise click.UsageError(
+            "a script began this sweep, so options cannot be given here; change them where the "
+            "script is started or calls run"
+        )
     if launch and "tuner" not in state.header:
         kept = {name: v for name, v in launch["flags"].items() if name not in _NOT_REPEATED}
         launch = {**launch, "flags": kept | flags | {"path": str(folder), "resume": True}}
@@ -74,8 +77,8 @@ def resume(folder: Path, **options: object) -> None:
 def _run_again(run: Provenance, launch: Launch) -> None:
     if not os.path.isdir(run["directory"]):
         raise SweepError(
-            f"it ran in {run['directory']}, which is gone; from where its code is now, run: "
-            + shlex.join(launch_words(launch))
+            f"the sweep ran in {run['directory']}, which is gone; go to the folder where its code "
+            "is now, and run: " + shlex.join(launch_words(launch))
         )
     click.echo(f"Resuming, with the stored sweep file:\n  {_command_line(run)}", err=True)
     click.echo(f"Each trial runs:\n  {program_text(run['program'])}", err=True)

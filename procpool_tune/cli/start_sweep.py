@@ -80,13 +80,14 @@ def _takes_script(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--max-workers",
     type=click.IntRange(min=1),
-    help="How many trials to run at once. Default: as many as the script's settings and this machine "
-    "allow.",
+    help="How many trials to run at once. Default: as many as the script's settings and this "
+    "machine allow.",
 )
 @click.option(
     "--gpus-per-trial",
     type=float,
-    help="How many GPUs each trial gets. A fraction shares a GPU. Default: what the script asks for.",
+    help="How many GPUs each trial gets. A fraction shares a GPU. Default: what the script asks "
+    "for.",
 )
 @click.option(
     "--max-retries",
@@ -96,7 +97,8 @@ def _takes_script(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--seed",
     type=click.IntRange(min=0),
-    help="The seed of the search, from which each trial's seed is also made. Default: a random one.",
+    help="The seed of the search, from which each trial's seed is also made. Default: a random "
+    "one.",
 )
 @click.option(
     "--path",
@@ -111,8 +113,8 @@ def _takes_script(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--warm-start",
     is_flag=True,
-    help="Warn if libraries cannot be imported once for all trials. That is tried even without this "
-    "option.",
+    help="Warn if libraries cannot be imported once for all trials. That is tried even without "
+    "this option.",
 )
 @_takes_script
 def from_ray(script: str, arguments: tuple[str, ...], is_module: bool, **options: Any) -> None:
@@ -198,7 +200,7 @@ def from_optuna(script: str, arguments: tuple[str, ...], is_module: bool, **opti
     with showing_warnings():
         _run_script(script, arguments, is_module, [])
     if not calls:
-        warn("the script never called study.optimize itself, so nothing ran in the pool")
+        warn("the script never called study.optimize itself, so procpool_tune ran no trials")
 
 
 def _run_script(script: str, arguments: tuple[str, ...], is_module: bool, path: list[str]) -> None:
@@ -230,7 +232,9 @@ class _SweepFilePath(click.Path):
     help="Print the command lines of N trials, and run nothing.",
 )
 @click.option(
-    "--program", metavar="SCRIPT", help="The script that each trial runs, if FILE has no `program`."
+    "--program",
+    metavar="SCRIPT",
+    help="The script that each trial runs, in place of FILE's `program`.",
 )
 @click.option(
     "--hints",
@@ -323,7 +327,9 @@ def _require_success(results: Results, needs_metric: bool) -> None:
     if results and not any(trial.status in SUCCEEDED for trial in results):
         if all(trial.status is Status.INTERRUPTED for trial in results):
             how = resume_command(sweep_of(results), results.path) or "--resume"
-            raise click.ClickException(f"the sweep ended before any trial had; continue with {how}")
+            raise click.ClickException(
+                f"the sweep ended before any trial had finished; continue with {how}"
+            )
         how = f"procpool-tune logs {shlex.quote(str(results.path))} 0"
         raise click.ClickException(escape_controls(f"no trial succeeded; see why with: {how}"))
     if results and needs_metric and not any(trial.best_metrics for trial in results):

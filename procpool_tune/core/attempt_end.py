@@ -67,8 +67,8 @@ class AttemptEnds:
         # A worker gives this status only when the disk is full.
         if event.status == Status.INTERRUPTED:
             raise SweepError(
-                f"cannot write trial {attempt.trial.id}'s files: the disk is full. Earlier results "
-                "are whole; free some space, then run again with the same path and "
+                f"cannot write trial {attempt.trial.id}'s files: the disk is full. Earlier "
+                "results are safe; free some space, then run again with the same path and "
                 f"{spelled(resume=True)}."
             )
         slot, pool, policy = attempt.slot, self._context.pool, self._context.policy

@@ -125,7 +125,8 @@ class Attempts:
         if event.step <= trial.step and trial.was_paused:
             raise SweepError(
                 f"the scheduler paused trial {trial.id}, which then began again from the start. "
-                "Continue from get_checkpoint() before the first report, or use ASHA."
+                "Make your function load the folder from get_checkpoint() before its first "
+                "report, or use ASHA, which never pauses a trial."
             )
         record: Report = {
             "event": "report",

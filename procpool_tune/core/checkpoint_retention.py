@@ -165,8 +165,9 @@ class CheckpointRetention:
                 self._unfinished.remove(trial.id)
         if self._bytes > budget and not self._state.unsynced:
             self._outbox.warn(
-                f"checkpoints take {format_size(self._bytes)}, over checkpoint_budget="
-                f"{format_size(budget)}, since the best trial's and those in use are never dropped",
+                f"checkpoints take {format_size(self._bytes)}, over "
+                f"checkpoint_budget={format_size(budget)}, since the best trial's checkpoints and "
+                "those in use are never deleted",
                 topic="checkpoint_budget",
             )
 

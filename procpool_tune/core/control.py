@@ -39,7 +39,9 @@ class LiveControl:
     def kill(self, event: events.KillTrial) -> None:
         outbox, trials = self._context.outbox, self._context.state.trials
         if not 0 <= event.trial_id < len(trials):
-            why = f"there is no trial {event.trial_id}: the sweep has {len(trials)}, from 0"
+            why = (
+                f"there is no trial {event.trial_id}: the sweep has {len(trials)}, numbered from 0"
+            )
             return outbox.answer(event.request, False, why)
         trial = trials[event.trial_id]
         attempt = next((a for a in self._attempts.running.values() if a.trial is trial), None)

@@ -32,8 +32,9 @@ _CONFIGS_WITH_ONE_VALUE = 5
 _TRIALS_WITH_ONE_STEP = 3
 
 HOW_TO_GIVE_A_METRIC = (
-    "A trial must log it to W&B, TensorBoard or MLflow, pass it to procpool_tune.report, or return "
-    "it. A program may print it instead, with a pattern for it under `metrics`."
+    "A trial must log it to W&B, TensorBoard or MLflow, pass it to procpool_tune.report, or "
+    "return it. A program may print it instead, if you give a regular expression for it under "
+    "`metrics`."
 )
 
 
@@ -118,9 +119,9 @@ class FirstTrialChecks:
         # One evaluation may come before the counter does, as that of an untrained model often does.
         if progress.counter is None and progress.evaluations > 1:
             self._outbox.warn(
-                f"step_by is {name!r}, but trial {trial.id} has given its objective twice with no "
-                f"number of that name, so no scheduler can judge it. Report {name!r} beside the "
-                f"objective. The names seen are: {self._objective.names_seen()}",
+                f"step_by is {name!r}, but trial {trial.id} has reported the metric to optimise "
+                f"twice without it, so no scheduler can judge it. Report {name!r} together with "
+                f"that metric. The names seen are: {self._objective.names_seen()}",
                 topic=f"metric {name}",
             )
         elif value is not None and progress.counter and value < progress.counter:
@@ -160,8 +161,8 @@ class FirstTrialChecks:
         if has_seen_enough and self._objective.loss(trial.metrics) is not None:
             if self._most_evaluations <= 1:
                 self._outbox.warn(
-                    f"{name} can save no training so far, since each trial has given its objective "
-                    "only once. Report it after every epoch, or leave the scheduler out.",
+                    f"{name} can save no training so far, since each trial has reported the "
+                    "metric only once. Report it after every epoch, or leave the scheduler out.",
                     topic="one step",
                 )
             elif 0 < self._furthest <= rung:
@@ -179,7 +180,7 @@ class FirstTrialChecks:
             counter = spelled(step_by=...)
             self._outbox.warn(
                 f"{name} stops trials at {unit} {rung:g}, where their values tell nothing of how "
-                "they go on, so it may be stopping the best. If that is an evaluation before "
-                f"training, name the training's own counter with {counter}. Or judge later, with "
-                f"{start_later}."
+                "well they do later, so it may be stopping the best. If that first value is "
+                f"measured before any training, name your epoch or step counter with {counter}. "
+                f"Or judge later, with {start_later}."
             )

@@ -80,7 +80,8 @@ def drop_missing(outbox: Outbox, missing: Collection[str]) -> None:
     if set_back:
         outbox.warn(
             f"the last checkpoint of {len(set_back):,} unfinished trials, such as trial "
-            f"{set_back[0].id}, is not in the sweep's folder, so they do their later steps again"
+            f"{set_back[0].id}, is not in the sweep's folder, so they repeat the training that it "
+            "held"
         )
 
 

@@ -211,7 +211,10 @@ class Sweep:
         self._ends.interrupt_all(by_signal)
         self._factory.refuse_additions()
         if reason is StopReason.TIME_BUDGET and self._context.policy.confirm_top and is_cut_off:
-            self.warn("time_budget came before confirm was done; resume with a lower num_samples")
+            self.warn(
+                "time_budget ran out before confirm had finished its runs with new seeds; to "
+                "finish them, resume with a lower num_samples"
+            )
         self._context.outbox.record({"event": "close", "reason": reason})
 
     def synced_at_close(self, new_events: list[events.Synced]) -> None:
@@ -245,8 +248,8 @@ class Sweep:
             self.stop_reason = StopReason.TIME_BUDGET if context.queue.paused else reason_if_done
         elif not context.pool.slots and context.pool.why_empty:
             raise SweepError(
-                f"no worker slot is left: {context.pool.why_empty}\n"
-                f"Once that is mended, run again with the same path and {spelled(resume=True)}."
+                f"no worker is left to run trials: {context.pool.why_empty}\nOnce that is fixed, "
+                f"run again with the same path and {spelled(resume=True)}."
             )
 
     def _is_too_late_for_a_trial(self) -> bool:
@@ -258,7 +261,7 @@ class Sweep:
         if full_run > self._budget_ends - self._began:
             self.warn(
                 "no more trials are started, since a full one takes longer than all of "
-                "time_budget; raise that"
+                "time_budget; raise time_budget"
             )
         confirming = math.ceil(policy.confirm_top * policy.confirm_seeds / (context.pool.size or 1))
         needed = context.schedulers.seconds_to_reserve(context.queue.paused) + confirming * full_run

@@ -79,7 +79,10 @@ class SanityChecks:
                 self._warn_unseen(name)
         if trial.status in SUCCEEDED:
             if self._searcher_learns and not objective.seen:
-                text = f"trial {trial.id} gave no metric, so the searcher takes it for a failure"
+                text = (
+                    f"trial {trial.id} gave no metric, so the searcher takes it for a failure; "
+                    "return a number from your function, or call procpool_tune.report"
+                )
                 self._outbox.warn(text, topic="no metric")
             elif self._searcher_learns and not objective.metrics:
                 raise SweepError(
@@ -118,7 +121,8 @@ class SanityChecks:
             text += f". Also changed: {listed}" + ", ..." * (len(others) > _MOST_CHANGES_NAMED)
         hints = "--hints DIR" if uses_flags() else "learn_from=[Hints(path)]"
         self._outbox.warn(
-            f"{text}. To have them only guide the searcher, begin a new sweep with {hints}.",
+            f"{text}. To keep the earlier trials out of the ranking and still learn from them, "
+            f"begin a new sweep with {hints}.",
             topic=str(changed),
         )
 
@@ -163,9 +167,10 @@ class StartupCost:
         if (share := self._startup_seconds / self._total_seconds) >= _LARGE_SHARE:
             self._outbox.warn(
                 f"starting a new process for each trial takes {share:.0%} of the workers' time, "
-                f"about {self._startup_seconds / self._counted:.2g} s a trial. Import libraries at "
-                "the top of your script, so that a template imports them once (warm_start=True "
-                "says what prevents that). If your trials leave no state behind, pass "
-                "max_trials_per_worker=math.inf to reuse workers.",
+                f"about {self._startup_seconds / self._counted:.2g} s a trial. Import libraries "
+                "at the top of your script, so that they are imported once for all trials. If "
+                "they are there already, pass warm_start=True to be told what prevents that. If "
+                "your trials leave no state behind, pass max_trials_per_worker=math.inf to reuse "
+                "workers.",
                 topic="startup cost",
             )

@@ -169,7 +169,10 @@ def take_inventory(env: Mapping[str, str]) -> Inventory:
     for entry in entries:
         gpu = _find_gpu(entry, listing.gpus)
         if gpu is None:
-            ignored.append(f"{entry} in the mask matches no single GPU, and so ends the list.")
+            ignored.append(
+                f"{entry} in the list of visible GPUs matches no single GPU, so it and those "
+                "after it are ignored."
+            )
             break
         if gpu.problem:
             ignored.append(f"GPU {entry} cannot be used: {gpu.problem}.")
@@ -218,7 +221,10 @@ def _parse_mask(mask: str) -> tuple[list[str], list[str]]:
     for entry in map(str.strip, mask.split(",") if mask.strip() else []):
         entry = str(int(entry)) if re.fullmatch("[0-9]+", entry) else entry
         if not re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", entry) or entry in entries:
-            return entries, [f"{entry!r} in the mask is invalid or repeated, and ends the list."]
+            return entries, [
+                f"{entry!r} in the list of visible GPUs is invalid or repeated, so it and those "
+                "after it are ignored."
+            ]
         entries.append(entry)
     return entries, []
 

@@ -265,7 +265,9 @@ class GpuMonitor:
                 and not some_answer
                 and any(worker.exited_at for worker in list(self._workers.values()))
             ):
-                self._emit(Notice(f"{silence}, so GPUs are handed over unchecked"))
+                self._emit(
+                    Notice(f"{silence}, so trials start on GPUs whose free memory is unchecked")
+                )
                 self._take_reading(position, Reading(now, None, None, {}))
 
     def close(self) -> None:

@@ -125,9 +125,9 @@ def _gpu_slots(
     is_unknown = any(device.gpu is None and device.entry.isdigit() for device in usable)
     if takes_turns and is_unknown and inventory.listing.gpus:
         warnings.append(
-            f"the GPUs are of different models, so it cannot be told which {devices.CUDA} means: "
-            "their memory is not watched, and a sweep with no mask may use the same one. Set "
-            f"{devices.ORDER}=PCI_BUS_ID to number them as nvidia-smi does"
+            "the GPUs are of different models, so it is not known which of them the numbers in "
+            f"{devices.CUDA} refer to. Their memory is not watched, and another sweep may use the "
+            f"same GPU. Set {devices.ORDER}=PCI_BUS_ID to number them as nvidia-smi does"
         )
 
     def slot(group: tuple[Device, ...]) -> SlotSpec:
@@ -169,9 +169,9 @@ def _has_gpus_to_offer(inventory: Inventory) -> bool:
 def _advice() -> str:
     named = "--gpus 0" if uses_flags() else "gpus=[0]"
     return (
-        f"Pass {spelled(gpus_per_trial=0)} to run on CPUs. `procpool-tune doctor` shows more. "
-        f"Where NVML is unavailable, {named} or CUDA_VISIBLE_DEVICES names the devices to take on "
-        "trust."
+        f"Pass {spelled(gpus_per_trial=0)} to run on CPUs. `procpool-tune doctor` shows more. If "
+        f"a GPU works and was not found, name it with {named} or CUDA_VISIBLE_DEVICES, and it is "
+        "used without a check."
     )
 
 
@@ -189,7 +189,10 @@ def _usable_devices(
         )
     if (problem := inventory.listing.problem) and not inventory.is_rocm:
         entries = ",".join(device.entry for device in usable)
-        warnings.append(f"NVML is unavailable ({problem}); taking GPU {entries} on trust")
+        warnings.append(
+            f"NVML is unavailable ({problem}); using GPU {entries} without checking that it "
+            "exists or is free"
+        )
     warnings += inventory.ignored if asked.gpus is None else ()
     for device in usable:
         is_leased = asked.take_turns and leases.is_taken(inventory.identity(device))
@@ -226,8 +229,8 @@ def _held_by_another_job(device: Device) -> str | None:
     may_be_ours = not device.gpu.held_by_caller and has_gpu_context()
     return (
         f"GPU {device.entry} ({device.gpu.name}) is already {_fullness(device):.0%} full, of "
-        f"{format_size(device.gpu.memory or 0)}, with another job{' or this script' * may_be_ours}"
-        ", so any other GPU is preferred"
+        f"{format_size(device.gpu.memory or 0)}, with another "
+        f"program{' or this script' * may_be_ours}, so other GPUs are used first"
     )
 
 

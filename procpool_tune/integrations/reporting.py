@@ -59,4 +59,6 @@ def steps_done() -> int:
 
 
 def cv_checkpoint_error() -> ValueError:
-    return ValueError("cv has a model for each fold, and cannot continue; pass checkpoint=False")
+    return ValueError(
+        "cv has a model for each fold, and cannot continue from a checkpoint; pass checkpoint=False"
+    )

@@ -395,4 +395,6 @@ def ids_text(trial_ids: Sequence[int]) -> str:
 def _require_trials(state: SweepState, trial_ids: Iterable[int]) -> None:
     for id in trial_ids:
         if not 0 <= id < len(state.trials):
-            raise ValueError(f"there is no trial {id}: the sweep has {len(state.trials)}, from 0")
+            raise ValueError(
+                f"there is no trial {id}: the sweep has {len(state.trials)}, numbered from 0"
+            )

@@ -318,7 +318,10 @@ class PatternMatches(MetricSource):
                 f"pattern {name}",
             )
         for name in run.steps.given_twice:
-            text = f"{name!r} comes by its pattern and by reports, so steps count twice; keep one"
+            text = (
+                f"{name!r} is both matched by its pattern and reported by the program, so steps "
+                "count twice; remove the pattern or the reports"
+            )
             run.warn(text, f"twice {name}")
 
     def _not_a_number(self, name: str) -> str:

@@ -38,7 +38,10 @@ class ReportServer(SocketSource):
     def check(self, output: str) -> None:
         if self._ranks and 0 not in self._ranks:
             trial, rank = f"trial {self.run.trial.trial_id}", min(self._ranks)
-            text = f"only rank 0's reports count, and in {trial} they came from {rank}"
+            text = (
+                f"only rank 0's reports count, and in {trial} they came from rank {rank}; report "
+                "from rank 0"
+            )
             self.run.warn(text, "ranks")
 
     def reply_to(self, line: bytes) -> object:

@@ -122,7 +122,10 @@ def _check_placeholders(command: Command, space: Space) -> Iterator[str]:
         return
     for name in dict.fromkeys(name for name, node in known if name and _varies(node)):
         if not any(f"{a}.".startswith(f"{b}.") for u in used for a, b in ((name, u), (u, name))):
-            yield f"the command has no {{{name}}}, so the program runs alike whatever its value"
+            yield (
+                f"the command has no {{{name}}}, so that parameter never reaches the program; add "
+                "it to the command"
+            )
 
 
 def _varies(node: Node | None) -> bool:

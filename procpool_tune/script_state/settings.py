@@ -400,7 +400,8 @@ class InheritedSettings:
                 setting.set(value)
         except Exception as error:
             self._warn(
-                f"a worker cannot take over {setting.name} ({error!r:.200}); set it inside fn"
+                f"a worker cannot copy {setting.name} from your script ({error!r:.200}); set it "
+                "inside fn"
             )
 
 

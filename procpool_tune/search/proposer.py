@@ -368,7 +368,8 @@ class Proposer:
         if is_hopeless or self._rejected_in_a_row >= _MOST_REJECTED_IN_A_ROW:
             raise SweepError(
                 f"where rejects nearly every config: the last {self._rejected_in_a_row:,} in a "
-                "row. See that it returns True for those to run, or narrow the space to them."
+                "row. Check that your where function returns True for the configs that should "
+                "run, or narrow the space."
             )
 
     def _allows(self, point: Point) -> bool:

@@ -169,8 +169,8 @@ class Describer:
         if _is_foreign_distribution(entry) and depth:
             name = "{'grid_search': ...}" if type(entry) is dict else type(entry).__name__
             raise TypeError(
-                f"{where}: {name} is another library's distribution; write it "
-                "with procpool_tune.uniform, choice and their kin"
+                f"{where}: {name} is another library's distribution; write it with "
+                "procpool_tune.uniform, choice and the like"
             )
         if isinstance(entry, Mapping) and (
             depth == 0 or _has_distribution(entry) or _is_section(entry)

@@ -184,9 +184,9 @@ class _FolderRepair:
 
     def _notice(self) -> str:
         return (
-            f"{', '.join(self._moved[:3])}{' and more' * (len(self._moved) > 3)}: not this "
-            f"journal's own, not known to be whole, or links out of the sweep, so moved to "
-            f"{self._folder / self._aside}"
+            f"{', '.join(self._moved[:3])}{' and more' * (len(self._moved) > 3)}: these files are "
+            "from another sweep, may be incomplete, or link to outside the sweep's folder, so "
+            f"they were moved to {self._folder / self._aside}"
         )
 
     def _trials_on_disk(self) -> list[int]:

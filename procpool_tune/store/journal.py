@@ -92,8 +92,8 @@ class JournalWriter:
             )
         if self._failure is not None:
             raise SweepError(
-                f"cannot write {self._path}: {self._failure.strerror}. Earlier results are whole; "
-                f"fix that, then run again with "
+                f"cannot write {self._path}: {self._failure.strerror}. Earlier results are safe; "
+                "fix that, then run again with "
                 f"{spelled(path=str(self._path.parent), resume=True)}."
             ) from self._failure
 

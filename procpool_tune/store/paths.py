@@ -22,8 +22,9 @@ def direct(folder: Path, relative: str) -> Path:
     """Return the full path, or raise SweepError if a symlink is on the way there."""
     if not has_no_symlink(folder, relative):
         raise SweepError(
-            f"{folder / relative} is a link, or behind one, and a sweep follows none out of its "
-            "folder. Put the real thing there; to use another disk, link to the whole folder."
+            f"{folder / relative} is a link, or is inside a linked folder. A sweep never follows "
+            "links out of its folder, so put the real file or folder there. To use another disk, "
+            "link to the sweep's whole folder."
         )
     return folder / relative
 

@@ -57,7 +57,7 @@ class ControlRequests:
         try:
             if len(data) > control_files.MOST_BYTES:
                 raise ValueError(
-                    f"a request may take {checks.format_size(control_files.MOST_BYTES)}"
+                    f"a request may take at most {checks.format_size(control_files.MOST_BYTES)}"
                 )
             match json.loads(data):
                 case {"add": config}:
@@ -91,7 +91,7 @@ class ControlRequests:
         text = f"Set {overrides_text(new)}."
         if "max_workers" in changes or "gpus" in changes:
             self._backend.resize(options.resources)
-            text += " A worker that is to go finishes its trial first."
+            text += " Running trials finish first."
         if "time_budget" in changes:
             text += " It counts from the start of this run."
         self._overrides |= new

@@ -152,8 +152,8 @@ def earlier_sweep(folder: Path, options: RunOptions) -> JournalReader | None:
     if differences := _differences(reader.header, new_header(options), options):
         listed = "".join(f"\n  {line[:500]}" for line in differences[:20])
         raise ValueError(
-            f"cannot resume {folder}, which was started with other arguments:{listed}\n"
-            "Put them back, or begin a sweep that builds on it: a new path, with "
+            f"cannot resume {folder}, which was started with other arguments:{listed}\nPut them "
+            "back, or begin a new sweep that builds on this one: give it a new path, and "
             f"{spelled(learn_from=[str(folder)])}."
         )
     return reader

@@ -118,8 +118,8 @@ class _Run:
         self.options = with_overrides(options, state.settings)
         if state.settings:
             console.say(
-                f"Going on with {overrides_text(state.settings)}, from `set`. That holds until the "
-                "script passes another value than it did then."
+                f"Going on with {overrides_text(state.settings)}, from `set`. If you edit that "
+                "argument in your script, the script's value wins."
             )
         if "learnt" in state.header and options.progress and not state.session:
             console.say(learnt_text(state.header["learnt"]))
@@ -301,8 +301,9 @@ def _undrawn_warnings(options: RunOptions) -> list[str]:
         name for name, value in options.space.objects_in_order() if has_scipy_distribution(value)
     ]
     warnings = [
-        f"space: {name!r} is one of SciPy's distributions, which trials get as it is; to draw from "
-        "it, write sample_from(lambda: distribution.rvs()), or use loguniform and its kin"
+        f"space: {name!r} is one of SciPy's distributions, which trials get as it is; to draw "
+        "from it, write sample_from(lambda: distribution.rvs()), or use one of procpool_tune's, "
+        "such as loguniform"
         for name in names[:3]
     ]
     return warnings + [

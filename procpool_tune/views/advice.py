@@ -64,7 +64,7 @@ def advice(state: SweepState, scored: Sequence[SampledTrial], regions: str) -> I
         idle = sorted({names[axis] for axis in varying} - matter)
         if idle := [name for name in idle if f" {name} " not in regions]:
             which = "it" if len(idle) == 1 else "they"
-            yield f"{', '.join(idle)} made little difference; {which} could be fixed."
+            yield f"{', '.join(idle)} made little difference; {which} could be held constant."
 
 
 def _edge_advice(

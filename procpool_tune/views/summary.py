@@ -220,7 +220,7 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
         failed = [str(status) for status in Status if status in FAILURES and state.counts[status]]
         how = f"{spelled(state.header, resume=True)} with {spelled(state.header, rerun=failed)}"
         how = resume_command(state, folder, rerun=failed) or how
-        lines.append(f"Once that is mended, {how} runs them again.")
+        lines.append(f"Once that is fixed, {how} runs them again.")
     was_cut_off = state.closed is None or state.closed["reason"] in _CUT_OFF
     if was_cut_off and (command := resume_command(state, folder)):
         lines.append(f"To continue, run {command}.")
@@ -242,13 +242,17 @@ def ranking_notes(state: SweepState) -> list[str]:
     if (best := state.best) and best.cut_short and not stats.confirmed:
         lines.append(
             f"It was cut short at {escape_controls(objective.counter or 'step')} "
-            f"{value_text(best.trained(objective))}, and wins only for want of a whole trial."
+            f"{value_text(best.trained(objective))}, and is the best only because no trial that "
+            "trained to the end can be ranked."
         )
     if stats.infeasible:
         bounds = escape_controls(", ".join(map(str, objective.constraints)))
-        lines.append(f"{stats.infeasible:,} cannot be the best, since they break or lack {bounds}")
+        lines.append(
+            f"{stats.infeasible:,} cannot be the best, since they break a constraint or did not "
+            f"report its metric: {bounds}"
+        )
     if stats.discarded:
-        lines.append(f"Discarded, and left out of all this: trial {ids_text(stats.discarded)}")
+        lines.append(f"Discarded, and left out of these results: trial {ids_text(stats.discarded)}")
     ranks_by_last = not (objective.ranks_by_best or objective.mean_of_last or stats.confirmed)
     if ranks_by_last and (peaked := stats.overlooked):
         lines.append(
@@ -301,5 +305,5 @@ def _confirmation_lines(state: SweepState) -> list[str]:
     elif len(ranked) > 1:
         lines.append(f"Trial {ranked[0]} is ahead by more than the noise between seeds.")
     elif found and not ranked:
-        lines.append("The best is not confirmed: it goes by a single run.")
+        lines.append("The best is not confirmed: it rests on a single run.")
     return ["With new seeds:", *lines] if lines else []

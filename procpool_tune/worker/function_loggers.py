@@ -92,7 +92,8 @@ class FunctionLoggers:
             text = (
                 f"trial {self._connection.assignment.trial_id} returned {result!r}, which counts "
                 f"as its {name!r}, though it logged another value of that name. To use what it "
-                "logs, return nothing. To say that this is meant, return a dict."
+                "logs, return nothing. To use the returned value without this warning, return it "
+                "in a dict."
             )
             self._connection.send_from_trial(events.Notice(text, topic="returned and logged"))
 

@@ -25,9 +25,9 @@ STEP_NAMES = ("step", "global_step", "_step")
 
 
 STOPPED_TOO_LATE = (
-    "a trial had trained to its end before it could be stopped early. Its code could also report "
-    "or return the objective, so what it logged was held back. Pass the objective to "
-    "procpool_tune.report."
+    "a trial had trained to its end before it could be stopped early. Its code looks as if it may "
+    "also report or return the metric, so the values that it logged were not used until it ended. "
+    "To have trials stopped early, pass the metric to procpool_tune.report at each step."
 )
 _WAYS_TO_REPORT = re.compile(r"\breport\b|procpool_tune:|procpool_tune\W+(import )?integrations")
 

@@ -110,7 +110,7 @@ def test_an_existing_sweep_is_never_overwritten(tmp_path):
         ({"rank_by": "min"}, "rank_by must be"),
         ({"rank_by": "best", "metric": ["a", "b"]}, "needs one objective"),
         ({"confirm": pt.Confirm(), "scheduler": pt.PBT()}, "confirm cannot go with PBT"),
-        ({"where": bool, "scheduler": pt.PBT()}, "where cannot hold PBT"),
+        ({"where": bool, "scheduler": pt.PBT()}, "where cannot be used with PBT"),
         ({"confirm": 3}, "such as Confirm"),
         ({"where": "x > 1"}, "where must be a function"),
         ({"constraints": ["ms < 5"]}, "<= or >="),

@@ -93,5 +93,5 @@ wandb.log({"val/loss": wandb.config.lr})"""
     done = run_confined("-c", wrapper)
     assert "  lr = 0.5: read from wandb.config\n  depth = 2: UNUSED" in done.stdout
     assert "  val/loss = 0.5: from wandb's log, at train.py:3\n" in done.stdout
-    assert "The names that came are: val/loss. Did you mean 'val/loss'?" in done.stderr
+    assert "The names reported are: val/loss. Did you mean 'val/loss'?" in done.stderr
     assert done.stdout.endswith("\n1\n")

@@ -132,7 +132,7 @@ def test_a_broken_driver_is_an_error_that_names_the_fix(machine):
 def test_gpus_that_are_named_are_taken_on_trust_when_nvml_is_broken(machine):
     machine.fail_to_start("LibRmVersionMismatch")
     assert masks(gpus=[1]) == masks({CUDA: "1"}, gpus_per_trial=1) == ["1"]
-    assert "on trust" in plan(gpus=[1]).warnings[0]
+    assert "without checking that it exists" in plan(gpus=[1]).warnings[0]
 
 
 def test_rocm_masks_are_divided_among_the_slots(machine):

@@ -75,7 +75,7 @@ def test_a_gpu_whose_memory_never_comes_back_is_set_aside(monkeypatch):
     monkeypatch.setattr("procpool_tune.core.pool.HANDOVER_SECONDS", 1)
     with (
         pytest.warns(pt.SweepWarning, match="GPU 0 was set aside"),
-        pytest.raises(pt.SweepError, match="no worker slot is left.*memory had not come back"),
+        pytest.raises(pt.SweepError, match="no worker is left.*memory had not come back"),
     ):
         run(lambda config: allocate() or os.abort(), num_samples=2)
 

@@ -115,7 +115,7 @@ def test_pbt_pauses_by_the_counter():
 
 
 def test_a_counter_that_is_missing_is_a_warning():
-    with pytest.warns(pt.SweepWarning, match="step_by is 'round'.*no number of that name"):
+    with pytest.warns(pt.SweepWarning, match="step_by is 'round'.*twice without it"):
         in_order(with_batches, BATCHES[:1], step_by="round")
 
 

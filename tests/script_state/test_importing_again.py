@@ -153,7 +153,7 @@ def test_an_output_folder_with_a_random_name_comes_from_the_caller_with_a_warnin
 def test_a_folder_that_tempfile_made_in_the_project_is_copied_with_a_warning():
     helper = "import tempfile; out = tempfile.mkdtemp(dir='.')"
     in_script, in_trials, (warning,) = sweep(helper, "helper.out")
-    assert in_script not in in_trials and "each slot gets its own copy" in warning
+    assert in_script not in in_trials and "each worker gets its own copy" in warning
 
 
 @pytest.mark.parametrize("helper", [OUTPUT, "import tempfile; best = out = tempfile.mkdtemp()"])

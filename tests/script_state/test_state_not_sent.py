@@ -105,7 +105,8 @@ def test_a_change_that_cannot_be_sent_is_a_warning_whose_fix_works():
             return shared.has_log()
     """
     done = sweep(source)
-    assert done.stdout == "[0, 0]\n" and "trials have shared.LOG as an import" in done.stderr
+    assert done.stdout == "[0, 0]\n"
+    assert "trials get the value that shared.LOG has just after its import" in done.stderr
     assert "rerun_script=True" in done.stderr
     assert sweep(source, "rerun_script=True").stdout == "[1, 1]\n"
 

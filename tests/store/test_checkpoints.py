@@ -119,5 +119,5 @@ def test_a_retry_that_ignores_its_checkpoint_counts_its_steps_from_one():
 
 def test_pbt_stops_the_sweep_if_the_function_ignores_its_checkpoint():
     space, scheduler = {"x": pt.uniform(0, 1)}, pt.PBT(interval=2)
-    with pytest.raises(pt.SweepError, match=r"Continue from get_checkpoint\(\)"):
+    with pytest.raises(pt.SweepError, match=r"load the folder from get_checkpoint\(\)"):
         run(saves_but_never_restores, space, num_samples=2, scheduler=scheduler)

@@ -78,7 +78,7 @@ def test_a_resume_repairs_a_folder_that_is_ahead_of_its_journal():
     rewrite_journal(up_to_report(1, 2))
     with pytest.warns(pt.SweepWarning) as caught:
         results = sweep()
-    assert "later steps again" in str(caught[0].message) and "trials/2" in str(caught[1].message)
+    assert "repeat the training" in str(caught[0].message) and "trials/2" in str(caught[1].message)
     assert [(t.status, len(t.history), saved(checkpoint=t.checkpoint)) for t in results] == [
         ("completed", 3, 3)
     ] * 3

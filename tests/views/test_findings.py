@@ -54,7 +54,7 @@ def loss_without_beta(config):
 def test_an_unused_parameter_inside_a_choice_is_said_to_have_no_effect():
     state = simulate(SPACE, loss_without_beta, 200)
     assert importances(state).shares["opt[0].beta"] < 0.01
-    assert "opt.beta made little difference; it could be fixed." in findings(state).advice
+    assert "opt.beta made little difference; it could be held constant." in findings(state).advice
 
 
 def test_a_best_value_at_the_edge_of_its_range_is_pointed_out():

@@ -252,7 +252,9 @@ class RayPool:
 
     def resize(self, asked: Resources) -> None:
         if asked.gpus is not None:
-            raise ResourceError("gpus cannot choose devices with Ray, which assigns them")
+            raise ResourceError(
+                "gpus cannot choose devices with Ray, which assigns them itself; leave gpus out"
+            )
         if asked.max_workers is not None:
             self._shared = self._shared._replace(
                 demand=resized(self._shared.demand, asked.max_workers)

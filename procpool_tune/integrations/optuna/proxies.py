@@ -38,8 +38,9 @@ def _query(method: str, *arguments: object) -> Any:
     encoded = queries.encode(list(arguments))
     if has_label(encoded):
         text = (
-            "the objective gave the study an object, such as a model, of which only a text label "
-            "can leave a trial. Give plain data, or save the object and give its path."
+            "the objective gave the study an object, such as a model. It cannot leave the trial's "
+            "process, so the study gets only a text label for it. Give plain data, or save the "
+            "object and give its path."
         )
         connection.send_from_trial(events.Notice(text))
     has_raised, result = pickle.loads(connection.query([method, encoded]))

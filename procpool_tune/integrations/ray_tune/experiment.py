@@ -134,7 +134,7 @@ def _searcher_and_scheduler(tune_config: TuneConfig) -> tuple[Search, FIFOSchedu
     )
     refuse(
         "TuneConfig",
-        "use ASHAScheduler or its kin",
+        "use a built-in one, such as ASHAScheduler",
         scheduler=not isinstance(scheduler, FIFOScheduler),
     )
     return searcher, scheduler

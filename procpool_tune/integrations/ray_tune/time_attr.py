@@ -39,8 +39,8 @@ class TimeAttr:
         usable = isinstance(value, int | float) and math.isfinite(value)
         if not (usable or self._checked):
             warnings.warn(
-                f"time_attr is {self._name!r}, and the scheduler skips each report, like this one, "
-                f"with no such number: {list(flat(trial.metrics))}",
+                f"time_attr is {self._name!r}, but a report has no number of that name, so the "
+                f"scheduler skips it. The report has: {list(flat(trial.metrics))}",
                 pt.SweepWarning,
                 stacklevel=1,
             )

@@ -23,7 +23,9 @@ _ALTERNATIVES = {
     "suggest": _SEARCH,
 }
 """The advice for a name that contains one of these words. The first match is used."""
-_OTHERWISE = 'see docs/from-ray.md for what is; for a cluster, use run(backend="ray")'
+_OTHERWISE = (
+    'docs/details/ray-tune.md lists what is supported; for a cluster, use run(backend="ray")'
+)
 
 
 def refusal(name: str, alternative: str | None = None) -> str:

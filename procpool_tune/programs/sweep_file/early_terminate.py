@@ -64,7 +64,7 @@ def scheduler_of(entry: Entry) -> WandbHyperband:
     if given.keys() >= {"max_iter", "s"}:
         bands = [given["max_iter"] / eta ** (n + 1) for n in range(min(given["s"], _MOST_BANDS))]
         if "min_iter" in given:
-            entry["min_iter"].warn("it has no effect beside `max_iter` and `s`, as in W&B")
+            entry["min_iter"].warn("it has no effect together with `max_iter` and `s`, as in W&B")
     elif "min_iter" in given:
         bands = [given["min_iter"] * eta**power for power in range(_MOST_BANDS)]
         bands = [band for band in bands if band <= given.get("max_iter", band)]

@@ -123,7 +123,9 @@ def sweep_of(file: Entry, folder: Path, overrides: Mapping[str, Any]) -> SweepFi
     written = [written] if isinstance(written, str) else written
     if written and list(overrides.get("metric", written)) != written:
         if "mode" not in overrides:
-            raise ValueError("--metric names another objective than the file does, so give --mode")
+            raise ValueError(
+                "--metric names a different metric from the file's, so give --mode too"
+            )
     else:
         arguments |= objective
     if "early_terminate" in file:
@@ -191,7 +193,9 @@ def _objective(file: Entry) -> dict[str, Any]:
     """Return the arguments that W&B's `metric`, or its list of `metrics`, stands for."""
     if isinstance(listed := file.get("metrics"), list):
         if "metric" in file:
-            raise file["metrics"].error("as a list it names objectives, as `metric` does; keep one")
+            raise file["metrics"].error(
+                "a list here names the metrics to optimise, and so does `metric`; keep one of them"
+            )
         entries = [file["metrics"][index] for index in range(len(listed))]
     else:
         entries = [file["metric"]] if isinstance(file.get("metric"), dict) else []

@@ -121,12 +121,14 @@ class ScriptAnalysis:
             self._leave_unimported(
                 [name],
                 f"workers do not import {name}, since fn does not seem to use it and a new import "
-                f"would {effect}. It was stopped there, so its later lines may do more. If trials "
-                f"need that import, move such lines into a function, or import {name} inside fn",
+                f"would {effect}. A test import was stopped just before that, so the rest of the "
+                "module was not checked. If trials need that import, move such lines into a "
+                f"function, or import {name} inside fn",
             )
         self.notices += (
             f"fn needs {name}, whose import will {_listed(effects)} each time that a new process "
-            "repeats it, as one just has. Move those lines into a function that the script calls"
+            "repeats it. That has just happened once. Move those lines into a function that the "
+            "script calls"
             for name, effects in fresh.destructive.items()
         )
 
@@ -230,8 +232,8 @@ def _require_imports(failures: Mapping[str, str]) -> None:
     if failures:
         raise SweepError(
             f"a new process cannot import {', '.join(sorted(failures)[:5])}, which fn needs "
-            f"({failures[min(failures)]}). Workers must repeat that import, so mend it. If it "
-            "puts a model or data on a GPU, do that inside fn or in a @per_worker function."
+            f"({failures[min(failures)]}). Workers must repeat that import, so fix it. If it puts "
+            "a model or data on a GPU, do that inside fn or in a @per_worker function."
         )
 
 
@@ -244,5 +246,5 @@ def _listed(effects: list[str]) -> str:
 def _cannot_import(modules: list[str], reason: str) -> str:
     return (
         f"a new process cannot import {', '.join(modules[:5])} ({reason}), so trials run without "
-        "what that import did and what the script changed there; if they need it, mend that import"
+        "what that import did and what the script changed there; if they need it, fix that import"
     )

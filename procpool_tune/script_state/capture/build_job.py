@@ -219,8 +219,9 @@ class _JobBuilder:
         if error is not None:
             path = edit.path
             notice = (
-                f"trials have {path} as an import leaves it, since the script's cannot be "
-                f"sent ({error}); if they need it, set it in fn{rerun_hint(self._script)}"
+                f"trials get the value that {path} has just after its import, since the script's "
+                f"value cannot be sent ({error}); if they need it, set it in "
+                f"fn{rerun_hint(self._script)}"
             )
             is_used = self._reach.includes(path.module, path.steps[0][1], None)
             matters = is_used or edit.through_hooks

@@ -107,12 +107,13 @@ class PerProcessValues:
                 self.notices.append(
                     f"{first.held_at} names another folder at each import, and all trials get the "
                     f"script's, {shown}. If they write files of the same name there, use "
-                    "get_context().directory. If sharing it is right, assign it in the script"
+                    "get_context().directory. If they are meant to share it, assign that variable "
+                    "in the script"
                 )
         elif _is_larger_on_disk(location, LARGEST_COPIED_BYTES):
             self.notices.append(
                 f"all trials share the script's {first.held_at}, since {shown} holds over 1 GiB, "
-                "which is too much to copy for each slot. If they write files of the same name "
+                "which is too much to copy for each worker. If they write files of the same name "
                 "there, use get_context().directory"
             )
         else:
@@ -123,9 +124,9 @@ class PerProcessValues:
             )
             if is_folder and not _is_temporary(location):
                 self.notices.append(
-                    f"{first.held_at} names another folder at each import, so each slot gets its "
-                    f"own copy of {shown}, and the script will not find there what trials write. "
-                    "For all to share the script's, assign it in the script"
+                    f"{first.held_at} names another folder at each import, so each worker gets "
+                    f"its own copy of {shown}, and the script will not find there what trials "
+                    "write. To share one folder, assign that variable in the script"
                 )
 
     def _varying_name(self, leaf: ChangedLeaf) -> _VaryingName | None:
@@ -137,8 +138,8 @@ class PerProcessValues:
             if their_parts[:-1] == our_parts and their_parts[-1] in self._first.temporary_names:
                 self.notices.append(
                     f"all trials share the script's {leaf.path}, since TMPDIR leads there and a "
-                    "new import makes its folder inside that one. For each slot to have its own, "
-                    "give tempfile a dir, or do not set TMPDIR to it"
+                    "new import makes its folder inside that one. For each worker to have its "
+                    "own, give tempfile a dir, or do not set TMPDIR to it"
                 )
             return None
         has_pid = ours.replace(str(os.getpid()), str(self._first.pid)) == theirs

@@ -151,8 +151,9 @@ class ScriptLoader(ABC):
         if path := next(iter(found), None):
             name = ObjectPath(path.module, path.steps[:1])
             self.notices.append(
-                f"a trial changed {name}, and later trials in its worker find it so; to have it "
-                "put back, name it in fn, or pass max_trials_per_worker=1"
+                f"a trial changed {name}, and later trials in its worker will see that change; to "
+                "have it reset for each trial, refer to it by name in fn, or pass "
+                "max_trials_per_worker=1"
             )
         self._overwritten = OverwrittenGlobals() if self._trials < _TRIALS_CHECKED else None
 
