@@ -1,7 +1,7 @@
 """How often the claims that a sweep prints are wrong, on public records of real training runs.
 
 The claims are read from the very sentences that users see. claim_sweeps.py describes the sweeps.
-docs/conclusions.md says what makes each kind of claim wrong.
+docs/measurements/conclusions.md says what makes each kind of claim wrong.
 """
 
 import argparse

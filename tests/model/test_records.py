@@ -24,7 +24,7 @@ def test_the_types_describe_the_stored_format():
 
 
 def test_the_manual_has_every_record_field_and_value():
-    page = (ROOT / "docs/journal.md").read_text()
+    page = (ROOT / "docs/details/journal.md").read_text()
     rows = {
         event: set(re.findall("`(.*?)`", rest)) | {"event", "time", "more"}
         for event, rest in re.findall(r"^\| `(\w+)` \|(.*)", page, re.MULTILINE)

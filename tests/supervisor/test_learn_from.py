@@ -176,8 +176,8 @@ def test_a_function_that_differs_from_the_earlier_one_gets_a_warning():
         run(lambda config: {"loss": 0}, grid(2), learn_from="old")
 
 
-def test_the_code_in_the_loop_page_of_the_docs_runs():
-    page = (ROOT / "docs/loop.md").read_text()
+def test_the_guide_to_refining_a_sweep_finds_and_confirms_the_best_config():
+    page = (ROOT / "docs/guides/refine.md").read_text()
     script = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     done = run_script(script.replace("seed=0)", "seed=0, gpus_per_trial=0)"))
     assert done.returncode == 0, done.stderr
