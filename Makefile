@@ -8,12 +8,16 @@ BIOME_VERSION := 2.6.12
 BIOME_HOME := .tools/biome-$(BIOME_VERSION)
 BIOME := $(BIOME_HOME)/node_modules/.bin/biome
 
-.PHONY: demo lint-js format-js test test-all test-pythons test-gpu benchmarks programs
+.PHONY: demo docs lint-js format-js test test-all test-pythons test-gpu benchmarks programs
 
 demo: .venv/has-examples
 	$(BIN)/python examples/quickstart.py
 	@echo "Open this report in a browser:"
 	@$(BIN)/procpool-tune report "$$(ls -dt sweeps/train-* | head -n 1)"
+
+docs: .venv/has-docs
+	$(BIN)/mkdocs build --strict
+	@echo "To read the site, run: $(BIN)/mkdocs serve"
 
 lint-js: $(BIOME)
 	$(BIOME) ci --error-on-warnings
@@ -30,7 +34,7 @@ test: programs lint-js .venv/has-dev
 	$(ON_SIMULATED_GPUS) $(BIN)/pytest -n 2 --dist worksteal -q \
 		-m 'gpu and not slow and not needs_kernels'
 
-test-all: test
+test-all: test docs
 	$(BIN)/pytest -n 2 --dist worksteal -q -m 'slow and not gpu'
 	$(ON_SIMULATED_GPUS) $(BIN)/pytest -n 2 --dist worksteal -q \
 		-m 'gpu and slow and not needs_kernels'

@@ -28,7 +28,7 @@ results = pt.run(
     mode="max",
     num_samples=100,
     search="auto",
-    scheduler="asha",
+    scheduler="auto",
     timeout=30,
     gpus_per_trial=0,
 )

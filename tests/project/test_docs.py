@@ -1,6 +1,7 @@
 """The code of the README, the tutorial and the guides runs as it is printed."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -37,3 +38,14 @@ def test_the_code_of_a_page_runs(page, monkeypatch):
     # A sweep goes on when its trials fail, so a mistake in a trial's code would not show above.
     if "first to fail" not in (ROOT / page).read_text():
         assert "first to fail" not in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("page", ["README.md", "CONTRIBUTING.md"])
+def test_the_links_of_a_page_outside_the_site_lead_somewhere(page):
+    """`make docs` checks the links of all the other pages."""
+    for link in re.findall(r"\]\((.+?)\)", (ROOT / page).read_text()):
+        path, _, anchor = link.partition("#")
+        assert (ROOT / path).exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", (ROOT / path).read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], link

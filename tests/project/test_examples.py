@@ -36,11 +36,6 @@ def test_an_example_runs_and_finds_a_good_model(command, low, high, monkeypatch)
     assert "SweepWarning" not in done.stderr and "first to fail" not in done.stderr
 
 
-def test_the_readme_s_sweep_runs():
-    source = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    assert "'lr':" in python("-c", source).stdout
-
-
 def sweep_file(name, *options):
     file = ROOT / "examples" / name / "sweep.yaml"
     done = python("-m", "procpool_tune", "run", file, "--path=out", "--seed=0", *options)
