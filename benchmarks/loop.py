@@ -131,7 +131,9 @@ def confirming(data, seeds, trials):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that docs/search.md describes")
+    parser.add_argument(
+        "data", type=Path, help="the folder that docs/measurements/search.md describes"
+    )
     parser.add_argument("--half", type=int, choices=(0, 1), default=1, help="0 is for tuning")
     parser.add_argument(
         "--scale", type=float, default=1, help="multiplies the numbers of seeds and trials"

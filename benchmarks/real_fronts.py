@@ -50,7 +50,7 @@ def shortfalls(data, name, seeds, trials):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="the folder that docs/search.md describes")
+    parser.add_argument("data", help="the folder that docs/measurements/search.md describes")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--trials", type=int, default=100)
     given = parser.parse_args()

@@ -83,7 +83,7 @@ def print_costs(bench, trials, seeds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="the folder that docs/search.md describes")
+    parser.add_argument("data", help="the folder that docs/measurements/search.md describes")
     parser.add_argument("--half", type=int, choices=(0, 1), default=1, help="0 is for tuning")
     parser.add_argument("--cache", type=Path, help="a file of runs, which are not done again")
     parser.add_argument("--processes", type=int, default=2)

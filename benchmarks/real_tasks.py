@@ -1,6 +1,7 @@
-"""Public records of real training runs, as problems to minimise. docs/search.md has their sources.
+"""Public records of real training runs, as problems to minimise.
 
-A task gives a config's learning curve, whose last value is its loss.
+docs/measurements/search.md has their sources. A task gives a config's learning curve, whose last
+value is its loss.
 """
 
 import functools

@@ -3,13 +3,13 @@
 import click
 
 from .. import __version__
-from . import check, control, doctor, inspect_sweep, serve, start_sweep
+from . import check, control, doctor, inspect_sweep, list_sweeps, serve, start_sweep
 
 main = click.Group(
     commands=[
         check.check,
         start_sweep.run,
-        inspect_sweep.ls,
+        list_sweeps.ls,
         inspect_sweep.logs,
         *inspect_sweep.COMMANDS,
         serve.serve,
@@ -21,6 +21,7 @@ main = click.Group(
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
     help="Run a sweep file, look at a sweep, steer a running one, or check this machine.",
-    epilog="Exit codes: 0 done; 1 no answer, with the reason on one line; 2 wrong usage.",
+    epilog="The exit code is 0 on success, 1 if the command could not do its job, and 2 if it "
+    "was used wrongly.",
 )
 click.version_option(__version__)(main)

@@ -7,15 +7,13 @@ and they run none of the sweep's code.
 import contextlib
 import functools
 import json
-import os
 import shlex
 import shutil
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -38,7 +36,6 @@ from ..views.findings import findings
 from ..views.leaderboard import leaderboard
 from ..views.progress import screen_for
 from ..views.provenance import provenance_facts, repeat_command
-from ..views.table import strict_json
 from ..views.text import Terminal, config_text, escape_controls, value_text
 
 _STOP_SECONDS = 60.0
@@ -48,10 +45,6 @@ _json_option = click.option(
 )
 
 _CLEAR_LINE = "\r\x1b[K"
-
-_DEEPEST = 4
-"""How many levels of folders `ls` searches."""
-_NOT_ENTERED = {"node_modules", "site-packages", "__pycache__"}
 
 
 def folder_command(
@@ -222,14 +215,14 @@ def top(folder: Path, count: int, as_json: bool) -> None:
         raise SweepError(f"no trial can be ranked: {why_no_best(state)}")
     if as_json:
         return _print_json(list(map(table.as_json, trials)))
-    _print_table(leaderboard(trials))
+    print_table(leaderboard(trials))
     if several:
         click.echo(f"These are {len(trials):,} of the Pareto front's {len(state.stats.front):,}.")
     for note in summaries.ranking_notes(state):
         click.echo(note)
 
 
-def _print_table(lines: list[list[str]]) -> None:
+def print_table(lines: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
@@ -399,66 +392,3 @@ def _read_log(folder: Path, trial_id: int, offset: int) -> bytes:
     with open(folder / path, "rb") as file:
         file.seek(offset)
         return file.read()
-
-
-@click.command()
-@click.argument(
-    "folder",
-    metavar="[DIR]",
-    default=".",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for another program to read.")
-def ls(folder: Path, as_json: bool) -> None:
-    """List the sweeps in a folder, with the newest last.
-
-    It searches DIR and four levels of folders below it. By default, DIR is the current folder.
-
-    \b
-    Example:
-      procpool-tune ls sweeps
-    """
-    rows = sorted(map(_row, _sweeps(folder, _DEEPEST)), key=lambda row: row["started"])
-    if as_json:
-        return click.echo(json.dumps(strict_json(rows), indent=2))
-    if not rows:
-        raise click.ClickException(
-            escape_controls(f"there is no sweep within {_DEEPEST} levels of {folder}")
-        )
-    _print_table([["sweep", "started", "state", "trials", "best"], *map(_cells, rows)])
-
-
-def _sweeps(folder: Path, depth: int) -> Iterator[Path]:
-    if os.path.isfile(folder / layout.JOURNAL):
-        yield folder
-    elif depth:
-        _, names, _ = next(os.walk(folder), ("", [], []))
-        for name in sorted(set(names) - _NOT_ENTERED):
-            if not name.startswith("."):
-                yield from _sweeps(folder / name, depth - 1)
-
-
-def _row(folder: Path) -> dict[str, Any]:
-    try:
-        live = (cache := StatusCache(folder)).bring_up_to_date()
-    except (SweepError, OSError) as error:
-        return {"path": str(folder), "started": 0, "state": "unreadable", "problem": str(error)}
-    summary = summaries.summarise(state := cache.state, cache.reader.time)
-    best = summary.best or summary.best_running
-    return {
-        "path": str(folder),
-        "started": state.header["time"],
-        "state": "running" if live else state.closed["reason"] if state.closed else "dead",
-        "counts": summary.counts,
-        "best": best and best._asdict(),
-    }
-
-
-def _cells(row: dict[str, Any]) -> list[str]:
-    return [
-        escape_controls(row["path"]),
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(row["started"])) if row["started"] else "",
-        escape_controls(row["state"]),
-        ", ".join(f"{count:,} {status}" for status, count in row.get("counts", {}).items()),
-        summaries.best_text(summaries.Best(**row["best"])) if row.get("best") else "",
-    ]

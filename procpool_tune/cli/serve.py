@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..model.errors import needs_extra
-from . import inspect_sweep
+from .list_sweeps import cells_of, describe, find_sweeps
 
 
 @click.command()
@@ -21,12 +21,24 @@ from . import inspect_sweep
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
 )
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8642, help="Default: 8642. 0 picks a free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8642,
+    help="The port to listen on, or 0 for any free one. Default: 8642.",
 )
 @click.option("--host", default="127.0.0.1", help="The address to listen on. Default: 127.0.0.1.")
 @click.option("--read-only", is_flag=True, help="Let nobody steer a sweep from the page.")
 def serve(folder: Path, port: int, host: str, read_only: bool) -> None:
-    """Show a sweep, or all under a folder, as a live page."""
+    """Show your sweeps in a browser, as a page that stays up to date.
+
+    DIR is one sweep's folder, or a folder that holds several. The default is the current folder.
+    This prints the page's address, which contains a secret token. It also prints the ssh command
+    that lets you open the page from another machine.
+
+    \b
+    Example:
+      procpool-tune serve sweeps
+    """
     from ..server.access import Access
     from ..server.sweeps import Sweeps
 
@@ -34,7 +46,11 @@ def serve(folder: Path, port: int, host: str, read_only: bool) -> None:
     try:
         with needs_extra("serve", "serve"):
             from ..server.app import Server
-        server = Server(Sweeps(folder, _find, _describe), access, can_steer=not read_only)
+        server = Server(
+            Sweeps(folder, lambda root: list(find_sweeps(root)), _describe),
+            access,
+            can_steer=not read_only,
+        )
     except ImportError as error:
         raise click.ClickException(str(error)) from None
     with _listen(host, port) as listener:
@@ -42,13 +58,9 @@ def serve(folder: Path, port: int, host: str, read_only: bool) -> None:
         server.run(listener)
 
 
-def _find(folder: Path) -> list[Path]:
-    return list(inspect_sweep._sweeps(folder, inspect_sweep._DEEPEST))
-
-
 def _describe(folder: Path) -> dict[str, Any]:
-    row = inspect_sweep._row(folder)
-    return {"started": row["started"], "cells": inspect_sweep._cells(row)[1:]}
+    row = describe(folder)
+    return {"started": row["started"], "cells": cells_of(row)[1:]}
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -48,7 +48,10 @@ class Launcher(click.Command):
             return super().invoke(ctx)
 
 
-_script_command = click.command(cls=Launcher, context_settings={"allow_interspersed_args": False})
+def _script_command(function: Callable[..., None]) -> click.Command:
+    # click's decorator keeps the first help text that it sees, so each command needs a new one.
+    settings = {"allow_interspersed_args": False}
+    return click.command(cls=Launcher, context_settings=settings)(function)
 
 
 def _takes_script(command: Callable[..., None]) -> Callable[..., None]:

@@ -293,7 +293,9 @@ class PatternMatches(MetricSource):
                 name for name in found if line.draws_over and known.get(name) == found[name]
             ]
             for name in found.keys() - self._latest.keys():
-                link.note("metric", name, f"its pattern, in the line: {line.text.strip():.200}")
+                link.note(
+                    "metric", name, f"its pattern, first seen in the line: {line.text.strip():.200}"
+                )
             self._latest.update(found)
             self._last_digits.update({n: text for n, text in found.items() if text[-1:].isdigit()})
             if line.is_drawn_over:

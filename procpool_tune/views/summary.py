@@ -268,8 +268,8 @@ def ranking_notes(state: SweepState) -> list[str]:
 def learnt_text(learnt: Learnt) -> str:
     """Say what `learn_from` made of the earlier sweeps' trials."""
     return (
-        f"Of the earlier sweeps' trials, {learnt['carried']:,} fit this space and are carried "
-        f"over, {learnt['lessons']:,} only teach the searcher, and {learnt['unused']:,} are unused."
+        f"Trials of earlier sweeps that are carried over: {learnt['carried']:,}. "
+        f"Used only to guide the searcher: {learnt['lessons']:,}. Unused: {learnt['unused']:,}."
     )
 
 

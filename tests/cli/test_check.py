@@ -40,7 +40,7 @@ def test_it_shows_the_command_the_parameters_the_metrics_and_the_steps_and_store
         "  lr = 0.5: parsed by argparse\n",
         "  depth = 2: UNUSED",
         "seed is unused",
-        "  loss = 0.5, the objective: from its pattern, in the line: epoch 2 loss=1.0\n",
+        "  loss = 0.5, the objective: from its pattern, first seen in the line: epoch 2 loss=1.0\n",
         "  2 with loss: 1, 0.5\n",
         "  completed after ",
         " MB of memory",

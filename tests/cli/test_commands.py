@@ -232,3 +232,7 @@ def test_logs_follows_a_trial_and_shows_progress_bars_as_a_terminal_would():
             "outer 2\ninner 8\nlast\nTrial 0 failed: ValueError"
         )
     script.communicate()
+
+
+def test_each_command_has_a_help_text_of_its_own():
+    assert len({command.help for command in main.commands.values()}) == len(main.commands)

@@ -81,7 +81,7 @@ def test_the_earlier_sweep_is_not_changed():
 def test_status_and_report_cover_carried_trials():
     old = run(train, grid(1, 2, 3), path="old")
     run_new_sweep(old)
-    assert "2 fit this space" in CliRunner().invoke(main, ["status", "new"]).output
+    assert "carried over: 2" in CliRunner().invoke(main, ["status", "new"]).output
     assert CliRunner().invoke(main, ["report", "new"]).exit_code == 0
 
 
