@@ -167,7 +167,8 @@ class Results(Trials):
 
         The columns are `trial`, `step`, the metrics, and the config's entries, with names such as
         `config/lr`. `step` counts a trial's reports from 1. A step that a retry repeated appears
-        once.
+        once. The last columns are `kind`, which is "searched", "carried" or "confirming", and
+        `discarded`.
 
         Raises:
             ImportError: pandas is not installed.

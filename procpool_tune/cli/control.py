@@ -138,8 +138,8 @@ def set(folder: Path, **options: object) -> None:
     DIR is the sweep's folder. Give at least one option. The others keep their values. If you ask
     for fewer workers or GPUs, running trials finish first.
 
-    A change made with `set` survives a resume. If you later edit that argument in your script, the
-    script wins.
+    A change made with `set` survives a resume. A newer choice replaces it: the same option given to
+    `procpool-tune resume`, or an edit of that argument in your script.
 
     \b
     Examples:

@@ -248,6 +248,8 @@ def export(folder: Path, form: str, curves: bool) -> None:
     In JSON, `metrics` always holds the last metrics. If the sweep sets `rank_by`, `ranked_metrics`
     holds those that the trial is ranked by.
 
+    Every row, also with --curves, has `kind` (searched, carried or confirming) and `discarded`.
+
     \b
     Examples:
       procpool-tune export sweeps/first > trials.csv

@@ -34,10 +34,11 @@ def resume(folder: Path, **options: object) -> None:
 
     If `procpool-tune run` started the sweep in the folder DIR, this continues it with the sweep
     file and the options that it last had. Finished trials are kept. An option that you give here
-    replaces the earlier value. The defaults below apply only to options that were never set.
+    replaces the earlier value, even one from `procpool-tune set`. The defaults below apply only to
+    options that were never set.
 
-    The sweep uses its stored copy of the file. To use a file that you have edited, run
-    `procpool-tune run FILE --path DIR --resume`.
+    The sweep uses its stored copy of the file. If you have edited the file since, a warning gives
+    the command that uses your edits.
 
     If a Python script started the sweep, this runs nothing, and prints how to continue it.
 
@@ -68,13 +69,13 @@ def resume(folder: Path, **options: object) -> None:
         launch = {**launch, "flags": kept | flags | {"path": str(folder), "resume": True}}
         run = {**run, "command": launch_words(launch)}
     if launch and "sweep_file" in launch:
-        return _run_again(run, launch)
+        return _run_again(run, launch, list(flags))
     click.echo(escape_controls(_advice(state, run, folder)), err=True)
     if run["command"]:
         click.echo(_command_line(run))
 
 
-def _run_again(run: Provenance, launch: Launch) -> None:
+def _run_again(run: Provenance, launch: Launch, typed: list[str]) -> None:
     if not os.path.isdir(run["directory"]):
         raise SweepError(
             f"the sweep ran in {run['directory']}, which is gone; go to the folder where its code "
@@ -82,10 +83,25 @@ def _run_again(run: Provenance, launch: Launch) -> None:
         )
     click.echo(f"Resuming, with the stored sweep file:\n  {_command_line(run)}", err=True)
     click.echo(f"Each trial runs:\n  {program_text(run['program'])}", err=True)
+    file = Path(run["directory"], launch["arguments"][0])
+    if _differs(file, launch["sweep_file"]):
+        start_sweep.warn(
+            f"{file} differs from the stored copy, which is the one in use. To use the edited "
+            f"file, stop the sweep and run:\n  {_command_line(run)}"
+        )
     with contextlib.chdir(run["directory"]):
         arguments, command = launch_words(launch)[2:], start_sweep.run
         with command.make_context("resume", arguments, obj=launch["sweep_file"]) as context:
+            context.meta["launch"]["given_to_resume"] = typed
             command.invoke(context)
+
+
+def _differs(file: Path, stored: str) -> bool:
+    """Return whether a sweep file is still there, and has other contents than the stored ones."""
+    data = stored.encode(errors="surrogateescape")
+    with contextlib.suppress(OSError):
+        return file.is_file() and (file.stat().st_size != len(data) or file.read_bytes() != data)
+    return False
 
 
 def _advice(state: SweepState, run: Provenance, folder: Path) -> str:

@@ -173,6 +173,8 @@ class Launch(TypedDict):
     flags: dict[str, Any]
     """The flags that were given, by their options' names, with their values as they were typed."""
     arguments: list[str]
+    given_to_resume: NotRequired[list[str]]
+    """The names of the flags that were typed on `resume`. They replace values from `set`."""
     sweep_file: NotRequired[str]
     """The text of the file that `run` has read."""
 

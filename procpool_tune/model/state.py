@@ -365,15 +365,16 @@ def to_rerun(state: SweepState, which: Sequence[int | str]) -> list[int]:
     return [t.id for t in named if t.id in ids and (t.confirms is None or t.id in in_use)]
 
 
-def to_discard(state: SweepState, trial_ids: Sequence[int]) -> list[int]:
+def to_discard(state: SweepState, trial_ids: Sequence[int], is_live: bool = True) -> list[int]:
     """Return those of the ids that are not discarded yet. Raises ValueError if one cannot be."""
     _require_trials(state, trial_ids)
     trials = [state.trials[trial_id] for trial_id in sorted(set(trial_ids))]
     for trial in trials:
         if trial.status not in FINISHED:
+            first = "" if is_live else "`resume` the sweep first, then "
             raise ValueError(
-                f"trial {trial.id} has not finished; let it finish, or `kill` it while the sweep "
-                "runs, and then discard it"
+                f"trial {trial.id} has not finished; {first}let it finish or `kill` it, and then "
+                "discard it"
             )
     return [trial.id for trial in trials if not trial.is_discarded]
 

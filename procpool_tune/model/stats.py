@@ -187,14 +187,17 @@ class SweepStats:
         for trial_id, (_, runs) in self.confirming.items():
             if any(run.status not in FINISHED for run in runs):
                 return []
-            values, mean, _ = self.confirmation(trial_id)
-            if 2 * len(values) > len(runs):
-                ranks[trial_id] = self._objective.signed(mean), trial_id
+            if self.has_enough_runs(trial_id):
+                ranks[trial_id] = self._objective.signed(self.confirmation(trial_id).mean), trial_id
         return [self.confirming[n][0] for n in sorted(ranks, key=ranks.__getitem__)]
 
     def confirmation(self, trial_id: int) -> Confirmation:
         """Summarise those of a leader's runs that count."""
         return Confirmation.of([value for value in self._run_values(trial_id) if value is not None])
+
+    def has_enough_runs(self, trial_id: int) -> bool:
+        """Return whether more than half of a leader's runs count, as they must for it to win."""
+        return 2 * len(self.confirmation(trial_id).values) > len(self.confirming[trial_id][1])
 
     def is_clearly_ahead(self, trial_id: int, other_id: int) -> bool:
         """Return whether one leader beats another by more than the noise between seeds."""

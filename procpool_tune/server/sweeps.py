@@ -90,6 +90,9 @@ class Sweeps:
         folder = self._folder(name)
         request: dict[str, object] | None
         match action, argument:
+            case _, bool():
+                # Python takes true for the number 1.
+                raise SweepError("true and false are neither a trial's id nor a config")
             case "discard", int(trial_id):
                 return discard(folder, [trial_id])
             case "kill", int(trial_id):

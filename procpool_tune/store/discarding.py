@@ -47,7 +47,7 @@ def _add(folder: Path, wanted: list[int]) -> str:
         if JournalReader(folder).header["time"] != reader.header["time"]:
             raise SweepError(f"another sweep has just taken the place of {folder}")
         _read_whole_groups(reader, state)
-        if trial_ids := to_discard(state, wanted):
+        if trial_ids := to_discard(state, wanted, is_live=False):
             # Readers take the last record's time for the sweep's end, so that must not move.
             record = Discard(event="discard", trials=trial_ids, time=reader.time)
             journal = JournalWriter(folder, keep_bytes=reader.offset)

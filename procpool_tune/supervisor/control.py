@@ -6,7 +6,7 @@ becomes a refusal and can never end the sweep.
 
 An override is a value that `set` has put in place of one of the script's arguments. It is stored
 with the value that it replaced. It survives a resume, unless the script now passes another value,
-which is then the user's latest choice.
+or the option is typed on `resume`. That value is then the user's latest choice.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ from typing import Any
 from ..backends.backend import Backend
 from ..model import checks, events
 from ..model.errors import SweepError
-from ..model.records import Override
+from ..model.records import Launch, Override
 from ..model.state import SweepState, checked_rerun
 from ..options import Check, RunOptions
 from ..space.mapping import locate
@@ -99,11 +99,23 @@ class ControlRequests:
 
 
 def surviving_overrides(
-    script_options: RunOptions, overrides: Mapping[str, Override]
+    script_options: RunOptions, overrides: Mapping[str, Override], launch: Launch | None
 ) -> dict[str, Override]:
-    """Return the overrides that survive a resume: those whose argument the script has kept."""
-    now = _settable(script_options)
-    return {name: o for name, o in overrides.items() if now.get(name, ...) == o["instead_of"]}
+    """Return the overrides that survive a resume: those for which there is no newer choice."""
+    now, typed = _settable(script_options), launch.get("given_to_resume", []) if launch else []
+    return {
+        name: override
+        for name, override in overrides.items()
+        if name not in typed and now.get(name, ...) == override["instead_of"]
+    }
+
+
+def survivors_text(overrides: Mapping[str, Override], launch: Launch | None) -> str:
+    """Say which overrides a resumed sweep keeps, and how to replace them."""
+    how = "If you edit that argument in your script, the script's value wins."
+    if launch and "sweep_file" in launch:
+        how = "To change that, give the option to `procpool-tune resume`."
+    return f"Going on with {overrides_text(overrides)}, from `set`. {how}"
 
 
 def with_overrides(script_options: RunOptions, overrides: Mapping[str, Override]) -> RunOptions:

@@ -53,6 +53,11 @@ def launched_by(launch: Launch) -> Iterator[None]:
         _launch = None
 
 
+def current_launch() -> Launch | None:
+    """Return the command of ours that is starting the sweep, if one is."""
+    return _launch
+
+
 def provenance(options: RunOptions) -> Provenance:
     here = os.getcwd()
     record = Provenance(event="provenance", command=None, directory=here, versions=_versions())

@@ -40,7 +40,7 @@ from ..views.base import View
 from ..views.callbacks import CallbackView
 from ..views.summary import learnt_text, resume_command
 from .console import NonBlockingConsole
-from .control import ControlRequests, overrides_text, surviving_overrides, with_overrides
+from .control import ControlRequests, surviving_overrides, survivors_text, with_overrides
 from .folder import (
     choose_folder,
     claimed,
@@ -52,7 +52,7 @@ from .folder import (
 )
 from .learn_from import PriorTrials, sample_from_digests
 from .loop import Clock, Loop
-from .provenance import GitQuery, provenance
+from .provenance import GitQuery, current_launch, provenance
 from .signals import Signals
 from .watchdog import Watchdog
 
@@ -114,13 +114,10 @@ class _Run:
         self._clock = Clock()
         self._initial = open_sweep(options, folder, self._clock.now())
         self.state = state = self._initial.outbox.state
-        state.settings = surviving_overrides(options, state.settings)
+        state.settings = surviving_overrides(options, state.settings, current_launch())
         self.options = with_overrides(options, state.settings)
         if state.settings:
-            console.say(
-                f"Going on with {overrides_text(state.settings)}, from `set`. If you edit that "
-                "argument in your script, the script's value wins."
-            )
+            console.say(survivors_text(state.settings, current_launch()))
         if "learnt" in state.header and options.progress and not state.session:
             console.say(learnt_text(state.header["learnt"]))
         if self._initial.kept_bytes and not self.state.closed:

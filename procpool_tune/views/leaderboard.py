@@ -1,9 +1,10 @@
 """The best trials side by side, for `procpool-tune top`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..model.metrics import value_at
-from ..model.trial import Trial, internal_state
+from ..model.trial import Trial, internal_state, sweep_of
+from ..space.space import Constant, Group, Node, Object, by_place
 from .table import CONFIG, config_cells, ranked_metrics
 from .text import value_text
 
@@ -16,17 +17,26 @@ def leaderboard(trials: Sequence[Trial]) -> list[list[str]]:
     rows = list(map(_row, trials))
     names = dict.fromkeys(name for row in rows for name in row)
     # Long configs are mostly constants, which say nothing about why one trial beats another.
+    constants = tuple(f"{CONFIG}{name}." for name in _constants(sweep_of(trials[0]).space.root))
     columns = [
         name
         for name in sorted(names, key=lambda name: name.startswith(CONFIG))
-        if len(rows) == 1
-        or not name.startswith(CONFIG)
+        if not f"{name}.".startswith(constants)
         or len({repr(row.get(name, ...)) for row in rows}) > 1
     ]
     return [
         [value_text(name.removeprefix(CONFIG).removeprefix(_METRIC)) for name in columns],
         *([value_text(row.get(name, "")) for name in columns] for row in rows),
     ]
+
+
+def _constants(node: Node, prefix: str = "") -> Iterator[str]:
+    """Yield the dotted paths of the entries under a node in which nothing is searched."""
+    for key, item in node.items.items() if isinstance(node, Group) else ():
+        if all(isinstance(part, Constant | Object | Group) for _, part in by_place(item)):
+            yield f"{prefix}{key}"
+        else:
+            yield from _constants(item, f"{prefix}{key}.")
 
 
 def _row(trial: Trial) -> dict[str, object]:

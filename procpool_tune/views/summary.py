@@ -204,7 +204,7 @@ def closing_lines(state: SweepState, summary: Summary, ending: str, folder: Path
     if summary.best:
         extreme = "lowest" if state.objective.modes[0] == "min" else "highest"
         if state.stats.confirmed:
-            extreme += " mean"
+            extreme += " mean" + " of those that can win" * bool(_ruled_out(state))
         elif state.objective.mean_of_last:
             extreme += f" mean of the last {state.objective.mean_of_last}"
         if len(summary.best.objectives) > 1:
@@ -288,12 +288,37 @@ def runs_text(state: SweepState, leader: int) -> str:
     return ", ".join(parts + [f"{unfinished} are unfinished"] * bool(unfinished))
 
 
+def _ruled_out(state: SweepState) -> list[int]:
+    """Return the leaders whose runs have all finished, with too few that count."""
+    return [
+        id
+        for id, (_, runs) in state.stats.confirming.items()
+        if all(run.status in FINISHED for run in runs) and not state.stats.has_enough_runs(id)
+    ]
+
+
+def _ruled_out_text(state: SweepState, leader: int) -> str:
+    text = f"Trial {leader} cannot win by its mean, since more than half of its runs must count."
+    _, runs = state.stats.confirming[leader]
+    # A run that broke a constraint would break it again, since it keeps its seed.
+    if not (lost := [run.id for run in runs if not run.has_result or run.cut_short]):
+        return text
+    if state.closed is None:
+        how = f"run `procpool-tune rerun DIR {' '.join(map(str, lost))}`"
+    elif command := resume_command(state, Path("DIR"), rerun=lost):
+        how = f"run {command}"
+    else:
+        how = f"start the sweep again with {spelled(state.header, resume=True, rerun=lost)}"
+    return f"{text} To repeat the lost runs, {how}."
+
+
 def _confirmation_lines(state: SweepState) -> list[str]:
     """List the trials that `confirm` has run again, and say whether the best is a clear winner."""
     stats = state.stats
     ranked = [trial.id for trial in stats.confirmed]
     found = {id: stats.confirmation(id) for id in dict.fromkeys([*ranked, *stats.confirming])}
     lines = [f"  trial {id}: {runs_text(state, id)}" for id in list(found)[:_MOST_CONFIRMED]]
+    lines += [_ruled_out_text(state, id) for id in _ruled_out(state)[:_MOST_CONFIRMED]]
     if ranked and stats.seeds_have_no_effect:
         lines.append("The seeds had no effect, so this says nothing about the noise between runs.")
     elif alike := [str(id) for id in ranked[1:] if not stats.is_clearly_ahead(ranked[0], id)]:

@@ -16,7 +16,7 @@ from typing import Any, TextIO
 
 from ..model.metrics import STEP, with_step
 from ..model.records import Metrics
-from ..model.trial import Trial, internal_state
+from ..model.trial import Trial, internal_state, sweep_of
 from ..space.values import flatten, label
 from .text import escape_controls, value_text
 
@@ -29,6 +29,7 @@ _ADDED_COLUMNS = ("kind", "steps", "discarded")
 others, and if a metric has the name of one, it is the added column that gets a prefix."""
 _ADDED_PREFIX = "trial/"
 _CURVE_COLUMNS = ("trial", "step")
+_ADDED_TO_CURVES = ("kind", "discarded")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 Row = dict[str, Any]
@@ -48,11 +49,7 @@ def table(trials: Iterable[Trial]) -> tuple[list[str], list[Row]]:
 
 def row_of(trial: Trial) -> Row:
     extra = flatten(_extra_columns(trial))
-    _, objective = internal_state(trial)
-    added = {
-        _ADDED_PREFIX * (name in objective.seen) + name: value
-        for name, value in _added_columns(trial).items()
-    }
+    added = _added_cells(trial, _ADDED_COLUMNS)
     taken = {*_FIRST_COLUMNS, *_LAST_COLUMNS, *extra, *added}
     metrics = _metric_cells(ranked_metrics(trial), taken)
     facts = {name: getattr(trial, name) for name in _LAST_COLUMNS} | {"gpus": ",".join(trial.gpus)}
@@ -69,15 +66,18 @@ def one_line_rows(trials: Iterable[Trial]) -> Iterator[Row]:
 def curve_rows(trials: Iterable[Trial]) -> Iterator[Row]:
     """Yield a row for each report. One trial's history is in memory at a time."""
     for trial in trials:
-        config = config_cells(trial.config)
+        config, added = config_cells(trial.config), _added_cells(trial, _ADDED_TO_CURVES)
+        taken = {*_CURVE_COLUMNS, *added}
         for report in trial.history:
-            metrics = _metric_cells(report, _CURVE_COLUMNS)
-            yield {"trial": trial.id, "step": metrics.pop(STEP), **metrics, **config}
+            metrics = _metric_cells(report, taken)
+            yield {"trial": trial.id, "step": metrics.pop(STEP), **metrics, **config, **added}
 
 
 def curve_columns(rows: Iterable[Row]) -> list[str]:
     names = dict.fromkeys(itertools.chain(_CURVE_COLUMNS, itertools.chain.from_iterable(rows)))
-    return sorted(names, key=lambda name: name.startswith(CONFIG))
+    last = _added_names(_ADDED_TO_CURVES, names)
+    own = (name for name in names if name not in last)
+    return [*sorted(own, key=lambda name: name.startswith(CONFIG)), *last]
 
 
 def _metric_cells(metrics: Metrics, taken: Container[str]) -> Row:
@@ -94,10 +94,28 @@ def ranked_metrics(trial: Trial) -> Metrics:
     return trial.metrics if ranked is state.metrics else with_step(ranked, ranked[STEP])
 
 
+def shows_as_discarded(trial: Trial) -> bool:
+    """Return whether the user has discarded a trial, or the leader that it confirms."""
+    state, _ = internal_state(trial)
+    leader = state if state.confirms is None else sweep_of(trial).trials[state.confirms]
+    return state.is_discarded or leader.is_discarded
+
+
+def _added_cells(trial: Trial, names: Iterable[str]) -> Row:
+    """Return these added columns. One that has the name of a metric gets the prefix."""
+    (_, objective), values = internal_state(trial), _added_columns(trial)
+    return {_ADDED_PREFIX * (name in objective.seen) + name: values[name] for name in names}
+
+
+def _added_names(names: Iterable[str], columns: Container[str]) -> list[str]:
+    """Return the names of added columns as they are spelled among `columns`."""
+    return [_ADDED_PREFIX * (_ADDED_PREFIX + name in columns) + name for name in names]
+
+
 def _added_columns(trial: Trial) -> Row:
     state, _ = internal_state(trial)
     kind = "confirming" if trial.confirms is not None else "carried" if state.origin else "searched"
-    return {"kind": kind, "steps": trial.step, "discarded": state.is_discarded}
+    return {"kind": kind, "steps": trial.step, "discarded": shows_as_discarded(trial)}
 
 
 def _extra_columns(trial: Trial) -> Row:
@@ -120,8 +138,7 @@ def columns_of(rows: Iterable[Row]) -> list[str]:
     names: Row = {}
     for row in rows:
         names |= row
-    added = (_ADDED_PREFIX * (_ADDED_PREFIX + name in names) + name for name in _ADDED_COLUMNS)
-    last = (*_LAST_COLUMNS, *added)
+    last = (*_LAST_COLUMNS, *_added_names(_ADDED_COLUMNS, names))
     own = (name for name in names if name not in _FIRST_COLUMNS + last)
     return [*_FIRST_COLUMNS, *sorted(own, key=lambda name: name.startswith(CONFIG)), *last]
 

@@ -221,3 +221,30 @@ def test_a_git_that_is_missing_or_hangs_holds_nothing_up(script, commit, monkeyp
         Path("git").write_text(f"#!/bin/sh\n{script}\n")
         Path("git").chmod(0o755)
     assert recorded_git("out") == (commit, None)
+
+
+def test_an_option_typed_on_resume_beats_an_earlier_set():
+    Path("hold").touch()
+    words = [sys.executable, "-m", "procpool_tune", "run", "sweep.yaml", "--path=out"]
+    with subprocess.Popen([*words, "--num-samples=5", "--max-workers=1"]) as sweep:
+        try:
+            wait_until(Path("calls").exists)
+            ask("set", "out", "--num-samples=3")
+            Path("hold").unlink()
+            sweep.wait(60)
+        finally:
+            sweep.kill()
+    said = python("-m", "procpool_tune", "resume", "out").stderr
+    assert "num_samples=3, from `set`" in said and "script" not in said and len(calls()) == 3
+    ask("resume", "out", "--num-samples=5")
+    assert len(calls()) == 5
+
+
+def test_resume_says_how_to_use_a_file_that_was_edited():
+    start()
+    assert "differs" not in ask("resume", "out")
+    Path("sweep.yaml").write_text(FILE.replace("--token", "--other"))
+    said = ask("resume", "out", "--num-samples=2").partition("sweep.yaml differs")[2]
+    assert "--token=hunter 2" in calls()[1][0]
+    ask(*shlex.split(said.splitlines()[1].partition("procpool-tune")[2]), "--num-samples=3")
+    assert "--other=hunter 2" in calls()[2][0]

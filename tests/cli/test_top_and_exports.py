@@ -33,7 +33,7 @@ def sweep(**options):
     return run(train, space, **{"path": "out", "metric": "loss", **options})
 
 
-def test_top_ranks_as_best_does_and_shows_the_parameters_that_differ():
+def test_top_ranks_as_best_does_and_shows_the_searched_parameters():
     sweep(rank_by="best")
     assert [line.split() for line in ask("top", "out", "-n", "2").splitlines()] == [
         ["trial", "loss", "steps", "status", "x"],
@@ -81,6 +81,7 @@ def test_curves_have_a_row_for_each_report():
     assert list(exported("out", "--curves")[1].items()) == [
         *{"trial": "0", "step": "2", "loss": "6", "metrics/step": "20", "more.a": "1"}.items(),
         *{"config/x": "3", "config/same": "'=1"}.items(),
+        *{"kind": "searched", "discarded": "False"}.items(),
     ]
 
 
@@ -88,4 +89,21 @@ def test_curves_have_a_row_for_each_report():
 def test_the_data_frame_of_curves_is_the_export():
     curves, rows = sweep().curves(), exported("out", "--curves")
     assert list(curves) == list(rows[0]) and list(curves.loss) == [int(r["loss"]) for r in rows]
-    assert list(run(lambda config: 1 / 0).curves()) == ["trial", "step"]
+    assert list(run(lambda config: 1 / 0).curves()) == ["trial", "step", "kind", "discarded"]
+
+
+def test_top_shows_a_searched_parameter_on_which_the_listed_trials_agree():
+    net = {"act": pt.grid_search(["relu", "tanh"]), "sizes": [1, 2], "init": {"gain": 1}}
+    space = {"x": pt.grid_search([1, 2]), "net": net, "n": 3}
+    run(lambda config: config["x"] + 9 * (config["net"]["act"] == "tanh"), space, path="out")
+    assert ask("top", "out", "-n", "2").splitlines()[0].split()[4:] == ["x", "net.act"]
+
+
+def test_a_metric_keeps_its_name_in_the_curves_too():
+    run(lambda config: pt.report(kind=5), path="out")
+    ((row),) = exported("out", "--curves")
+    assert list(row.items())[2:] == [
+        ("kind", "5"),
+        ("trial/kind", "searched"),
+        ("discarded", "False"),
+    ]

@@ -15,6 +15,7 @@ from procpool_tune.cli import main
 from procpool_tune.store import discarding, reader, status_cache
 from procpool_tune.store.discarding import discard
 from procpool_tune.store.lock import locked
+from procpool_tune.views.report.contents import Contents
 
 OUT = Path("out")
 SPACE = {"x": pt.grid_search([-9, 1, 2, 3])}
@@ -169,7 +170,7 @@ def live():
 
 
 def test_a_live_sweep_takes_it_for_finished_trials(live):
-    assert "has not finished" in ask("discard", "out", "0", "2", expect=1)
+    assert "`resume` the sweep first" in ask("discard", "out", "0", "2", expect=1)
     assert discard(OUT, [0]) == "Discarded 1: 0."
     Path("go").touch()
     assert "Best: value=1 (trial 1)" in live.communicate()[1]
@@ -191,3 +192,40 @@ def test_records_written_just_before_the_lock_is_taken_are_kept(monkeypatch):
     monkeypatch.setattr(discarding, "locked", after_another_run)
     discard(OUT, [0, 4])
     assert len(pt.load(OUT).top(9)) == 6
+
+
+def confirmed(**options):
+    def lucky(config):
+        trial = pt.get_context().trial_id
+        assert not Path(f"fail-{trial}").exists()
+        pt.report(loss=config["x"] if trial < 4 else trial / 100 - config["x"])
+
+    options |= {"confirm": pt.Confirm(2, 2), "path": OUT, "resume": True, "metric": "loss"}
+    return run(lucky, SPACE, **options)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_summary_says_why_the_lowest_mean_cannot_win_and_what_to_rerun(fails):
+    lost = next(trial.id for trial in confirmed() if trial.confirms == 1)
+    if fails:
+        Path(f"fail-{lost}").touch()
+        confirmed(rerun=[lost])
+        Path(f"fail-{lost}").unlink()
+    else:
+        discard(OUT, [lost])
+    said = ask("status", "out")
+    assert "(trial 0), the lowest mean of those that can win" in said
+    assert "Trial 1 cannot win" in said and f"resume=True, rerun=[{lost}]" in said
+    assert confirmed(rerun=[lost]).best.id == 1 and " win" not in ask("status", "out")
+
+
+def test_the_runs_of_a_discarded_leader_show_as_discarded():
+    wanted = [trial.id for trial in confirmed() if 0 in (trial.id, trial.confirms)]
+    page = Contents(OUT)
+    page.data()
+    discard(OUT, [0])
+    page.catch_up()
+    assert [id for id, row in page.data()["rows"].items() if "discarded" in row[4]] == wanted
+    for key, flags in {"id": [], "trial": ["--curves"]}.items():
+        rows = json.loads(ask("export", "out", "--format", "json", *flags))
+        assert [row[key] for row in rows if row["discarded"]] == wanted and len(wanted) == 3

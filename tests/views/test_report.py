@@ -458,6 +458,8 @@ def test_a_follow_up_is_ranked_with_the_first_sweep_and_not_blamed_for_its_failu
     assert "against 5 (trial 0) from first" in page.inner_text("#verdict")
     page.fill("#filter", "rank <= 3")
     expect(page.locator("tbody td:nth-child(2)")).to_have_text(["second"] * 3)
+    page.fill("#filter", "rank > 3")
+    expect(page.locator("tbody td:nth-child(2)")).to_have_text(["first"] * 3)
     assert [t.status for t in second if t.origin].count("failed") == 1
     page = browse(report("second"))
     assert "3 completed; 4 more were carried over" in page.inner_text("header")
@@ -473,6 +475,7 @@ def test_a_confirmed_winner_has_both_scores_labelled_and_sorts_first(browse):
     space = {"n": pt.grid_search(range(3))}
     page = browse(report(run(train, space, metric="loss", confirm=pt.Confirm(top=2, seeds=2)).path))
     assert "Best, by its mean with new seeds: loss=2 (trial 1)" in page.inner_text("header")
+    assert page.locator("th").all_inner_texts()[3:5] == ["loss (one run)", "config/n"]
     page.click("th:has-text('loss (one run)')")
     assert ids(page)[:3] == [1, 0, 2] and "completed (confirming)" in page.inner_text("tbody")
     page.click("tbody tr:nth-child(2)")

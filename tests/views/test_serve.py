@@ -324,6 +324,8 @@ def test_bad_requests_are_refused_and_nothing_outside_is_served(serve):
         request = {"sweep": name, "action": "discard", "argument": 0}
         assert server.request("/steer", request)[0] == 409
     assert '"rows"' in (text := server.poll(sweep="in")[1]) and "a private line" not in text
+    request = {"sweep": "in", "action": "discard", "argument": True}
+    assert "true and false" in server.request("/steer", request)[1]
     assert server.request("/in/journal.jsonl")[0] == 404
     assert server.request("/poll", " " * (2**20 + 1))[0] == 413
     for body in ("{", "[]", {"cursor": "", "sweeps": {"in": ["0"]}}):

@@ -332,7 +332,7 @@ function importancesChart(card, sweep) {
   const largest = shares[0][1];
   const notes = [
     shown.length < shares.length && `The first ${shown.length} of ${shares.length}.`,
-    "They allow for chance, so with few trials they are all alike.",
+    "These are estimates. With few trials, even a wide gap may be chance.",
     sweep.ranked.some((trial) => trial.isCutShort) &&
       "Trials that were cut short tell only of their first steps.",
   ];

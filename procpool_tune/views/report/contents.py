@@ -28,7 +28,7 @@ from ...store.files import SweepFiles
 from ...store.paths import has_no_symlink
 from ...store.reader import JournalReader
 from ..provenance import repeat_command
-from ..table import CONFIG, columns_of, row_of
+from ..table import CONFIG, columns_of, row_of, shows_as_discarded
 from ..text import escape_controls, final_screen
 from .cells import cell, column_for, pasteable, spread_lists
 from .curves import Curves
@@ -68,6 +68,8 @@ class Contents:
         """The group of each trial that failed in this sweep, and was not carried into it."""
         self._carried: dict[int, str] = {}
         """The status of each carried trial."""
+        self._runs: dict[int, list[int]] = {}
+        """The confirming runs of each trial. They show as discarded while that trial is."""
         self._rows: dict[int, tuple[object, ...]] = {}
         self._layouts: dict[tuple[str, ...], int] = {}
         """Each list of columns that some row has, with its number. Rows share these names."""
@@ -119,9 +121,12 @@ class Contents:
         self._timeline.on_record(record)
         fields: Any = record
         if isinstance(fields.get("trials"), list):
-            self._changed.update(fields["trials"])
+            for trial_id in fields["trials"]:
+                self._changed.update([trial_id, *self._runs.get(trial_id, ())])
         elif "trial" in fields:
             self._changed.add(fields["trial"])
+        if record["event"] == "trial" and "confirms" in record:
+            self._runs.setdefault(record["confirms"], []).append(record["trial"])
         if record["event"] == "report" and (curves := self._curves.get(record["trial"])):
             if record["step"] == curves.step + 1:
                 curves.add(with_step(record["metrics"], record["step"]))
@@ -165,6 +170,7 @@ class Contents:
         columns = self._fitting(names) or ["trial_id", "status"]
         return {
             "folder": escape_controls(self._folder.name),
+            "began": self.state.header["time"],
             "trials": len(self._trials),
             "objectives": [
                 {"name": column_for(name, columns), "mode": mode}
@@ -203,10 +209,11 @@ class Contents:
         filled = {name: value for name, value in cells if value not in (None, "")}
         self._names |= dict.fromkeys(filled)
         names, trial = tuple(self._fitting(list(filled))), self.state.trials[trial_id]
+        origin = trial.origin
         traits = {
-            "carried": trial.origin,
+            "carried": origin,
             "confirming": trial.confirms is not None,
-            "discarded": trial.is_discarded,
+            "discarded": shows_as_discarded(self._trials[trial_id]),
             "cut_short": trial.cut_short,
         }
         return (
@@ -216,6 +223,7 @@ class Contents:
             self._scores.get(trial_id),
             [name for name, has in traits.items() if has],
             self._failed.get(trial_id),
+            origin and [origin.get("began", origin["path"]), origin["trial"]],
         )
 
     def _fitting(self, columns: list[str]) -> list[str]:

@@ -9,6 +9,7 @@
  * One sweep, as `Contents.data` gives it. Trials are named by their ids.
  * @typedef {object} Sweep
  * @property {string} folder
+ * @property {number} began When the sweep was made, which tells it from any other.
  * @property {number} trials How many trials the sweep has, which may be more than `rows` holds.
  * @property {{name: string, mode: "min" | "max"}[]} objectives Each name is that of a column.
  * @property {string[]} columns The first two are the trial's id and its status.
@@ -16,7 +17,8 @@
  * @property {string[][]} layouts The lists of columns that rows have.
  * @property {Object<number, Array>} rows For each trial: the index of its layout; its cells, with
  *     "nan", "inf" and "-inf" as text; when it ended, in seconds of running time; its tier and loss,
- *     if it has a score; its traits, such as "carried"; and the group of its failure.
+ *     if it has a score; its traits, such as "carried"; the group of its failure; and, if it is
+ *     carried, the `began` of the sweep that ran it and its id there.
  * @property {number[]} front The trials on the Pareto front.
  * @property {object} header See `header` in header.py.
  * @property {object} analysis See `analysis` in header.py.
@@ -43,7 +45,8 @@
  * @property {boolean} isConfirmed Whether `loss` is the mean of its runs with new seeds.
  * @property {boolean} isOnFront
  * @property {number} [loss] Its first objective, with the sign that makes lower better.
- * @property {number} [rank] The best trial on the page has 0. One with no score has none.
+ * @property {number} [rank] The best trial on the page has 0. One with no score has none, and
+ *     nor has a carried copy of a trial that is ranked already.
  * @property {(column: string) => number | string | null} get
  */
 
@@ -125,7 +128,9 @@ export function load(list = embedded.sweeps) {
     [...Map.groupBy(all, ({ name }) => name).values()].map(([first]) => first),
   );
   const first = ["trial_id", isComparison && "sweep", "status", objectives.length && RANK];
-  refill(columns, unique([...first.filter(Boolean), ...sweeps.flatMap((sweep) => sweep.columns)]));
+  const rest = sweeps.flatMap((sweep) => sweep.columns);
+  const leading = [...rest.filter(modeOf), ...rest.filter(isConfig)];
+  refill(columns, unique([...first.filter(Boolean), ...leading, ...rest]));
 
   const importance = (column) =>
     Math.max(...sweeps.map((sweep) => sweep.analysis.importances[column] ?? -1));
@@ -164,7 +169,7 @@ function loadTrials(sweep) {
 }
 
 function readRow(trial, row) {
-  const [, cells, ended, score, traits, cause] = row;
+  const [, cells, ended, score, traits, cause, origin] = row;
   const [id, status] = cells;
   const marks = traits.filter((trait) => trait !== "cut_short");
   Object.assign(trial, {
@@ -172,6 +177,7 @@ function readRow(trial, row) {
     status,
     ended,
     cause,
+    origin: origin ?? [trial.sweep.began, id],
     name: isComparison ? `${trial.sweep.label} ${id}` : `trial ${id}`,
     statusText: marks.length ? `${status} (${marks.join(", ")})` : status,
     tier: score?.[0],
@@ -210,5 +216,13 @@ function rankTrials() {
     });
   });
   entries.sort((a, b) => a.group - b.group || a.cut - b.cut || a.loss - b.loss);
-  for (const [rank, { trial }] of entries.entries()) trial.rank = rank;
+  // A carried copy with a score of its own, such as a mean with new seeds, is no mere repeat.
+  const keyOf = ({ trial, group }) => `${group} ${trial.origin} ${trial.tier} ${trial.loss}`;
+  const taken = new Set(entries.filter(({ trial }) => !trial.isCarried).map(keyOf));
+  let rank = 0;
+  for (const entry of entries) {
+    const isRepeat = entry.trial.isCarried && taken.has(keyOf(entry));
+    if (entry.trial.isCarried) taken.add(keyOf(entry));
+    entry.trial.rank = isRepeat ? undefined : rank++;
+  }
 }

@@ -78,7 +78,7 @@ function distanceToLine([x, y], points) {
 export function kindOf(trial) {
   const kind = (order, name, colour, opacity) => ({ order, name, colour, opacity });
   if (!selection.matchingSet.has(trial)) return kind(0, "not selected", "var(--faint)", 0.3);
-  if (trial.isDiscarded) return kind(0, "discarded", "var(--faint)", 0.4);
+  if (trial.isDiscarded) return kind(0, "discarded", "var(--discarded)", 0.6);
   if (trial.status === "running") return kind(4, "running", "var(--running)", 1);
   if (trial.hasFailed || trial.hasDiverged) return kind(1, "failed", "var(--failed)", 0.45);
   const isMuted = trial.isCutShort && !selection.isNarrowed;
