@@ -126,6 +126,7 @@ def test_a_stopped_sweep_names_resume_which_finishes_it():
         finally:
             sweep.kill()
     Path("hold").unlink()
+    assert "`resume` the sweep first" in ask("discard", "out", "0", expect=1)
     ask("resume", "out")
     assert pt.load("out")[0].status == "completed" and "To continue" not in ask("status", "out")
     assert f"{command} --rerun 0`" in ask("rerun", "out", "0", expect=1)

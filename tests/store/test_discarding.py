@@ -170,7 +170,7 @@ def live():
 
 
 def test_a_live_sweep_takes_it_for_finished_trials(live):
-    assert "`resume` the sweep first" in ask("discard", "out", "0", "2", expect=1)
+    assert "has not finished; let it" in ask("discard", "out", "0", "2", expect=1)
     assert discard(OUT, [0]) == "Discarded 1: 0."
     Path("go").touch()
     assert "Best: value=1 (trial 1)" in live.communicate()[1]
