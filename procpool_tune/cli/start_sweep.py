@@ -232,7 +232,7 @@ class _SweepFilePath(click.Path):
     "--dry-run",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Print the command lines of N trials, and run nothing.",
+    help="Print N example command lines, and run nothing. A searcher may choose other values.",
 )
 @click.option(
     "--program",
