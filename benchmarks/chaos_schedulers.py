@@ -9,6 +9,10 @@ import warnings
 from pathlib import Path
 
 import procpool_tune as pt
+from procpool_tune.core.scheduling import SchedulerGroup
+from procpool_tune.model.state import SweepState
+from procpool_tune.model.status import FINISHED
+from procpool_tune.schedulers.registry import scheduler_for
 
 from .common import QUIET
 from .tormentor import Tormentor, calls, note_call
@@ -16,8 +20,7 @@ from .tormentor import Tormentor, calls, note_call
 TIMEOUT, EPOCHS, BUDGET = 2.0, 9, 2_000
 CASES = {
     "ASHA": lambda: {"scheduler": pt.ASHA(max_t=EPOCHS, reduction_factor=2), "max_workers": 4},
-    # With one worker, the order of reports is fixed, and so every decision must be the same.
-    "auto": lambda: {"scheduler": "auto", "max_workers": 1},
+    "auto": lambda: {"scheduler": "auto", "max_workers": 4},
     "HyperBand": lambda: {"scheduler": pt.HyperBand(max_t=EPOCHS), "max_workers": 4},
     "PBT": lambda: {"scheduler": pt.PBT(interval=2), "max_workers": 4},
 }
@@ -74,6 +77,29 @@ def wrong_under_asha(results, expected, records):
     )
 
 
+def wrong_under_auto(records):
+    """Count the decisions that differ from those of a scheduler that was never killed.
+
+    As under ASHA, they depend on the order of the reports, so that scheduler gets the real order.
+    """
+    state, paused, wrong = SweepState(records[0]), set(), 0
+    reference = SchedulerGroup([scheduler_for("auto")], state, None, math.inf)
+    for record in records[1:]:
+        if record["event"] in ("resume", "end") and (id := record["trial"]) in paused:
+            ranking = reference.finalists(paused, math.inf)
+            wrong += id != ranking[0] if record["event"] == "resume" else id in ranking[:4]
+            paused.remove(id)
+        state.apply(record)
+        if record["event"] == "report":
+            decision = reference.on_report(state.trials[record["trial"]], record["metrics"])
+            wrong += decision.name.lower() != record.get("halt", "continue")
+        elif record["event"] == "end" and record["status"] == "paused":
+            paused.add(record["trial"])
+        elif record["event"] == "end" and state.trials[record["trial"]].status in FINISHED:
+            reference.on_end(state.trials[record["trial"]])
+    return wrong + len(paused)
+
+
 def has_a_wrong_checkpoint(trial):
     pairs = ((trial.checkpoint, trial.history), (trial.best_checkpoint, [trial.best_metrics]))
     return any(
@@ -99,6 +125,8 @@ def chaos(name, trials, restarts, seed):
     changed = sum(outcome(a) != outcome(b) for a, b in zip(results, expected, strict=False))
     if name == "ASHA":
         changed = wrong_under_asha(results, expected, records)
+    if name == "auto":
+        changed = wrong_under_auto(records)
     wrong = {
         "trials changed": changed + trials - len(results),
         "attempts timed out": sum(record.get("status") == "timed_out" for record in records),

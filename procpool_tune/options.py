@@ -330,7 +330,8 @@ class RunOptions:
         _rank_by,
         Flag(
             ("last", "best"),
-            "Rank trials by the last value that they reported, or by their best. Default: last.",
+            "Rank trials by the last value that they reported, or by their best. Default: last. "
+            "For a mean, write `rank_by: {mean_of_last: 5}` in the sweep file.",
         ),
     )
     constraints: list[str] = _option(

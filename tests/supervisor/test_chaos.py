@@ -17,3 +17,9 @@ def test_a_small_chaos_run_loses_nothing(reuse):
 def test_a_pbt_sweep_under_chaos_ends_as_an_undisturbed_one_does():
     wrong, done = chaos_schedulers.chaos("PBT", trials=8, restarts=2, seed=0)
     assert set(wrong.values()) == {0} and done["supervisors killed"] > 0
+
+
+@pytest.mark.slow
+def test_the_automatic_scheduler_decides_under_chaos_as_if_it_was_never_killed():
+    wrong, done = chaos_schedulers.chaos("auto", trials=24, restarts=2, seed=0)
+    assert set(wrong.values()) == {0} and done["supervisors killed"] > 0
