@@ -139,15 +139,19 @@ def test_a_searcher_names_what_it_cannot_handle(name, space, objectives, refusal
 
 @every_searcher
 def test_a_searcher_learns_to_keep_to_a_constraint(name):
-    search, feasible = Search(name, SQUARE), []
-    for number in range(120):
-        params = search.proposer.propose(number).params
-        told = pt.Observation(number, params, (0.0,))
-        told.violations = (0.7 - params["x"],)
-        search.proposer.tell(told._replace(losses=(params["x"] + params["y"],)))
-        feasible.append(params["x"] >= 0.7)
-    # Random search would give 0.3, and one that heeds only the loss nearly 0.
-    assert statistics.mean(feasible[60:]) > 0.4
+    late = []
+    for seed in (0, 1):
+        search, feasible = Search(name, SQUARE, seed=seed), []
+        for number in range(120):
+            params = search.proposer.propose(number).params
+            told = pt.Observation(number, params, (0.0,))
+            told.violations = (0.7 - params["x"],)
+            search.proposer.tell(told._replace(losses=(params["x"] + params["y"],)))
+            feasible.append(params["x"] >= 0.7)
+        late += feasible[60:]
+    # Random search would give 0.3, and one that heeds only the loss nearly 0. The optimum is on the
+    # constraint's edge, so a searcher that has found it falls on either side by chance.
+    assert statistics.mean(late) > 0.4
 
 
 def test_a_million_reports_give_a_searcher_under_a_hundred():
