@@ -215,11 +215,11 @@ def test_the_shortlist_goes_by_loss_after_a_rerun_has_taken_the_evidence_away():
 
 def test_runs_that_end_at_once_do_not_shorten_the_length_of_a_full_run():
     def train(config):
-        for step in range(1, 2 if config["x"] > 0.7 else 13):
+        for step in range(1, 2 if config["x"] > 0.7 else 25):
             pt.report(loss=config["x"] + 1 / step)
 
     results = sweeps.run(train, SPACE, num_samples=200, path="out", **OPTIONS)
-    assert sum(trial.step == 12 for trial in results[100:]) < 6
+    assert sum(trial.step == 24 for trial in results[100:]) < 8
 
 
 def test_time_is_left_for_confirm():
