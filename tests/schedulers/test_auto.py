@@ -14,6 +14,8 @@ from benchmarks.timed_sweep import TimedSweep
 from procpool_tune.schedulers.registry import scheduler_for
 from procpool_tune.space.space import Space
 
+pytestmark = pytest.mark.long_simulation
+
 SPACE = {"x": pt.uniform(0, 1)}
 
 
