@@ -185,7 +185,7 @@ def may_be_unseeded(generator: object) -> bool:
     """
     if isinstance(generator, _standard_class()):
         return type(generator) is _standard_class()
-    return _seed_of(generator).bit_length() > _FEWEST_BITS_OF_ENTROPY
+    return (_seed_of(generator) or 0).bit_length() > _FEWEST_BITS_OF_ENTROPY
 
 
 def new_generator(kind: Callable[[], object]) -> object:
@@ -212,9 +212,10 @@ def _standard_class() -> "type[Random] | tuple[()]":
     return getattr(sys.modules.get("random"), "Random", ())
 
 
-def _seed_of(generator: object) -> int:
-    seed = getattr(getattr(generator, "seed_seq", None), "entropy", 0)
-    return seed if type(seed) is int else 0
+def _seed_of(generator: object) -> int | None:
+    """Returns None for a generator with no such seed, since a short draw of entropy can be 0."""
+    seed = getattr(getattr(generator, "seed_seq", None), "entropy", None)
+    return seed if type(seed) is int else None
 
 
 def _follows_its_seed(generator: Any) -> bool:
