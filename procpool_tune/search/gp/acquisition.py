@@ -1,7 +1,7 @@
 """The acquisition functions, which score how much a config is worth trying, and their optimiser.
 
 One objective is scored by expected improvement, and several by expected hypervolume improvement.
-The chance of keeping to the constraints, and two priors on where good configs lie, multiply that
+The chance of keeping to the constraints, and a prior that favours the user's guesses, multiply that
 score. Each function returns a logarithm, so that the factors can be added, and so that candidates
 can still be ranked where the score itself would underflow.
 
@@ -136,14 +136,6 @@ class Feasibility:
     def __call__(self, rows: Array) -> Array:
         predictions = (process.predict(rows) for process in self._processes.values())
         return np.asarray(sum(log_ndtr(-mean / deviation) for mean, deviation in predictions))
-
-
-def centre_prior(encoder: SpaceEncoder, rows: Array) -> Array:
-    """Return a log prior that favours the middle of each range.
-
-    A model with few results is least sure at the edges, where people rarely expect the best.
-    """
-    return np.asarray(-((2 * rows[:, encoder.is_ordered] - 1) ** 2).sum(1))
 
 
 def guess_prior(encoder: SpaceEncoder, guesses: Array, rows: Array) -> Array:

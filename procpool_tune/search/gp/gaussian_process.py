@@ -19,12 +19,12 @@ from .encoding import Array
 
 # Each hyperparameter has a log-normal prior. These are its median, and the standard deviation of
 # its logarithm.
-_LENGTH, _LENGTH_SPREAD = 0.7, 0.7
+_LENGTH, _LENGTH_SPREAD = 0.6, 0.7
 """The median length scale is this times the square root of the number of dimensions."""
 _LENGTH_FOR_A_CHOICE = 1.4
 """Two options are as far apart as the ends of a range, and so need a longer scale."""
-_SIGNAL, _SIGNAL_SPREAD = 1.0, 1.0
-_NOISE, _NOISE_SPREAD = 0.003, 2.0
+_SIGNAL, _SIGNAL_SPREAD = 3.0, 1.0
+_NOISE, _NOISE_SPREAD = 0.001, 1.5
 _ESTIMATE_NOISE, _ESTIMATE_NOISE_SPREAD = 0.1, 1.0
 _LEAST_NOISE = 1e-6
 _MOST_SPREADS = 4

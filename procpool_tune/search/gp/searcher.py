@@ -25,7 +25,6 @@ from .acquisition import (
     ExpectedImprovement,
     Feasibility,
     HypervolumeImprovement,
-    centre_prior,
     guess_prior,
 )
 from .encoding import Array, SpaceEncoder
@@ -33,17 +32,19 @@ from .extrapolation import Curve, CurveStatus, Warp, estimate
 from .gaussian_process import GaussianProcess
 
 _MOST_DIMENSIONS = 200
-_FIRST_TRIALS = 8
+_FIRST_TRIALS = 7
 """The number of trials, spread over the space, before the model is first used."""
+_FIRST_TRIALS_SPAN = 0.7
+"""The share of each range that those trials cover."""
 _FEWEST_RESULTS = 3
 _MOST_MODELLED, _MOST_PENDING, _MOST_GUESSES = 250, 128, 20
 _LOCAL_STARTS = 5
 """Local search starts from this many of the best trials."""
-_GUESS_WEIGHT, _CENTRE_WEIGHT = 5.0, 1.5
-"""The weights of the two priors, which are divided by the number of results."""
+_GUESS_WEIGHT = 5.0
+"""The weight of the prior around the guesses, which is divided by the number of results."""
 _MARGIN = 0.4
 """Under a scheduler, suggestions look in turn for a gain of this much and of twice as much."""
-_TOLERANCE = 0.3
+_TOLERANCE = 0.2
 """How much of its score's logarithm a suggestion may give up for random values."""
 _FREE_MISSES, _TOLERANCE_FOR_EACH_MISS, _MOST_TOLERANCE = 10, 0.08, 4.0
 _AS_GOOD = 0.02
@@ -148,15 +149,11 @@ class GpSearcher(ReplayableSearcher):
         )
 
         def acquisition(rows: Array) -> Array:
-            prior = (0 if is_bold else _CENTRE_WEIGHT) * centre_prior(encoder, rows)
+            score = weight * gain(rows) + _FEASIBILITY_POWER * self._feasibility(rows)
             if len(self._guesses):
-                prior += _GUESS_WEIGHT * guess_prior(encoder, self._guesses, rows)
-            # As in PiBO (Hvarfner and others, 2022), results come to outweigh the priors.
-            return (
-                weight * gain(rows)
-                + _FEASIBILITY_POWER * self._feasibility(rows)
-                + prior / len(known)
-            )
+                # As in PiBO (Hvarfner and others, 2022), results come to outweigh the prior.
+                score += _GUESS_WEIGHT / len(known) * guess_prior(encoder, self._guesses, rows)
+            return score
 
         everything = encoder.filled(np.array([curve.row for curve in curves]))
         leaders = gain.rank_keys <= np.sort(gain.rank_keys)[:_LOCAL_STARTS][-1]
@@ -228,11 +225,12 @@ def _bold_tolerance(values: Array) -> float:
 
 
 def _initial_design(rng: np.random.Generator, is_ordered: Array) -> Array:
-    """Return positions for the first trials: the centre of the ranges, and a Latin hypercube.
+    """Return positions for the first trials, as a Latin hypercube in the middle of the ranges.
 
-    In that hypercube, each dimension has one trial in each of its equal parts.
+    In that hypercube, each dimension has one trial in each of its equal parts. People choose ranges
+    whose ends they expect to be poor, so the first trials keep away from those.
     """
-    count, width = _FIRST_TRIALS - 1, len(is_ordered)
+    count, width = _FIRST_TRIALS, len(is_ordered)
     parts = rng.permuted(np.tile(np.arange(count)[:, None], width), axis=0)
-    centre = np.where(is_ordered, 0.5, rng.random(width))
-    return np.vstack([centre, (parts + rng.random((count, width))) / count])
+    positions = (parts + rng.random((count, width))) / count
+    return np.where(is_ordered, 0.5 + _FIRST_TRIALS_SPAN * (positions - 0.5), positions)
