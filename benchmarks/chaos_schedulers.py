@@ -20,7 +20,8 @@ from .tormentor import Tormentor, calls, note_call
 TIMEOUT, EPOCHS, BUDGET = 2.0, 9, 2_000
 CASES = {
     "ASHA": lambda: {"scheduler": pt.ASHA(max_t=EPOCHS, reduction_factor=2), "max_workers": 4},
-    "auto": lambda: {"scheduler": "auto", "max_workers": 4},
+    # Without a budget for checkpoints, this scheduler pauses the most trials.
+    "auto": lambda: {"scheduler": "auto", "max_workers": 4, "checkpoint_budget": None},
     "HyperBand": lambda: {"scheduler": pt.HyperBand(max_t=EPOCHS), "max_workers": 4},
     "PBT": lambda: {"scheduler": pt.PBT(interval=2), "max_workers": 4},
 }
@@ -49,7 +50,7 @@ def sweep(name, trials, seed, path):
     warnings.filterwarnings("ignore", "checkpoints take")
     options = {"metric": "weight", "mode": "max", "timeout": TIMEOUT, "seed": seed, **QUIET}
     options |= {"max_retries": 100, "checkpoint_budget": BUDGET, "path": path, "resume": True}
-    return pt.run(train, {"x": pt.uniform(0, 1)}, num_samples=trials, **options, **CASES[name]())
+    return pt.run(train, {"x": pt.uniform(0, 1)}, num_samples=trials, **options | CASES[name]())
 
 
 def outcome(trial):
@@ -86,8 +87,9 @@ def wrong_under_auto(records):
     reference = SchedulerGroup([scheduler_for("auto")], state, None, math.inf)
     for record in records[1:]:
         if record["event"] in ("resume", "end") and (id := record["trial"]) in paused:
-            ranking = reference.finalists(paused, math.inf)
-            wrong += id != ranking[0] if record["event"] == "resume" else id in ranking[:4]
+            decision = pt.Decision.CONTINUE if record["event"] == "resume" else pt.Decision.STOP
+            options = reference.review(paused, False), reference.finalists(paused, 1, math.inf)
+            wrong += all(option.get(id) is not decision for option in options)
             paused.remove(id)
         state.apply(record)
         if record["event"] == "report":
@@ -133,7 +135,7 @@ def chaos(name, trials, restarts, seed):
         "wrong checkpoints": sum(map(has_a_wrong_checkpoint, results)),
         "best without its checkpoint": results.best.checkpoint is None,
         "folders at odds with the journal": len(on_disk ^ {results.path / path for path in kept}),
-        "bytes over the budget": max(100 * len(on_disk) - BUDGET, 0),
+        "bytes over the budget": max(100 * len(on_disk) - BUDGET, 0) * (name != "auto"),
         "processes left": tormentor.left,
     }
     return {what: int(count) for what, count in wrong.items()}, dict(tormentor.done)

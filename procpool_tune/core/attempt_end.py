@@ -171,6 +171,8 @@ class AttemptEnds:
     ) -> None:
         """Record an end, and send the trial wherever it goes next."""
         self._outbox.record_end(trial, status, seconds, details)
+        if trial.status is Status.PAUSED:
+            self._context.searcher.paused(trial)
         self.after_end(trial)
 
     def after_end(self, trial: TrialState) -> None:

@@ -51,7 +51,12 @@ class SchedulerGroup:
     """A sweep's stop rules and scheduler, asked as one. The most final of their decisions wins."""
 
     def __init__(
-        self, schedulers: Sequence[Scheduler], state: SweepState, files: Files, total: float
+        self,
+        schedulers: Sequence[Scheduler],
+        state: SweepState,
+        files: Files,
+        total: float,
+        checkpoint_budget: float = math.inf,
     ) -> None:
         self._schedulers = schedulers
         self.stop_reason: StopReason | None = None
@@ -66,6 +71,7 @@ class SchedulerGroup:
         self._auto = next((s for s in schedulers if isinstance(s, AutoScheduler)), None)
         if self._auto is not None:
             self._auto.may_pause = not any(isinstance(s, NoProgress | Target) for s in schedulers)
+            self._auto.may_pause_many = checkpoint_budget == math.inf
         self.has_finalists = self._auto is not None
         """Whether paused trials go on only as `finalists`, and so may be left for a resume."""
         self.stops_early = self._auto is not None or self.first_rung is not None
@@ -131,8 +137,12 @@ class SchedulerGroup:
                 gave_up = isinstance(scheduler, NoProgress)
                 self.stop_reason = StopReason.NO_PROGRESS if gave_up else StopReason.TARGET_REACHED
 
-    def review(self, paused: Collection[int], stalled: bool) -> Mapping[int, Decision | Restart]:
+    def review(
+        self, paused: Collection[int], stalled: bool, seconds_left: float = math.inf
+    ) -> Mapping[int, Decision | Restart]:
         """Return the decisions on paused trials. `stalled` means that nothing else can run."""
+        if self._auto:
+            return self._auto.promote(self._views(paused), seconds_left)
         # Listing a large population after each of its pauses would make a generation quadratic.
         do_nothing = (Scheduler.review,) if stalled else (Scheduler.review, PBT.review)
         asked = [
@@ -152,9 +162,13 @@ class SchedulerGroup:
         """Return how long before the end of `time_budget` the last new trial should start."""
         return self._auto.seconds_to_reserve(self._views(paused)) if self._auto else 0.0
 
-    def finalists(self, paused: Collection[int], seconds_left: float) -> list[int]:
-        """Return the paused trials to continue once the search is over, the best first."""
-        return self._auto.finalists(self._views(paused), seconds_left) if self._auto else []
+    def finalists(
+        self, paused: Collection[int], free_slots: int, seconds_left: float
+    ) -> Mapping[int, Decision]:
+        """Return the decisions on paused trials for slots that no new trial is to fill."""
+        if not self._auto:
+            return {}
+        return self._auto.finalists(self._views(paused), free_slots, seconds_left)
 
     def abandon(self) -> bool:
         """Give up on the schedulers, from any thread, and return whether a call is under way.
@@ -249,16 +263,21 @@ class PausedTrials:
         self.needs_review = True
         """Whether an attempt has ended since the last review, which may change the answer."""
 
-    def review(self, stalled: bool, after_end: Callable[[TrialState], None]) -> None:
+    def review(
+        self, stalled: bool, seconds_left: float, after_end: Callable[[TrialState], None]
+    ) -> None:
         """Queue the trials that may continue, and pass those that are stopped to `after_end`."""
         self.needs_review = False
-        self._carry_out(self._schedulers.review(self._queue.paused, stalled), after_end)
+        decisions = self._schedulers.review(self._queue.paused, stalled, seconds_left)
+        self._carry_out(decisions, after_end)
 
-    def continue_finalists(self, free_slots: int, seconds_left: float) -> bool:
-        """Queue the best paused trials that can finish in time, and return whether any could."""
-        best = self._schedulers.finalists(self._queue.paused, seconds_left)[:free_slots]
-        self._carry_out(dict.fromkeys(best, Decision.CONTINUE), after_end=lambda _: None)
-        return bool(best)
+    def continue_finalists(
+        self, free_slots: int, seconds_left: float, after_end: Callable[[TrialState], None]
+    ) -> bool:
+        """Queue the best paused trials that can finish in time. Return whether anything changed."""
+        decisions = self._schedulers.finalists(self._queue.paused, free_slots, seconds_left)
+        self._carry_out(decisions, after_end)
+        return bool(decisions)
 
     def _carry_out(
         self, decisions: Mapping[int, Decision | Restart], after_end: Callable[[TrialState], None]

@@ -162,6 +162,10 @@ class Sweep:
         budget = override["value"] if override else self._context.policy.time_budget
         return self._began + float(budget)
 
+    @property
+    def _seconds_left(self) -> float:
+        return self._budget_ends - self._context.outbox.now
+
     def take_output(self) -> tuple[list[Record], list[actions.Action]]:
         """Return the new records and actions. Write every record before running any action."""
         return self._context.outbox.take()
@@ -188,7 +192,7 @@ class Sweep:
         # This is a loop because a review that only stops trials leads to no event, and so nothing
         # would prompt the next one.
         while context.queue.paused and (context.pauses.needs_review or self._is_stalled()):
-            context.pauses.review(self._is_stalled(), ends.after_end)
+            context.pauses.review(self._is_stalled(), self._seconds_left, ends.after_end)
         is_told_to_end = self.state.is_told_to_end
         early = StopReason.TARGET_REACHED if is_told_to_end else context.schedulers.stop_reason
         self._factory.search_is_over = early is not None
@@ -240,7 +244,7 @@ class Sweep:
             self._is_stalled() if context.queue.paused else self._factory.confirm_leaders()
         ):
             if context.queue.paused:
-                context.pauses.review(True, self._ends.after_end)
+                context.pauses.review(True, self._seconds_left, self._ends.after_end)
             fill()
         self._factory.record_total()
         if self._has_nothing_to_run():
@@ -265,7 +269,7 @@ class Sweep:
             )
         confirming = math.ceil(policy.confirm_top * policy.confirm_seeds / (context.pool.size or 1))
         needed = context.schedulers.seconds_to_reserve(context.queue.paused) + confirming * full_run
-        return context.outbox.now + needed > self._budget_ends
+        return needed > self._seconds_left
 
     def _is_stalled(self) -> bool:
         """Return whether nothing can run until a scheduler decides on the paused trials."""
@@ -277,11 +281,10 @@ class Sweep:
         taken = len(self._attempts.running) + self._placement.waiting
         # Slots may be missing for a while, and that is no reason to give up on the leaders.
         free = max(context.pool.size, 1) - taken
-        seconds_left = self._budget_ends - context.outbox.now
         return (
             free > 0
             and self._factory.is_exhausted
-            and context.pauses.continue_finalists(free, seconds_left)
+            and context.pauses.continue_finalists(free, self._seconds_left, self._ends.after_end)
         )
 
     def _has_nothing_to_run(self) -> bool:

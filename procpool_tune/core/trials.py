@@ -77,6 +77,10 @@ class SearcherUpdates:
         if self._progress and (observation := self._progress.reported(trial)):
             self._outbox.act(Tell(observation, is_running=True))
 
+    def paused(self, trial: TrialState) -> None:
+        if self._progress and (observation := self._progress.paused(trial)):
+            self._outbox.act(Tell(observation, is_running=True))
+
     def finished(self, trial: TrialState) -> None:
         if self._progress:
             self._progress.finished(trial)

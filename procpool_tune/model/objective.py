@@ -243,8 +243,8 @@ class Observation(_Observed):
         losses (tuple | None): The value of each objective, negated if its mode is `"max"`, so that
             lower is always better. It is None if the trial failed or gave no finite value.
         step (int): The trial's `progress`, rounded up to a whole number.
-        cut_short (bool): Whether a scheduler stopped the trial for being poor. If so, `losses` are
-            not those of a full run.
+        cut_short (bool): Whether a scheduler stopped the trial for being poor, or has paused it. If
+            so, `losses` are not those of a full run.
         violations: A number for each of the sweep's constraints. It is above 0 if the constraint is
             broken, and infinite if the trial has no value for that metric.
         is_related: Whether the trial is from an earlier sweep in `learn_from`, and only guides the

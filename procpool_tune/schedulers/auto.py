@@ -2,44 +2,43 @@
 
 ASHA stops most trials at its first step, whatever that step tells. If it is an evaluation before
 training, or if quick starters end badly, the best configs are thrown away. This scheduler also
-judges trials at rungs, but it learns where to put them, and each must prove itself first:
+judges trials at rungs, but it learns where to put them, and how far to trust each. learnt_rungs.py
+does that part. This file decides what happens to a trial at a rung:
 
-- The first trials run to their end, which gives the length of a full run. The last rung is at most
-  a third of that, and each rung before it is a quarter of the next.
-- A rung is in use while the order of trials there predicts their order at the next rung, and that
-  one is in use too. The last rung must predict the end. evidence.py measures this. Until the
-  evidence is conclusive, a few trials pass each rung unjudged, to add to it.
-- Most of a sweep's time goes on training trials from the last rung to the end, and most of those
-  are later beaten. So a trial that can continue from a checkpoint pauses at the last rung, on a
-  *shortlist*. The best of those continues now and then, and the rest when the search is over.
+- A trial that cannot continue from a checkpoint is stopped if it lags, but only at a proven rung.
+- A trial that can continue is paused, even at a rung that is only plausible, since that can be
+  undone. Each such trial earns the rung a share of a *promotion*. When a whole one has been earned,
+  the best trial that waits there goes on.
+- A few trials pass each rung unjudged, to show whether it predicts.
 
 Like any scheduler, this one stores nothing and reads no clock. For `time_budget`, the core asks it
-how long a trial needs, and then decides what can still be started.
+how long a trial needs, and tells it how long is left.
 """
 
-import math
-import statistics
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 
 from ..model.pareto import Losses
 from ..model.status import SUCCEEDED
 from ..model.trial import Trial, internal_state, progress_of
 from .base import Decision, Scheduler, SweepView
-from .evidence import Evidence
+from .evidence import Trust
+from .learnt_rungs import END, FACTOR, LearntRungs, power_of_two_after
 from .rungs import Standings, breaks_a_constraint, next_report_to_judge
 
-_FACTOR = 4
-_LAST_RUNG_SHARE = 1 / 3
-_PASSING_SHARE = 1 / 8
-"""The share of the trials at a rung that go on from it."""
-_SHORTLIST_SHARE, _SHORTLIST_LENGTH = 1 / 4, 4
+_LEADING_SHARE = 1 / 8
+"""A trial lags if it is outside this share of the best trials that reached its rung earlier."""
+_PROMOTED_SHARE, _PROMOTED_SHARE_AT_THE_LAST_RUNG = Fraction(1, 3), Fraction(1, 16)
+"""The share of paused trials that go on. From the last rung, that takes most of a full run."""
+_FIRST_UNJUDGED = 2
+"""These trials show how long a full run is, and whether their order lasts to its end."""
 _UNJUDGED_EVERY, _UNJUDGED_EVERY_AT_THE_LAST_RUNG = 8, 16
+_MOST_WAITING = {Trust.PLAUSIBLE: 100, Trust.PROVEN: 4}
+"""How many trials may wait at one rung."""
 _RECENT_STEPS = 6
-_RUNS_REMEMBERED = 25
 _SPARE_TIME = 1.25
 """The best paused trial is left this many times the seconds that it should need."""
-_END = math.inf
 
 
 class _Curve:
@@ -47,10 +46,13 @@ class _Curve:
 
     def __init__(self) -> None:
         self.recent: deque[Losses] = deque(maxlen=_RECENT_STEPS)
-        self.unjudged: dict[float, Sequence[Losses]] = {}
-        """What `recent` was at each power of two that the trial passed unjudged."""
-        self.at: dict[float, Losses] = {}
-        """The trial's losses at each power of two."""
+        self.up_to: dict[float, Sequence[Losses]] = {}
+        """What `recent` was at each power of two."""
+        self.judged_at: set[float] = set()
+        self.lags = False
+        """Whether the trial lagged when it reached its latest rung."""
+        self.needs_a_promotion = False
+        """Whether the trial was judged at its latest report, so that going on uses up one."""
 
 
 class AutoScheduler(Scheduler):
@@ -58,108 +60,152 @@ class AutoScheduler(Scheduler):
 
     may_pause = True
     """The core clears this if a stop rule can end the sweep, which would strand the leaders."""
+    may_pause_many = True
+    """The core clears this under `checkpoint_budget`, which cannot free a paused trial's files."""
 
     def setup(self, sweep: SweepView) -> None:
         self._sweep = sweep
         self._standings = Standings(sweep)
+        self._rungs = LearntRungs()
         self._curves: dict[int, _Curve] = defaultdict(_Curve)
-        self._evidence: dict[tuple[float, float], Evidence] = defaultdict(Evidence)
-        """The evidence for each rung, by that rung and the later point that it must predict."""
         self._arrivals: dict[float, int] = defaultdict(int)
-        """How many trials have reached each rung while it was in use."""
-        self._first_progress = math.inf
-        """The least progress at which any trial has given its first value."""
-        self._full_runs: deque[tuple[float, float]] = deque(maxlen=_RUNS_REMEMBERED)
-        """The progress and the seconds of the latest trials that trained to their end."""
-        self._length = self._seconds = self._last_rung = 0.0
-        self._finished_from_the_shortlist = 0
+        """How many trials have reached each power of two."""
+        self._promotions: dict[float, Fraction] = defaultdict(Fraction)
+        """How many promotions each rung has earned and not yet used."""
 
     def next_decision(self, trial: Trial) -> float:
-        return next_report_to_judge(trial, _power_of_two_after)
+        return next_report_to_judge(trial, power_of_two_after)
 
     def on_report(self, trial: Trial, loss: float | None) -> Decision:
         if trial.confirms is not None or not (losses := self._standings.losses(trial, loss)):
             return Decision.CONTINUE
         progress, curve = progress_of(trial), self._curves[trial.id]
+        if curve.needs_a_promotion:
+            curve.needs_a_promotion, left = False, self._rung_of(curve)
+            self._promotions[left] = max(self._promotions[left] - 1, Fraction())
         if progress.evaluations <= 2:
             # The first value may come before any training, so it is no evidence for a later step.
             curve.recent.clear()
         curve.recent.append(losses)
         if progress.evaluations == 1:
-            self._first_progress = min(self._first_progress, progress.value)
+            self._rungs.add_first_value(progress.value)
         # Any power of two may turn out to be a rung, so the losses at all of them are kept.
-        rung, decision = _power_of_two_after(progress.previous), Decision.CONTINUE
+        rung, decision = power_of_two_after(progress.previous), Decision.CONTINUE
         while rung <= progress.value:
-            if earlier := curve.unjudged.get(rung / _FACTOR):
-                self._evidence[rung / _FACTOR, rung].add(trial.id, earlier, losses)
-            curve.at[rung], peers = losses, self._standings.at(rung, trial)
-            can_pause = rung == self._last_rung and self._can_pause(trial)
-            lags = peers.lags(trial.id, losses, _SHORTLIST_SHARE if can_pause else _PASSING_SHARE)
+            self._add_evidence(trial.id, curve, rung / FACTOR, rung)
+            curve.up_to[rung], peers = tuple(curve.recent), self._standings.at(rung, trial)
+            lags = peers.lags(trial.id, losses, _LEADING_SHARE)
             peers.enter(trial.id, losses)
-            if self._takes_to_judge(rung):
-                passed = Decision.PAUSE if can_pause else Decision.CONTINUE
-                decision = Decision.STOP if lags else passed
-            else:
-                curve.unjudged[rung] = tuple(curve.recent)
+            self._arrivals[rung] += 1
+            # A report that passes several rungs is judged at the highest.
+            if rung == self._rungs.at_or_before(progress.value):
+                curve.lags = lags
+                decision = self._judge(trial, rung)
             rung *= 2
         return decision
 
     def on_end(self, trial: Trial, loss: float | None) -> Decision:
         curve, (state, _) = self._curves.pop(trial.id, None), internal_state(trial)
-        self._finished_from_the_shortlist += state.was_paused
         if curve and trial.status in SUCCEEDED and not state.cut_short:
-            for rung, earlier in curve.unjudged.items():
-                self._evidence[rung, _END].add(trial.id, earlier, curve.recent[-1])
-            # Runs that end before the last rung are seldom stopped, and would soon be the median.
-            if trial.progress > self._last_rung:
-                self._add_full_run(trial)
+            for rung in curve.up_to:
+                self._add_evidence(trial.id, curve, rung, END)
+            self._rungs.add_full_run(trial)
         return Decision.CONTINUE
 
-    def review(self, paused: Sequence[Trial], stalled: bool) -> Mapping[int, Decision]:
-        shortlist = self._best_first(paused)
-        unfinished = (internal_state(self._sweep.trials[id])[0] for id in self._curves)
-        continued = self._finished_from_the_shortlist + sum(s.was_paused for s in unfinished)
-        due = max(int(self._arrivals[self._last_rung] * _PASSING_SHARE) - continued, 0)
-        return {trial.id: Decision.CONTINUE for trial in shortlist[:due]} | {
-            trial.id: Decision.STOP for trial in shortlist[due + _SHORTLIST_LENGTH :]
-        }
+    def promote(self, paused: Sequence[Trial], seconds_left: float) -> Mapping[int, Decision]:
+        """Continue the paused trials that are due to go on, and stop those that never will be."""
+        decisions: dict[int, Decision] = {}
+        misjudged: list[Trial] = []
+        by_rung = self._by_rung(paused)
+        unpaid = Counter(self._rung_of(c) for c in self._curves.values() if c.needs_a_promotion)
+        for rung, waiting in by_rung.items():
+            if (trust := self._rungs.trust(rung)) is Trust.NONE:
+                misjudged += waiting
+                continue
+            # A trial that was promoted has not used up its promotion until it reports again.
+            on_their_way = unpaid[rung] - len(waiting)
+            due = max(int(self._promotions[rung]) - on_their_way, 0)
+            if trust is Trust.PROVEN:
+                decisions |= {t.id: Decision.STOP for t in waiting[due + _MOST_WAITING[trust] :]}
+            else:
+                due = max(due, len(waiting) - _MOST_WAITING[trust])
+            going = self._able_to_finish(waiting[:due], seconds_left)
+            decisions |= dict.fromkeys(going, Decision.CONTINUE)
+        # Their losses tell nothing, so the oldest goes first. They go one at a time, in place of
+        # new trials, since the trust in their rung may return.
+        oldest = sorted(self._able_to_finish(misjudged, seconds_left))[:1]
+        return decisions | dict.fromkeys(oldest, Decision.CONTINUE)
+
+    def finalists(
+        self, paused: Sequence[Trial], free_slots: int, seconds_left: float
+    ) -> Mapping[int, Decision]:
+        """Fill slots that no new trial is to fill, with the paused trials that got furthest.
+
+        Those that lagged at a proven rung before the last one are stopped instead.
+        """
+        candidates: list[Trial] = []
+        losers: list[Trial] = []
+        for rung, waiting in self._by_rung(paused).items():
+            may_stop = rung < self._rungs.last and self._rungs.trust(rung) is Trust.PROVEN
+            for trial in waiting:
+                (losers if may_stop and self._curves[trial.id].lags else candidates).append(trial)
+        going = self._able_to_finish(candidates, seconds_left)[:free_slots]
+        return dict.fromkeys(going, Decision.CONTINUE) | {t.id: Decision.STOP for t in losers}
 
     def seconds_to_reserve(self, paused: Sequence[Trial]) -> float:
         """Return how long before the end of `time_budget` the last new trial should start."""
-        leader = self._best_first(paused)[:1]
-        return max([self._seconds, *(_SPARE_TIME * self._seconds_to_finish(t) for t in leader)])
+        leaders = self._by_rung(paused).get(self._rungs.last, [])[:1]
+        needs = (_SPARE_TIME * self._rungs.seconds_to_finish(trial) for trial in leaders)
+        return max([self._rungs.seconds_of_a_full_run, *needs])
 
-    def finalists(self, paused: Sequence[Trial], seconds_left: float) -> list[int]:
-        """Return the ids of the paused trials that can finish in that time, the best first."""
-        shortlist = self._best_first(paused)
-        return [trial.id for trial in shortlist if self._seconds_to_finish(trial) <= seconds_left]
+    def _judge(self, trial: Trial, rung: float) -> Decision:
+        trust, can_pause = self._rungs.trust(rung), self._can_pause(trial)
+        needed = Trust.PLAUSIBLE if can_pause and self.may_pause_many else Trust.PROVEN
+        if trust < needed or self._passes_unjudged(rung):
+            return Decision.CONTINUE
+        curve = self._curves[trial.id]
+        curve.judged_at.add(rung)
+        if not can_pause:
+            return Decision.STOP if curve.lags else Decision.CONTINUE
+        is_last = rung == self._rungs.last
+        self._promotions[rung] += _PROMOTED_SHARE_AT_THE_LAST_RUNG if is_last else _PROMOTED_SHARE
+        curve.needs_a_promotion = True
+        return Decision.PAUSE
 
-    def _add_full_run(self, trial: Trial) -> None:
-        self._full_runs.append((trial.progress, trial.duration))
-        lengths, seconds = zip(*self._full_runs, strict=True)
-        self._length, self._seconds = (
-            statistics.median_high(lengths),
-            statistics.median_high(seconds),
-        )
-        highest = self._length * _LAST_RUNG_SHARE
-        self._last_rung = _power_of_two_after(highest) / 2 if highest >= 1 else 0
+    def _passes_unjudged(self, rung: float) -> bool:
+        """Return whether the latest trial to reach a rung is to go on, whatever its loss."""
+        if self._arrivals[rung] <= _FIRST_UNJUDGED:
+            return True
+        every = _UNJUDGED_EVERY_AT_THE_LAST_RUNG if rung == self._rungs.last else _UNJUDGED_EVERY
+        return self._arrivals[rung] % every == 0 and not self._rungs.is_conclusive(rung)
 
-    def _seconds_to_finish(self, trial: Trial) -> float:
-        # A trial's own pace includes its start-up, and so can make the rest look far too long.
-        at_its_pace = trial.duration * max(self._length / max(trial.progress, 1) - 1, 0)
-        return min(at_its_pace, max((seconds for _, seconds in self._full_runs), default=0))
+    def _add_evidence(self, trial_id: int, curve: _Curve, rung: float, later: float) -> None:
+        if earlier := curve.up_to.get(rung):
+            was_judged = rung in curve.judged_at
+            self._rungs.add_evidence(rung, later, trial_id, earlier, curve.recent[-1], was_judged)
 
-    def _best_first(self, paused: Sequence[Trial]) -> list[Trial]:
-        """Sort paused trials by their losses at the highest power of two that all have passed."""
-        at = {trial.id: self._curves[trial.id].at for trial in paused}
-        rung = min((max(losses, default=0) for losses in at.values()), default=0)
-        return sorted(paused, key=lambda trial: at[trial.id].get(rung, ()))
+    def _rung_of(self, curve: _Curve) -> float:
+        """Return the last rung that a trial has reached. The rungs may have moved since then."""
+        return self._rungs.at_or_before(max(curve.up_to, default=0))
+
+    def _by_rung(self, paused: Sequence[Trial]) -> dict[float, list[Trial]]:
+        """Group paused trials by where they wait: the highest rung first, and the best first."""
+        groups = defaultdict(list)
+        for trial in paused:
+            curve = self._curves[trial.id]
+            # After a rerun, the past is replayed without its pauses.
+            curve.needs_a_promotion, rung = True, self._rung_of(curve)
+            groups[rung].append((curve.up_to.get(rung, ())[-1:], trial.id, trial))
+        return {r: [t for *_, t in sorted(groups[r])] for r in sorted(groups, reverse=True)}
+
+    def _able_to_finish(self, trials: Sequence[Trial], seconds: float) -> list[int]:
+        return [trial.id for trial in trials if self._rungs.seconds_to_finish(trial) <= seconds]
 
     def _can_pause(self, trial: Trial) -> bool:
         state, _ = internal_state(trial)
         # A pause waits for a checkpoint. If that came later, the trial might have trained in full.
         is_saved = state.resume_from is not None and state.resume_from.step == state.step
-        # A shortlist needs one order, and is no place for a trial that cannot win.
+        # Waiting trials need one order, and a trial that cannot win has no place among them.
         return (
             self.may_pause
             and state.is_resumable
@@ -167,21 +213,3 @@ class AutoScheduler(Scheduler):
             and len(self._sweep.modes) == 1
             and not breaks_a_constraint(trial)
         )
-
-    def _takes_to_judge(self, rung: float) -> bool:
-        """Count a trial's arrival at a power of two, and return whether it is judged there."""
-        later, candidate = _END, self._last_rung
-        while candidate >= rung:
-            evidence = self._evidence[candidate, later]
-            if not evidence.predicts(is_first_value=candidate <= self._first_progress):
-                break
-            if candidate == rung:
-                self._arrivals[rung] += 1
-                every = _UNJUDGED_EVERY_AT_THE_LAST_RUNG if later == _END else _UNJUDGED_EVERY
-                return evidence.is_conclusive or self._arrivals[rung] % every != 0
-            later, candidate = candidate, candidate / _FACTOR
-        return False
-
-
-def _power_of_two_after(progress: float) -> float:
-    return float(2 ** math.floor(progress).bit_length()) if progress >= 1 else 1.0

@@ -1,13 +1,14 @@
 """Measures whether the order of trials at a rung predicts their order later on.
 
-Only a trial that passed a rung without being judged is evidence for that rung. The trials that win
-at a rung are too alike to show what it tells.
+The best evidence comes from trials that passed a rung without being judged. The trials that win at
+a rung are alike, and so understate what it tells. They count only until the rung is proven.
 """
 
 import bisect
 import math
 import statistics
 from collections.abc import Sequence
+from enum import IntEnum
 
 from ..model.pareto import Losses
 
@@ -20,8 +21,19 @@ _STANDARD_ERRORS_FOR_A_FIRST_VALUE = 2.3
 _CONCLUSIVE_TRIALS, _CONCLUSIVE_STANDARD_ERRORS = 8, 3.0
 
 
+class Trust(IntEnum):
+    """How far the evidence supports a rung."""
+
+    NONE = 0
+    """No trial is judged there."""
+    PLAUSIBLE = 1
+    """Trials may be paused there, since a pause can be undone."""
+    PROVEN = 2
+    """Trials may be stopped there."""
+
+
 class Evidence:
-    """The losses that the latest unjudged trials had at one rung, and at one later point."""
+    """The losses that the latest trials had at one rung, and at one later point."""
 
     def __init__(self) -> None:
         self._pairs: dict[int, tuple[Sequence[Losses], Losses]] = {}
@@ -46,14 +58,15 @@ class Evidence:
             for n in range(len(later))
         )
 
-    def predicts(self, is_first_value: bool) -> bool:
-        """Return whether the rung may be used to judge trials."""
-        needed = _STANDARD_ERRORS_FOR_A_FIRST_VALUE if is_first_value else _STANDARD_ERRORS
-        return (
-            len(self._pairs) >= _FEWEST_TRIALS
-            and self._correlation >= _LEAST_CORRELATION
-            and self._standard_errors >= needed
-        )
+    def trust(self, is_first_value: bool) -> Trust:
+        """Return how far the rung is trusted. A trial's first value has no benefit of the doubt."""
+        if len(self._pairs) > 1 and self._correlation < _LEAST_CORRELATION:
+            return Trust.NONE
+        if len(self._pairs) < _FEWEST_TRIALS or self._standard_errors < _STANDARD_ERRORS:
+            return Trust.NONE if is_first_value else Trust.PLAUSIBLE
+        if is_first_value and self._standard_errors < _STANDARD_ERRORS_FOR_A_FIRST_VALUE:
+            return Trust.PLAUSIBLE
+        return Trust.PROVEN
 
     @property
     def is_conclusive(self) -> bool:

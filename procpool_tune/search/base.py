@@ -100,8 +100,8 @@ class Searcher:
         """Learn from a trial that is still running. By default, this does nothing.
 
         It is called when the trial's progress is 1 to 8, and then four times for each doubling of
-        it. After a retry, a step may come again. It then replaces what you were told from that step
-        on.
+        it. It is also called when a scheduler pauses the trial, with `cut_short` set. After a pause
+        or a retry, a step may come again. It then replaces what you were told from that step on.
 
         Args:
             observation: The trial's values and its result so far. `observation.step` is its
@@ -194,12 +194,21 @@ class IntermediateResults:
         if all(objective.loss(trial.last, n) is None for n in range(len(objective.modes))):
             return None
         self._last_seen[trial.id] = trial.step, step
-        observation = Observation(trial.id, dict(trial.params), None, step)
-        observation = _with_outcome(observation, trial.ranked(objective), objective)
-        return observation if observation.losses else None
+        return self._observe(trial, cut_short=False)
+
+    def paused(self, trial: TrialState) -> Observation | None:
+        """Return the observation for a trial that has paused, and so may never train further."""
+        return self._observe(trial, cut_short=True)
 
     def finished(self, trial: TrialState) -> None:
         self._last_seen.pop(trial.id, None)
+
+    def _observe(self, trial: TrialState, cut_short: bool) -> Observation | None:
+        objective = self._objective
+        step = math.ceil(trial.trained(objective))
+        observation = Observation(trial.id, dict(trial.params), None, step, cut_short)
+        observation = _with_outcome(observation, trial.ranked(objective), objective)
+        return observation if observation.losses else None
 
 
 def worst_losses(objectives: int) -> list[float]:

@@ -15,7 +15,7 @@ from ..model.actions import Ask, Tell
 from ..model.objective import Observation
 from ..model.records import NewTrial, PriorObservation, Record
 from ..model.state import SweepState
-from ..model.status import FINISHED
+from ..model.status import FINISHED, Status
 from ..space.space import Params
 from .base import IntermediateResults, ReplayableSearcher, Searcher, observe, wants_progress
 from .plan import Plan
@@ -47,7 +47,9 @@ class SearchHistory:
     def take(self, record: Record) -> None:
         """Take note of a record, which must have been applied to the state already."""
         if self._progress and record["event"] == "report":
-            self._take_report(self._progress, record["trial"])
+            self._take_progress(self._progress.reported(self._state.trials[record["trial"]]))
+        elif self._progress and record["event"] == "end" and record["status"] == Status.PAUSED:
+            self._take_progress(self._progress.paused(self._state.trials[record["trial"]]))
         elif record["event"] == "trial" and "origin" in record:
             if "confirms" not in record:
                 self._carried.append(record["params"])
@@ -84,8 +86,8 @@ class SearchHistory:
         ends = [Tell(observe(t, state.objective)) for t in counted]
         return proposer, self._priors + self._intermediate + ends
 
-    def _take_report(self, progress: IntermediateResults, trial_id: int) -> None:
-        if observation := progress.reported(self._state.trials[trial_id]):
+    def _take_progress(self, observation: Observation | None) -> None:
+        if observation:
             self._intermediate.append(Tell(observation, is_running=True))
             if self._calls is not None:
                 self._calls.append(self._intermediate[-1])

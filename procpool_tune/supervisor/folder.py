@@ -204,7 +204,8 @@ def open_sweep(options: RunOptions, folder: Path, now: float) -> InitialState:
     state = SweepState(reader.header if reader else new_header(options), options.space)
     files = SweepFiles(folder, reader)
     carried = state.header["learnt"]["carried"] if "learnt" in state.header else 0
-    schedulers = SchedulerGroup(options.schedulers, state, files, carried + options.plan.total)
+    total, budget = carried + options.plan.total, options.policy.checkpoint_budget
+    schedulers = SchedulerGroup(options.schedulers, state, files, total, budget)
     history = SearchHistory(state, options.plan, options.search, options.where)
     if reader is not None and options.schedulers:
         prescan = JournalReader(folder).feed(JournalPrescan)

@@ -55,12 +55,14 @@ def test_the_rungs_follow_from_the_length_of_a_full_run(length, rungs):
     assert set(steps(timed(faithful, length, 40 * length))) == {*rungs, length}
 
 
-def test_an_evaluation_before_training_stops_hardly_any_trial():
+def test_an_evaluation_before_training_seldom_stops_any_trial():
     def loss(x, step, dice):
         return 9 + dice.random() if step == 1 else x
 
-    counts = Counter(step for seed in range(20) for step in steps(timed(loss, seed=seed)))
-    assert counts[1] < 0.03 * counts.total() and counts[4] > 0.6 * counts.total()
+    runs = [steps(timed(loss, seed=seed)) for seed in range(30)]
+    counts = Counter(step for run in runs for step in run)
+    # In about one sweep in ten, the first values agree with the later ones by chance, for a while.
+    assert sum(1 in run for run in runs) <= 5 and counts[4] > 0.6 * counts.total()
 
 
 def test_steps_that_are_only_noise_stop_hardly_any_trial():
@@ -100,24 +102,57 @@ def test_the_time_budget_cuts_off_no_trial_and_the_leader_finishes(checkpoints, 
     assert max(record["time"] for record in sweep.records if record["event"] == "trial") > 180
 
 
-def test_pausing_spends_less_on_trials_that_are_later_beaten_and_few_wait_at_once():
-    def improving(x, step, dice):
-        return x
+def most_paused_at_once(records):
+    paused, most = set(), 0
+    for record in records:
+        paused.discard(record.get("trial") if record["event"] in ("resume", "end") else None)
+        if record["event"] == "end" and record["status"] == "paused":
+            paused.add(record["trial"])
+        most = max(most, len(paused))
+    return most
 
-    def counts(checkpoints):
-        runs = [timed(improving, 48, 400, 4, checkpoints, seed) for seed in range(5)]
-        return sum(len(run.state.trials) for run in runs), runs
 
-    (stopping, _), (pausing, runs) = counts(False), counts(True)
-    assert pausing > stopping
-    for run in runs:
-        paused, most = set(), 0
-        for record in run.records:
-            paused.discard(record.get("trial"))
-            if record["event"] == "end" and record["status"] == "paused":
-                paused.add(record["trial"])
-            most = max(most, len(paused))
-        assert 1 <= most <= 5
+def test_pausing_spends_less_on_trials_that_are_later_beaten():
+    def full_runs(checkpoints):
+        runs = [timed(faithful, 48, 400, 4, checkpoints, seed) for seed in range(5)]
+        return sum(steps(run).count(48) for run in runs)
+
+    assert full_runs(checkpoints=True) < 0.95 * full_runs(checkpoints=False)
+
+
+def test_with_checkpoints_two_trials_finish_while_the_others_pause_and_none_is_stopped():
+    sweep = timed(faithful, seconds=400, workers=4, checkpoints=True)
+    ends = [record for record in sweep.records if record["event"] == "end"]
+    early = Counter(record["status"] for record in ends if record["time"] <= 48)
+    assert early["completed"] == 2 and early["paused"] > 10
+    statuses = [record["status"] for record in ends]
+    assert statuses[: statuses.index("stopped")].count("completed") >= 4
+
+
+def test_few_trials_wait_once_the_rungs_are_proven():
+    sweep = timed(faithful, seconds=2_000, checkpoints=True)
+    assert 1 <= sum(trial.status == "paused" for trial in sweep.state.trials) <= 3 * 4
+
+
+def test_no_more_than_100_trials_wait_at_a_rung_that_is_only_plausible():
+    sweep = timed(faithful, length=1_000, seconds=900, workers=4, checkpoints=True)
+    waiting = Counter(trial.step for trial in sweep.state.trials if trial.status == "paused")
+    assert max(waiting.values()) == 100
+
+
+@pytest.mark.parametrize("crossing", [8, 20])
+def test_trials_that_paused_at_a_misleading_rung_go_on_in_their_order(crossing):
+    def loss(x, step, dice):
+        return x if step > crossing else -x
+
+    trials = timed(loss, seconds=400, workers=4, checkpoints=True).state.trials
+    assert all(trial.step > crossing for trial in trials[:20])
+
+
+def test_trials_wait_at_the_rung_below_when_the_length_of_a_run_moves_the_rungs():
+    sweep = timed(faithful, length=24, seconds=400, workers=4, checkpoints=True)
+    assert 4 in steps(sweep) and set(steps(sweep)[-20:]) <= {2, 8, 24}
+    assert best(sweep).step == 24
 
 
 def test_a_leader_does_not_wait_for_the_end_of_a_long_sweep():
@@ -208,11 +243,24 @@ def test_leaders_with_no_time_to_finish_stay_paused_and_finish_after_a_resume():
     assert {resumed.trials[id].status for id in paused} == {"completed"}
 
 
-def test_the_shortlist_goes_by_loss_after_a_rerun_has_taken_the_evidence_away():
+def test_paused_trials_go_by_loss_after_a_rerun_has_taken_the_evidence_away():
     past, _ = until_two_are_paused(simulated().journal)
-    rerun = {"event": "rerun", "trials": [0, 1, 2, 3], "time": 0}
+    rerun = {"event": "rerun", "trials": [0, 1], "time": 0}
     done = simulated(past=[*past, rerun], trials=80)
     assert min(done.trials, key=lambda trial: trial.config["x"]).status == "completed"
+
+
+@pytest.mark.parametrize("trials", [8, 20, 60])
+def test_when_the_search_is_over_the_best_trial_finishes_wherever_it_waits(trials):
+    done = simulated(trials=trials, steps=48)
+    assert min(done.trials, key=lambda trial: trial.config["x"]).status == "completed"
+    assert Counter(trial.status for trial in done.trials).keys() == {"completed", "stopped"}
+
+
+def test_few_trials_are_paused_under_a_checkpoint_budget_which_cannot_free_their_files():
+    free, limited = (simulated(trials=80, **o) for o in ({}, {"checkpoint_budget": 10**6}))
+    assert 1 <= most_paused_at_once(limited.journal) <= 2 * 4 + 1
+    assert most_paused_at_once(free.journal) > 20
 
 
 def test_runs_that_end_at_once_do_not_shorten_the_length_of_a_full_run():

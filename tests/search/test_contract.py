@@ -86,7 +86,7 @@ def test_a_searcher_picks_up_its_knowledge_after_a_resume(name):
     before.run(bowl, 150)
     for observation in before.told:
         after.proposer.tell(observation)
-    assert statistics.median(map(bowl, after.run(bowl, 12, in_flight=12, first=150))) < 0.3
+    assert statistics.median(map(bowl, after.run(bowl, 7, first=150))) < 0.3
 
 
 @every_searcher

@@ -23,10 +23,10 @@ def best(configs):
 
 def test_the_gradient_of_the_fit_matches_finite_differences():
     rng, process = np.random.default_rng(0), GaussianProcess(np.array([True, True]))
-    rows = rng.random((12, 2))
-    process.fit(rows, rng.normal(size=12), rng.random(12))
-    gaps = ((rows.T[:, :, None] - rows.T[:, None, :]) ** 2).reshape(2, -1)
-    settings = rng.normal(size=5)
+    rows = rng.random((12, 3))
+    process.fit(rows[:, :2], rng.normal(size=12), uncertainties=rows[:, 2])
+    gaps = ((rows.T[:, :, None] - rows.T[:, None, :]) ** 2).reshape(3, -1)
+    settings = rng.normal(size=6)
     numeric = approx_fprime(settings, lambda s: process._negative_log_posterior(s, gaps)[0], 1e-6)
     assert process._negative_log_posterior(settings, gaps)[1] == pytest.approx(
         numeric, rel=1e-3, abs=1e-3
@@ -94,6 +94,26 @@ def test_an_early_trial_is_expected_to_go_the_way_that_others_went(slope):
         [*ended, curve(-9, 1, extrapolation.CurveStatus.RUNNING)], 0
     )
     assert values[3] == pytest.approx(values[1]) and uncertainties[3] > 0 == uncertainties[1]
+
+
+def test_the_model_learns_where_early_estimates_are_wrong():
+    def error_at_the_slow_end(uncertainty):
+        x, process = np.tile(np.linspace(0, 1, 12), 2), GaussianProcess(np.array([True]))
+        is_early = np.arange(24) < 12
+        # Early estimates say that a high x is bad, and final values that it is good.
+        process.fit(x[:, None], np.where(is_early, x, -x), uncertainty * is_early)
+        return abs(process.predict(np.array([[1.0, uncertainty]]))[0][0] - 1)
+
+    assert error_at_the_slow_end(1.0) < 0.1 < 0.5 < error_at_the_slow_end(0.0)
+
+
+def test_a_cut_short_trial_counts_as_pending_so_that_it_is_not_repeated(monkeypatch):
+    counts, add = [], GaussianProcess.add_pending
+    monkeypatch.setattr(
+        GaussianProcess, "add_pending", lambda *args: counts.append(len(args[1])) or add(*args)
+    )
+    Search("gp", SQUARE).run(lambda c: ((bowl(c),), 1, True), 10)
+    assert counts == [7, 8, 9]
 
 
 def test_the_search_uses_one_blas_thread_and_puts_the_count_back(monkeypatch):

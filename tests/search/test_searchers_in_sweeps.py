@@ -62,6 +62,23 @@ def test_a_searcher_sees_running_trials_and_again_after_a_resume():
         assert searcher.told[:-1] == [(step, -step) for step in (*range(1, 9), 10, 12, 14, 16)]
 
 
+def test_a_searcher_hears_that_a_trial_has_paused_and_again_after_a_resume():
+    class Watching(Recording):
+        def tell_progress(self, observation):
+            self.told += [(observation.trial_id, observation.step)] * observation.cut_short
+
+    def train(config):
+        saved = pt.get_checkpoint()
+        for step in range(int((saved / "step").read_text()) if saved else 0, 12):
+            (folder := pt.new_checkpoint()).joinpath("step").write_text(str(step + 1))
+            pt.report(loss=config["x"], checkpoint=folder)
+
+    searcher, options = Watching(), {"num_samples": 3, "max_workers": 1, "scheduler": "auto"}
+    for resume in (False, True):
+        run(train, X, search=searcher, metric="loss", path="out", resume=resume, **options)
+        assert [told for told in searcher.told if len(told) == 2] == [(2, 4)]
+
+
 def test_auto_suggests_after_a_resume_what_it_would_have():
     def train(config):
         for step in range(1, 6):

@@ -93,7 +93,8 @@ class Simulation:
         self.prefetched, self.prefetch_counts, self.begun = {}, Counter(), []
         self.state, self._files = self.new_state(), FilesInMemory()
         self.trials = Trials(self.state, self._files)
-        group = SchedulerGroup(schedulers, self.state, self._files, trials)
+        budget = policy.get("checkpoint_budget", math.inf)
+        group = SchedulerGroup(schedulers, self.state, self._files, trials, budget)
         self.journal, prescan = [], JournalPrescan(past)
         for record in past[: prescan.whole]:
             self._write([record])

@@ -29,7 +29,7 @@ _LARGEST = 1e150
 
 
 class CurveStatus(Enum):
-    """Whether a trial is still running, or how it ended."""
+    """Whether a trial is running, or how it ended. A paused trial is cut short until it goes on."""
 
     RUNNING = auto()
     FINISHED = auto()
@@ -115,11 +115,11 @@ def estimate(curves: Sequence[Curve], objective: int) -> FinalLosses:
         uncertainties[unfinished] = np.maximum(
             1 - steps[unfinished] / (steps[~failed].max() + 0.1), 0
         )
-        if finished.any():
-            # A scheduler found the cut-short trials poor, so none may look like the best. With no
-            # curves to extrapolate, that verdict is all that is known, and they count as the worst.
-            floor = np.quantile(values[finished], 0.25) if len(known) else values[finished].max()
-            np.maximum(values, floor, out=values, where=statuses == CurveStatus.CUT_SHORT)
+        if finished.any() and not len(known):
+            # With no curves to extrapolate, all that is known of the cut-short trials is that a
+            # scheduler found them poor. So they count as the worst.
+            is_cut_short = statuses == CurveStatus.CUT_SHORT
+            np.maximum(values, values[finished].max(), out=values, where=is_cut_short)
     values = np.clip(values, -_FARTHEST, _FARTHEST)
     values[failed] = max(values[~failed].max(), math.log1p(1 / _SOFTNESS))
     return FinalLosses(values, uncertainties, warp)

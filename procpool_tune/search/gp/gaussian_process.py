@@ -23,6 +23,8 @@ _LENGTH, _LENGTH_SPREAD = 0.6, 0.7
 """The median length scale is this times the square root of the number of dimensions."""
 _LENGTH_FOR_A_CHOICE = 1.4
 """Two options are as far apart as the ends of a range, and so need a longer scale."""
+_LENGTH_FOR_UNCERTAINTY = 4.0
+"""A long scale says that an early estimate is expected to be much like the final value."""
 _SIGNAL, _SIGNAL_SPREAD = 3.0, 1.0
 _NOISE, _NOISE_SPREAD = 0.001, 1.5
 _ESTIMATE_NOISE, _ESTIMATE_NOISE_SPREAD = 0.1, 1.0
@@ -41,10 +43,10 @@ class GaussianProcess:
 
     def __init__(self, is_ordered: Array) -> None:
         """Start from the priors. Rows to predict may lack the last columns, which are then 0."""
-        self._is_ordered = is_ordered
-        width = len(is_ordered)
-        lengths = np.where(is_ordered, _LENGTH, _LENGTH_FOR_A_CHOICE) * math.sqrt(width)
-        self._prior = np.log([*lengths, _SIGNAL, _NOISE, _ESTIMATE_NOISE])
+        lengths = np.where(is_ordered, _LENGTH, _LENGTH_FOR_A_CHOICE) * math.sqrt(len(is_ordered))
+        self._is_ordered = np.append(is_ordered, True)
+        width = len(self._is_ordered)
+        self._prior = np.log([*lengths, _LENGTH_FOR_UNCERTAINTY, _SIGNAL, _NOISE, _ESTIMATE_NOISE])
         self._spread = np.array(
             [_LENGTH_SPREAD] * width + [_SIGNAL_SPREAD, _NOISE_SPREAD, _ESTIMATE_NOISE_SPREAD]
         )
@@ -53,7 +55,13 @@ class GaussianProcess:
         self._evaluations = _EVALUATIONS_AT_FIRST
 
     def fit(self, rows: Array, values: Array, uncertainties: Array) -> None:
-        """Fit the model. A value whose uncertainty is above 0 gets extra noise in proportion."""
+        """Fit the model. A value whose uncertainty is above 0 is only an estimate.
+
+        Estimates get extra noise. Their errors also follow a pattern, as when every config with a
+        low learning rate starts slowly. So the uncertainty is one more column of each row, along
+        which the function may change. Predictions are for an uncertainty of 0.
+        """
+        rows = np.column_stack([rows, uncertainties])
         self._centre, self._scale = values.mean(), values.std() or 1.0
         self._rows, self._values = rows, (values - self._centre) / self._scale
         self._uncertainties = uncertainties

@@ -42,8 +42,8 @@ _LOCAL_STARTS = 5
 """Local search starts from this many of the best trials."""
 _GUESS_WEIGHT = 5.0
 """The weight of the prior around the guesses, which is divided by the number of results."""
-_MARGIN = 0.4
-"""Under a scheduler, suggestions look in turn for a gain of this much and of twice as much."""
+_MARGIN = 0.8
+"""Under a scheduler, suggestions look for a gain of at least this much in the warped loss."""
 _TOLERANCE = 0.2
 """How much of its score's logarithm a suggestion may give up for random values."""
 _FREE_MISSES, _TOLERANCE_FOR_EACH_MISS, _MOST_TOLERANCE = 10, 0.08, 4.0
@@ -89,7 +89,9 @@ class GpSearcher(ReplayableSearcher):
         return params
 
     def tell_progress(self, observation: Observation) -> None:
-        self._curve(observation).add(observation)
+        curve = self._curve(observation)
+        curve.add(observation)
+        curve.status = CurveStatus.CUT_SHORT if observation.cut_short else CurveStatus.RUNNING
 
     def tell(self, observation: Observation) -> None:
         if observation.is_related and not self._has_related:
@@ -128,20 +130,21 @@ class GpSearcher(ReplayableSearcher):
         if results < _FEWEST_RESULTS or len(curves) < _FIRST_TRIALS:
             return self._initial_row(optimizer, len(curves))
         known = self._worth_modelling(known)
-        running = [curve for curve in curves if curve.status is CurveStatus.RUNNING][
-            -_MOST_PENDING:
-        ]
-        rows = np.array([curve.row for curve in known + running])
+        # The model is never told how a cut-short trial would have ended. It would therefore expect
+        # to learn much from a repeat, unless that trial counts as pending, as a running one does.
+        unfinished = (CurveStatus.RUNNING, CurveStatus.CUT_SHORT)
+        pending = [curve for curve in curves if curve.status in unfinished][-_MOST_PENDING:]
+        rows = np.array([curve.row for curve in known + pending])
         tried = encoder.filled(rows)
         models, values = self._fit(known, tried)
-        is_feasible = np.array([curve.is_feasible for curve in known + running])
+        is_feasible = np.array([curve.is_feasible for curve in known + pending])
         is_feasible[len(known) :] &= self._feasibility(tried[len(known) :]) > np.log(0.5)
         # Until some trial keeps to the constraints, the chance of that is all that counts.
         weight = float(is_feasible.any())
         is_feasible |= not weight
         # Where a scheduler stops poor trials early, it is cheap to be bold.
         is_bold = any(curve.status is CurveStatus.CUT_SHORT for curve in known)
-        margin = _MARGIN * (len(curves) % 2 + 1) if is_bold else 0.0
+        margin = _MARGIN if is_bold else 0.0
         gain = (
             ExpectedImprovement(models[0][0], tried, is_feasible, margin)
             if len(models) == 1
@@ -169,17 +172,17 @@ class GpSearcher(ReplayableSearcher):
     ) -> tuple[list[tuple[GaussianProcess, Warp]], Array]:
         """Fit a model for each objective. Return the models, and the values given to the last.
 
-        `tried` holds the rows of `known`, followed by those of the running trials.
+        `tried` holds the rows of `known`, followed by those of the pending trials.
         """
-        rows, running = tried[: len(known)], tried[len(known) :]
+        rows, pending = tried[: len(known)], tried[len(known) :]
         is_related, models = np.array([curve.is_related for curve in known]), []
         if self._has_related:
             rows = np.column_stack([rows, is_related])
         for objective, process in enumerate(self._processes):
             values, uncertainties, warp = estimate(known, objective)
             process.fit(rows, values, np.maximum(uncertainties, is_related))
-            if len(running):
-                process.add_pending(running)
+            if len(pending):
+                process.add_pending(pending)
             models.append((process, warp))
         self._feasibility.fit(known)
         return models, values
@@ -233,4 +236,4 @@ def _initial_design(rng: np.random.Generator, is_ordered: Array) -> Array:
     count, width = _FIRST_TRIALS, len(is_ordered)
     parts = rng.permuted(np.tile(np.arange(count)[:, None], width), axis=0)
     positions = (parts + rng.random((count, width))) / count
-    return np.where(is_ordered, 0.5 + _FIRST_TRIALS_SPAN * (positions - 0.5), positions)
+    return np.asarray(np.where(is_ordered, 0.5 + _FIRST_TRIALS_SPAN * (positions - 0.5), positions))
