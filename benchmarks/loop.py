@@ -14,7 +14,8 @@ from procpool_tune.space.space import Space
 
 from . import real_tasks
 from .common import print_setting, print_table
-from .real_runs import LEAST_REGRET, OptunaOwn, proposer
+from .real_runs import OptunaOwn, proposer
+from .regret import Estimate
 
 NETWORK = Space.of(real_tasks.NETWORK)
 
@@ -46,19 +47,20 @@ def constrained(data, name, method, seed, bound, trials):
 
 
 def constraints(data, names, seeds, trials):
-    methods, regrets, shares = ("auto", "tpe", "Optuna's TPE"), [], []
+    methods, runs = ("auto", "tpe", "Optuna's TPE"), []
     for name in names:
         draws = RandomDraws(NETWORK, 0)
         times = sorted(seconds_and_error(data, name, draws.draw(n, {}))[0] for n in range(500))
-        runs = [[constrained(data, name, m, s, times[100], trials) for s in seeds] for m in methods]
-        best = min(error for own in runs for error, _ in own)
-        regrets.append(
-            [max(statistics.median(e for e, _ in own) - best, LEAST_REGRET) for own in runs]
+        runs.append(
+            [[constrained(data, name, m, s, times[100], trials) for s in seeds] for m in methods]
         )
-        shares.append([statistics.mean(share for _, share in own) for own in runs])
-    regret = [statistics.geometric_mean(own) for own in zip(*regrets, strict=True)]
-    share = [statistics.mean(own) for own in zip(*shares, strict=True)]
-    rows = [[m, r / regret[-1], f"{s:.0%}"] for m, r, s in zip(methods, regret, share, strict=True)]
+    # Each of these is laid out by method, task and seed.
+    errors, shares = np.transpose(runs, (3, 1, 0, 2))
+    regrets = errors - errors.min(axis=(0, 2), keepdims=True)
+    rows = [
+        [method, Estimate.ratio(own, regrets[-1]), f"{share.mean():.0%}"]
+        for method, own, share in zip(methods, regrets, shares, strict=True)
+    ]
     print_table(["under a constraint", "regret, to Optuna's", "later trials feasible"], rows)
 
 
@@ -76,30 +78,28 @@ def explore(method, space, seed, trials, loss, lessons=()):
     return found
 
 
-def learning(data, names, seeds, trials):
+def regret_after_a_sweep(task, method, seed, earlier_trials, trials):
     """The earlier sweep had a narrower range for one parameter, and lacked two others."""
     lacked = {"momentum": 0.5, "num_layers": 3}
     kept = {key: value for key, value in real_tasks.NETWORK.items() if key not in lacked}
-    narrow, rows = Space.of({**kept, "learning_rate": pt.loguniform(1e-4, 1e-2)}), []
+    narrow = Space.of({**kept, "learning_rate": pt.loguniform(1e-4, 1e-2)})
+
+    def regret(config):
+        return max(task.end(lacked | config) - task.optimum, 0)
+
+    earlier = explore(method, narrow, seed, earlier_trials, regret)
+    return min(value for _, value in explore(method, NETWORK, 99 + seed, trials, regret, earlier))
+
+
+def learning(data, names, seeds, trials):
+    tasks, rows = [real_tasks.task(data, "lcbench", name) for name in names], []
     for method in ("auto", "tpe"):
-        ratios = []
-        for name in names:
-            task = real_tasks.task(data, "lcbench", name)
-
-            def regret(config, task=task):
-                return max(task.curve(lacked | config)[-1] - task.optimum, LEAST_REGRET)
-
-            def median(teaches, method=method, regret=regret):
-                earlier = (explore(method, narrow, s, 2 * trials * teaches, regret) for s in seeds)
-                runs = [
-                    explore(method, NETWORK, 9 + s, trials, regret, e)
-                    for s, e in enumerate(earlier)
-                ]
-                return statistics.median(min(value for _, value in run) for run in runs)
-
-            ratios.append(median(True) / median(False))
-        rows.append([method, statistics.geometric_mean(ratios), sum(r > 1 for r in ratios)])
-    print_table(["with lessons", "regret, to without", "tasks made worse"], rows)
+        with_one, without = (
+            [[regret_after_a_sweep(t, method, s, earlier, trials) for s in seeds] for t in tasks]
+            for earlier in (2 * trials, 0)
+        )
+        rows.append([method, Estimate.ratio(with_one, without)])
+    print_table(["with an earlier sweep", "regret, to without"], rows)
 
 
 def confirming(data, seeds, trials):
@@ -107,6 +107,7 @@ def confirming(data, seeds, trials):
     plans, regrets = [(0, 0), (2, 3), (3, 5), (5, 5)], []
     for name in real_tasks.names(data, "noisy", 0) + real_tasks.names(data, "noisy", 1):
         task = real_tasks.task(data, "noisy", name)
+        regrets.append([])
         for seed in seeds:
             dice = random.Random(seed)
 
@@ -119,12 +120,12 @@ def confirming(data, seeds, trials):
                 means = [statistics.mean(seen(c) for _ in range(count)) for c in leaders[:top]]
                 winners.append(leaders[np.argmin(means) if top else 0])
             winners.append(min(found, key=lambda pair: pair[1])[0])
-            regrets.append([task.curve(config)[-1] - task.optimum for config in winners])
-    means = np.mean(regrets, 0)
+            regrets[-1].append([task.end(config) - task.optimum for config in winners])
+    unconfirmed, *others = np.transpose(regrets, (2, 0, 1))
     labels = [(f"`Confirm({top}, {count})`", top * count) for top, count in plans[1:]]
     rows = [
-        [*label, mean / means[0]]
-        for label, mean in zip([*labels, ("more search", 15)], means[1:], strict=True)
+        [*label, Estimate.ratio(own, unconfirmed)]
+        for label, own in zip([*labels, ("more search", 15)], others, strict=True)
     ]
     print_table([f"after {trials} trials", "further runs", "true regret, to none"], rows)
 
@@ -145,6 +146,6 @@ if __name__ == "__main__":
 
     print_setting("optuna", "rustuna", "scipy")
     tasks = real_tasks.names(given.data, "lcbench", given.half)
-    constraints(given.data, tasks, *size(5, 60))
-    learning(given.data, tasks, *size(5, 15))
+    constraints(given.data, tasks, *size(10, 60))
+    learning(given.data, tasks, *size(10, 15))
     confirming(given.data, *size(20, 50))

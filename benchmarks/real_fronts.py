@@ -4,12 +4,15 @@ import argparse
 import math
 import statistics
 
+import numpy as np
+
 from procpool_tune import Observation
 from procpool_tune.space.space import Space
 
 from . import real_tasks
 from .common import print_setting, print_table
 from .real_runs import proposer
+from .regret import Estimate
 
 METHODS = ("auto", "tpe", "nsga2", "random")
 
@@ -36,16 +39,14 @@ def area(points, corner):
 
 
 def shortfalls(data, name, seeds, trials):
-    """For each method, the median share that it misses of what all runs together dominate."""
+    """For each method and seed, the share that it misses of what all runs together dominate."""
     runs = {
         method: [outcomes(data, name, method, seed, trials) for seed in seeds] for method in METHODS
     }
     typical = [point for run in runs["random"] for point in run]
     corner = [statistics.median(values) for values in zip(*typical, strict=True)]
     whole = area([point for own in runs.values() for run in own for point in run], corner)
-    return [
-        statistics.median(1 - area(run, corner) / whole for run in own) for own in runs.values()
-    ]
+    return [[1 - area(run, corner) / whole for run in own] for own in runs.values()]
 
 
 if __name__ == "__main__":
@@ -57,4 +58,5 @@ if __name__ == "__main__":
     print_setting("rustuna", "scipy")
     names = real_tasks.names(given.data, "lcbench", 1)
     rows = [shortfalls(given.data, name, range(given.seeds), given.trials) for name in names]
-    print_table(METHODS, [[f"{statistics.mean(own):.1%}" for own in zip(*rows, strict=True)]])
+    *others, random = np.transpose(rows, (1, 0, 2))
+    print_table(METHODS[:-1], [[Estimate.ratio(own, random) for own in others]])

@@ -16,8 +16,6 @@ from procpool_tune.space.space import Point, Space
 from . import real_tasks
 from .timed_sweep import TimedSweep
 
-LEAST_REGRET = 1e-4
-
 
 class Run(NamedTuple):
     family: str

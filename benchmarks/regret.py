@@ -37,6 +37,12 @@ class Estimate(NamedTuple):
         variance = logarithms.var(axis=1, ddof=seeds > 1).sum() / seeds / tasks**2
         return cls(value := math.exp(logarithms.mean()), value * math.sqrt(variance))
 
+    @classmethod
+    def ratio(cls, regrets, baseline):
+        """The ratio of two methods' final regrets, which are laid out by task and seed."""
+        floor = _SOFTENING * np.mean(baseline, axis=1, keepdims=True) + 1e-12
+        return cls.of(np.log(regrets + floor) - np.log(baseline + floor))
+
     def __str__(self):
         return f"{self.value:.2f} ± {self.error:.2f}"
 

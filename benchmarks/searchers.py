@@ -1,11 +1,12 @@
-"""Median regret after 100 trials, and the cost of a suggestion, beside Optuna's TPE."""
+"""The cheaper searchers on test functions: their regret, and the cost of a suggestion."""
 
 import argparse
-import statistics
+import math
 import time
 from collections import deque
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import optuna
 
 import procpool_tune as pt
@@ -16,6 +17,7 @@ from procpool_tune.space.space import Point, Space
 
 from .common import print_setting, print_table
 from .problems import PROBLEMS, box, rosenbrock
+from .regret import Estimate
 
 METHODS = ["Optuna", "tpe", "hyperopt", "cmaes", "nsga2", "random"]
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -68,13 +70,16 @@ def searcher(method, space, seed):
 
 
 def best_loss(name, method, seed, in_flight, trials):
-    """A result is told only once `in_flight - 1` later trials have been asked for."""
+    """Return the best loss of one search, or NaN if the searcher refuses the problem.
+
+    A result is told only once `in_flight - 1` later trials have been asked for.
+    """
     problem, waiting, losses = PROBLEMS[name], deque(), []
     space = Space.of(problem.space)
     try:
         search = searcher(method, space, seed)
     except ValueError:
-        return None
+        return math.nan
     for number in range(trials):
         params = search.ask(number)
         losses.append(float(problem.loss(space.config(Point(params, {})))))
@@ -85,20 +90,21 @@ def best_loss(name, method, seed, in_flight, trials):
 
 
 def regret_table(pool, in_flight, seeds, trials):
-    rows, ratios = [], []
+    """Print each method's final regret, as a ratio to random search's."""
+    regrets = []
     for name, problem in PROBLEMS.items():
         jobs = [
             [pool.submit(best_loss, name, m, s, in_flight, trials) for s in seeds] for m in METHODS
         ]
-        runs = [[job.result() for job in method] for method in jobs]
-        optimum = problem.optimum
-        if optimum is None:
-            optimum = min(loss for losses in runs for loss in losses if loss is not None)
-        regrets = ["refuses" if None in r else statistics.median(r) - optimum for r in runs]
-        ratios.append(regrets[1] / regrets[0])
-        rows.append([name, *regrets, ratios[-1]])
-    print_table([f"{in_flight} in flight", *METHODS, "tpe / Optuna"], rows)
-    print(f"geometric mean of tpe / Optuna: {statistics.geometric_mean(ratios):.2f}\n")
+        losses = np.array([[job.result() for job in method] for method in jobs])
+        regrets.append(losses - (np.nanmin(losses) if problem.optimum is None else problem.optimum))
+
+    def cells(by_problem):
+        *others, random = np.transpose(by_problem, (1, 0, 2))
+        return ["refuses" if np.isnan(r).any() else Estimate.ratio(r, random) for r in others]
+
+    rows = [[name, *cells([own])] for name, own in zip(PROBLEMS, regrets, strict=True)]
+    print_table([f"{in_flight} in flight", *METHODS[:-1]], [*rows, ["all", *cells(regrets)]])
 
 
 def milliseconds_to_suggest(method, history, timed):
@@ -118,7 +124,7 @@ def milliseconds_to_suggest(method, history, timed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=30)
+    parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--trials", type=int, default=100)
     parser.add_argument(
         "--history",
