@@ -253,10 +253,18 @@ class AttemptEnds:
 
     def _settle(self, attempt: Attempt, outcome: Outcome) -> None:
         details = self._details(attempt, outcome)
-        self.conclude(attempt.trial, outcome.status, outcome.duration, details)
+        trial = attempt.trial
+        if outcome.status is Status.FAILED and trial.was_paused and trial.reported <= trial.started:
+            self._outbox.warn(
+                f"trial {trial.id} failed as it continued from its pause at step {trial.step}, "
+                "before any new report. Check how it loads its checkpoint, and that it works when "
+                "that checkpoint is from its last epoch",
+                topic="failed after a pause",
+            )
+        self.conclude(trial, outcome.status, outcome.duration, details)
         if attempt.decision is Decision.PAUSE and outcome.status is Status.COMPLETED:
             # The trial ran to its end while the pause waited for a checkpoint.
-            self._attempts.require_checkpoints(attempt.trial)
+            self._attempts.require_checkpoints(trial)
 
     def _details(self, attempt: Attempt, outcome: Outcome) -> EndDetails:
         """Decide whether the trial runs again, and return the `end` record's optional fields.

@@ -73,7 +73,7 @@ class SchedulerGroup:
             self._auto.may_pause = not any(isinstance(s, NoProgress | Target) for s in schedulers)
             self._auto.may_pause_many = checkpoint_budget == math.inf
         self.has_finalists = self._auto is not None
-        """Whether paused trials go on only as `finalists`, and so may be left for a resume."""
+        """Whether `finalists` decides on the last paused trials, and may leave them paused."""
         self.stops_early = self._auto is not None or self.first_rung is not None
         rules = [rule for rule in schedulers if isinstance(rule, Thresholds)]
         self.names_in_thresholds = {name for rule in rules for name in rule.thresholds} - {STEP}

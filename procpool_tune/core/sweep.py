@@ -163,8 +163,12 @@ class Sweep:
         return self._began + float(budget)
 
     @property
-    def _seconds_left(self) -> float:
-        return self._budget_ends - self._context.outbox.now
+    def _seconds_to_search(self) -> float:
+        """What is left of `time_budget`, less the time that `confirm` should need."""
+        context = self._context
+        rounds = self._factory.rounds_to_confirm(context.pool.size or 1)
+        confirming = rounds and rounds * context.schedulers.seconds_to_reserve(paused=())
+        return self._budget_ends - context.outbox.now - confirming
 
     def take_output(self) -> tuple[list[Record], list[actions.Action]]:
         """Return the new records and actions. Write every record before running any action."""
@@ -192,7 +196,7 @@ class Sweep:
         # This is a loop because a review that only stops trials leads to no event, and so nothing
         # would prompt the next one.
         while context.queue.paused and (context.pauses.needs_review or self._is_stalled()):
-            context.pauses.review(self._is_stalled(), self._seconds_left, ends.after_end)
+            context.pauses.review(self._is_stalled(), self._seconds_to_search, ends.after_end)
         is_told_to_end = self.state.is_told_to_end
         early = StopReason.TARGET_REACHED if is_told_to_end else context.schedulers.stop_reason
         self._factory.search_is_over = early is not None
@@ -210,14 +214,14 @@ class Sweep:
     def close(self, reason: StopReason, now: float, by_signal: bool = False) -> None:
         """Record the end of every running attempt, and of this run."""
         self._context.outbox.advance_to(now)
-        is_cut_off = now >= self._budget_ends or bool(self._context.queue.paused)
+        is_cut_off = now >= self._budget_ends
         self._attempts.abort_scheduler_call()
         self._ends.interrupt_all(by_signal)
         self._factory.refuse_additions()
         if reason is StopReason.TIME_BUDGET and self._context.policy.confirm_top and is_cut_off:
             self.warn(
                 "time_budget ran out before confirm had finished its runs with new seeds; to "
-                "finish them, resume with a lower num_samples"
+                f"finish them without more search, resume with {spelled(num_samples=1)}"
             )
         self._context.outbox.record({"event": "close", "reason": reason})
 
@@ -240,11 +244,11 @@ class Sweep:
         # Filling the slots may have shown that the searcher has nothing more to suggest.
         if context.queue.paused and self._continue_finalists():
             fill()
-        while self._has_nothing_to_run() and (
-            self._is_stalled() if context.queue.paused else self._factory.confirm_leaders()
-        ):
-            if context.queue.paused:
-                context.pauses.review(True, self._seconds_left, self._ends.after_end)
+        while self._has_nothing_to_run():
+            if context.queue.paused and self._is_stalled():
+                context.pauses.review(True, self._seconds_to_search, self._ends.after_end)
+            elif not self._factory.confirm_leaders():
+                break
             fill()
         self._factory.record_total()
         if self._has_nothing_to_run():
@@ -258,7 +262,7 @@ class Sweep:
 
     def _is_too_late_for_a_trial(self) -> bool:
         """Return whether trials are yet to be made, and the scheduler says none could finish."""
-        context, policy = self._context, self._context.policy
+        context = self._context
         if self._budget_ends == math.inf or not self._factory.left:
             return False
         full_run = context.schedulers.seconds_to_reserve(paused=())
@@ -267,9 +271,7 @@ class Sweep:
                 "no more trials are started, since a full one takes longer than all of "
                 "time_budget; raise time_budget"
             )
-        confirming = math.ceil(policy.confirm_top * policy.confirm_seeds / (context.pool.size or 1))
-        needed = context.schedulers.seconds_to_reserve(context.queue.paused) + confirming * full_run
-        return needed > self._seconds_left
+        return context.schedulers.seconds_to_reserve(context.queue.paused) > self._seconds_to_search
 
     def _is_stalled(self) -> bool:
         """Return whether nothing can run until a scheduler decides on the paused trials."""
@@ -284,7 +286,9 @@ class Sweep:
         return (
             free > 0
             and self._factory.is_exhausted
-            and context.pauses.continue_finalists(free, self._seconds_left, self._ends.after_end)
+            and context.pauses.continue_finalists(
+                free, self._seconds_to_search, self._ends.after_end
+            )
         )
 
     def _has_nothing_to_run(self) -> bool:

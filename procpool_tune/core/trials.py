@@ -183,6 +183,15 @@ class TrialFactory:
                     self._create(record, point)
         return len(state.trials) > before
 
+    def rounds_to_confirm(self, slots: int) -> int:
+        """Return how many full runs, one after another, `confirm` should be left the time for."""
+        if not (top := self._policy.confirm_top):
+            return 0
+        seeds = self._policy.confirm_seeds
+        first = min(math.ceil(REPEATS_TO_TELL / top), seeds)
+        # One round is spare, since the leaders may be slower than the median trial.
+        return math.ceil(top * first / slots) + math.ceil(top * (seeds - first) / slots) + 1
+
     def _confirming_seed(self, index: int) -> int:
         """Return the seed of every leader's run with this index, and of no other trial."""
         # Runs that `learn_from` carried over had another sweep's seeds, which new ones must match.

@@ -34,8 +34,10 @@ _PROMOTED_SHARE, _PROMOTED_SHARE_AT_THE_LAST_RUNG = Fraction(1, 3), Fraction(1, 
 _FIRST_UNJUDGED = 2
 """These trials show how long a full run is, and whether their order lasts to its end."""
 _UNJUDGED_EVERY, _UNJUDGED_EVERY_AT_THE_LAST_RUNG = 8, 16
-_MOST_WAITING = {Trust.PLAUSIBLE: 100, Trust.PROVEN: 4}
-"""How many trials may wait at one rung."""
+_MOST_AT_A_PROVEN_RUNG = 4
+"""If more trials than this wait at a proven rung, the worst are stopped."""
+_MOST_AT_A_PLAUSIBLE_RUNG = 100
+"""If more trials than this wait at a plausible rung, the best go on."""
 _RECENT_STEPS = 6
 _SPARE_TIME = 1.25
 """The best paused trial is left this many times the seconds that it should need."""
@@ -51,7 +53,7 @@ class _Curve:
         self.judged_at: set[float] = set()
         self.lags = False
         """Whether the trial lagged when it reached its latest rung."""
-        self.needs_a_promotion = False
+        self.owes_a_promotion = False
         """Whether the trial was judged at its latest report, so that going on uses up one."""
 
 
@@ -70,6 +72,10 @@ class AutoScheduler(Scheduler):
         self._curves: dict[int, _Curve] = defaultdict(_Curve)
         self._arrivals: dict[float, int] = defaultdict(int)
         """How many trials have reached each power of two."""
+        self._first_arrivals: dict[float, set[int]] = defaultdict(set)
+        """The ids of the first trials to reach each power of two, which pass it unjudged."""
+        self._furthest = 0.0
+        """The most progress that any trial has reported."""
         self._promotions: dict[float, Fraction] = defaultdict(Fraction)
         """How many promotions each rung has earned and not yet used."""
 
@@ -80,13 +86,14 @@ class AutoScheduler(Scheduler):
         if trial.confirms is not None or not (losses := self._standings.losses(trial, loss)):
             return Decision.CONTINUE
         progress, curve = progress_of(trial), self._curves[trial.id]
-        if curve.needs_a_promotion:
-            curve.needs_a_promotion, left = False, self._rung_of(curve)
+        if curve.owes_a_promotion:
+            curve.owes_a_promotion, left = False, self._rung_of(curve)
             self._promotions[left] = max(self._promotions[left] - 1, Fraction())
         if progress.evaluations <= 2:
             # The first value may come before any training, so it is no evidence for a later step.
             curve.recent.clear()
         curve.recent.append(losses)
+        self._furthest = max(self._furthest, progress.value)
         if progress.evaluations == 1:
             self._rungs.add_first_value(progress.value)
         # Any power of two may turn out to be a rung, so the losses at all of them are kept.
@@ -97,6 +104,8 @@ class AutoScheduler(Scheduler):
             lags = peers.lags(trial.id, losses, _LEADING_SHARE)
             peers.enter(trial.id, losses)
             self._arrivals[rung] += 1
+            if len(self._first_arrivals[rung]) < _FIRST_UNJUDGED:
+                self._first_arrivals[rung].add(trial.id)
             # A report that passes several rungs is judged at the highest.
             if rung == self._rungs.at_or_before(progress.value):
                 curve.lags = lags
@@ -110,31 +119,39 @@ class AutoScheduler(Scheduler):
             for rung in curve.up_to:
                 self._add_evidence(trial.id, curve, rung, END)
             self._rungs.add_full_run(trial)
+        elif self._rungs.last == END:
+            # Another trial must take this one's place, or none might ever train to its end.
+            for first in self._first_arrivals.values():
+                first.discard(trial.id)
         return Decision.CONTINUE
 
     def promote(self, paused: Sequence[Trial], seconds_left: float) -> Mapping[int, Decision]:
         """Continue the paused trials that are due to go on, and stop those that never will be."""
         decisions: dict[int, Decision] = {}
         misjudged: list[Trial] = []
-        by_rung = self._by_rung(paused)
-        unpaid = Counter(self._rung_of(c) for c in self._curves.values() if c.needs_a_promotion)
-        for rung, waiting in by_rung.items():
+        for trial in paused:
+            # After a rerun, the past is replayed without its pauses, and so this may not be set.
+            self._curves[trial.id].owes_a_promotion = True
+        # A trial that was promoted has not used up its promotion until it reports again.
+        promoted = Counter(self._rung_of(c) for c in self._curves.values() if c.owes_a_promotion)
+        for rung, waiting in self._by_rung(paused).items():
+            promoted[rung] -= len(waiting)
             if (trust := self._rungs.trust(rung)) is Trust.NONE:
                 misjudged += waiting
                 continue
-            # A trial that was promoted has not used up its promotion until it reports again.
-            on_their_way = unpaid[rung] - len(waiting)
-            due = max(int(self._promotions[rung]) - on_their_way, 0)
+            due = max(int(self._promotions[rung]) - promoted[rung], 0)
             if trust is Trust.PROVEN:
-                decisions |= {t.id: Decision.STOP for t in waiting[due + _MOST_WAITING[trust] :]}
+                decisions |= {t.id: Decision.STOP for t in waiting[due + _MOST_AT_A_PROVEN_RUNG :]}
             else:
-                due = max(due, len(waiting) - _MOST_WAITING[trust])
+                due = max(due, len(waiting) - _MOST_AT_A_PLAUSIBLE_RUNG)
             going = self._able_to_finish(waiting[:due], seconds_left)
             decisions |= dict.fromkeys(going, Decision.CONTINUE)
         # Their losses tell nothing, so the oldest goes first. They go one at a time, in place of
         # new trials, since the trust in their rung may return.
-        oldest = sorted(self._able_to_finish(misjudged, seconds_left))[:1]
-        return decisions | dict.fromkeys(oldest, Decision.CONTINUE)
+        if not any(self._rungs.trust(rung) is Trust.NONE for rung in +promoted):
+            oldest = sorted(self._able_to_finish(misjudged, seconds_left))[:1]
+            decisions |= dict.fromkeys(oldest, Decision.CONTINUE)
+        return decisions
 
     def finalists(
         self, paused: Sequence[Trial], free_slots: int, seconds_left: float
@@ -161,7 +178,7 @@ class AutoScheduler(Scheduler):
     def _judge(self, trial: Trial, rung: float) -> Decision:
         trust, can_pause = self._rungs.trust(rung), self._can_pause(trial)
         needed = Trust.PLAUSIBLE if can_pause and self.may_pause_many else Trust.PROVEN
-        if trust < needed or self._passes_unjudged(rung):
+        if trust < needed or self._passes_unjudged(trial, rung):
             return Decision.CONTINUE
         curve = self._curves[trial.id]
         curve.judged_at.add(rung)
@@ -169,12 +186,12 @@ class AutoScheduler(Scheduler):
             return Decision.STOP if curve.lags else Decision.CONTINUE
         is_last = rung == self._rungs.last
         self._promotions[rung] += _PROMOTED_SHARE_AT_THE_LAST_RUNG if is_last else _PROMOTED_SHARE
-        curve.needs_a_promotion = True
+        curve.owes_a_promotion = True
         return Decision.PAUSE
 
-    def _passes_unjudged(self, rung: float) -> bool:
+    def _passes_unjudged(self, trial: Trial, rung: float) -> bool:
         """Return whether the latest trial to reach a rung is to go on, whatever its loss."""
-        if self._arrivals[rung] <= _FIRST_UNJUDGED:
+        if trial.id in self._first_arrivals[rung]:
             return True
         every = _UNJUDGED_EVERY_AT_THE_LAST_RUNG if rung == self._rungs.last else _UNJUDGED_EVERY
         return self._arrivals[rung] % every == 0 and not self._rungs.is_conclusive(rung)
@@ -193,8 +210,7 @@ class AutoScheduler(Scheduler):
         groups = defaultdict(list)
         for trial in paused:
             curve = self._curves[trial.id]
-            # After a rerun, the past is replayed without its pauses.
-            curve.needs_a_promotion, rung = True, self._rung_of(curve)
+            rung = self._rung_of(curve)
             groups[rung].append((curve.up_to.get(rung, ())[-1:], trial.id, trial))
         return {r: [t for *_, t in sorted(groups[r])] for r in sorted(groups, reverse=True)}
 
@@ -210,6 +226,8 @@ class AutoScheduler(Scheduler):
             self.may_pause
             and state.is_resumable
             and is_saved
+            # This may be the trial's last step, and its function would then have nothing to train.
+            and trial.progress < self._furthest
             and len(self._sweep.modes) == 1
             and not breaks_a_constraint(trial)
         )

@@ -100,8 +100,8 @@ class Searcher:
         """Learn from a trial that is still running. By default, this does nothing.
 
         It is called when the trial's progress is 1 to 8, and then four times for each doubling of
-        it. It is also called when a scheduler pauses the trial, with `cut_short` set. After a pause
-        or a retry, a step may come again. It then replaces what you were told from that step on.
+        it. After a retry, a step may come again. It then replaces what you were told from that step
+        on.
 
         Args:
             observation: The trial's values and its result so far. `observation.step` is its
@@ -126,6 +126,9 @@ class ReplayableSearcher(Searcher):
     A resumed sweep can replay every ask and tell on such a searcher, and so go on to make the same
     trials as an uninterrupted sweep. See resuming.py.
     """
+
+    def tell_pause(self, observation: Observation) -> None:
+        """Learn that a trial has paused. It may go on later, or never."""
 
 
 class InteractiveSearcher(Searcher):

@@ -23,7 +23,7 @@ from ..model.objective import Observation
 from ..model.trial_state import TrialState
 from ..space.dimensions import Dimension, Options, Range, multiple
 from ..space.space import Params, Point, Space
-from .base import InteractiveSearcher, Searcher
+from .base import InteractiveSearcher, ReplayableSearcher, Searcher
 from .plan import Plan, RandomDraws, mix
 
 Where = Callable[[Any], object]
@@ -64,7 +64,12 @@ class DedupingSearcher:
     def tell(self, observation: Observation, is_running: bool) -> None:
         if not is_running or observation.trial_id < _CURVES_REMEMBERED:
             self._told.append(Tell(observation, is_running))
-        (self.searcher.tell_progress if is_running else self.searcher.tell)(observation)
+        if not is_running:
+            self.searcher.tell(observation)
+        elif not observation.cut_short:
+            self.searcher.tell_progress(observation)
+        elif isinstance(self.searcher, ReplayableSearcher):
+            self.searcher.tell_pause(observation)
 
     def forget(self, trial_ids: Collection[int], set_up: Callable[[int], None]) -> None:
         """Take back the results of these trials.

@@ -86,6 +86,10 @@ class AutoSearcher(ReplayableSearcher):
         if max(observation.trial_id, 0) < self._gp_until:
             self._gp.tell_progress(observation)
 
+    def tell_pause(self, observation: Observation) -> None:
+        if observation.trial_id < self._gp_until:
+            self._gp.tell_pause(observation)
+
     def tell(self, observation: Observation) -> None:
         if max(observation.trial_id, 0) < self._gp_until:
             self._gp.tell(observation)

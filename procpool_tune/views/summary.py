@@ -245,6 +245,8 @@ def ranking_notes(state: SweepState) -> list[str]:
             f"{value_text(best.trained(objective))}, and is the best only because no trial that "
             "trained to the end can be ranked."
         )
+    if state.closed is not None and (paused := state.counts[Status.PAUSED]):
+        lines.append(f"Not ranked, since still paused: {paused:,}. A resume can continue them.")
     if stats.infeasible:
         bounds = escape_controls(", ".join(map(str, objective.constraints)))
         lines.append(
@@ -330,5 +332,5 @@ def _confirmation_lines(state: SweepState) -> list[str]:
     elif len(ranked) > 1:
         lines.append(f"Trial {ranked[0]} is ahead by more than the noise between seeds.")
     elif found and not ranked:
-        lines.append("The best is not confirmed: it rests on a single run.")
+        lines.append("These means were not used, so the best was chosen by its first run alone.")
     return ["With new seeds:", *lines] if lines else []

@@ -11,15 +11,20 @@ from support.simulator import Simulation
 import procpool_tune as pt
 from benchmarks.real_runs import proposer
 from benchmarks.timed_sweep import TimedSweep
+from procpool_tune.model import events
+from procpool_tune.model.actions import Answer
 from procpool_tune.schedulers.registry import scheduler_for
 from procpool_tune.space.space import Space
+from procpool_tune.views.summary import ranking_notes
 
 pytestmark = pytest.mark.long_simulation
 
 SPACE = {"x": pt.uniform(0, 1)}
 
 
-def timed(loss, length=48, seconds=1_000, workers=1, checkpoints=False, seed=0, **policy):
+def timed(
+    loss, length=48, seconds=1_000, workers=1, checkpoints=False, seed=0, kind=TimedSweep, **policy
+):
     """Run a sweep in which each step takes a second, and `loss(x, step, dice)` is reported."""
     space, dice = Space.of(SPACE), random.Random(seed)
 
@@ -27,9 +32,19 @@ def timed(loss, length=48, seconds=1_000, workers=1, checkpoints=False, seed=0, 
         return (loss(config["x"], step, dice) for step in range(1, length + 1))
 
     search = proposer("random", space, seed)
-    sweep = TimedSweep(space, curve, length, search, "auto", checkpoints, seconds, **policy)
+    sweep = kind(space, curve, length, search, "auto", checkpoints, seconds, **policy)
     sweep.run(workers)
     return sweep
+
+
+class Staggered(TimedSweep):
+    """Each worker begins two seconds after the one before, so that some trial is ahead."""
+
+    def _step(self, slot):
+        return super()._step(slot) if self._now > 2 * slot else None
+
+    def _settle(self, new_events):
+        super()._settle([event for event in new_events if event])
 
 
 def steps(sweep):
@@ -121,9 +136,9 @@ def test_pausing_spends_less_on_trials_that_are_later_beaten():
 
 
 def test_with_checkpoints_two_trials_finish_while_the_others_pause_and_none_is_stopped():
-    sweep = timed(faithful, seconds=400, workers=4, checkpoints=True)
+    sweep = timed(faithful, seconds=400, workers=4, checkpoints=True, kind=Staggered)
     ends = [record for record in sweep.records if record["event"] == "end"]
-    early = Counter(record["status"] for record in ends if record["time"] <= 48)
+    early = Counter(record["status"] for record in ends if record["time"] <= 54)
     assert early["completed"] == 2 and early["paused"] > 10
     statuses = [record["status"] for record in ends]
     assert statuses[: statuses.index("stopped")].count("completed") >= 4
@@ -135,7 +150,7 @@ def test_few_trials_wait_once_the_rungs_are_proven():
 
 
 def test_no_more_than_100_trials_wait_at_a_rung_that_is_only_plausible():
-    sweep = timed(faithful, length=1_000, seconds=900, workers=4, checkpoints=True)
+    sweep = timed(faithful, length=1_000, seconds=900, workers=4, checkpoints=True, kind=Staggered)
     waiting = Counter(trial.step for trial in sweep.state.trials if trial.status == "paused")
     assert max(waiting.values()) == 100
 
@@ -150,7 +165,7 @@ def test_trials_that_paused_at_a_misleading_rung_go_on_in_their_order(crossing):
 
 
 def test_trials_wait_at_the_rung_below_when_the_length_of_a_run_moves_the_rungs():
-    sweep = timed(faithful, length=24, seconds=400, workers=4, checkpoints=True)
+    sweep = timed(faithful, length=24, seconds=400, workers=4, checkpoints=True, kind=Staggered)
     assert 4 in steps(sweep) and set(steps(sweep)[-20:]) <= {2, 8, 24}
     assert best(sweep).step == 24
 
@@ -272,9 +287,79 @@ def test_runs_that_end_at_once_do_not_shorten_the_length_of_a_full_run():
     assert sum(trial.step == 24 for trial in results[100:]) < 8
 
 
-def test_time_is_left_for_confirm():
-    sweep = timed(
-        lambda x, step, dice: x + dice.random() / 99, seconds=600, confirm_top=2, confirm_seeds=2
-    )
+@pytest.mark.parametrize(("workers", "checkpoints"), [(1, False), (1, True), (4, True)])
+@pytest.mark.parametrize("seed", range(3))
+def test_time_is_left_for_confirm_though_trials_are_still_paused(workers, checkpoints, seed):
+    def loss(x, step, dice):
+        return x + dice.random() / 99
+
+    confirm = {"confirm_top": 2, "confirm_seeds": 3}
+    sweep = timed(loss, 48, 200 + 600 // workers, workers, checkpoints, seed, **confirm)
     further = [trial.status for trial in sweep.state.trials if trial.confirms is not None]
-    assert further == ["completed"] * 4 and not sweep.state.warnings
+    assert further == ["completed"] * 6 and not sweep.state.warnings
+
+
+@pytest.mark.parametrize("length", [4, 16, 64])
+def test_no_trial_is_paused_at_its_last_step_before_the_length_of_a_run_is_known(length):
+    class LateToReturn(TimedSweep):
+        """Each function takes one more second after its last report, as a test set would."""
+
+        def _carry_out(self, action):
+            is_last = isinstance(action, Answer) and action.step == length and not action.stop
+            return None if is_last else super()._carry_out(action)
+
+        def _step(self, slot):
+            if self._running[slot][1] < length:
+                return super()._step(slot)
+            del self._running[slot]
+            return events.Finished(slot, "completed", float(length))
+
+    sweep = timed(faithful, length, 5 * length, 4, checkpoints=True, kind=LateToReturn)
+    ends = Counter(record["status"] for record in sweep.records if record["event"] == "end")
+    halts = [r["step"] for r in sweep.records if r["event"] == "report" and "halt" in r]
+    assert ends["paused"] and length not in halts
+
+
+def test_a_function_that_fails_as_it_continues_is_told_what_to_check():
+    def train(config):
+        if pt.get_checkpoint():
+            raise KeyError("optimizer")
+        for step in range(1, 13):
+            (folder := pt.new_checkpoint()).joinpath("step").write_text(str(step))
+            pt.report(loss=config["x"], checkpoint=folder)
+
+    with pytest.warns(match="trial 2 failed as it continued from its pause at step 4, before any"):
+        sweeps.run(train, SPACE, num_samples=3, path="out", **OPTIONS)
+
+
+def test_other_trials_train_to_their_end_in_place_of_first_ones_that_fail():
+    class FirstTwoFail(TimedSweep):
+        def _step(self, slot):
+            assignment, step = self._running[slot]
+            if assignment.trial_id >= 2 or step < 70:
+                return super()._step(slot)
+            del self._running[slot]
+            return events.Finished(slot, "failed", float(step), error="out of memory")
+
+    sweep = timed(faithful, 100, 350, checkpoints=True, kind=FirstTwoFail)
+    assert steps(sweep)[:4] == [70, 70, 100, 100]
+
+
+def test_a_kill_changes_no_outcome_while_a_rung_gains_and_loses_trust():
+    def loss(config, step):
+        return config["x"] + 1 / step + 0.7 * random.Random(f"{config['x']}{step}").random()
+
+    def outcomes(**options):
+        done = simulated(loss, trials=30, steps=16, **options)
+        return [(trial.status, trial.step) for trial in done.trials], done.journal
+
+    whole, journal = outcomes()
+    for count, record in enumerate(journal, 1):
+        if record["event"] == "resume" and "more" not in record:
+            assert outcomes(past=journal[:count])[0] == whole
+
+
+def test_the_summary_says_that_paused_trials_are_not_ranked():
+    past, _ = until_two_are_paused(simulated().journal)
+    notes = ranking_notes(simulated(past=past, time_budget=0.1).state)
+    assert notes == ["Not ranked, since still paused: 2. A resume can continue them."]

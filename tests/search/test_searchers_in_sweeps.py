@@ -14,6 +14,7 @@ from support.sweeps import records, run, statuses
 from support.waiting import hang, wait_until
 
 import procpool_tune as pt
+from procpool_tune.search.gp.searcher import GpSearcher
 
 X = {"x": pt.uniform(0, 1)}
 
@@ -62,21 +63,33 @@ def test_a_searcher_sees_running_trials_and_again_after_a_resume():
         assert searcher.told[:-1] == [(step, -step) for step in (*range(1, 9), 10, 12, 14, 16)]
 
 
-def test_a_searcher_hears_that_a_trial_has_paused_and_again_after_a_resume():
+def continues_from_checkpoints(config):
+    saved = pt.get_checkpoint()
+    for step in range(int((saved / "step").read_text()) if saved else 0, 12):
+        (folder := pt.new_checkpoint()).joinpath("step").write_text(str(step + 1))
+        pt.report(loss=config["x"], checkpoint=folder)
+
+
+WITH_A_PAUSE = {"num_samples": 3, "max_workers": 1, "scheduler": "auto", "metric": "loss"}
+
+
+def test_auto_hears_that_a_trial_has_paused_and_again_after_a_resume(monkeypatch):
+    told = []
+    monkeypatch.setattr(GpSearcher, "tell_pause", lambda _, seen: told.append(seen))
+    for resume in (False, True):
+        run(continues_from_checkpoints, X, search="auto", path="out", resume=resume, **WITH_A_PAUSE)
+        assert {(seen.trial_id, seen.step) for seen in told} == {(2, 4)}
+        told.clear()
+
+
+def test_a_pause_repeats_no_step_to_a_searcher_of_your_own():
     class Watching(Recording):
         def tell_progress(self, observation):
-            self.told += [(observation.trial_id, observation.step)] * observation.cut_short
+            seen.append((observation.trial_id, observation.step))
 
-    def train(config):
-        saved = pt.get_checkpoint()
-        for step in range(int((saved / "step").read_text()) if saved else 0, 12):
-            (folder := pt.new_checkpoint()).joinpath("step").write_text(str(step + 1))
-            pt.report(loss=config["x"], checkpoint=folder)
-
-    searcher, options = Watching(), {"num_samples": 3, "max_workers": 1, "scheduler": "auto"}
-    for resume in (False, True):
-        run(train, X, search=searcher, metric="loss", path="out", resume=resume, **options)
-        assert [told for told in searcher.told if len(told) == 2] == [(2, 4)]
+    seen = []
+    run(continues_from_checkpoints, X, search=Watching(), path="out", **WITH_A_PAUSE)
+    assert seen == [(trial, step) for trial in range(3) for step in (*range(1, 9), 10, 12)]
 
 
 def test_auto_suggests_after_a_resume_what_it_would_have():

@@ -29,7 +29,7 @@ _LARGEST = 1e150
 
 
 class CurveStatus(Enum):
-    """Whether a trial is running, or how it ended. A paused trial is cut short until it goes on."""
+    """Whether a trial is running, or how it ended. A paused one counts as cut short."""
 
     RUNNING = auto()
     FINISHED = auto()

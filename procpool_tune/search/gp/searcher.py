@@ -91,7 +91,12 @@ class GpSearcher(ReplayableSearcher):
     def tell_progress(self, observation: Observation) -> None:
         curve = self._curve(observation)
         curve.add(observation)
-        curve.status = CurveStatus.CUT_SHORT if observation.cut_short else CurveStatus.RUNNING
+        curve.status = CurveStatus.RUNNING
+
+    def tell_pause(self, observation: Observation) -> None:
+        curve = self._curve(observation)
+        curve.add(observation)
+        curve.status = CurveStatus.CUT_SHORT
 
     def tell(self, observation: Observation) -> None:
         if observation.is_related and not self._has_related:
@@ -132,8 +137,9 @@ class GpSearcher(ReplayableSearcher):
         known = self._worth_modelling(known)
         # The model is never told how a cut-short trial would have ended. It would therefore expect
         # to learn much from a repeat, unless that trial counts as pending, as a running one does.
-        unfinished = (CurveStatus.RUNNING, CurveStatus.CUT_SHORT)
-        pending = [curve for curve in curves if curve.status in unfinished][-_MOST_PENDING:]
+        cut_short = [curve for curve in curves if curve.status is CurveStatus.CUT_SHORT]
+        running = [curve for curve in curves if curve.status is CurveStatus.RUNNING]
+        pending = [curve for curve in cut_short + running if not curve.is_related][-_MOST_PENDING:]
         rows = np.array([curve.row for curve in known + pending])
         tried = encoder.filled(rows)
         models, values = self._fit(known, tried)
