@@ -37,6 +37,7 @@ class TimedSweep:
             now=0.0,
         )
         self._now, self._curves = 0, {}
+        """Each trial's iterator, and the losses that it has given, since a step may be repeated."""
         self._running = {}
         """The assignment of each busy slot, and its latest step."""
 
@@ -55,7 +56,10 @@ class TimedSweep:
     def _step(self, slot):
         assignment, step = self._running[slot]
         self._running[slot] = assignment, (step := step + 1)
-        metrics = {"loss": float(next(self._curves[assignment.trial_id]))}
+        to_come, losses = self._curves[assignment.trial_id]
+        if step > len(losses):
+            losses.append(float(next(to_come)))
+        metrics = {"loss": losses[step - 1]}
         path = layout.checkpoint(assignment.trial_id, step, assignment.attempt)
         checkpoint = (path, 1) if self._checkpoints else None
         return events.Reported(slot, step, metrics, checkpoint, True, is_resumable=True)
@@ -77,9 +81,9 @@ class TimedSweep:
                 self._proposer.tell(*action)
             case actions.Assign(slot, assignment):
                 self._running[slot] = assignment, assignment.step
-                if not assignment.step:
+                if assignment.trial_id not in self._curves:
                     config = self._space.config(Point(assignment.params, {}))
-                    self._curves[assignment.trial_id] = iter(self._curve(config))
+                    self._curves[assignment.trial_id] = iter(self._curve(config)), []
             case actions.Answer() if action.stop or action.step == self._length:
                 assignment, step = self._running.pop(action.slot)
                 status = "stopped" if action.stop else "completed"

@@ -100,6 +100,14 @@ class CheckpointRetention:
             self._prune(self._state.trials[trial_id])
         self._meet_budget()
 
+    def set_back(self, trial: TrialState) -> None:
+        """Delete a paused trial's latest checkpoint, so that it goes on from any earlier one."""
+        if (latest := trial.resume_from) is not None:
+            self._bytes -= latest.size
+            self._outbox.record({"event": "drop", "trial": trial.id, "path": latest.path})
+            self._outbox.act(Delete(latest.path))
+            self.restarted([trial])
+
     def _pin(self, trial: TrialState) -> None:
         if trial.resume_from is not None and trial.status not in FINISHED:
             self._pins[trial.id] = trial.resume_from.path

@@ -170,6 +170,14 @@ class SchedulerGroup:
             return {}
         return self._auto.finalists(self._views(paused), free_slots, seconds_left)
 
+    def must_repeat_a_step(self, trial: TrialState) -> bool:
+        """Return whether a paused trial is to go on from before its latest checkpoint.
+
+        That checkpoint may be from its last epoch. Its training loop would then not run at all, and
+        most functions fail if they go on to use a value from that loop.
+        """
+        return self._auto is not None and self._auto.may_be_at_its_last_step(self._trials[trial.id])
+
     def abandon(self) -> bool:
         """Give up on the schedulers, from any thread, and return whether a call is under way.
 
@@ -300,6 +308,8 @@ class PausedTrials:
         if isinstance(decision, Restart):
             self._restart(trial, decision)
         elif decision is Decision.CONTINUE:
+            if self._schedulers.must_repeat_a_step(trial):
+                self._retention.set_back(trial)
             self._outbox.transition(trial, {"event": "resume", "trial": trial.id})
         elif isinstance(decision, Decision):
             self._outbox.record_end(

@@ -175,12 +175,19 @@ class AutoScheduler(Scheduler):
         needs = (_SPARE_TIME * self._rungs.seconds_to_finish(trial) for trial in leaders)
         return max([self._rungs.seconds_of_a_full_run, *needs])
 
+    def may_be_at_its_last_step(self, trial: Trial) -> bool:
+        """Return whether no trial has yet been seen to train for longer than this one has."""
+        return trial.progress >= self._furthest
+
     def _judge(self, trial: Trial, rung: float) -> Decision:
+        curve = self._curves[trial.id]
+        if rung in curve.judged_at:
+            # The trial is repeating a step, and has already been allowed to go on from it.
+            return Decision.CONTINUE
         trust, can_pause = self._rungs.trust(rung), self._can_pause(trial)
         needed = Trust.PLAUSIBLE if can_pause and self.may_pause_many else Trust.PROVEN
         if trust < needed or self._passes_unjudged(trial, rung):
             return Decision.CONTINUE
-        curve = self._curves[trial.id]
         curve.judged_at.add(rung)
         if not can_pause:
             return Decision.STOP if curve.lags else Decision.CONTINUE
@@ -226,8 +233,6 @@ class AutoScheduler(Scheduler):
             self.may_pause
             and state.is_resumable
             and is_saved
-            # This may be the trial's last step, and its function would then have nothing to train.
-            and trial.progress < self._furthest
             and len(self._sweep.modes) == 1
             and not breaks_a_constraint(trial)
         )

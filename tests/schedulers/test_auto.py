@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from collections import Counter
 
 import pytest
@@ -12,7 +13,6 @@ import procpool_tune as pt
 from benchmarks.real_runs import proposer
 from benchmarks.timed_sweep import TimedSweep
 from procpool_tune.model import events
-from procpool_tune.model.actions import Answer
 from procpool_tune.schedulers.registry import scheduler_for
 from procpool_tune.space.space import Space
 from procpool_tune.views.summary import ranking_notes
@@ -35,16 +35,6 @@ def timed(
     sweep = kind(space, curve, length, search, "auto", checkpoints, seconds, **policy)
     sweep.run(workers)
     return sweep
-
-
-class Staggered(TimedSweep):
-    """Each worker begins two seconds after the one before, so that some trial is ahead."""
-
-    def _step(self, slot):
-        return super()._step(slot) if self._now > 2 * slot else None
-
-    def _settle(self, new_events):
-        super()._settle([event for event in new_events if event])
 
 
 def steps(sweep):
@@ -136,9 +126,9 @@ def test_pausing_spends_less_on_trials_that_are_later_beaten():
 
 
 def test_with_checkpoints_two_trials_finish_while_the_others_pause_and_none_is_stopped():
-    sweep = timed(faithful, seconds=400, workers=4, checkpoints=True, kind=Staggered)
+    sweep = timed(faithful, seconds=400, workers=4, checkpoints=True)
     ends = [record for record in sweep.records if record["event"] == "end"]
-    early = Counter(record["status"] for record in ends if record["time"] <= 54)
+    early = Counter(record["status"] for record in ends if record["time"] <= 48)
     assert early["completed"] == 2 and early["paused"] > 10
     statuses = [record["status"] for record in ends]
     assert statuses[: statuses.index("stopped")].count("completed") >= 4
@@ -150,7 +140,7 @@ def test_few_trials_wait_once_the_rungs_are_proven():
 
 
 def test_no_more_than_100_trials_wait_at_a_rung_that_is_only_plausible():
-    sweep = timed(faithful, length=1_000, seconds=900, workers=4, checkpoints=True, kind=Staggered)
+    sweep = timed(faithful, length=1_000, seconds=900, workers=4, checkpoints=True)
     waiting = Counter(trial.step for trial in sweep.state.trials if trial.status == "paused")
     assert max(waiting.values()) == 100
 
@@ -165,7 +155,7 @@ def test_trials_that_paused_at_a_misleading_rung_go_on_in_their_order(crossing):
 
 
 def test_trials_wait_at_the_rung_below_when_the_length_of_a_run_moves_the_rungs():
-    sweep = timed(faithful, length=24, seconds=400, workers=4, checkpoints=True, kind=Staggered)
+    sweep = timed(faithful, length=24, seconds=400, workers=4, checkpoints=True)
     assert 4 in steps(sweep) and set(steps(sweep)[-20:]) <= {2, 8, 24}
     assert best(sweep).step == 24
 
@@ -208,8 +198,6 @@ def test_a_resumed_sweep_stops_the_same_trials():
 
 def test_a_time_budget_that_is_shorter_than_a_trial_starts_none_and_says_so():
     def slow(config):
-        import time
-
         time.sleep(1.5)
         pt.report(loss=1)
 
@@ -299,25 +287,40 @@ def test_time_is_left_for_confirm_though_trials_are_still_paused(workers, checkp
     assert further == ["completed"] * 6 and not sweep.state.warnings
 
 
-@pytest.mark.parametrize("length", [4, 16, 64])
-def test_no_trial_is_paused_at_its_last_step_before_the_length_of_a_run_is_known(length):
-    class LateToReturn(TimedSweep):
-        """Each function takes one more second after its last report, as a test set would."""
+@pytest.mark.parametrize("kept", [1, 2])
+def test_a_trial_that_paused_at_its_last_epoch_has_an_epoch_to_train_when_it_goes_on(
+    kept, tmp_path
+):
+    def train(config):
+        saved = pt.get_checkpoint()
+        for epoch in range(int((saved / "epoch").read_text()) if saved else 0, 4):
+            loss = config["x"] + 1 / (epoch + 1)
+            (folder := pt.new_checkpoint()).joinpath("epoch").write_text(str(epoch + 1))
+            pt.report(loss=loss, checkpoint=folder)
+        # No trial returns, and so shows the length of a run, until the third has been paused.
+        while '"paused"' not in (tmp_path / "out/journal.jsonl").read_text():
+            time.sleep(0.01)
+        return {"last": loss}
 
-        def _carry_out(self, action):
-            is_last = isinstance(action, Answer) and action.step == length and not action.stop
-            return None if is_last else super()._carry_out(action)
+    options = OPTIONS | {"max_workers": 3, "checkpoints_per_trial": kept, "timeout": 60}
+    results = sweeps.run(train, SPACE, num_samples=3, path=tmp_path / "out", **options)
+    assert [trial.metrics["last"] for trial in results] == [t.config["x"] + 1 / 4 for t in results]
+    assert {(trial.status, len(trial.history)) for trial in results} == {("completed", 4)}
 
+
+def test_a_trial_that_repeats_a_step_is_not_paused_there_again():
+    class FirstTwoHang(TimedSweep):
         def _step(self, slot):
-            if self._running[slot][1] < length:
-                return super()._step(slot)
-            del self._running[slot]
-            return events.Finished(slot, "completed", float(length))
+            assignment, step = self._running[slot]
+            return None if assignment.trial_id < 2 and step == 4 else super()._step(slot)
 
-    sweep = timed(faithful, length, 5 * length, 4, checkpoints=True, kind=LateToReturn)
-    ends = Counter(record["status"] for record in sweep.records if record["event"] == "end")
-    halts = [r["step"] for r in sweep.records if r["event"] == "report" and "halt" in r]
-    assert ends["paused"] and length not in halts
+        def _settle(self, new_events):
+            super()._settle([event for event in new_events if event])
+
+    sweep = timed(faithful, 48, 30, 3, checkpoints=True, kind=FirstTwoHang)
+    paused = [(r["trial"], r["step"]) for r in sweep.records if r.get("halt") == "pause"]
+    assert any(record["event"] == "resume" for record in sweep.records)
+    assert len(paused) == len(set(paused))
 
 
 def test_a_function_that_fails_as_it_continues_is_told_what_to_check():
