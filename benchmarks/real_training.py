@@ -1,16 +1,18 @@
-"""Searchers and schedulers on real training: scikit-learn's network, on its digits.
+"""Searchers and schedulers on real training: two of scikit-learn's models, on its digits.
 
 The epochs are really trained, and the clock counts them, so that the machine's load has no effect.
 """
 
 import argparse
 import functools
+import itertools
 import math
 import multiprocessing
 import warnings
 
 import numpy as np
 from sklearn.datasets import load_digits
+from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.metrics import log_loss
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
@@ -23,12 +25,19 @@ from .real_runs import proposer
 from .regret import Estimate
 from .timed_sweep import TimedSweep
 
-SPACE = {
+NETWORK = {
     "learning_rate_init": pt.loguniform(1e-5, 3),
     "momentum": pt.uniform(0, 0.99),
     "alpha": pt.loguniform(1e-6, 30),
     "hidden_layer_sizes": pt.lograndint(4, 129),
     "activation": pt.choice(["relu", "tanh", "logistic"]),
+}
+TREES = {
+    "learning_rate": pt.loguniform(3e-3, 3),
+    "max_depth": pt.randint(1, 11),
+    "subsample": pt.uniform(0.1, 1),
+    "max_features": pt.loguniform(0.02, 1),
+    "min_samples_leaf": pt.lograndint(1, 101),
 }
 METHODS = [
     ("auto", "auto", True),
@@ -46,7 +55,7 @@ def digits():
     return [(images[part] / 16, labels[part]) for part in (order[:600], order[600:1200])]
 
 
-def losses(config, seed):
+def network_losses(config, seed):
     """Yield the validation loss after each epoch, for ever."""
     (images, labels), (valid_images, valid_labels) = digits()
     network = MLPClassifier(solver="sgd", batch_size=100, random_state=seed, **config)
@@ -59,9 +68,22 @@ def losses(config, seed):
             yield math.nan
 
 
-def best_loss(method, scheduler, checkpoints, seed, epochs):
+def tree_losses(config, seed):
+    """Yield the validation loss after each boosted tree, which learns whether a digit is odd."""
+    (images, labels), (valid_images, valid_labels) = digits()
+    trees = GradientBoostingClassifier(warm_start=True, random_state=seed, **config)
+    for count in itertools.count(1):
+        trees.set_params(n_estimators=count).fit(images, labels % 2)
+        yield log_loss(valid_labels % 2, trees.predict_proba(valid_images))
+
+
+MODELS = {"network": (NETWORK, network_losses), "boosted trees": (TREES, tree_losses)}
+
+
+def best_loss(model, method, scheduler, checkpoints, seed, epochs):
     warnings.simplefilter("ignore")
-    space, curve = Space.of(SPACE), functools.partial(losses, seed=seed)
+    ranges, losses = MODELS[model]
+    space, curve = Space.of(ranges), functools.partial(losses, seed=seed)
     search, seconds = proposer(method, space, seed), TRAININGS * epochs // WORKERS
     with threadpool_limits(1):
         return TimedSweep(space, curve, epochs, search, scheduler, checkpoints, seconds).run(
@@ -71,15 +93,19 @@ def best_loss(method, scheduler, checkpoints, seed, epochs):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=24)
+    parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--epochs", type=int, default=24)
     parser.add_argument("--processes", type=int, default=2)
     given, rows = parser.parse_args(), []
     print_setting("scikit-learn", "scipy")
     with multiprocessing.get_context("spawn").Pool(given.processes) as pool:
         for method, scheduler, checkpoints in METHODS:
-            runs = [(method, scheduler, checkpoints, s, given.epochs) for s in range(given.seeds)]
-            loss = Estimate.of(np.log([pool.starmap(best_loss, runs)]))
-            cell = f"{loss.value:.3f} ± {loss.error:.3f}"
-            rows.append([method, scheduler, "yes" if checkpoints else "no", cell])
-    print_table(["search", "scheduler", "checkpoints", "validation loss"], rows)
+            rows.append([method, scheduler, "yes" if checkpoints else "no"])
+            for model in MODELS:
+                runs = [
+                    (model, method, scheduler, checkpoints, seed, given.epochs)
+                    for seed in range(given.seeds)
+                ]
+                loss = Estimate.of(np.log([pool.starmap(best_loss, runs)]))
+                rows[-1].append(f"{loss.value:.3f} ± {loss.error:.3f}")
+    print_table(["search", "scheduler", "checkpoints", *MODELS], rows)

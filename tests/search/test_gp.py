@@ -1,6 +1,7 @@
 """What is particular to the Gaussian process. test_contract.py has what it shares with the rest."""
 
 import math
+import random
 import statistics
 
 import numpy as np
@@ -10,9 +11,12 @@ from scipy.optimize import approx_fprime
 from support.searching import SQUARE, Search, bowl
 
 import procpool_tune as pt
+from benchmarks.real_runs import proposer
 from benchmarks.real_search import wasted_on_a_bowl
+from benchmarks.timed_sweep import TimedSweep
 from procpool_tune.search.gp import extrapolation
 from procpool_tune.search.gp.gaussian_process import GaussianProcess
+from procpool_tune.space.space import Space
 
 BOX = {name: pt.uniform(0, 1) for name in "abcdef"}
 
@@ -165,3 +169,24 @@ def test_the_first_trials_cover_the_middle_of_each_range_evenly():
     tenths = [sorted(int(10 * c[name] - 1.5) for c in first) for name in BOX]
     assert tenths == [[*range(7)]] * len(BOX)
     assert all(0.15 <= value <= 0.85 for config in first for value in config.values())
+
+
+@pytest.mark.long_simulation
+def test_under_a_scheduler_most_values_stay_inside_their_ranges_though_few_configs_learn():
+    space = Space.of({name: pt.uniform(0, 1) for name in "abcde"})
+
+    def share_at_an_end(seed):
+        dice = random.Random(seed)
+
+        def curve(config):
+            gap = math.hypot(config["a"] - 0.7, config["b"] - 0.4)
+            rate = math.exp(-((gap / 0.2) ** 2)) / 3
+            return (gap / 5 + 2.2 * math.exp(-rate * s) + dice.gauss(0, 0.01) for s in range(1, 25))
+
+        sweep = TimedSweep(space, curve, 24, proposer("gp", space, seed), "auto", True, 96)
+        sweep.run(4)
+        values = [value for trial in sweep.state.trials[10:] for value in trial.params.values()]
+        return statistics.mean(not 0.01 < value < 0.99 for value in values)
+
+    # Without the prior against the ends, this share is about 0.57.
+    assert statistics.mean(map(share_at_an_end, range(6))) < 0.48

@@ -1,7 +1,7 @@
 """The acquisition functions, which score how much a config is worth trying, and their optimiser.
 
 One objective is scored by expected improvement, and several by expected hypervolume improvement.
-The chance of keeping to the constraints, and a prior that favours the user's guesses, multiply that
+The chance of keeping to the constraints, and the priors on where good configs lie, multiply that
 score. Each function returns a logarithm, so that the factors can be added, and so that candidates
 can still be ranked where the score itself would underflow.
 
@@ -146,6 +146,15 @@ def guess_prior(encoder: SpaceEncoder, guesses: Array, rows: Array) -> Array:
     gaps = rows[:, None, :] - guesses
     gaps = np.where(encoder.is_ordered, gaps / GUESS_WIDTH, np.abs(np.sign(gaps)) * 1.5)
     return np.asarray(np.maximum(-np.nansum(gaps**2, 2).min(1) / 2, _LEAST_LIKELY))
+
+
+def interior_prior(encoder: SpaceEncoder, rows: Array) -> Array:
+    """Return a log prior that is flat inside each range, and falls to -1 at its ends.
+
+    If no config is expected to gain the margin, the score is highest where the model knows least.
+    That is in the corners of the space, where real training mostly diverges or learns nothing.
+    """
+    return np.asarray(-((2 * rows[:, encoder.is_ordered] - 1) ** 8).sum(1))
 
 
 class AcquisitionOptimizer:

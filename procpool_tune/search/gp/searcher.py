@@ -26,6 +26,7 @@ from .acquisition import (
     Feasibility,
     HypervolumeImprovement,
     guess_prior,
+    interior_prior,
 )
 from .encoding import Array, SpaceEncoder
 from .extrapolation import Curve, CurveStatus, Warp, estimate
@@ -159,6 +160,8 @@ class GpSearcher(ReplayableSearcher):
 
         def acquisition(rows: Array) -> Array:
             score = weight * gain(rows) + _FEASIBILITY_POWER * self._feasibility(rows)
+            if is_bold:
+                score += interior_prior(encoder, rows)
             if len(self._guesses):
                 # As in PiBO (Hvarfner and others, 2022), results come to outweigh the prior.
                 score += _GUESS_WEIGHT / len(known) * guess_prior(encoder, self._guesses, rows)
