@@ -104,8 +104,7 @@ class CheckpointRetention:
         """Delete a paused trial's latest checkpoint, so that it goes on from any earlier one."""
         if (latest := trial.resume_from) is not None:
             self._bytes -= latest.size
-            self._outbox.record({"event": "drop", "trial": trial.id, "path": latest.path})
-            self._outbox.act(Delete(latest.path))
+            self._delete(trial, latest)
             self.restarted([trial])
 
     def _pin(self, trial: TrialState) -> None:
@@ -213,8 +212,11 @@ class CheckpointRetention:
             self._bytes -= checkpoint.size
         if not self._is_needed_until_sync(trial, checkpoint):
             self._pending_delete.remove(checkpoint.path)
-            self._outbox.record({"event": "drop", "trial": trial.id, "path": checkpoint.path})
-            self._outbox.act(Delete(checkpoint.path))
+            self._delete(trial, checkpoint)
+
+    def _delete(self, trial: TrialState, checkpoint: Checkpoint) -> None:
+        self._outbox.record({"event": "drop", "trial": trial.id, "path": checkpoint.path})
+        self._outbox.act(Delete(checkpoint.path))
 
     def _is_needed_until_sync(self, trial: TrialState, checkpoint: Checkpoint) -> bool:
         """Return whether a checkpoint must stay because the trial's latest is not yet on the disk.

@@ -167,7 +167,7 @@ class Sweep:
         """What is left of `time_budget`, less the time that `confirm` should need."""
         context = self._context
         rounds = self._factory.rounds_to_confirm(context.pool.size or 1)
-        confirming = rounds and rounds * context.schedulers.seconds_to_reserve(paused=())
+        confirming = rounds * context.schedulers.seconds_to_reserve(paused=())
         return self._budget_ends - context.outbox.now - confirming
 
     def take_output(self) -> tuple[list[Record], list[actions.Action]]:

@@ -165,10 +165,9 @@ class TrialFactory:
         if not (leaders := state.leaders(policy.confirm_top) if policy.confirm_top else []):
             return False
         made = {id: len(state.stats.confirming.get(id, (None, ()))[1]) for id in leaders}
-        # A few runs come first, since they may show that the rest would be wasted.
         # Leaders that tie may tie on a shared seed too, so they count as one.
         values = {state.trials[id].score(state.objective) for id in leaders}
-        wanted = min(math.ceil(REPEATS_TO_TELL / len(values)), policy.confirm_seeds)
+        wanted = self._first_seeds(len(values))
         if min(made.values()) >= wanted:
             if state.stats.seeds_have_no_effect:
                 self._outbox.warn(_SEEDS_UNUSED)
@@ -184,13 +183,16 @@ class TrialFactory:
         return len(state.trials) > before
 
     def rounds_to_confirm(self, slots: int) -> int:
-        """Return how many full runs, one after another, `confirm` should be left the time for."""
+        """Return how long `confirm` should take on this many slots, counted in full runs."""
         if not (top := self._policy.confirm_top):
             return 0
-        seeds = self._policy.confirm_seeds
-        first = min(math.ceil(REPEATS_TO_TELL / top), seeds)
+        seeds, first = self._policy.confirm_seeds, self._first_seeds(top)
         # One round is spare, since the leaders may be slower than the median trial.
         return math.ceil(top * first / slots) + math.ceil(top * (seeds - first) / slots) + 1
+
+    def _first_seeds(self, leaders: int) -> int:
+        """Return how many of each leader's runs come first, to show if the rest would be wasted."""
+        return min(math.ceil(REPEATS_TO_TELL / leaders), self._policy.confirm_seeds)
 
     def _confirming_seed(self, index: int) -> int:
         """Return the seed of every leader's run with this index, and of no other trial."""

@@ -54,7 +54,7 @@ class _Curve:
         self.lags = False
         """Whether the trial lagged when it reached its latest rung."""
         self.owes_a_promotion = False
-        """Whether the trial was judged at its latest report, so that going on uses up one."""
+        """Whether the trial paused at its latest report, so that its next uses up a promotion."""
 
 
 class AutoScheduler(Scheduler):
@@ -148,7 +148,7 @@ class AutoScheduler(Scheduler):
             decisions |= dict.fromkeys(going, Decision.CONTINUE)
         # Their losses tell nothing, so the oldest goes first. They go one at a time, in place of
         # new trials, since the trust in their rung may return.
-        if not any(self._rungs.trust(rung) is Trust.NONE for rung in +promoted):
+        if not any(n and self._rungs.trust(rung) is Trust.NONE for rung, n in promoted.items()):
             oldest = sorted(self._able_to_finish(misjudged, seconds_left))[:1]
             decisions |= dict.fromkeys(oldest, Decision.CONTINUE)
         return decisions

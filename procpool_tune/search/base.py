@@ -100,8 +100,8 @@ class Searcher:
         """Learn from a trial that is still running. By default, this does nothing.
 
         It is called when the trial's progress is 1 to 8, and then four times for each doubling of
-        it. After a retry, a step may come again. It then replaces what you were told from that step
-        on.
+        it. A step may come again, if the trial is retried or goes back to an earlier checkpoint. It
+        then replaces what you were told from that step on.
 
         Args:
             observation: The trial's values and its result so far. `observation.step` is its

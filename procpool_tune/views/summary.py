@@ -332,5 +332,5 @@ def _confirmation_lines(state: SweepState) -> list[str]:
     elif len(ranked) > 1:
         lines.append(f"Trial {ranked[0]} is ahead by more than the noise between seeds.")
     elif found and not ranked:
-        lines.append("These means were not used, so the best was chosen by its first run alone.")
+        lines.append("The best is not confirmed: it was chosen without these runs.")
     return ["With new seeds:", *lines] if lines else []

@@ -95,9 +95,8 @@ class GpSearcher(ReplayableSearcher):
         curve.status = CurveStatus.RUNNING
 
     def tell_pause(self, observation: Observation) -> None:
-        curve = self._curve(observation)
-        curve.add(observation)
-        curve.status = CurveStatus.CUT_SHORT
+        self.tell_progress(observation)
+        self._curves[observation.trial_id].status = CurveStatus.CUT_SHORT
 
     def tell(self, observation: Observation) -> None:
         if observation.is_related and not self._has_related:
