@@ -1,4 +1,4 @@
-"""Searchers and schedulers on real training: two of scikit-learn's models, on its digits.
+"""Searchers and schedulers on real training: three small models, on scikit-learn's digits.
 
 The epochs are really trained, and the clock counts them, so that the machine's load has no effect.
 """
@@ -39,6 +39,13 @@ TREES = {
     "max_features": pt.loguniform(0.02, 1),
     "min_samples_leaf": pt.lograndint(1, 101),
 }
+CNN = {
+    "lr": pt.loguniform(1e-5, 1),
+    "beta1": pt.uniform(0.5, 0.99),
+    "weight_decay": pt.loguniform(1e-4, 10),
+    "dropout": pt.uniform(0, 0.9),
+    "channels": pt.lograndint(2, 33),
+}
 METHODS = [
     ("auto", "auto", True),
     ("auto", "auto", False),
@@ -77,7 +84,47 @@ def tree_losses(config, seed):
         yield log_loss(valid_labels % 2, trees.predict_proba(valid_images))
 
 
-MODELS = {"network": (NETWORK, network_losses), "boosted trees": (TREES, tree_losses)}
+def cnn_losses(config, seed):
+    """Yield the validation loss of a convolutional network after each epoch, for ever."""
+    import torch
+    from torch import nn
+
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    (images, labels), (valid_images, valid_labels) = (
+        (torch.tensor(x, dtype=torch.float32).view(-1, 1, 8, 8), torch.tensor(y))
+        for x, y in digits()
+    )
+    network = nn.Sequential(
+        nn.Conv2d(1, config["channels"], 3),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Dropout(config["dropout"]),
+        nn.Linear(36 * config["channels"], 10),
+    )
+    optimizer = torch.optim.AdamW(
+        network.parameters(),
+        lr=config["lr"],
+        betas=(config["beta1"], 0.999),
+        weight_decay=config["weight_decay"],
+    )
+    while True:
+        network.train()
+        for batch in torch.randperm(len(labels)).split(100):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(network(images[batch]), labels[batch]).backward()
+            optimizer.step()
+        network.eval()
+        with torch.no_grad():
+            loss = nn.functional.cross_entropy(network(valid_images), valid_labels)
+        yield loss.item()
+
+
+MODELS = {
+    "network": (NETWORK, network_losses),
+    "boosted trees": (TREES, tree_losses),
+    "CNN": (CNN, cnn_losses),
+}
 
 
 def best_loss(model, method, scheduler, checkpoints, seed, epochs):
@@ -97,7 +144,7 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=24)
     parser.add_argument("--processes", type=int, default=2)
     given, rows = parser.parse_args(), []
-    print_setting("scikit-learn", "scipy")
+    print_setting("scikit-learn", "scipy", "torch")
     with multiprocessing.get_context("spawn").Pool(given.processes) as pool:
         for method, scheduler, checkpoints in METHODS:
             rows.append([method, scheduler, "yes" if checkpoints else "no"])
