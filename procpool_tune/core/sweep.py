@@ -91,6 +91,7 @@ class Sweep:
         self.stop_reason: StopReason | None = None
         """Why the sweep is over, once it is."""
         self._began = now
+        self._trials_before = len(self.state.trials)
         self._asks_ahead = answer is None
         self._can_prefetch = can_prefetch
 
@@ -102,7 +103,9 @@ class Sweep:
 
         searcher = SearcherUpdates(outbox, learns=searcher_learns, watches=searcher_watches)
         self._context = context = Context(outbox, policy, schedulers, searcher, boot)
-        self._factory = TrialFactory(outbox, context.queue, policy, total, answer)
+        self._factory = TrialFactory(
+            outbox, context.queue, policy, total, answer, self._trials_in_time
+        )
         self._attempts = Attempts(context)
         self._placement = Placement(context, self._attempts)
         self._prefetcher = Prefetcher(context, self._attempts)
@@ -169,6 +172,18 @@ class Sweep:
         rounds = self._factory.rounds_to_confirm(context.pool.size or 1)
         confirming = rounds * context.schedulers.seconds_to_reserve(paused=())
         return self._budget_ends - context.outbox.now - confirming
+
+    def _trials_in_time(self) -> float:
+        """Return how many more trials can start early enough to finish, at this run's pace."""
+        context, best = self._context, self.state.stats.best
+        elapsed = context.outbox.now - self._began
+        if self._budget_ends == math.inf or not elapsed:
+            return math.inf
+        # Only scheduler="auto" times full runs. For the others, the best trial stands for one.
+        reserved = context.schedulers.seconds_to_reserve(context.queue.paused)
+        full_run = max(reserved, best.duration if best else 0.0)
+        made = max(len(self.state.trials) - self._trials_before, 1)
+        return max(self._seconds_to_search - full_run, 0.0) * made / elapsed
 
     def take_output(self) -> tuple[list[Record], list[actions.Action]]:
         """Return the new records and actions. Write every record before running any action."""

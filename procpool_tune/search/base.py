@@ -130,6 +130,9 @@ class ReplayableSearcher(Searcher):
     def tell_pause(self, observation: Observation) -> None:
         """Learn that a trial has paused. It may go on later, or never."""
 
+    def tell_trials_left(self, count: float) -> None:
+        """Learn how many trials are expected after the next one, which may be infinitely many."""
+
 
 class InteractiveSearcher(Searcher):
     """A searcher that chooses a trial's parameters while it runs, as an Optuna study does.

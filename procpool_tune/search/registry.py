@@ -81,6 +81,9 @@ class AutoSearcher(ReplayableSearcher):
     def ask(self, trial_id: int, fixed: Mapping[str, float]) -> Params:
         return (self._gp if trial_id < self._gp_until else self._tpe).ask(trial_id, fixed)
 
+    def tell_trials_left(self, count: float) -> None:
+        self._gp.tell_trials_left(count)
+
     def tell_progress(self, observation: Observation) -> None:
         # A result from an earlier sweep has a negative id, and counts as the first trial.
         if max(observation.trial_id, 0) < self._gp_until:

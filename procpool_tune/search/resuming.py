@@ -119,13 +119,15 @@ class SearchHistory:
     def _replay(self, proposer: Proposer, calls: list[NewTrial | Tell]) -> bool:
         """Replay the calls, and return whether the proposer suggested the same trials again.
 
-        It will not have, if `search` has been changed since.
+        It will not have, if `search` has been changed since. Under a scheduler, suggestions also
+        depend on the trials that are left, and so on `num_samples` and `time_budget`.
         """
+        plan_length = max(self._state.planned, self._plan.total)
         for call in calls:
             if isinstance(call, Tell):
                 proposer.tell(*call)
                 continue
-            point = proposer.suggest(Ask(call["trial"], self._state.planned), computes=False).point
+            point = proposer.suggest(Ask(call["trial"], plan_length), computes=False).point
             if point is None or point.params != call["params"]:
                 return False
         proposer.take_warnings()

@@ -151,8 +151,8 @@ def guess_prior(encoder: SpaceEncoder, guesses: Array, rows: Array) -> Array:
 def interior_prior(encoder: SpaceEncoder, rows: Array) -> Array:
     """Return a log prior that is flat inside each range, and falls to -1 at its ends.
 
-    If no config is expected to beat the best by much, the score is highest where the model knows
-    least. That is in the corners of the space, where training often diverges or learns nothing.
+    While the search explores, the score is highest where the model knows least. That is in the
+    corners of the space, where training often diverges or learns nothing.
     """
     return np.asarray(-((2 * rows[:, encoder.is_ordered] - 1) ** 8).sum(1))
 

@@ -21,6 +21,8 @@ from .encoding import Array
 # its logarithm.
 _LENGTH, _LENGTH_SPREAD = 0.6, 0.7
 """The median length scale is this times the square root of the number of dimensions."""
+_SHORT_LENGTH = 0.33
+"""With this scale, the model assumes less about the configs between those that it has seen."""
 _LENGTH_FOR_A_CHOICE = 1.4
 """Two options are as far apart as the ends of a range, and so need a longer scale."""
 _LENGTH_FOR_UNCERTAINTY = 4.0
@@ -41,9 +43,10 @@ class GaussianProcess:
     of the optimiser are enough.
     """
 
-    def __init__(self, is_ordered: Array) -> None:
+    def __init__(self, is_ordered: Array, short_scales: bool = False) -> None:
         """Start from the priors. Rows to predict may lack the last columns, which are then 0."""
-        lengths = np.where(is_ordered, _LENGTH, _LENGTH_FOR_A_CHOICE) * math.sqrt(len(is_ordered))
+        length = _SHORT_LENGTH if short_scales else _LENGTH
+        lengths = np.where(is_ordered, length, _LENGTH_FOR_A_CHOICE) * math.sqrt(len(is_ordered))
         self._is_ordered = np.append(is_ordered, True)
         width = len(self._is_ordered)
         self._prior = np.log([*lengths, _LENGTH_FOR_UNCERTAINTY, _SIGNAL, _NOISE, _ESTIMATE_NOISE])

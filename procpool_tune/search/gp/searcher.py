@@ -8,9 +8,13 @@ takes three steps:
 - gaussian_process.py fits one model for each objective, on the rows that encoding.py makes.
 - acquisition.py scores candidate rows with those models, and searches for the best.
 
+Once a scheduler has cut a trial short, a poor config costs only a few steps. The search then
+explores first and refines last, going by how many trials it has left. See `_exploration`.
+
 The fit costs the cube of the number of results, so at most 250 are modelled.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -43,8 +47,16 @@ _LOCAL_STARTS = 5
 """Local search starts from this many of the best trials."""
 _GUESS_WEIGHT = 5.0
 """The weight of the prior around the guesses, which is divided by the number of results."""
-_MARGIN = 0.8
-"""Under a scheduler, suggestions look for a gain of at least this much in the warped loss."""
+_MARGIN = 4.0
+"""At full exploration, only a gain of this many standard deviations of the results counts.
+
+That is out of reach on purpose, so that the score is highest where the model knows least.
+"""
+_INTERIOR_WEIGHT = 0.5
+_REFINING_TRIALS, _FADING_TRIALS = 10, 40
+"""The last trials do not explore, and exploration fades out over those before them."""
+_CYCLE = 125
+"""A long sweep refines once in this many trials, since it may be stopped at any time."""
 _TOLERANCE = 0.2
 """How much of its score's logarithm a suggestion may give up for random values."""
 _FREE_MISSES, _TOLERANCE_FOR_EACH_MISS, _MOST_TOLERANCE = 10, 0.08, 4.0
@@ -69,10 +81,11 @@ class GpSearcher(ReplayableSearcher):
         self._encoder = encoder = SpaceEncoder(space)
         self._rng = np.random.default_rng(seed)
         self._curves: dict[int, Curve] = {}
-        self._processes = [
-            GaussianProcess(encoder.is_ordered) for _ in range(objectives) if encoder.width
-        ]
-        self._has_related, self._feasibility = False, Feasibility(encoder)
+        self._objectives = objectives
+        self._has_related = self._has_cut_short = False
+        self._processes = self._new_processes()
+        self._feasibility = Feasibility(encoder)
+        self._trials_left = math.inf
         self._guesses = np.array([encoder.row(p) for p in self._given[:_MOST_GUESSES] if p])
         self._design = _initial_design(self._rng, encoder.is_ordered)
         self._thread_pools = ThreadpoolController()
@@ -89,6 +102,9 @@ class GpSearcher(ReplayableSearcher):
         self._curves[trial_id] = Curve(self._encoder.row(params))
         return params
 
+    def tell_trials_left(self, count: float) -> None:
+        self._trials_left = count
+
     def tell_progress(self, observation: Observation) -> None:
         curve = self._curve(observation)
         curve.add(observation)
@@ -100,15 +116,39 @@ class GpSearcher(ReplayableSearcher):
 
     def tell(self, observation: Observation) -> None:
         if observation.is_related and not self._has_related:
-            # One more column says which sweep a row is from. The length scale that is fitted
-            # for it says how alike the sweeps are.
-            columns, self._has_related = np.append(self._encoder.is_ordered, False), True
-            self._processes = [GaussianProcess(columns) for _ in self._processes]
+            self._has_related = True
+            self._processes = self._new_processes()
         curve = self._curve(observation)
         curve.add(observation)
         curve.status = CurveStatus.CUT_SHORT if observation.cut_short else CurveStatus.FINISHED
         if observation.losses is None:
             curve.status = CurveStatus.FAILED
+
+    def _new_processes(self) -> list[GaussianProcess]:
+        """Return an unfitted model for each objective."""
+        columns = self._encoder.is_ordered
+        if self._has_related:
+            # One more column says which sweep a row is from. The length scale that is fitted
+            # for it says how alike the sweeps are.
+            columns = np.append(columns, False)
+        # A smooth model needs fewer trials, but can miss a narrow region that trains well. Under a
+        # scheduler, there are trials enough to look.
+        return [
+            GaussianProcess(columns, short_scales=self._has_cut_short)
+            for _ in range(self._objectives)
+            if self._encoder.width
+        ]
+
+    def _exploration(self) -> float:
+        """Return how far the next suggestion should explore, from 0 to 1.
+
+        What exploring finds is of use only if later trials can build on it.
+        """
+        if not self._has_cut_short:
+            return 0.0
+        made = sum(not curve.is_related for curve in self._curves.values())
+        left = min(self._trials_left, _CYCLE - 1 - made % _CYCLE)
+        return min(max((left - _REFINING_TRIALS) / _FADING_TRIALS, 0.0), 1.0)
 
     def _curve(self, observation: Observation) -> Curve:
         row = self._encoder.row(observation.params)
@@ -140,6 +180,9 @@ class GpSearcher(ReplayableSearcher):
         cut_short = [curve for curve in curves if curve.status is CurveStatus.CUT_SHORT]
         running = [curve for curve in curves if curve.status is CurveStatus.RUNNING]
         pending = [curve for curve in cut_short + running if not curve.is_related][-_MOST_PENDING:]
+        if not self._has_cut_short and any(not curve.is_related for curve in cut_short):
+            self._has_cut_short = True
+            self._processes = self._new_processes()
         rows = np.array([curve.row for curve in known + pending])
         tried = encoder.filled(rows)
         models, values = self._fit(known, tried)
@@ -148,9 +191,8 @@ class GpSearcher(ReplayableSearcher):
         # Until some trial keeps to the constraints, the chance of that is all that counts.
         weight = float(is_feasible.any())
         is_feasible |= not weight
-        # Where a scheduler stops poor trials early, it is cheap to be bold.
-        is_bold = any(curve.status is CurveStatus.CUT_SHORT for curve in known)
-        margin = _MARGIN if is_bold else 0.0
+        exploration = self._exploration()
+        margin = exploration * _MARGIN * float(values.std())
         gain = (
             ExpectedImprovement(models[0][0], tried, is_feasible, margin)
             if len(models) == 1
@@ -159,8 +201,8 @@ class GpSearcher(ReplayableSearcher):
 
         def acquisition(rows: Array) -> Array:
             score = weight * gain(rows) + _FEASIBILITY_POWER * self._feasibility(rows)
-            if is_bold:
-                score += interior_prior(encoder, rows)
+            if exploration:
+                score += _INTERIOR_WEIGHT * interior_prior(encoder, rows)
             if len(self._guesses):
                 # As in PiBO (Hvarfner and others, 2022), results come to outweigh the prior.
                 score += _GUESS_WEIGHT / len(known) * guess_prior(encoder, self._guesses, rows)
@@ -171,8 +213,8 @@ class GpSearcher(ReplayableSearcher):
         best = optimizer.maximize(acquisition, rows[leaders], everything)
         is_comparable = is_feasible[: len(known)] & [not curve.is_related for curve in known]
         tolerance = _TOLERANCE
-        if is_bold and len(models) == 1:
-            tolerance = _bold_tolerance(np.where(is_comparable, values, np.inf))
+        if self._has_cut_short and len(models) == 1:
+            tolerance = _growing_tolerance(np.where(is_comparable, values, np.inf))
         return optimizer.vary(best, acquisition, tolerance, everything)
 
     def _fit(
@@ -224,7 +266,7 @@ class GpSearcher(ReplayableSearcher):
         return [known[n] for n in sorted([*chosen, *sample])]
 
 
-def _bold_tolerance(values: Array) -> float:
+def _growing_tolerance(values: Array) -> float:
     """Return a tolerance that grows with the trials since the last one that improved on the best.
 
     While the model finds improvements, it is best followed closely. When it stops, the loss may be
