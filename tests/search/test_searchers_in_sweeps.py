@@ -97,14 +97,14 @@ def test_auto_suggests_after_a_resume_what_it_would_have():
         for step in range(1, 6):
             pt.report(loss=abs(config["x"] - 0.3) + 1 / step)
 
-    class EndsEarly(pt.Scheduler):
+    class EndsEarly(pt.ASHA):
         def on_end(self, trial, loss):
             return pt.Decision.END_SWEEP if trial.id == 13 else pt.Decision.CONTINUE
 
     # With this many samples, the sweep ends early while it is still exploring.
     options = {"search": "auto", "num_samples": 30, "seed": 0, "max_workers": 1}
     whole = run(train, X, scheduler="asha", **options)
-    assert len(run(train, X, scheduler=["asha", EndsEarly()], path="out", **options)) == 14
+    assert len(run(train, X, scheduler=EndsEarly(), path="out", **options)) == 14
     resumed = run(train, X, scheduler="asha", path="out", resume=True, **options)
     assert [trial.config for trial in resumed] == [trial.config for trial in whole]
 
