@@ -25,7 +25,7 @@ from ..model.trial_state import TrialState
 from ..schedulers.auto import AutoScheduler
 from ..schedulers.base import Decision, Restart, Scheduler, SweepView
 from ..schedulers.pbt import PBT
-from ..schedulers.stop_rules import NoProgress, Predicate, Target, Thresholds
+from ..schedulers.stop_rules import NoProgress, Predicate, Target, Thresholds, misses_left
 from ..space.mapping import changed
 from ..space.space import encode_point
 from .checkpoint_retention import CheckpointRetention
@@ -157,6 +157,11 @@ class SchedulerGroup:
         decisions = {k: v for k, v in decisions.items() if v is not Decision.PAUSE}
         # If the scheduler waits while nothing runs, it would wait for ever.
         return decisions or dict.fromkeys(sorted(paused) if stalled else (), Decision.CONTINUE)
+
+    def trials_before_giving_up(self) -> float:
+        """Return how many more trials the stop rules allow, if none improves on the best."""
+        rules = (rule for rule in self._schedulers if isinstance(rule, NoProgress))
+        return min(map(misses_left, rules), default=math.inf)
 
     def seconds_to_reserve(self, paused: Collection[int]) -> float:
         """Return how long before the end of `time_budget` the last new trial should start."""

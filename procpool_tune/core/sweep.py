@@ -39,6 +39,7 @@ from ..model.errors import SweepError
 from ..model.options import Policy
 from ..model.records import Record, StopReason
 from ..model.spelling import spelled
+from ..model.status import Status
 from . import resume
 from .attempt_end import AttemptEnds
 from .attempts import Attempts
@@ -91,7 +92,8 @@ class Sweep:
         self.stop_reason: StopReason | None = None
         """Why the sweep is over, once it is."""
         self._began = now
-        self._trials_before = len(self.state.trials)
+        self._pace_since = now, len(self.state.trials)
+        """The time, and the number of trials, from which the pace of new trials is measured."""
         self._asks_ahead = answer is None
         self._can_prefetch = can_prefetch
 
@@ -104,7 +106,7 @@ class Sweep:
         searcher = SearcherUpdates(outbox, learns=searcher_learns, watches=searcher_watches)
         self._context = context = Context(outbox, policy, schedulers, searcher, boot)
         self._factory = TrialFactory(
-            outbox, context.queue, policy, total, answer, self._trials_in_time
+            outbox, context.queue, policy, total, answer, self._trials_left
         )
         self._attempts = Attempts(context)
         self._placement = Placement(context, self._attempts)
@@ -173,16 +175,24 @@ class Sweep:
         confirming = rounds * context.schedulers.seconds_to_reserve(paused=())
         return self._budget_ends - context.outbox.now - confirming
 
+    def _trials_left(self) -> float:
+        """Return about how many more trials the time and the stop rules allow."""
+        return min(self._trials_in_time(), self._context.schedulers.trials_before_giving_up())
+
     def _trials_in_time(self) -> float:
         """Return how many more trials can start early enough to finish, at this run's pace."""
         context, best = self._context, self.state.stats.best
-        elapsed = context.outbox.now - self._began
+        if not (self.state.counts[Status.STOPPED] or context.queue.paused):
+            # The first trials train to their end, and so say little of the pace to come.
+            self._pace_since = context.outbox.now, len(self.state.trials)
+        since, trials_before = self._pace_since
+        elapsed = context.outbox.now - since
         if self._budget_ends == math.inf or not elapsed:
             return math.inf
         # Only scheduler="auto" times full runs. For the others, the best trial stands for one.
         reserved = context.schedulers.seconds_to_reserve(context.queue.paused)
         full_run = max(reserved, best.duration if best else 0.0)
-        made = max(len(self.state.trials) - self._trials_before, 1)
+        made = max(len(self.state.trials) - trials_before, 1)
         return max(self._seconds_to_search - full_run, 0.0) * made / elapsed
 
     def take_output(self) -> tuple[list[Record], list[actions.Action]]:

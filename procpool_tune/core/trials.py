@@ -98,10 +98,10 @@ class TrialFactory:
         policy: Policy,
         plan_length: float,
         answer: Callable[[actions.Ask], events.Suggested] | None,
-        trials_in_time: Callable[[], float],
+        trials_left: Callable[[], float],
     ) -> None:
         """If `answer` is given, it is called for each config. Otherwise an `Ask` goes out."""
-        self._trials_in_time = trials_in_time
+        self._trials_left = trials_left
         self._outbox = outbox
         self._state = outbox.state
         self._queue = queue
@@ -215,7 +215,7 @@ class TrialFactory:
 
     def _ask(self, added: Point | None) -> None:
         trial_id = len(self._state.trials) + self._unanswered
-        ask = actions.Ask(trial_id, self._length_in_asks, added, self._trials_in_time())
+        ask = actions.Ask(trial_id, self._length_in_asks, added, self._trials_left())
         self._unanswered += 1
         if self._answer is None:
             self._outbox.act(ask)

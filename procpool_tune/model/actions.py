@@ -95,8 +95,8 @@ class Ask(NamedTuple):
     """How many trials the plan has. `set` can change this while the sweep runs."""
     added: Point | None = None
     """A whole or partial point that the user has added, from outside the plan."""
-    trials_in_time: float = math.inf
-    """How many more trials should start in time to finish within `time_budget`."""
+    trials_left: float = math.inf
+    """About how many more trials `time_budget` and the stop rules leave room for."""
 
 
 class Query(NamedTuple):

@@ -287,3 +287,8 @@ class NoProgress(Scheduler):
         elif trial.origin is None and trial.confirms is None:
             self._misses += 1
         return Decision.END_SWEEP if self._misses >= self.trials else Decision.CONTINUE
+
+
+def misses_left(rule: NoProgress) -> int:
+    """Return how many more trials may fail to improve before the rule ends the sweep."""
+    return rule.trials - rule._misses

@@ -131,7 +131,7 @@ class ReplayableSearcher(Searcher):
         """Learn that a trial has paused. It may go on later, or never."""
 
     def tell_trials_left(self, count: float) -> None:
-        """Learn how many trials are expected after the next one, which may be infinitely many."""
+        """Learn about how many more trials the sweep will have, which may be infinitely many."""
 
 
 class InteractiveSearcher(Searcher):

@@ -266,7 +266,7 @@ class Proposer:
                 continue
             if isinstance(self.searcher, ReplayableSearcher):
                 in_the_plan = ask.plan_length - self._next_index
-                self.searcher.tell_trials_left(min(in_the_plan, ask.trials_in_time))
+                self.searcher.tell_trials_left(min(in_the_plan, ask.trials_left))
             if found := self._find(trial_id, draw, settled, computes):
                 if found.point is None:
                     self._next_index = plan_index

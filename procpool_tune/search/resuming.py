@@ -120,7 +120,7 @@ class SearchHistory:
         """Replay the calls, and return whether the proposer suggested the same trials again.
 
         It will not have, if `search` has been changed since. Under a scheduler, suggestions also
-        depend on the trials that are left, and so on `num_samples` and `time_budget`.
+        depend on the trials that are left, and so on whatever ends the sweep.
         """
         plan_length = max(self._state.planned, self._plan.total)
         for call in calls:

@@ -6,6 +6,7 @@ import statistics
 
 import pytest
 from support.searching import SQUARE, Search, bowl
+from support.sweeps import run
 
 import procpool_tune as pt
 from benchmarks.real_runs import proposer
@@ -15,13 +16,13 @@ from procpool_tune.search.gp import searcher
 from procpool_tune.space.space import Space
 
 
-def gaps(name, trials, plan_length, cut_short=True):
+def gaps(name, trials, plan_length, cuts=lambda number, gap: number > 0 and gap > 0.1):
     """Return how far each suggestion is from the optimum, where the poor trials are cut short."""
     search, found = Search(name, SQUARE), []
     for number in range(trials):
         params = search.proposer.suggest(Ask(number, plan_length)).point.params
         found.append(gap := bowl(params))
-        is_cut = cut_short and number > 0 and gap > 0.3
+        is_cut = cuts(number, gap)
         for step in (1,) if is_cut else (1, 2):
             seen = pt.Observation(number, params, (gap,), step)
             search.proposer.tell(seen, is_running=True)
@@ -35,8 +36,21 @@ def test_the_last_of_num_samples_refine_where_a_longer_sweep_still_explores(name
     assert ending < 0.1 and going_on > 0.3
 
 
-def test_with_no_trial_cut_short_the_number_of_samples_changes_nothing():
-    assert gaps("gp", 15, 15, cut_short=False) == gaps("gp", 15, 100, cut_short=False)
+@pytest.mark.parametrize("killed", [(), (0,)])
+def test_with_no_scheduler_the_number_of_samples_changes_nothing(killed):
+    short, long = (gaps("gp", 15, n, lambda number, _: number in killed) for n in (15, 100))
+    assert short == long
+
+
+def test_the_search_refines_before_no_progress_gives_up(monkeypatch):
+    told = []
+    monkeypatch.setattr(searcher.GpSearcher, "tell_trials_left", lambda _, n: told.append(n))
+
+    def ever_worse(config):
+        return pt.get_context().trial_id
+
+    run(ever_worse, SQUARE, search="gp", num_samples=99, stop=pt.NoProgress(4), max_workers=1)
+    assert told == [4, 4, 3, 2, 1]
 
 
 def test_a_sweep_with_no_end_refines_from_time_to_time(monkeypatch):
@@ -55,15 +69,14 @@ def test_the_model_assumes_less_smoothness_once_a_trial_is_cut_short(monkeypatch
     assert after < before
 
 
-@pytest.mark.parametrize("scheduler", ["auto", "asha"])
-def test_the_trials_left_in_time_budget_are_foreseen_and_end_a_full_run_before_it(scheduler):
-    space, length, seconds, asks = Space.of(SQUARE), 20, 200, []
-    dice = random.Random(0)
+def asks_in_a_time_budget(scheduler, length, seconds):
+    """Return the time of each ask, and the trials that it said were left."""
+    space, asks, dice = Space.of(SQUARE), [], random.Random(0)
 
     class Watched(TimedSweep):
         def _carry_out(self, action):
             if isinstance(action, Ask):
-                asks.append((self._now, action.trials_in_time))
+                asks.append((self._now, action.trials_left))
             return super()._carry_out(action)
 
     def curve(config):
@@ -72,8 +85,21 @@ def test_the_trials_left_in_time_budget_are_foreseen_and_end_a_full_run_before_i
         return (level + 1 / step for step in range(1, length + 1))
 
     Watched(space, curve, length, proposer("cmaes", space, 0), scheduler, False, seconds).run(4)
+    return asks
+
+
+@pytest.mark.parametrize("scheduler", ["auto", "asha"])
+def test_the_trials_left_in_time_budget_are_foreseen_and_end_a_full_run_before_it(scheduler):
+    asks = asks_in_a_time_budget(scheduler, length := 20, seconds := 200)
     in_time = [left for now, left in asks if now <= seconds - length]
     halfway = len(in_time) // 2
     assert in_time[halfway] == pytest.approx(len(in_time) - halfway, rel=0.4)
     assert in_time[-1] < 5
     assert not any(left for _, left in asks[len(in_time) :])
+
+
+def test_the_pace_of_the_first_trials_which_all_finish_is_not_taken_for_that_of_the_rest():
+    asks = asks_in_a_time_budget("auto", length=50, seconds=200)
+    # The first four trials fill the slots until the 50th second, and then trials are stopped.
+    to_come = [left for now, left in asks if now >= 50]
+    assert min(to_come[:10]) > len(to_come) / 5

@@ -8,7 +8,7 @@ takes three steps:
 - gaussian_process.py fits one model for each objective, on the rows that encoding.py makes.
 - acquisition.py scores candidate rows with those models, and searches for the best.
 
-Once a scheduler has cut a trial short, a poor config costs only a few steps. The search then
+Where a scheduler cuts trials short, a poor config costs only a few steps. The search then
 explores first and refines last, going by how many trials it has left. See `_exploration`.
 
 The fit costs the cube of the number of results, so at most 250 are modelled.
@@ -47,7 +47,7 @@ _LOCAL_STARTS = 5
 """Local search starts from this many of the best trials."""
 _GUESS_WEIGHT = 5.0
 """The weight of the prior around the guesses, which is divided by the number of results."""
-_MARGIN = 4.0
+_MARGIN_IN_DEVIATIONS = 4.0
 """At full exploration, only a gain of this many standard deviations of the results counts.
 
 That is out of reach on purpose, so that the score is highest where the model knows least.
@@ -82,7 +82,7 @@ class GpSearcher(ReplayableSearcher):
         self._rng = np.random.default_rng(seed)
         self._curves: dict[int, Curve] = {}
         self._objectives = objectives
-        self._has_related = self._has_cut_short = False
+        self._has_related = self._has_short_scales = False
         self._processes = self._new_processes()
         self._feasibility = Feasibility(encoder)
         self._trials_left = math.inf
@@ -134,7 +134,7 @@ class GpSearcher(ReplayableSearcher):
         # A smooth model needs fewer trials, but can miss a narrow region that trains well. Under a
         # scheduler, there are trials enough to look.
         return [
-            GaussianProcess(columns, short_scales=self._has_cut_short)
+            GaussianProcess(columns, short_scales=self._has_short_scales)
             for _ in range(self._objectives)
             if self._encoder.width
         ]
@@ -144,8 +144,6 @@ class GpSearcher(ReplayableSearcher):
 
         What exploring finds is of use only if later trials can build on it.
         """
-        if not self._has_cut_short:
-            return 0.0
         made = sum(not curve.is_related for curve in self._curves.values())
         left = min(self._trials_left, _CYCLE - 1 - made % _CYCLE)
         return min(max((left - _REFINING_TRIALS) / _FADING_TRIALS, 0.0), 1.0)
@@ -180,8 +178,9 @@ class GpSearcher(ReplayableSearcher):
         cut_short = [curve for curve in curves if curve.status is CurveStatus.CUT_SHORT]
         running = [curve for curve in curves if curve.status is CurveStatus.RUNNING]
         pending = [curve for curve in cut_short + running if not curve.is_related][-_MOST_PENDING:]
-        if not self._has_cut_short and any(not curve.is_related for curve in cut_short):
-            self._has_cut_short = True
+        is_cheap = _poor_trials_are_cheap(curves)
+        if is_cheap and not self._has_short_scales:
+            self._has_short_scales = True
             self._processes = self._new_processes()
         rows = np.array([curve.row for curve in known + pending])
         tried = encoder.filled(rows)
@@ -191,8 +190,8 @@ class GpSearcher(ReplayableSearcher):
         # Until some trial keeps to the constraints, the chance of that is all that counts.
         weight = float(is_feasible.any())
         is_feasible |= not weight
-        exploration = self._exploration()
-        margin = exploration * _MARGIN * float(values.std())
+        exploration = self._exploration() if is_cheap else 0.0
+        margin = exploration * _MARGIN_IN_DEVIATIONS * float(values.std())
         gain = (
             ExpectedImprovement(models[0][0], tried, is_feasible, margin)
             if len(models) == 1
@@ -213,7 +212,7 @@ class GpSearcher(ReplayableSearcher):
         best = optimizer.maximize(acquisition, rows[leaders], everything)
         is_comparable = is_feasible[: len(known)] & [not curve.is_related for curve in known]
         tolerance = _TOLERANCE
-        if self._has_cut_short and len(models) == 1:
+        if is_cheap and len(models) == 1:
             tolerance = _growing_tolerance(np.where(is_comparable, values, np.inf))
         return optimizer.vary(best, acquisition, tolerance, everything)
 
@@ -264,6 +263,15 @@ class GpSearcher(ReplayableSearcher):
         rest = [n for n in range(len(known)) if n not in chosen]
         sample = self._rng.permutation(rest)[: max(_MOST_MODELLED - len(chosen), 0)]
         return [known[n] for n in sorted([*chosen, *sample])]
+
+
+def _poor_trials_are_cheap(curves: Sequence[Curve]) -> bool:
+    """Return whether over a third of trials are cut short, as under a scheduler.
+
+    One such trial is not enough, since the user may have killed it.
+    """
+    statuses = [curve.status for curve in curves if not curve.is_related]
+    return 2 * statuses.count(CurveStatus.CUT_SHORT) > statuses.count(CurveStatus.FINISHED)
 
 
 def _growing_tolerance(values: Array) -> float:
