@@ -188,5 +188,5 @@ def test_under_a_scheduler_most_values_stay_inside_their_ranges_though_few_confi
         values = [value for trial in sweep.state.trials[10:] for value in trial.params.values()]
         return statistics.mean(not 0.01 < value < 0.99 for value in values)
 
-    # Without the prior against the ends, this share is about 0.57.
-    assert statistics.mean(map(share_at_an_end, range(6))) < 0.48
+    # Without the prior against the ends, this share is about 0.29.
+    assert statistics.mean(map(share_at_an_end, range(6))) < 0.18
