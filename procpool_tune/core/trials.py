@@ -215,10 +215,11 @@ class TrialFactory:
 
     def _ask(self, added: Point | None) -> None:
         trial_id = len(self._state.trials) + self._unanswered
-        ask = actions.Ask(trial_id, self._length_in_asks, added, self._trials_left())
+        ask = actions.Ask(trial_id, self._length_in_asks, added)
         self._unanswered += 1
         if self._answer is None:
-            self._outbox.act(ask)
+            # Only a searcher needs this estimate, and a sweep with one never answers at once.
+            self._outbox.act(ask._replace(trials_left=self._trials_left()))
         else:
             self.suggested(self._answer(ask))
 

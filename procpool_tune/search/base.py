@@ -131,7 +131,7 @@ class ReplayableSearcher(Searcher):
         """Learn that a trial has paused. It may go on later, or never."""
 
     def tell_trials_left(self, count: float) -> None:
-        """Learn about how many more trials the sweep will have, which may be infinitely many."""
+        """Take an estimate of how many more trials the sweep will have. It may be infinite."""
 
 
 class InteractiveSearcher(Searcher):

@@ -53,6 +53,7 @@ _MARGIN_IN_DEVIATIONS = 4.0
 That is out of reach on purpose, so that the score is highest where the model knows least.
 """
 _INTERIOR_WEIGHT = 0.5
+"""The weight of the prior against the ends of ranges, while the search explores."""
 _REFINING_TRIALS, _FADING_TRIALS = 10, 40
 """The last trials do not explore, and exploration fades out over those before them."""
 _CYCLE = 125
@@ -266,9 +267,9 @@ class GpSearcher(ReplayableSearcher):
 
 
 def _poor_trials_are_cheap(curves: Sequence[Curve]) -> bool:
-    """Return whether over a third of trials are cut short, as under a scheduler.
+    """Return whether over a third of the trials with a result were cut short.
 
-    One such trial is not enough, since the user may have killed it.
+    A scheduler brings that about. A user who kills the odd trial does not.
     """
     statuses = [curve.status for curve in curves if not curve.is_related]
     return 2 * statuses.count(CurveStatus.CUT_SHORT) > statuses.count(CurveStatus.FINISHED)
