@@ -30,6 +30,10 @@ AT_RANDOM, TOO_HIGH = "OSError: at random", "ValueError: too high"
 HEADER = {"metrics": ["loss"], "modes": ["min"], "step_by": None}
 
 
+WITH_ASHA = " with ASHA"
+SEARCHES = ("random", "random" + WITH_ASHA, "auto")
+
+
 class Case(NamedTuple):
     """One sweep to run."""
 
@@ -118,16 +122,16 @@ def problem(data, family, name, samples):
 
 
 def sweep(problem, case, trials, untrained=False):
-    """Return the records of each trial. "auto" runs under ASHA, if the task has curves.
+    """Return the records of each trial. "auto" always runs under ASHA, if the task has curves.
 
     With `untrained`, each trial first reports a value that is only noise.
     """
     rng, cliff = random.Random(case.seed), problem.cliff(case.seed)
     state = SweepState(HEADER, problem.space)
-    searcher = proposer(case.search, problem.space, case.seed)
+    searcher = proposer(case.search.removesuffix(WITH_ASHA), problem.space, case.seed)
     views, asha, progress = Trials(state, None), pt.ASHA(), IntermediateResults(state.objective)
     asha.setup(SweepView(views, math.inf, problem.space, {"loss": "min"}, 0))
-    has_asha = case.search == "auto" or untrained
+    has_asha = case.search != "random" or untrained
     by_trial = []
 
     def record(event, **fields):

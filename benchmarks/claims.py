@@ -25,7 +25,7 @@ from procpool_tune.views.findings import findings
 from procpool_tune.views.summary import ranking_notes
 
 from . import real_tasks
-from .claim_sweeps import AT_RANDOM, HEADER, HIGH, LOW, Case, problem, sweep
+from .claim_sweeps import AT_RANDOM, HEADER, HIGH, LOW, SEARCHES, Case, problem, sweep
 from .common import print_setting, print_table
 
 SIZES = (15, 25, 50, 100, 200)
@@ -114,6 +114,7 @@ def measure(given, case):
     by_trial, rows = sweep(truth, case, given.trials), defaultdict(Counter)
     for size in sorted({min(size, given.trials) for size in SIZES}):
         state = state_after(by_trial[:size], truth.space)
+        state.has_adaptive_trials = case.search == "auto"
         verdicts = [*judge_state(truth, case, state), *would_win(state, by_trial[:size])]
         counts = rows[case.search, size]
         counts.update(["sweeps", *{kind for kind, _ in verdicts}])
@@ -129,7 +130,8 @@ def measure(given, case):
         right = (who for who, pick in picks.items() if pick == max(shares, key=shares.get))
         rows[case.search].update((who, scale) for who in right)
     has_curves = case.family != "hpobench"
-    if has_curves and (case.search == "random" or truth.first_step_correlation > 0.3):
+    should_not_warn = case.search == "auto" and truth.first_step_correlation > 0.3
+    if has_curves and (case.search == "random" or should_not_warn):
         if is_untrained := case.search == "random":
             by_trial = sweep(truth, case, min(given.trials, 50), untrained=True)
         warned = warns_of_the_first_rung(by_trial, truth.space)
@@ -179,17 +181,17 @@ def main(given):
         Case(family, name, search, seed)
         for family in ("lcbench", "hpobench", "taskset")
         for name in real_tasks.names(given.data, family, given.half)
-        for search in ("random", "auto")
+        for search in SEARCHES
         for seed in range(given.seeds)
     ]
     totals = defaultdict(Counter)
     with multiprocessing.get_context("spawn").Pool(given.processes) as pool:
         # A task's cases stay in one process, which then works out the truth only once.
-        for rows in pool.imap(partial(measure, given), cases, 2 * given.seeds):
+        for rows in pool.imap(partial(measure, given), cases, len(SEARCHES) * given.seeds):
             for name, counts in rows.items():
                 totals[name].update(counts)
-    print(f"{len(cases) // 2} sweeps for each searcher\n")
-    sized = {name: counts for name, counts in totals.items() if name[0] in ("random", "auto")}
+    print(f"{len(cases) // len(SEARCHES)} sweeps for each searcher\n")
+    sized = {name: counts for name, counts in totals.items() if name[0] in SEARCHES}
     print_table(
         ["wrong / said", *KINDS],
         [[f"{s}, {size} trials", *wrong_and_said(counts)] for (s, size), counts in sized.items()],
@@ -197,7 +199,7 @@ def main(given):
     columns = [(who, scale) for scale in ("rank", "loss") for who in ("ours", "Optuna")]
     print_table(
         ["names the most important", *(f"{who}, by {scale}" for who, scale in columns)],
-        [[s, *(percent(totals[s], column) for column in columns)] for s in ("random", "auto")],
+        [[s, *(percent(totals[s], column) for column in columns)] for s in SEARCHES],
     )
     labels = {False: "predicts the end", True: "is before training"}
     print_table(

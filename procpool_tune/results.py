@@ -117,7 +117,8 @@ class Results(Trials):
         """Estimate how much each hyperparameter matters to the ranking of the trials.
 
         The estimate allows for chance, so with few trials the shares are all alike. Entries made by
-        `sample_from` get no share.
+        `sample_from` get no share. The shares can mislead if a searcher that learns chose the
+        trials, since it seldom tries all of a range. For sound ones, use random search.
 
         Args:
             metric: The metric that ranks the trials. By default it is the first objective. A metric

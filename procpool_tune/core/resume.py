@@ -91,7 +91,9 @@ def in_queue_order(trials: Iterable[TrialState]) -> list[TrialState]:
     return sorted(unfinished, key=lambda trial: (trial.place_in_queue, trial.id))
 
 
-def run_started(state: SweepState, policy: Policy, plan_length: float) -> RunStarted:
+def run_started(
+    state: SweepState, policy: Policy, plan_length: float, searcher_learns: bool
+) -> RunStarted:
     """Return the record with which each call of `run` begins."""
     total = len(state.trials) + max(plan_length - state.planned, 0)
     record: RunStarted = {
@@ -105,4 +107,6 @@ def run_started(state: SweepState, policy: Policy, plan_length: float) -> RunSta
             record[name] = limit
     if state.settings:
         record["settings"] = dict(state.settings)
+    if searcher_learns:
+        record["searcher_learns"] = True
     return record

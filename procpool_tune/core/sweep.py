@@ -98,7 +98,7 @@ class Sweep:
         self._can_prefetch = can_prefetch
 
         outbox.advance_to(now)
-        outbox.record(resume.run_started(self.state, policy, total))
+        outbox.record(resume.run_started(self.state, policy, total, searcher_learns))
         resume.drop_missing(outbox, missing_checkpoints)
         self._resumed = resume.in_queue_order(self.state.trials)
         """The unfinished trials of an earlier run, until the first step queues them."""

@@ -150,6 +150,8 @@ class RunStarted(_Stamped):
     startup_timeout: NotRequired[float]
     memory_limit: NotRequired[float]
     settings: NotRequired[dict[str, Override]]
+    searcher_learns: NotRequired[bool]
+    """Whether this call's searcher chooses configs from the results so far."""
 
 
 StoredWord = str | list[str | dict[str, str]]

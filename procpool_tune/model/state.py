@@ -58,6 +58,8 @@ class SweepState:
 
     provenance: tuple[records.Provenance, ...] = ()
     """How each call of `run` was started. Earlier releases recorded none."""
+    has_adaptive_trials = False
+    """Whether a searcher has chosen any trial from earlier results, as far as the journal says."""
 
     def __init__(
         self, header: records.Header, space: Space | None = None, table: TrialTable | None = None
@@ -253,6 +255,7 @@ class SweepState:
         if "origin" in record or "confirms" in record or "added" in record:
             trial.place = -1 - trial.id
         else:
+            self.has_adaptive_trials |= bool(self.session and self.session.get("searcher_learns"))
             self.planned = record.get("place", self.planned) + 1
             if self.planned - 1 != trial.id:
                 trial.place = self.planned - 1

@@ -32,7 +32,7 @@ from .reader import ForgottenError, JournalReader, UnfinishedOnly
 
 WORTH_SAVING_BYTES = 2**20
 """The cache is written again once the journal has grown by this much."""
-_VERSION = 7
+_VERSION = 8
 _CHECKED_BYTES = 64 * 1024
 _STATE_FIELDS = (
     "session",
@@ -43,6 +43,7 @@ _STATE_FIELDS = (
     "total",
     "settings",
     "provenance",
+    "has_adaptive_trials",
 )
 _STATS_FIELDS = ("first_failures", "infeasible", "has_pbt_clones")
 

@@ -46,7 +46,11 @@ def advice(state: SweepState, scored: Sequence[SampledTrial], regions: str) -> I
         text = _edge_advice(names[axis], axis, fits, state.best.params.get(axis.node.name))
         if text and not _has_been_tried_nearer_the_edge(axis, model, outcomes):
             yield text
-    if len(varying) > 1:
+    if len(varying) > 1 and state.has_adaptive_trials:
+        # A searcher that learns tries some parts of the space far more than others. What matters
+        # most among its trials then often differs from what matters most in the whole space.
+        yield "The searcher chose these trials, so they do not show which parameter matters most."
+    elif len(varying) > 1:
         leader = importance.estimate(fits).leader
         # What `sample_from` draws is not in the model, and could be all that it leaves unexplained.
         if state.space.root.has_computed and model.variances.mean(0).max() < model.unexplained:

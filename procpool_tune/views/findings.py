@@ -80,7 +80,9 @@ def findings(state: SweepState) -> Findings:
         return Findings(causes, lines)
     if len(scored) < _FEWEST_FOR_ADVICE:
         too_few = "The trials are too few to tell which parameter matters most."
-        return Findings(causes, lines + [too_few] * (varying > 1))
+        # More trials from a searcher that learns would not tell either.
+        could_tell = varying > 1 and not state.has_adaptive_trials
+        return Findings(causes, lines + [too_few] * could_tell)
     # The model needs numpy, which a small sweep should not wait for.
     from .advice import advice
 

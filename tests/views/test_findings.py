@@ -72,6 +72,20 @@ def test_a_parameter_that_clearly_matters_most_is_named():
     assert "x matters most." in findings(state).advice
 
 
+def test_no_parameter_is_named_once_a_searcher_that_learns_has_chosen_a_trial():
+    def said(**options):
+        space = {"x": pt.uniform(0, 1), "y": pt.uniform(0, 1)}
+        results = run(lambda c: abs(c["x"] - 0.5), space, path="out", resume=True, **options)
+        return " ".join(findings_of(results).advice)
+
+    assert "x matters most." in said(num_samples=50, seed=0)
+    # This call makes no trial, so its searcher has no effect.
+    assert "x matters most." in said(num_samples=50, search="tpe")
+    for search, trials in [("tpe", 52), ("random", 54)]:
+        text = said(num_samples=trials, search=search)
+        assert "x matters most." not in text and "The searcher chose these trials" in text
+
+
 def test_two_parameters_that_matter_only_together_are_not_said_to_have_no_effect():
     space = {name: pt.uniform(-1, 1) for name in "abc"}
     state = simulate(space, lambda c: c["a"] / 3 + c["b"] * c["c"], 400)

@@ -333,6 +333,8 @@ function importancesChart(card, sweep) {
   const notes = [
     shown.length < shares.length && `The first ${shown.length} of ${shares.length}.`,
     "These are estimates. With few trials, even a wide gap may be chance.",
+    sweep.analysis.hasAdaptiveTrials &&
+      "The searcher chose these trials, so the shares can mislead. Random search gives sound ones.",
     sweep.ranked.some((trial) => trial.isCutShort) &&
       "Trials that were cut short tell only of their first steps.",
   ];
