@@ -15,6 +15,7 @@ Like any scheduler, this one stores nothing and reads no clock. For `time_budget
 how long a trial needs, and tells it how long is left.
 """
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -31,16 +32,14 @@ _LEADING_SHARE = 1 / 8
 """A trial lags if it is outside this share of the best trials that reached its rung earlier."""
 _PROMOTED_SHARE, _PROMOTED_SHARE_AT_THE_LAST_RUNG = Fraction(1, 3), Fraction(1, 16)
 """The share of paused trials that go on. From the last rung, that takes most of a full run."""
-_FIRST_UNJUDGED = 2
-"""These trials show how long a full run is, and whether their order lasts to its end."""
-_UNJUDGED_EVERY, _UNJUDGED_EVERY_AT_THE_LAST_RUNG = 8, 16
+_UNJUDGED_EVERY, _UNJUDGED_EVERY_AT_THE_LAST_RUNG = 8, 32
+_RUNS_NEAR_THE_END = 2
+"""The end of `time_budget` is near when there is time for fewer full runs than this."""
 _MOST_AT_A_PROVEN_RUNG = 4
 """If more trials than this wait at a proven rung, the worst are stopped."""
 _MOST_AT_A_PLAUSIBLE_RUNG = 100
 """If more trials than this wait at a plausible rung, the best go on."""
 _RECENT_STEPS = 6
-_SPARE_TIME = 1.25
-"""The best paused trial is left this many times the seconds that it should need."""
 
 
 class _Curve:
@@ -72,12 +71,19 @@ class AutoScheduler(Scheduler):
         self._curves: dict[int, _Curve] = defaultdict(_Curve)
         self._arrivals: dict[float, int] = defaultdict(int)
         """How many trials have reached each power of two."""
-        self._first_arrivals: dict[float, set[int]] = defaultdict(set)
-        """The ids of the first trials to reach each power of two, which pass it unjudged."""
+        self._least_losses: dict[float, Losses] = defaultdict(lambda: (math.inf,))
+        """The best losses that any trial has had at each power of two."""
+        self._first_arrivals: dict[float, int] = {}
+        """The id of the first trial to reach each power of two.
+
+        It passes unjudged, to show how long a full run is, and whether later winners end better.
+        """
         self._furthest = 0.0
         """The most progress that any trial has reported."""
         self._promotions: dict[float, Fraction] = defaultdict(Fraction)
         """How many promotions each rung has earned and not yet used."""
+        self._is_near_the_end = False
+        """Whether `time_budget` was nearly spent when paused trials were last reviewed."""
 
     def next_decision(self, trial: Trial) -> float:
         return next_report_to_judge(trial, power_of_two_after)
@@ -104,8 +110,9 @@ class AutoScheduler(Scheduler):
             lags = peers.lags(trial.id, losses, _LEADING_SHARE)
             peers.enter(trial.id, losses)
             self._arrivals[rung] += 1
-            if len(self._first_arrivals[rung]) < _FIRST_UNJUDGED:
-                self._first_arrivals[rung].add(trial.id)
+            if not breaks_a_constraint(trial):
+                self._least_losses[rung] = min(losses, self._least_losses[rung])
+            self._first_arrivals.setdefault(rung, trial.id)
             # A report that passes several rungs is judged at the highest.
             if rung == self._rungs.at_or_before(progress.value):
                 curve.lags = lags
@@ -121,8 +128,7 @@ class AutoScheduler(Scheduler):
             self._rungs.add_full_run(trial)
         elif self._rungs.last == END:
             # Another trial must take this one's place, or none might ever train to its end.
-            for first in self._first_arrivals.values():
-                first.discard(trial.id)
+            self._first_arrivals = {r: n for r, n in self._first_arrivals.items() if n != trial.id}
         return Decision.CONTINUE
 
     def promote(self, paused: Sequence[Trial], seconds_left: float) -> Mapping[int, Decision]:
@@ -132,6 +138,11 @@ class AutoScheduler(Scheduler):
         for trial in paused:
             # After a rerun, the past is replayed without its pauses, and so this may not be set.
             self._curves[trial.id].owes_a_promotion = True
+        full_run = self._rungs.seconds_of_a_full_run
+        self._is_near_the_end = seconds_left < _RUNS_NEAR_THE_END * full_run
+        if seconds_left < self.seconds_to_reserve(paused):
+            # The time that is left belongs to the finalists.
+            return {}
         # A trial that was promoted has not used up its promotion until it reports again.
         promoted = Counter(self._rung_of(c) for c in self._curves.values() if c.owes_a_promotion)
         for rung, waiting in self._by_rung(paused).items():
@@ -171,8 +182,11 @@ class AutoScheduler(Scheduler):
 
     def seconds_to_reserve(self, paused: Sequence[Trial]) -> float:
         """Return how long before the end of `time_budget` the last new trial should start."""
-        leaders = self._by_rung(paused).get(self._rungs.last, [])[:1]
-        needs = (_SPARE_TIME * self._rungs.seconds_to_finish(trial) for trial in leaders)
+        last = self._rungs.last
+        far_enough = [trial for trial in paused if last in self._curves[trial.id].up_to]
+        leaders = self._by_rung(far_enough).get(last, [])[:1]
+        # A new trial could hold the worker for as long as the leader took to reach that rung.
+        needs = (trial.duration + self._rungs.seconds_to_finish(trial) for trial in leaders)
         return max([self._rungs.seconds_of_a_full_run, *needs])
 
     def may_be_at_its_last_step(self, trial: Trial) -> bool:
@@ -191,6 +205,9 @@ class AutoScheduler(Scheduler):
         curve.judged_at.add(rung)
         if not can_pause:
             return Decision.STOP if curve.lags else Decision.CONTINUE
+        if self._is_near_the_end and curve.recent[-1] <= self._least_losses[rung]:
+            # It leads this rung, and after a pause it might never get a worker in time.
+            return Decision.CONTINUE
         is_last = rung == self._rungs.last
         self._promotions[rung] += _PROMOTED_SHARE_AT_THE_LAST_RUNG if is_last else _PROMOTED_SHARE
         curve.owes_a_promotion = True
@@ -198,8 +215,11 @@ class AutoScheduler(Scheduler):
 
     def _passes_unjudged(self, trial: Trial, rung: float) -> bool:
         """Return whether the latest trial to reach a rung is to go on, whatever its loss."""
-        if trial.id in self._first_arrivals[rung]:
+        if trial.id == self._first_arrivals[rung]:
             return True
+        if self._is_near_the_end:
+            # This trial could hold the worker that the leader needs to finish.
+            return False
         every = _UNJUDGED_EVERY_AT_THE_LAST_RUNG if rung == self._rungs.last else _UNJUDGED_EVERY
         return self._arrivals[rung] % every == 0 and not self._rungs.is_conclusive(rung)
 

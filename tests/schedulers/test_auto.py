@@ -12,7 +12,7 @@ from support.simulator import Simulation
 import procpool_tune as pt
 from benchmarks.real_runs import proposer
 from benchmarks.timed_sweep import TimedSweep
-from procpool_tune.model import events
+from procpool_tune.model import actions, events
 from procpool_tune.schedulers.registry import scheduler_for
 from procpool_tune.space.space import Space
 from procpool_tune.views.summary import ranking_notes
@@ -107,6 +107,28 @@ def test_the_time_budget_cuts_off_no_trial_and_the_leader_finishes(checkpoints, 
     assert max(record["time"] for record in sweep.records if record["event"] == "trial") > 180
 
 
+class SlowToStart(TimedSweep):
+    """A sweep of one worker, in which each call of the function takes 3 seconds to set up."""
+
+    def _carry_out(self, action):
+        if isinstance(action, actions.Assign):
+            self._called_at = self._now
+        event = super()._carry_out(action)
+        if isinstance(event, events.Finished):
+            return event._replace(duration=float(self._now - self._called_at))
+        return event
+
+    def _step(self, slot):
+        return super()._step(slot) if self._now > self._called_at + 3 else events.Notice("")
+
+
+@pytest.mark.parametrize("kind", [TimedSweep, SlowToStart])
+def test_one_worker_finishes_the_best_trial_whenever_the_time_budget_ends(kind):
+    for seconds in range(72, 440, 8):
+        sweep = timed(faithful, 24, seconds, checkpoints=True, seed=seconds, kind=kind)
+        assert best(sweep).step == 24, seconds
+
+
 def most_paused_at_once(records):
     paused, most = set(), 0
     for record in records:
@@ -125,11 +147,11 @@ def test_pausing_spends_less_on_trials_that_are_later_beaten():
     assert full_runs(checkpoints=True) < 0.95 * full_runs(checkpoints=False)
 
 
-def test_with_checkpoints_two_trials_finish_while_the_others_pause_and_none_is_stopped():
+def test_with_checkpoints_one_trial_finishes_while_the_others_pause_and_none_is_stopped():
     sweep = timed(faithful, seconds=400, workers=4, checkpoints=True)
     ends = [record for record in sweep.records if record["event"] == "end"]
     early = Counter(record["status"] for record in ends if record["time"] <= 48)
-    assert early["completed"] == 2 and early["paused"] > 10
+    assert early["completed"] == 1 and early["paused"] > 10
     statuses = [record["status"] for record in ends]
     assert statuses[: statuses.index("stopped")].count("completed") >= 4
 
@@ -142,7 +164,8 @@ def test_few_trials_wait_once_the_rungs_are_proven():
 def test_no_more_than_100_trials_wait_at_a_rung_that_is_only_plausible():
     sweep = timed(faithful, length=1_000, seconds=900, workers=4, checkpoints=True)
     waiting = Counter(trial.step for trial in sweep.state.trials if trial.status == "paused")
-    assert max(waiting.values()) == 100
+    # Each worker may have paused one more in the last second, when it was too late to go on.
+    assert 100 <= max(waiting.values()) <= 104
 
 
 @pytest.mark.parametrize("crossing", [8, 20])
@@ -345,7 +368,7 @@ def test_other_trials_train_to_their_end_in_place_of_first_ones_that_fail():
             return events.Finished(slot, "failed", float(step), error="out of memory")
 
     sweep = timed(faithful, 100, 350, checkpoints=True, kind=FirstTwoFail)
-    assert steps(sweep)[:4] == [70, 70, 100, 100]
+    assert steps(sweep)[:3] == [70, 70, 100]
 
 
 def test_a_kill_changes_no_outcome_while_a_rung_gains_and_loses_trust():
