@@ -100,6 +100,21 @@ def test_an_early_trial_is_expected_to_go_the_way_that_others_went(slope):
     assert values[3] == pytest.approx(values[1]) and uncertainties[3] > 0 == uncertainties[1]
 
 
+def test_the_best_paused_trials_stay_distinct_though_the_only_finished_one_is_poor():
+    def curve(loss, status):
+        made = extrapolation.Curve(np.zeros(1))
+        for step in (1, 2):
+            made.add(pt.Observation(0, {}, (loss,), step))
+        made.status = status
+        return made
+
+    paused = [curve(x, extrapolation.CurveStatus.CUT_SHORT) for x in (0.1, 0.2, 0.9, 1.01)]
+    values, _, _ = extrapolation.estimate(
+        [*paused, curve(1, extrapolation.CurveStatus.FINISHED)], 0
+    )
+    assert values[1] - values[0] > values[4] - values[2] > 0
+
+
 def test_the_model_learns_where_early_estimates_are_wrong():
     def error_at_the_slow_end(uncertainty):
         x, process = np.tile(np.linspace(0, 1, 12), 2), GaussianProcess(np.array([True]))

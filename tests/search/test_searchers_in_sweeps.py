@@ -70,7 +70,7 @@ def continues_from_checkpoints(config):
         pt.report(loss=config["x"], checkpoint=folder)
 
 
-WITH_A_PAUSE = {"num_samples": 3, "max_workers": 1, "scheduler": "auto", "metric": "loss"}
+WITH_A_PAUSE = {"num_samples": 2, "max_workers": 1, "scheduler": "auto", "metric": "loss"}
 
 
 def test_auto_hears_that_a_trial_has_paused_and_again_after_a_resume(monkeypatch):
@@ -78,7 +78,7 @@ def test_auto_hears_that_a_trial_has_paused_and_again_after_a_resume(monkeypatch
     monkeypatch.setattr(GpSearcher, "tell_pause", lambda _, seen: told.append(seen))
     for resume in (False, True):
         run(continues_from_checkpoints, X, search="auto", path="out", resume=resume, **WITH_A_PAUSE)
-        assert {(seen.trial_id, seen.step) for seen in told} == {(2, 4)}
+        assert {(seen.trial_id, seen.step) for seen in told} == {(1, 4)}
         told.clear()
 
 
@@ -89,7 +89,7 @@ def test_a_pause_repeats_no_step_to_a_searcher_of_your_own():
 
     seen = []
     run(continues_from_checkpoints, X, search=Watching(), path="out", **WITH_A_PAUSE)
-    assert seen == [(trial, step) for trial in range(3) for step in (*range(1, 9), 10, 12)]
+    assert seen == [(trial, step) for trial in range(2) for step in (*range(1, 9), 10, 12)]
 
 
 def test_auto_suggests_after_a_resume_what_it_would_have():

@@ -104,7 +104,9 @@ def estimate(curves: Sequence[Curve], objective: int) -> FinalLosses:
     failed, finished = statuses == CurveStatus.FAILED, statuses == CurveStatus.FINISHED
     last = np.array([c.losses[-1][objective] if c.losses else 0.0 for c in curves])
     is_feasible = np.array([curve.is_feasible for curve in curves])
-    comparable = next(mask for mask in (finished & is_feasible, finished, ~failed) if mask.any())
+    # Unfinished trials count towards the best, since under a scheduler the only finished trial may
+    # be a poor one. The warp would then blur the differences among all those that beat it.
+    comparable = next(mask for mask in (is_feasible & ~failed, ~failed) if mask.any())
     warp = Warp.of(last[~failed], last[comparable].min())
     values, uncertainties = warp.apply(last), np.zeros(len(curves))
     if (unfinished := ~(failed | finished)).any():
