@@ -167,9 +167,10 @@ class AutoScheduler(Scheduler):
     def finalists(
         self, paused: Sequence[Trial], free_slots: int, seconds_left: float
     ) -> Mapping[int, Decision]:
-        """Fill slots that no new trial is to fill, with the paused trials that got furthest.
+        """Fill slots that no new trial is to fill, with the most promising paused trials.
 
-        Those that lagged at a proven rung before the last one are stopped instead.
+        Any that leads its rung goes first, and then those that got furthest. Those that lagged at a
+        proven rung before the last one are stopped instead.
         """
         candidates: list[Trial] = []
         losers: list[Trial] = []
@@ -177,6 +178,7 @@ class AutoScheduler(Scheduler):
             may_stop = rung < self._rungs.last and self._rungs.trust(rung) is Trust.PROVEN
             for trial in waiting:
                 (losers if may_stop and self._curves[trial.id].lags else candidates).append(trial)
+        candidates.sort(key=self._leads_its_rung, reverse=True)
         going = self._able_to_finish(candidates, seconds_left)[:free_slots]
         return dict.fromkeys(going, Decision.CONTINUE) | {t.id: Decision.STOP for t in losers}
 
@@ -185,7 +187,8 @@ class AutoScheduler(Scheduler):
         last = self._rungs.last
         far_enough = [trial for trial in paused if last in self._curves[trial.id].up_to]
         leaders = self._by_rung(far_enough).get(last, [])[:1]
-        # A new trial could hold the worker for as long as the leader took to reach that rung.
+        # A new trial could hold the worker for as long as the leader took to reach that rung,
+        # with all the set-up that it repeated after each pause.
         needs = (trial.duration + self._rungs.seconds_to_finish(trial) for trial in leaders)
         return max([self._rungs.seconds_of_a_full_run, *needs])
 
@@ -205,8 +208,8 @@ class AutoScheduler(Scheduler):
         curve.judged_at.add(rung)
         if not can_pause:
             return Decision.STOP if curve.lags else Decision.CONTINUE
-        if self._is_near_the_end and curve.recent[-1] <= self._least_losses[rung]:
-            # It leads this rung, and after a pause it might never get a worker in time.
+        if self._is_near_the_end and self._leads_its_rung(trial):
+            # After a pause, it might never get a worker in time.
             return Decision.CONTINUE
         is_last = rung == self._rungs.last
         self._promotions[rung] += _PROMOTED_SHARE_AT_THE_LAST_RUNG if is_last else _PROMOTED_SHARE
@@ -231,6 +234,12 @@ class AutoScheduler(Scheduler):
     def _rung_of(self, curve: _Curve) -> float:
         """Return the last rung that a trial has reached. The rungs may have moved since then."""
         return self._rungs.at_or_before(max(curve.up_to, default=0))
+
+    def _leads_its_rung(self, trial: Trial) -> bool:
+        """Return whether no trial has had a lower loss at the last rung that this one reached."""
+        curve = self._curves[trial.id]
+        rung = self._rung_of(curve)
+        return rung in curve.up_to and curve.up_to[rung][-1] <= self._least_losses[rung]
 
     def _by_rung(self, paused: Sequence[Trial]) -> dict[float, list[Trial]]:
         """Group paused trials by where they wait: the highest rung first, and the best first."""

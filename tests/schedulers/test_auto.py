@@ -108,7 +108,9 @@ def test_the_time_budget_cuts_off_no_trial_and_the_leader_finishes(checkpoints, 
 
 
 class SlowToStart(TimedSweep):
-    """A sweep of one worker, in which each call of the function takes 3 seconds to set up."""
+    """A sweep of one worker, in which each call of the function takes some time to set up."""
+
+    set_up = 3
 
     def _carry_out(self, action):
         if isinstance(action, actions.Assign):
@@ -119,7 +121,8 @@ class SlowToStart(TimedSweep):
         return event
 
     def _step(self, slot):
-        return super()._step(slot) if self._now > self._called_at + 3 else events.Notice("")
+        is_training = self._now > self._called_at + self.set_up
+        return super()._step(slot) if is_training else events.Notice("")
 
 
 @pytest.mark.parametrize("kind", [TimedSweep, SlowToStart])
@@ -127,6 +130,15 @@ def test_one_worker_finishes_the_best_trial_whenever_the_time_budget_ends(kind):
     for seconds in range(72, 440, 8):
         sweep = timed(faithful, 24, seconds, checkpoints=True, seed=seconds, kind=kind)
         assert best(sweep).step == 24, seconds
+
+
+@pytest.mark.parametrize("seed", [22, 23, 24])
+def test_the_leader_of_an_early_rung_finishes_before_a_worse_trial_that_got_further(seed):
+    class VerySlowToStart(SlowToStart):
+        set_up = 15
+
+    sweep = timed(faithful, 50, 400, checkpoints=True, seed=seed, kind=VerySlowToStart)
+    assert best(sweep).step == 50
 
 
 def most_paused_at_once(records):
