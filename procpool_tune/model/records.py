@@ -224,6 +224,8 @@ class NewTrial(_Stamped, StoredPoint):
     added: NotRequired[bool]
     """Whether the user added the trial to the live sweep."""
     origin: NotRequired[Origin]
+    adaptive: NotRequired[bool]
+    """Whether the sweep that this trial was copied from had a searcher that learns."""
     confirms: NotRequired[int]
     """The id of the leader that this trial repeats with a new seed."""
 

@@ -248,6 +248,7 @@ class SweepState:
             trial.tries = record["tries"]
         if "origin" in record:
             trial.origin = record["origin"]
+            self.has_adaptive_trials |= record.get("adaptive", False)
         if "confirms" in record:
             leader = self.trials.load_for_update(record["confirms"])
             trial.confirms = leader.id

@@ -291,6 +291,8 @@ class PriorTrials:
         id, self._carried = self._carried, self._carried + 1
         new = NewTrial(event="trial", trial=id, seed=trial.seed, params={})
         new["origin"] = source.origin(trial)
+        if source.state.has_adaptive_trials:
+            new["adaptive"] = True
         if confirms is not None:
             new["confirms"] = confirms
         yield {**new, **encode_point(point)}

@@ -86,6 +86,13 @@ def test_no_parameter_is_named_once_a_searcher_that_learns_has_chosen_a_trial():
         assert "x matters most." not in text and "The searcher chose these trials" in text
 
 
+def test_no_parameter_is_named_from_carried_trials_that_a_searcher_chose():
+    space, train = {"x": pt.uniform(0, 1), "y": pt.uniform(0, 1)}, lambda c: abs(c["x"] - 0.5)
+    run(train, space, num_samples=20, search="tpe", path="first")
+    results = run(train, space, num_samples=1, learn_from=["first"])
+    assert any("The searcher chose these trials" in line for line in findings_of(results).advice)
+
+
 def test_two_parameters_that_matter_only_together_are_not_said_to_have_no_effect():
     space = {name: pt.uniform(-1, 1) for name in "abc"}
     state = simulate(space, lambda c: c["a"] / 3 + c["b"] * c["c"], 400)
