@@ -13,7 +13,7 @@ from .real_runs import proposer
 from .regret import Bench
 
 FAMILIES = ("lcbench", "hpobench", "choices", "taskset")
-CURVES = {"lcbench": 20, "taskset": 20, "untrained": 20}
+CURVES = {"lcbench": 60, "taskset": 60, "untrained": 20}
 """The families that have learning curves, and the most seeds for each."""
 METHODS = {"auto": 20, "tpe": 20, "TPESampler": 5, "GPSampler": 3, "random": 20}
 """The most seeds for each. Optuna's samplers are slow."""
