@@ -137,8 +137,8 @@ def test_loaded_results_lack_no_attribute_that_new_results_have():
     """A renamed attribute could otherwise go unnoticed until a rarely used method reads it."""
     old = attributes_by_class(load("results"))
     new = attributes_by_class(pickle.loads(pickle.dumps(pt.load("sweep"))))
-    # Earlier releases did not keep these for a trial, and each has a default on the class.
-    added = {"earlier_best", "cause", "progress"}
+    # Earlier releases did not keep these, and each has a default on the class.
+    added = {"earlier_best", "cause", "progress", "has_adaptive_trials"}
     lacking = {kind: new[kind] - old.get(kind, new[kind]) - added for kind in new}
     assert not any(lacking.values()), lacking
 
