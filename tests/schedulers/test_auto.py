@@ -175,9 +175,13 @@ def test_few_trials_wait_once_the_rungs_are_proven():
 
 def test_no_more_than_100_trials_wait_at_a_rung_that_is_only_plausible():
     sweep = timed(faithful, length=1_000, seconds=900, workers=4, checkpoints=True)
-    waiting = Counter(trial.step for trial in sweep.state.trials if trial.status == "paused")
-    # Each worker may have paused one more in the last second, when it was too late to go on.
-    assert 100 <= max(waiting.values()) <= 104
+    # A trial that repeats its first steps still waits at the furthest rung that it has reached.
+    furthest = Counter()
+    for record in sweep.records:
+        if record["event"] == "report":
+            furthest[record["trial"]] = max(furthest[record["trial"]], record["step"])
+    waiting = Counter(furthest[t.id] for t in sweep.state.trials if t.status == "paused")
+    assert max(waiting.values()) == 100
 
 
 @pytest.mark.parametrize("crossing", [8, 20])
