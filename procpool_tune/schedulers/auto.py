@@ -76,7 +76,8 @@ class AutoScheduler(Scheduler):
         self._first_arrivals: dict[float, int] = {}
         """The id of the first trial to reach each power of two.
 
-        It passes unjudged, to show how long a full run is, and whether later winners end better.
+        It passes unjudged. That shows how long a full run is, and whether the trials that later win
+        at a rung end better than an arbitrary one.
         """
         self._furthest = 0.0
         """The most progress that any trial has reported."""
@@ -185,6 +186,7 @@ class AutoScheduler(Scheduler):
     def seconds_to_reserve(self, paused: Sequence[Trial]) -> float:
         """Return how long before the end of `time_budget` the last new trial should start."""
         last = self._rungs.last
+        # This runs at every step of the sweep, so it avoids sorting the trials at earlier rungs.
         far_enough = [trial for trial in paused if last in self._curves[trial.id].up_to]
         leaders = self._by_rung(far_enough).get(last, [])[:1]
         # A new trial could hold the worker for as long as the leader took to reach that rung,
@@ -236,7 +238,7 @@ class AutoScheduler(Scheduler):
         return self._rungs.at_or_before(max(curve.up_to, default=0))
 
     def _leads_its_rung(self, trial: Trial) -> bool:
-        """Return whether no trial has had a lower loss at the last rung that this one reached."""
+        """Return whether no trial has had a lower loss at the furthest rung this one reached."""
         curve = self._curves[trial.id]
         rung = self._rung_of(curve)
         return rung in curve.up_to and curve.up_to[rung][-1] <= self._least_losses[rung]

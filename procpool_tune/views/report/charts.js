@@ -333,7 +333,7 @@ function importancesChart(card, sweep) {
   const notes = [
     shown.length < shares.length && `The first ${shown.length} of ${shares.length}.`,
     "These are estimates. With few trials, even a wide gap may be chance.",
-    sweep.analysis.hasAdaptiveTrials &&
+    sweep.analysis.has_adaptive_trials &&
       "The searcher chose these trials, so the shares can mislead. Random search gives sound ones.",
     sweep.ranked.some((trial) => trial.isCutShort) &&
       "Trials that were cut short tell only of their first steps.",

@@ -79,7 +79,7 @@ def analysis(state: SweepState, failed: Mapping[int, str]) -> dict[str, Any]:
         ],
         "other_causes": sum(cause.trials for _, cause in causes[_MOST_CAUSES:]),
         "importances": _importances(state),
-        "hasAdaptiveTrials": state.has_adaptive_trials,
+        "has_adaptive_trials": state.has_adaptive_trials,
     }
 
 
